@@ -1,0 +1,3 @@
+"""Derivatives of any graph."""
+
+from graphc.gradient.reverse import grad

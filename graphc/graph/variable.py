@@ -1,0 +1,132 @@
+"""The two kinds of graph node: variables, and applications of an op."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, Self
+
+
+class Tag(SimpleNamespace):
+    """Free-form notes on a node, such as ``trace`` and ``test_value``."""
+
+
+class Variable:
+    """A symbolic value: an input of a graph, or output ``index`` of the node ``owner``."""
+
+    clients: list[tuple[Any, int]]
+    """Inside a ``FunctionGraph``: each (node, position) that reads it; ``"output"`` is a node."""
+
+    def __init__(
+        self,
+        type: Any,
+        owner: Apply | None = None,
+        index: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"a variable's name must be a string, got {name!r}")
+        self.type = type
+        self.owner = owner
+        self.index = index
+        self.name = name
+        self.tag = Tag()
+
+    def clone(self) -> Any:
+        """Return a new variable of the same type, name and tag, with no owner."""
+        twin = self.type.make_variable(self.name)
+        vars(twin.tag).update(vars(self.tag))
+        return twin
+
+    def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
+        """Compute this variable from the given values of its inputs."""
+        from graphc.compile.evaluate import evaluate
+
+        return evaluate(self, inputs_to_values or {})
+
+    def __str__(self) -> str:
+        if self.name is not None:
+            return self.name
+        if self.owner is not None:
+            return f"{self.owner.op}.{self.index}"
+        return f"<{self.type}>"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Constant(Variable):
+    """A variable whose value, ``data``, never changes."""
+
+    def __init__(self, type: Any, data: Any, name: str | None = None) -> None:
+        super().__init__(type, name=name)
+        self.data = data
+
+    @property
+    def value(self) -> Any:
+        return self.data
+
+    def signature(self) -> Hashable:
+        """Return a key shared only by constants of identical type and value."""
+        return self.type, self.type.value_key(self.data)
+
+    def clone(self) -> Self:
+        twin = type(self)(self.type, self.data, self.name)
+        vars(twin.tag).update(vars(self.tag))
+        return twin
+
+    def __str__(self) -> str:
+        if self.name is not None:
+            return self.name
+        text = " ".join(str(self.data).split())
+        return text if len(text) <= 24 else f"{text[:10]}..{text[-10:]}"
+
+
+class Apply:
+    """One application of ``op`` to ``inputs``. It becomes the owner of ``outputs``."""
+
+    def __init__(self, op: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        self.tag = Tag()
+        for variable in (*self.inputs, *self.outputs):
+            if not isinstance(variable, Variable):
+                raise TypeError(f"{op} must be applied to variables, got {variable!r}")
+        for index, output in enumerate(self.outputs):
+            if output.owner is not None:
+                raise ValueError(f"{output} is already the output of {output.owner.op}")
+            output.owner, output.index = self, index
+
+    @property
+    def nin(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def nout(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def out(self) -> Any:
+        """The node's only output."""
+        (output,) = self.outputs
+        return output
+
+    def clone_with_new_inputs(self, inputs: Sequence[Any], strict: bool = True) -> Apply:
+        """Apply the same op to other inputs.
+
+        With ``strict``, the inputs are converted to the old types and the outputs keep theirs.
+        Without it, inputs of other types go through ``make_node`` again.
+        """
+        pairs = list(zip(self.inputs, inputs, strict=True))
+        if any(old.type is not new.type and old.type != new.type for old, new in pairs):
+            if not strict:
+                node = self.op.make_node(*inputs)
+                for old, new in zip(self.outputs, node.outputs):
+                    new.name, new.tag.trace = old.name, getattr(old.tag, "trace", [])
+                return node
+            inputs = [old.type.filter_variable(new) for old, new in pairs]
+        return Apply(self.op, inputs, [output.clone() for output in self.outputs])
+
+    def __repr__(self) -> str:
+        return f"{self.op}({', '.join(map(str, self.inputs))})"

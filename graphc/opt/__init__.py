@@ -1,0 +1,3 @@
+"""The optimizer: rewrite rules, fusion, placement and the in-place pass."""
+
+from graphc.opt.target import Target

@@ -1,0 +1,22 @@
+"""What the optimizer may know about the place where a graph will run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from graphc.graph import Apply
+
+
+@dataclass(frozen=True)
+class Target:
+    """The default is a machine with no OpenCL device."""
+
+    has_kernel: Callable[[Apply], bool] = lambda node: False
+    """Whether the device can compute a node, given its op and dtypes."""
+
+    host_inputs: Callable[[Apply], range] = lambda node: range(0)
+    """Which inputs of a node with a kernel are sizes and bounds, which stay on the host."""
+
+    max_operands: int = 32
+    """How many inputs and outputs one fused node may have."""

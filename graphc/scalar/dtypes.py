@@ -1,0 +1,78 @@
+"""The supported dtypes, and Theano's rules for combining them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from graphc.config import config
+
+int_dtypes = ["int8", "int16", "int32", "int64"]
+uint_dtypes = ["uint8", "uint16", "uint32", "uint64"]
+float_dtypes = ["float16", "float32", "float64"]
+complex_dtypes = ["complex64", "complex128"]
+integer_dtypes = int_dtypes + uint_dtypes
+discrete_dtypes = ["bool", *integer_dtypes]
+continuous_dtypes = float_dtypes + complex_dtypes
+all_dtypes = discrete_dtypes + continuous_dtypes
+
+_NAMES: dict[Any, str] = {key: name for name in all_dtypes for key in (name, np.dtype(name))}
+
+
+def dtype_name(dtype: Any) -> str:
+    """Return the name of a supported dtype; ``None`` and ``"floatX"`` mean ``config.floatX``."""
+    if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
+        return config.floatX
+    if dtype in _NAMES:
+        return _NAMES[dtype]
+    try:
+        return _NAMES[np.dtype(dtype).name]
+    except (KeyError, TypeError):
+        raise TypeError(
+            f"unsupported dtype {dtype!r}; use one of {', '.join(all_dtypes)}"
+        ) from None
+
+
+@functools.cache
+def _common(*dtypes: str) -> str:
+    return functools.reduce(np.promote_types, map(np.dtype, dtypes)).name
+
+
+def upcast(*dtypes: Any) -> str:
+    """Return the smallest dtype that holds all the given ones."""
+    return _common(*map(dtype_name, dtypes))
+
+
+def to_float(*dtypes: str) -> str:
+    """Like ``upcast``, but integers become the smallest of float32 and float64 that holds them."""
+    common = upcast(*dtypes)
+    return upcast(common, "float32") if common in discrete_dtypes else common
+
+
+def real_part(dtype: str) -> str:
+    return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
+
+
+def literal(value: Any) -> np.ndarray:
+    """Convert a value to an array, giving a Python number the narrowest dtype that holds it."""
+    if isinstance(value, (bool, np.generic, np.ndarray)):
+        return np.asarray(value)
+    if isinstance(value, int):
+        for dtype in (*int_dtypes, "uint64"):
+            if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                return np.asarray(value, dtype)
+        raise OverflowError(f"the integer {value} does not fit in 64 bits")
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            if config.floatX != "float64":
+                return np.asarray(value, config.floatX)
+            single = np.asarray(value, "float32")
+        return single if float(single) == value else np.asarray(value)
+    return np.asarray(value)
+
+
+def gradient_dtype(dtype: str) -> str:
+    """Return the dtype of the gradient for a variable of this dtype."""
+    return config.floatX if dtype in discrete_dtypes else dtype

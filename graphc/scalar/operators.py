@@ -1,0 +1,52 @@
+"""Python's operators, for scalar and tensor variables alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+SCALAR_OPS: dict[str, Any] = {}
+"""Every built-in scalar function, by name."""
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: SCALAR_OPS[name](*operands)
+
+
+def _reflected(name: str) -> Callable[..., Any]:
+    return lambda self, other: SCALAR_OPS[name](other, self)
+
+
+class Operators:
+    """Arithmetic, bitwise and order operators. ``==`` stays identity: use ``eq`` and ``neq``."""
+
+    type: Any
+
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _operator("true_div"), _reflected("true_div")
+    __floordiv__, __rfloordiv__ = _operator("int_div"), _reflected("int_div")
+    __mod__, __rmod__ = _operator("mod"), _reflected("mod")
+    __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __and__, __rand__ = _operator("and_"), _reflected("and_")
+    __or__, __ror__ = _operator("or_"), _reflected("or_")
+    __xor__, __rxor__ = _operator("xor"), _reflected("xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
+    __lt__, __le__ = _operator("lt"), _operator("le")
+    __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __neg__, __abs__, __invert__ = _operator("neg"), _operator("abs_"), _operator("invert")
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype

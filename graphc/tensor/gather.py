@@ -1,0 +1,129 @@
+"""Reading and writing through integer arrays. All advanced indexing comes down to these two."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import Apply, Op, disconnected
+from graphc.graph.op import Cells, Shapes
+from graphc.graph.trace import describe
+from graphc.scalar.dtypes import integer_dtypes
+from graphc.scalar.indexing import check_indices
+from graphc.tensor.creation import zeros_like
+from graphc.tensor.elemwise import (
+    broadcast_shapes,
+    broadcast_static_shapes,
+    broadcast_symbolic_shapes,
+)
+from graphc.tensor.reduction import sum_broadcast_axes
+from graphc.tensor.slicing import check_update, fit_update
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import pad_left
+
+
+def _as_indices(x: Any, indices: Sequence[Any]) -> list[Any]:
+    arrays = [as_tensor_variable(index) for index in indices]
+    if not 1 <= len(arrays) <= x.ndim:
+        raise IndexError(f"cannot index {x.ndim} dimensions with {len(arrays)} arrays")
+    for array in arrays:
+        if array.dtype not in integer_dtypes:
+            raise TypeError(f"an index array must hold integers, got {describe(array)}")
+    return [pad_left(array, max(a.ndim for a in arrays)) for array in arrays]
+
+
+def picked_shape(
+    indices: Sequence[Any], index_shapes: Sequence[tuple[int, ...]], x_shape: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Return the shape of what index variables with these shapes pick out of ``x``."""
+    try:
+        leading = broadcast_shapes([index.broadcastable for index in indices], index_shapes)
+    except ValueError as error:
+        raise IndexError(f"the index arrays do not broadcast together: {error}") from None
+    return leading + x_shape[len(indices) :]
+
+
+class Gather(Op):
+    """``x[i, j, ...]`` for integer arrays that index the leading axes and broadcast together."""
+
+    __props__ = ()
+
+    def make_node(self, x: Any, *indices: Any) -> Apply:
+        x = as_tensor_variable(x)
+        arrays = _as_indices(x, indices)
+        shape = broadcast_static_shapes(arrays) + x.type.shape[len(arrays) :]
+        return Apply(self, [x, *arrays], [x.type.clone(shape=shape).make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        x, *indices = inputs
+        picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
+        check_indices(x.shape, indices)
+        outputs[0][0] = np.array(x[tuple(indices)], copy=None if indices[0].ndim else True)
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (x, *indices), (g,) = inputs, output_grads
+        return [Scatter()(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True]] + [[False]] * (len(node.inputs) - 1)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        leading = broadcast_symbolic_shapes(node.inputs[1:], shapes[1:])
+        return [(*leading, *shapes[0][len(node.inputs) - 1 :])]
+
+
+class Scatter(Op):
+    """``x`` with ``y`` added at the places that ``Gather`` would read, or put there.
+
+    Additions at a repeated index accumulate; of several values put there, the last stays.
+    """
+
+    __props__ = ("set_instead_of_inc", "inplace")
+
+    def __init__(self, set_instead_of_inc: bool = False, inplace: bool = False) -> None:
+        self.set_instead_of_inc, self.inplace = set_instead_of_inc, inplace
+        self.destroy_map = {0: [0]} if inplace else {}
+
+    def make_node(self, x: Any, y: Any, *indices: Any) -> Apply:
+        x = as_tensor_variable(x)
+        arrays = _as_indices(x, indices)
+        y = fit_update(y, x.dtype, arrays[0].ndim + x.ndim - len(arrays))
+        return Apply(self, [x, y, *arrays], [x.type.make_variable()])
+
+    def write(self, x: np.ndarray, y: np.ndarray, *indices: np.ndarray) -> None:
+        """Update ``x`` itself, at indices that have been checked."""
+        if self.set_instead_of_inc:
+            x[indices] = y
+        else:
+            np.add.at(x, indices, y)
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        x, y, *indices = inputs
+        part = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
+        check_update(node.inputs[1], y.shape, part)
+        check_indices(x.shape, indices)
+        outputs[0][0] = x if self.inplace else x.copy()
+        self.write(outputs[0][0], y, *indices)
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (_, y, *indices), (g,) = inputs, output_grads
+        kept = Scatter(True)(g, 0, *indices) if self.set_instead_of_inc else g
+        written = sum_broadcast_axes(Gather()(g, *indices), y)
+        return [kept, written, *(disconnected() for _ in indices)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [True]] + [[False]] * (len(node.inputs) - 2)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0]]
+
+    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
+        return [(0, 0)]
+
+    def with_inplace(self, pairs: dict[int, int]) -> Scatter:
+        return Scatter(self.set_instead_of_inc, inplace=bool(pairs))
+
+    def __str__(self) -> str:
+        return "Scatter{set}" if self.set_instead_of_inc else "Scatter{add}"

@@ -1,0 +1,71 @@
+"""Concatenation."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import Apply, Op
+from graphc.graph.op import Cells, Shapes
+from graphc.scalar.dtypes import upcast
+from graphc.tensor.elemwise import cast
+from graphc.tensor.reduction import without_axes
+from graphc.tensor.shapes import normalize_axis, size_at
+from graphc.tensor.type import TensorType
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import patternbroadcast
+
+
+class Join(Op):
+    """Tensors of one dtype and rank, end to end along ``axis``."""
+
+    __props__ = ("axis",)
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def make_node(self, *inputs: Any) -> Apply:
+        parts = [as_tensor_variable(x) for x in inputs]
+        if len({part.ndim for part in parts}) != 1:
+            raise TypeError(f"cannot join tensors of ranks {[part.ndim for part in parts]}")
+        dtype = upcast(*(part.dtype for part in parts))
+        pattern = [any(flags) for flags in zip(*(part.broadcastable for part in parts))]
+        pattern[self.axis] &= len(parts) == 1
+        output = TensorType(dtype, pattern).make_variable()
+        return Apply(self, [cast(part, dtype) for part in parts], [output])
+
+    def resolve(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+        """Return the output's shape, or raise ``ValueError``."""
+        if len({without_axes(shape, [self.axis]) for shape in shapes}) != 1:
+            raise ValueError(f"shapes {list(shapes)} must agree on every axis but {self.axis}")
+        length = sum(shape[self.axis] for shape in shapes)
+        return (*shapes[0][: self.axis], length, *shapes[0][self.axis + 1 :])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        self.resolve([x.shape for x in inputs])
+        outputs[0][0] = np.concatenate(inputs, self.axis)
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        edges = [0, *itertools.accumulate(size_at(x, self.axis) for x in inputs)]
+        before = (slice(None),) * self.axis
+        return [
+            patternbroadcast(output_grads[0][(*before, slice(start, stop))], x.broadcastable)
+            for x, (start, stop) in zip(inputs, itertools.pairwise(edges))
+        ]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        length = sum((shape[self.axis] for shape in shapes[1:]), shapes[0][self.axis])
+        return [(*shapes[0][: self.axis], length, *shapes[0][self.axis + 1 :])]
+
+    def fails_on_values(self, node: Apply) -> bool:
+        return False
+
+
+def join(axis: Any, *tensors: Any) -> Any:
+    """Concatenate tensors along an existing axis."""
+    if not tensors:
+        raise ValueError("there is nothing to join")
+    return Join(normalize_axis(axis, as_tensor_variable(tensors[0]).ndim))(*tensors)

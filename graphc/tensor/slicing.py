@@ -1,0 +1,197 @@
+"""Reading and writing through integers and slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph import Apply, Op, disconnected
+from graphc.graph.op import Cells, Shapes
+from graphc.tensor.creation import zeros_like
+from graphc.tensor.elemwise import broadcast_shapes, cast
+from graphc.tensor.reduction import sum_broadcast_axes
+from graphc.tensor.shapes import as_size
+from graphc.tensor.type import StaticShape
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import pad_left
+
+SYMBOLIC = "?"
+"""In a pattern, stands for the node's next scalar input."""
+
+Bound = Any
+"""An integer, ``SYMBOLIC`` or ``None``."""
+
+
+class Slice(NamedTuple):
+    start: Bound = None
+    stop: Bound = None
+    step: Bound = None
+
+    def __str__(self) -> str:
+        parts = self[:2] if self.step is None else self
+        return ":".join("" if part is None else str(part) for part in parts)
+
+
+Pattern = tuple[int | str | Slice, ...]
+"""An index or a slice for each leading axis."""
+
+
+def fill_pattern(pattern: Pattern, values: Sequence[Any]) -> tuple[Any, ...]:
+    """Return the pattern as a Python index, with the values in its symbolic places."""
+    supply: Iterator[Any] = iter(values)
+
+    def filled(part: Any) -> Any:
+        return next(supply) if part == SYMBOLIC else part
+
+    return tuple([slice(*map(filled, e)) if isinstance(e, Slice) else filled(e) for e in pattern])
+
+
+def select(array: np.ndarray, pattern: Pattern, values: Sequence[Any]) -> np.ndarray:
+    """Return the view that the pattern picks; the ellipsis keeps a single element a view too."""
+    return array[(*fill_pattern(pattern, [int(value) for value in values]), ...)]
+
+
+def _static_shape(shape: StaticShape, pattern: Pattern) -> StaticShape:
+    if len(pattern) > len(shape):
+        raise IndexError(f"{len(pattern)} indices are too many for {len(shape)} dimensions")
+    sizes = []
+    for entry, size in zip(pattern, shape):
+        if isinstance(entry, Slice):
+            known = size is not None and SYMBOLIC not in entry
+            length = len(range(size or 0)[slice(*entry)]) if known else None
+            sizes.append(None if length == 1 and size != 1 else length)
+    return (*sizes, *shape[len(pattern) :])
+
+
+def _slice_length(cut: slice, size: Any) -> Any:
+    if cut.start is None and cut.stop is None and cut.step in (None, 1, -1):
+        return size
+    size, step = as_size(size), 1 if cut.step is None else cut.step
+
+    def length(forward: bool) -> Any:
+        low, high = (0, size) if forward else (-1, size - 1)
+
+        def position(bound: Any, default: Any) -> Any:
+            if bound is None:
+                return default
+            if isinstance(bound, int):
+                return (
+                    scalar.maximum(size + bound, low) if bound < 0 else scalar.minimum(bound, high)
+                )
+            wrapped = scalar.switch(bound < 0, bound + size, bound)
+            return scalar.minimum(scalar.maximum(wrapped, low), high)
+
+        first, last = (low, high) if forward else (high, low)
+        span = position(cut.stop, last) - position(cut.start, first)
+        return scalar.maximum(span if isinstance(step, int) and step == 1 else -(-span // step), 0)
+
+    if isinstance(step, int):
+        return length(step > 0)
+    return scalar.switch(step > 0, length(True), length(False))
+
+
+class Subtensor(Op):
+    """The view of ``x`` that ``pattern`` picks."""
+
+    __props__ = ("pattern",)
+    view_map = {0: [0]}
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = tuple(pattern)
+
+    def make_node(self, x: Any, *bounds: Any) -> Apply:
+        x = as_tensor_variable(x)
+        kind = x.type.clone(shape=_static_shape(x.type.shape, self.pattern))
+        return Apply(self, [x, *map(as_size, bounds)], [kind.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        outputs[0][0] = select(inputs[0], self.pattern, inputs[1:])
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (x, *bounds), (g,) = inputs, output_grads
+        spread = IncSubtensor(self.pattern)(zeros_like(x, g.dtype), g, *bounds)
+        return [spread, *(disconnected() for _ in bounds)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True]] + [[False]] * (len(node.inputs) - 1)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        key = fill_pattern(self.pattern, node.inputs[1:])
+        cut = [_slice_length(e, size) for e, size in zip(key, shapes[0]) if isinstance(e, slice)]
+        return [(*cut, *shapes[0][len(key) :])]
+
+    def fails_on_values(self, node: Apply) -> bool:
+        return len(node.inputs) > 1
+
+    def __str__(self) -> str:
+        return f"Subtensor{{{', '.join(map(str, self.pattern))}}}"
+
+
+class IncSubtensor(Op):
+    """``x`` with ``y`` added to, or put in place of, the part that ``pattern`` picks."""
+
+    __props__ = ("pattern", "set_instead_of_inc", "inplace")
+
+    def __init__(
+        self, pattern: Pattern, set_instead_of_inc: bool = False, inplace: bool = False
+    ) -> None:
+        self.pattern, self.set_instead_of_inc = tuple(pattern), set_instead_of_inc
+        self.inplace = inplace
+        self.destroy_map = {0: [0]} if inplace else {}
+
+    def make_node(self, x: Any, y: Any, *bounds: Any) -> Apply:
+        x = as_tensor_variable(x)
+        y = fit_update(y, x.dtype, len(_static_shape(x.type.shape, self.pattern)))
+        return Apply(self, [x, y, *map(as_size, bounds)], [x.type.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        x, y, *bounds = inputs
+        result = x if self.inplace else x.copy()
+        part = select(result, self.pattern, bounds)
+        check_update(node.inputs[1], y.shape, part.shape)
+        if self.set_instead_of_inc:
+            part[...] = y
+        else:
+            part += y
+        outputs[0][0] = result
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (_, y, *bounds), (g,) = inputs, output_grads
+        kept = IncSubtensor(self.pattern, True)(g, 0, *bounds) if self.set_instead_of_inc else g
+        written = sum_broadcast_axes(Subtensor(self.pattern)(g, *bounds), y)
+        return [kept, written, *(disconnected() for _ in bounds)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [True]] + [[False]] * (len(node.inputs) - 2)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0]]
+
+    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
+        return [(0, 0)]
+
+    def with_inplace(self, pairs: dict[int, int]) -> IncSubtensor:
+        return IncSubtensor(self.pattern, self.set_instead_of_inc, inplace=bool(pairs))
+
+    def fails_on_values(self, node: Apply) -> bool:
+        return False  # its bounds are checked along with the shapes, before anything is written
+
+    def __str__(self) -> str:
+        verb = "Set" if self.set_instead_of_inc else "Inc"
+        return f"{verb}Subtensor{{{', '.join(map(str, self.pattern))}}}"
+
+
+def fit_update(y: Any, dtype: str, ndim: int) -> Any:
+    """Give the values written into part of a tensor that part's dtype and rank."""
+    y = as_tensor_variable(y)
+    if y.ndim > ndim:
+        raise TypeError(f"cannot write {y.ndim} dimensions into a part that has {ndim}")
+    return pad_left(cast(y, dtype), ndim)
+
+
+def check_update(y: Any, shape: tuple[int, ...], part: tuple[int, ...]) -> None:
+    """Raise ``ValueError`` unless variable ``y``, of this shape, broadcasts to the part."""
+    broadcast_shapes([(False,) * len(part), y.broadcastable], [part, shape])
