@@ -1,3 +1,25 @@
 """Derivatives of any graph."""
 
-from graphc.gradient.reverse import grad
+import importlib
+from typing import Any
+
+from graphc.errors import DisconnectedInputError, NullTypeGradError
+from graphc.gradient.forward import Rop
+from graphc.gradient.reverse import Lop, grad, subgraph_grad
+from graphc.gradient.steering import (
+    consider_constant, disconnected_grad, grad_clip, grad_scale, undefined_grad, zero_grad,
+)
+from graphc.graph.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
+
+# These need loops or compiled functions, which are built on this package.
+_FROM_ABOVE = {
+    "hessian": "graphc.control.derivatives",
+    "jacobian": "graphc.control.derivatives",
+    "verify_grad": "graphc.testing.gradients",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _FROM_ABOVE:
+        raise AttributeError(f"module 'graphc.gradient' has no attribute {name!r}")
+    return getattr(importlib.import_module(_FROM_ABOVE[name]), name)

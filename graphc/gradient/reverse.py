@@ -2,53 +2,193 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.graph import NullType, disconnected
+from graphc.gradient.masked import Masked, masked_terms
+from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
 from graphc.graph.traversal import toposort
-from graphc.scalar.dtypes import gradient_dtype
-from graphc.tensor import cast, ones_like, patternbroadcast
+from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
+from graphc.tensor import TensorType, as_tensor_variable, cast, ones_like, patternbroadcast, zeros_like
 
 
-def backpropagate(seeds: Mapping[Any, Any], wrt: Sequence[Any]) -> dict[Any, Any]:
-    """Carry the gradients in ``seeds`` back to ``wrt``. A disconnected variable gets no entry."""
-    order = toposort(seeds)
-    reached = set(wrt)
-    for node in order:
-        for x, row in zip(node.inputs, node.op.connection_pattern(node)):
-            if x in reached:
-                reached.update(y for y, connected in zip(node.outputs, row) if connected)
-    gradients = dict(seeds)
-    for node in reversed(order):
-        pattern = node.op.connection_pattern(node)
+def is_discrete(x: Any) -> bool:
+    return getattr(x.type, "dtype", None) in discrete_dtypes
+
+
+def zero_gradient(x: Any) -> Any:
+    return zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
+
+
+def _is_null(term: Masked) -> bool:
+    return isinstance(term.raw.type, NullType)
+
+
+def _conformed(term: Masked, x: Any, source: object) -> Masked:
+    """Give a gradient the type of its variable."""
+    raw = term.raw
+    if not isinstance(raw.type, TensorType) or not isinstance(x.type, TensorType):
+        return term
+    if raw.ndim != x.ndim:
+        raise ValueError(f"{source} gave a gradient of {raw.ndim} dimensions for {describe(x)}")
+    if raw.dtype in complex_dtypes and x.dtype not in complex_dtypes:
+        raw = raw.real
+    raw = patternbroadcast(cast(raw, gradient_dtype(x.dtype)), x.broadcastable)
+    return Masked(raw, term.live)
+
+
+def _terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked | None]:
+    """Return each input's share of the outputs' gradients; ``None`` stands for zero."""
+    present = [g for y, g in zip(node.outputs, gradients) if g and not is_discrete(y)]
+    if not present:
+        return [None] * node.nin
+    if null := next(filter(_is_null, present), None):
+        return [null] * node.nin
+    if terms := masked_terms(node, present[0]):
+        return terms
+    given = [g.value if g else disconnected() for g in gradients]
+    returned = node.op.L_op(node.inputs, node.outputs, given)
+    if not isinstance(returned, (list, tuple)) or len(returned) != node.nin:
+        raise ValueError(f"{node.op}.grad must return a list of {node.nin} gradients")
+    if not all(isinstance(term, Variable) for term in returned):
+        raise TypeError(f"{node.op}.grad must return variables; see grad_undefined and DisconnectedType")
+    return [Masked(term) for term in returned]
+
+
+def backpropagate(
+    seeds: Mapping[Any, Any], wrt: Sequence[Any], blockers: Collection[Any] = ()
+) -> list[Any]:
+    """Carry the gradients in ``seeds`` back to each of ``wrt``, not going behind ``blockers``.
+
+    A variable that the seeds do not depend on gets a ``DisconnectedType`` marker.
+    """
+    reached, relevant = set(wrt), []
+    for node in toposort(seeds, blockers):
+        if not reached.isdisjoint(node.inputs):
+            pattern = node.op.connection_pattern(node)
+            relevant.append((node, pattern))
+            for x, row in zip(node.inputs, pattern):
+                if x in reached:
+                    reached.update(y for y, linked in zip(node.outputs, row) if linked)
+    gradients = {y: _conformed(Masked(g), y, "known_grads") for y, g in seeds.items()}
+    connected, stopped = set(seeds), set(blockers)
+    for node, pattern in reversed(relevant):
+        live = [y in connected and y not in stopped for y in node.outputs]
         wanted = [
-            x in reached and any(c and y in gradients for y, c in zip(node.outputs, row))
+            x in reached and any(linked and alive for linked, alive in zip(row, live))
             for x, row in zip(node.inputs, pattern)
         ]
         if not any(wanted):
             continue
-        output_grads = [gradients.get(y) or disconnected() for y in node.outputs]
-        terms = node.op.L_op(node.inputs, node.outputs, output_grads)
+        terms = _terms(node, [gradients.get(y) if on else None for y, on in zip(node.outputs, live)])
         for x, term, needed in zip(node.inputs, terms, wanted):
-            if needed and not is_disconnected(term):
-                if isinstance(term.type, NullType):
-                    raise NullTypeGradError(term.type.why_null)
-                term = patternbroadcast(cast(term, gradient_dtype(x.dtype)), x.broadcastable)
-                gradients[x] = gradients[x] + term if x in gradients else term
-    return gradients
+            if not needed or (term and is_disconnected(term.raw)):
+                continue
+            connected.add(x)
+            if term and not (x in gradients and _is_null(gradients[x])):
+                term = _conformed(term, x, node.op)
+                gradients[x] = gradients[x] + term if x in gradients and not _is_null(term) else term
+    return [
+        gradients[x].value if x in gradients else zero_gradient(x) if x in connected else disconnected()
+        for x in wrt
+    ]
 
 
-def grad(cost: Any, wrt: Any) -> Any:
-    """Return the gradient of a scalar cost for a variable, or for each in a list."""
-    if cost.ndim:
-        raise TypeError(f"the cost must be a scalar, got {describe(cost)}; sum it first")
-    variables = list(wrt) if isinstance(wrt, (list, tuple)) else [wrt]
-    gradients = backpropagate({cost: ones_like(cost)}, variables)
-    for variable in variables:
-        if variable not in gradients:
-            raise DisconnectedInputError(f"the cost does not depend on {describe(variable)}")
-    return [gradients[x] for x in variables] if isinstance(wrt, (list, tuple)) else gradients[wrt]
+def as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, (list, tuple)) else [items]
+
+
+def shaped_like(model: Any, items: Sequence[Any]) -> Any:
+    """Return the items as a list, a tuple or the only one, whichever ``model`` is."""
+    return tuple(items) if isinstance(model, tuple) else list(items) if isinstance(model, list) else items[0]
+
+
+def report_disconnected(x: Any, policy: str, what: str = "the cost") -> None:
+    if policy not in ("raise", "warn", "ignore"):
+        raise ValueError(f"expected 'raise', 'warn' or 'ignore', got {policy!r}")
+    message = f"{what} does not depend on {describe(x)}"
+    if policy == "raise":
+        raise DisconnectedInputError(f"{message}; pass disconnected_inputs='ignore' to get zeros")
+    if policy == "warn":
+        warnings.warn(message, stacklevel=3)
+
+
+def grad(
+    cost: Any,
+    wrt: Any,
+    consider_constant: Sequence[Any] | None = None,
+    disconnected_inputs: str = "raise",
+    add_names: bool = True,
+    known_grads: Mapping[Any, Any] | None = None,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> Any:
+    """Return the gradient of a scalar cost for a variable, or for each in a list.
+
+    ``known_grads`` maps variables to gradients that are carried back too; ``cost`` may then be
+    ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
+    that the cost does not depend on, ``disconnected_inputs`` may "raise", "warn" or "ignore", and
+    ``return_disconnected`` gives "zero", "None" or a "Disconnected" marker.
+    """
+    variables = as_list(wrt)
+    for x in variables:
+        if not isinstance(x, Variable):
+            raise TypeError(f"a gradient is taken for a variable or a list of them, got {x!r}")
+    seeds = {y: g if isinstance(g, Variable) else as_tensor_variable(g) for y, g in (known_grads or {}).items()}
+    seeds = {y: g for y, g in seeds.items() if not is_disconnected(g)}
+    if cost is None and known_grads is None:
+        raise ValueError("grad needs a cost or known_grads")
+    if cost is not None:
+        cost = as_tensor_variable(cost)
+        if cost.ndim:
+            raise TypeError(f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()")
+        seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
+    results = []
+    for x, g in zip(variables, backpropagate(seeds, variables, list(consider_constant or ()))):
+        if isinstance(g.type, NullType) and null_gradients == "raise":
+            raise NullTypeGradError(g.type.why_null)
+        if is_disconnected(g):
+            report_disconnected(x, disconnected_inputs)
+            wanted = return_disconnected.lower()
+            g = zero_gradient(x) if wanted == "zero" else None if wanted == "none" else g
+        elif add_names and g.name is None and g.owner and x.name and cost is not None and cost.name:
+            g.name = f"(d{cost.name}/d{x.name})"
+        results.append(g)
+    return shaped_like(wrt, results)
+
+
+def Lop(
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    consider_constant: Sequence[Any] | None = None,
+    disconnected_inputs: str = "raise",
+) -> Any:
+    """Multiply the Jacobian of ``f`` by ``eval_points`` from the left."""
+    seeds: dict[Any, Any] = {}
+    for y, point in zip(as_list(f), as_list(eval_points), strict=True):
+        seeds[y] = seeds[y] + point if y in seeds else as_tensor_variable(point)
+    return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=seeds)
+
+
+def subgraph_grad(
+    wrt: Sequence[Any],
+    end: Sequence[Any],
+    start: Mapping[Any, Any] | None = None,
+    cost: Any = None,
+    details: bool = False,
+) -> tuple[Any, ...]:
+    """Carry ``start`` and the gradient of ``cost`` back to ``wrt`` and to ``end``, and no further."""
+    if start is None and cost is None:
+        raise ValueError("subgraph_grad needs start or cost")
+    variables = list(dict.fromkeys([*wrt, *end]))
+    from_start = start and grad(None, variables, end, "ignore", known_grads=start)
+    from_cost = None if cost is None else grad(cost, variables, end, "ignore")
+    parts = [part for part in (from_start, from_cost) if part]
+    total = {x: sum(terms[1:], terms[0]) for x, *terms in zip(variables, *parts)}
+    results = [total[x] for x in wrt], [total[x] for x in end]
+    return (*results, from_start, from_cost) if details else results

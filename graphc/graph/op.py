@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 from graphc.config import config
 from graphc.graph.eager import compute_test_values
@@ -36,6 +37,9 @@ class Op:
     destroy_map: dict[int, list[int]] = {}
     """For each output, the input that it overwrites."""
 
+    virtual = False
+    """Whether the outputs may have no memory of their own, so that nothing can overwrite them."""
+
     def make_node(self, *inputs: Any, **options: Any) -> Apply:
         """Check the inputs' types and return a node with outputs of the right types."""
         if self.itypes is None or self.otypes is None:
@@ -65,6 +69,10 @@ class Op:
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         """Return the outputs' symbolic shapes, given the inputs'."""
+        raise NotImplementedError
+
+    def R_op(self, inputs: Sequence[Any], eval_points: Sequence[Any]) -> list[Any]:
+        """Return each output's tangent. Without this method, it is derived from the gradient."""
         raise NotImplementedError
 
     def do_constant_folding(self, node: Apply) -> bool:
@@ -114,3 +122,14 @@ class Op:
 
     def __repr__(self) -> str:
         return str(self)
+
+
+OpClass = TypeVar("OpClass", bound=type[Op])
+
+
+@dataclass_transform(eq_default=False)
+def parametrized(cls: OpClass) -> OpClass:
+    """Make an op's annotated fields its constructor's arguments and its ``__props__``."""
+    made: Any = dataclasses.dataclass(eq=False, repr=False)(cls)
+    made.__props__ = tuple(field.name for field in dataclasses.fields(made))
+    return made

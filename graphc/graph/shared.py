@@ -21,6 +21,8 @@ class Container:
         self.host: Any = value
         self.resident: Any = None
         self.lock = threading.RLock()
+        self.lent = True
+        """Whether the user may hold ``host`` too, so that it must be copied before a write."""
 
     @property
     def value(self) -> Any:
@@ -33,7 +35,7 @@ class Container:
     @value.setter
     def value(self, value: Any) -> None:
         with self.lock:
-            self.host, self.resident = value, None
+            self.host, self.resident, self.lent = value, None, True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Container, (self.value,)
@@ -66,7 +68,7 @@ class SharedVariable(Variable):
             value = self.container.value
             if not borrow:
                 return copy.deepcopy(value)
-            self.container.resident = None  # the caller may write to what it borrowed
+            self.container.value = value  # the caller may write to what it borrowed
             return value
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
@@ -76,7 +78,15 @@ class SharedVariable(Variable):
         except (TypeError, ValueError) as error:
             error.add_note(f"while setting the shared variable {describe(self)}")
             raise
-        self.container.value = value if borrow else copy.deepcopy(value)
+        with self.container.lock:
+            self.container.value = value if borrow else copy.deepcopy(value)
+            self.container.lent = borrow
+
+    def zero(self, borrow: bool = False) -> None:
+        """Set every element to zero."""
+        value = self.get_value()
+        value[...] = 0
+        self.set_value(value, borrow=True)
 
     def clone(self) -> Any:
         """Return another variable for the same stored value."""

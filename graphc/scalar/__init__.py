@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphc.scalar import basic, elementary, special
+from graphc.scalar import basic, complex_parts, elementary, philox, special
 from graphc.scalar.basic import Cast, cast
 from graphc.scalar.composite import Composite
 from graphc.scalar.dtypes import upcast

@@ -85,7 +85,7 @@ def _power_slope_in_exponent(x: Any, p: Any, y: Any, g: Any) -> Any:
     return g * y * SCALAR_OPS["log"](switch(eq(x, 0), 1, cast(x, y.dtype)))
 
 
-add = Primitive("add", np.add, [_whole, _whole], associative=True)
+add: Primitive = Primitive("add", np.add, [_whole, _whole], associative=True)
 sub = Primitive("sub", np.subtract, [_whole, lambda a, b, y, g: -g], dtype=_not_bool)
 mul = Primitive(
     "mul", np.multiply, [lambda a, b, y, g: g * b, lambda a, b, y, g: g * a], associative=True
@@ -98,7 +98,7 @@ true_div = Primitive(
     operands=_exactly,
     cost=4,
 )
-int_div = Primitive(
+int_div: Primitive = Primitive(
     "int_div", np.floor_divide, [flat, flat], dtype=_at_least_int8, complex=False, cost=20
 )
 mod = Primitive(

@@ -10,23 +10,40 @@ from graphc.config import config
 from graphc.graph import Variable
 
 
+def as_numbers(value: Any) -> np.ndarray:
+    """Return a plain array of the numbers that a value holds, or say why it holds none."""
+    if isinstance(value, Variable):
+        raise TypeError(
+            f"expected numbers, got the symbolic variable {value}; "
+            "pass an array, or for a shared variable its get_value()"
+        )
+    if getattr(value, "_mask", None) is not None and np.ma.is_masked(value):
+        raise TypeError("a masked array has masked entries; fill them first, with .filled(value)")
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"the nested lists are ragged: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"expected numbers, got {type(value).__name__} of dtype {array.dtype}")
+    return array
+
+
 def to_array(value: Any, dtype: np.dtype, allow_downcast: bool | None) -> np.ndarray:
     """Convert a value to ``dtype``, refusing to lose information unless ``allow_downcast``.
 
     An array is judged by its dtype, and Python numbers by their values. With ``allow_downcast``
     left at ``None``, Python floats may also be rounded to ``config.floatX``.
     """
-    if isinstance(value, Variable):
-        raise TypeError(f"expected numbers, got the symbolic variable {value}")
-    array = np.asarray(value)
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"expected numbers, got {type(value).__name__} of dtype {array.dtype}")
+    array = as_numbers(value)
     if allow_downcast or np.can_cast(array.dtype, dtype):
         return np.asarray(array, dtype)
     if not isinstance(value, np.ndarray) and array.dtype.kind != "c":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        rounds = allow_downcast is None and array.dtype.kind == "f" and dtype == config.floatX
+        is_python = isinstance(value, (float, list, tuple)) and array.dtype.kind == "f"
+        rounds = allow_downcast is None and is_python and dtype == config.floatX
         if rounds or np.array_equal(converted, array, equal_nan=True):
             return converted
     raise TypeError(

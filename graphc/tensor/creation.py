@@ -29,6 +29,7 @@ class Alloc(Op):
     """A new array of the given scalar sizes, filled by broadcasting ``value``."""
 
     __props__ = ("broadcastable",)
+    fills = True
 
     def __init__(self, broadcastable: Sequence[bool]) -> None:
         self.broadcastable = tuple(broadcastable)
@@ -80,6 +81,7 @@ class Extent(Op):
     """
 
     __props__ = ("broadcastable",)
+    virtual = True
 
     def __init__(self, broadcastable: Sequence[bool]) -> None:
         self.broadcastable = tuple(broadcastable)
@@ -110,10 +112,11 @@ class Extent(Op):
 class FlatIndex(Op):
     """An int64 array shaped like ``model``, holding each element's position in C order.
 
-    It fuses into its readers, and then takes no memory. ``model``'s values are not read.
+    Kernels compute it as they go, so it takes no memory. ``model``'s values are not read.
     """
 
     __props__ = ()
+    virtual = True
 
     def make_node(self, model: Any) -> Apply:
         model = as_tensor_variable(model)
@@ -127,6 +130,9 @@ class FlatIndex(Op):
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)
+
+    def do_constant_folding(self, node: Apply) -> bool:
+        return False
 
     def fails_on_values(self, node: Apply) -> bool:
         return False
@@ -144,6 +150,11 @@ def alloc(value: Any, *shape: Any) -> Any:
 def extent(shape: Any) -> Any:
     sizes = as_sizes(shape)
     return Extent([constant_size(size) == 1 for size in sizes])(*sizes)
+
+
+def flat_index(shape: Any) -> Any:
+    """Return an int64 array of this shape that holds each element's position in C order."""
+    return FlatIndex()(extent(shape))
 
 
 def zeros(shape: Any, dtype: Any = None) -> Any:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import Primitive
+from graphc.tensor.axes import along
 from graphc.tensor.variable import as_tensor_variable
 
 
@@ -39,8 +41,38 @@ class Cumulative(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = self.accumulate(inputs[0])
 
+    def L_op(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
+    ) -> list[Any]:
+        (x,), (g,) = inputs, output_grads
+        backwards = (*[slice(None)] * self.axis, slice(None, None, -1))
+
+        def sum_from_here(terms: Any) -> Any:
+            return cumsum(terms[backwards], self.axis)[backwards]
+
+        if self.scalar_op == scalar.add:
+            return [sum_from_here(g)]
+        # Leaving the first zero out of the products gives the gradient at that zero.
+        is_zero, one = scalar.eq(x, 0), scalar.op.like(x, 1)
+        first_zero = is_zero & scalar.eq(cumsum(scalar.cast(is_zero, "int64"), self.axis), 1)
+        skipping = self(scalar.switch(first_zero, one, x))
+        ordinary = sum_from_here(g * outputs[0]) / scalar.switch(is_zero, one, x)
+        return [scalar.switch(first_zero, sum_from_here(g * skipping), ordinary)]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)
 
     def fails_on_values(self, node: Apply) -> bool:
         return False
+
+
+def cumsum(x: Any, axis: int | None = None) -> Any:
+    """The running sum along an axis, or over all elements."""
+    x, position = along(x, axis)
+    return Cumulative(scalar.add, position)(x)
+
+
+def cumprod(x: Any, axis: int | None = None) -> Any:
+    """The running product along an axis, or over all elements."""
+    x, position = along(x, axis)
+    return Cumulative(scalar.mul, position)(x)

@@ -12,7 +12,7 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import ScalarOp
-from graphc.scalar.dtypes import discrete_dtypes, upcast
+from graphc.scalar.dtypes import upcast
 from graphc.tensor.type import StaticShape, TensorType
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
@@ -121,11 +121,8 @@ class Elemwise(Op):
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
     ) -> list[Any]:
-        from graphc.tensor.creation import zeros_like
         from graphc.tensor.reduction import sum_broadcast_axes
 
-        if all(output.dtype in discrete_dtypes for output in outputs):
-            return [zeros_like(x, scalar.dtypes.gradient_dtype(x.dtype)) for x in inputs]
         partials = self.scalar_op.L_op(inputs, outputs, output_grads)
         return [sum_broadcast_axes(partial, x) for partial, x in zip(partials, inputs)]
 

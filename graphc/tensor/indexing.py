@@ -1,21 +1,65 @@
-"""Translating ``x[...]`` into slices and gathers."""
+"""Translating ``x[...]``, and writes to it, into slices and gathers."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from graphc import scalar
 from graphc.graph import Constant, Variable
-from graphc.tensor.gather import Gather
-from graphc.tensor.shapes import Shape, as_size, size_at
-from graphc.tensor.slicing import SYMBOLIC, Slice, Subtensor
+from graphc.graph.trace import describe
+from graphc.scalar.dtypes import integer_dtypes
+from graphc.tensor.axes import along
+from graphc.tensor.checks import Assert
+from graphc.tensor.creation import fill
+from graphc.tensor.elemwise import cast
+from graphc.tensor.gather import Gather, Scatter
+from graphc.tensor.shapes import MakeVector, Reshape, Shape, as_size, reshape_like, size_at, sizes_of
+from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
+from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.views import DimShuffle, pad_left, patternbroadcast
 
 
-def getitem(x: Any, key: Any) -> Any:
-    if x.owner is not None and isinstance(x.owner.op, Shape) and isinstance(key, int):
-        return size_at(x.owner.inputs[0], key)
-    entries = key if isinstance(key, tuple) else (key,)
-    if all(isinstance(entry, Variable) and entry.type.ndim for entry in entries):
-        return Gather()(x, *entries)
+def _as_entry(entry: Any) -> Any:
+    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, (list, tuple)) and not len(entry):
+        return constant(np.zeros(0, "int64"))
+    index = as_tensor_variable(entry)
+    if index.dtype not in integer_dtypes and not (index.dtype == "bool" and index.ndim):
+        raise TypeError(f"an index must be an integer or a boolean mask, got {describe(index)}")
+    return index
+
+
+def _expand(x: Any, key: Any) -> list[Any]:
+    """Return a key of only new axes, slices and integers."""
+    from graphc.tensor.sorting import nonzero
+
+    given = [_as_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    masks = {e for e in given if isinstance(e, Variable) and e.type.dtype == "bool"}
+    named = [e for e in given if e is not None and e is not Ellipsis]
+    used = sum(e.ndim if isinstance(e, Variable) and e in masks else 1 for e in named)
+    if used > x.ndim or sum(entry is Ellipsis for entry in given) > 1:
+        raise IndexError(f"too many indices for {describe(x)}")
+    entries: list[Any] = []
+    for entry in given:
+        if entry is Ellipsis:
+            entries += [slice(None)] * (x.ndim - used)
+        elif isinstance(entry, Variable) and entry in masks:
+            first = sum(e is not None for e in entries)
+            fits = map(scalar.eq, sizes_of(entry), sizes_of(x)[first:])
+            check = Assert("a boolean mask must have the shape of what it indexes", "IndexError")
+            entries += nonzero(check(entry, *fits))
+        else:
+            entries.append(entry)
+    return entries
+
+
+def _sliced(x: Any, entries: Sequence[Any]) -> Any:
     bounds = []
 
     def part(value: Any) -> Any:
@@ -27,8 +71,149 @@ def getitem(x: Any, key: Any) -> Any:
         bounds.append(size)
         return SYMBOLIC
 
-    pattern = tuple(
+    pattern = [
         Slice(part(e.start), part(e.stop), part(e.step)) if isinstance(e, slice) else part(e)
         for e in entries
-    )
-    return Subtensor(pattern)(x, *bounds)
+    ]
+    if any(isinstance(entry, Slice) and entry.step == 0 for entry in pattern):
+        raise ValueError("a slice's step cannot be zero")
+    while pattern and pattern[-1] == Slice():
+        pattern.pop()
+    return Subtensor(tuple(pattern))(x, *bounds) if pattern else x
+
+
+def _with_new_axes(x: Any, entries: Sequence[Any]) -> Any:
+    """Insert an axis for each ``None`` among entries that otherwise each stand for an axis."""
+    if all(entry is not None for entry in entries):
+        return x
+    axes = iter(range(x.ndim))
+    return x.dimshuffle([*["x" if entry is None else next(axes) for entry in entries], *axes])
+
+
+def _advanced(x: Any, entries: Sequence[Any]) -> Any:
+    picking = [k for k, entry in enumerate(entries) if isinstance(entry, Variable)]
+    cuts = [e if isinstance(e, slice) else slice(None) for e in entries if e is not None]
+    x = _with_new_axes(_sliced(x, cuts), entries)
+    order = picking + [axis for axis in range(x.ndim) if axis not in picking]
+    picked = Gather()(x if order == sorted(order) else x.dimshuffle(order), *[entries[k] for k in picking])
+    # As in NumPy, adjacent index arrays put their axes where they stand; others put them first.
+    start, rank = picking[0], picked.ndim - x.ndim + len(picking)
+    if start == 0 or picking[-1] - start != len(picking) - 1:
+        return picked
+    axes = list(range(picked.ndim))
+    return picked.dimshuffle(axes[rank : rank + start] + axes[:rank] + axes[rank + start :])
+
+
+def getitem(x: Any, key: Any) -> Any:
+    """``x[key]``, by NumPy's rules."""
+    if x.owner and isinstance(x.owner.op, Shape) and isinstance(key, (int, np.integer)):
+        measured = x.owner.inputs[0]
+        if not -measured.ndim <= key < measured.ndim:
+            raise IndexError(f"{describe(measured)} has no axis {key}")
+        return _noting_source(size_at(measured, key), x, key)
+    return _noting_source(_picked(x, key), x, key)
+
+
+def _noting_source(part: Any, x: Any, key: Any) -> Any:
+    """One key may take several ops, so a write needs to be told where they began."""
+    part.indexed_from = x, key
+    return part
+
+
+def _picked(x: Any, key: Any) -> Any:
+    entries = _expand(x, key)
+    if any(isinstance(entry, Variable) and entry.type.ndim for entry in entries):
+        return _advanced(x, entries)
+    part = _sliced(x, [entry for entry in entries if entry is not None])
+    part = _with_new_axes(part, [e for e in entries if not isinstance(e, Variable)])
+    return Subtensor(())(x) if part is x else part
+
+
+def _written(part: Any, y: Any, overwrite: bool) -> Any:
+    """Undo the ops that led from a tensor to ``part``, writing ``y`` on the way back."""
+    y, base, has_indexed = fit_update(y, part.dtype, part.ndim), None, False
+    while part is not base and (base is not None or not has_indexed):
+        if base is None and hasattr(part, "indexed_from"):
+            base, part = part.indexed_from[0], _picked(*part.indexed_from)
+        node = part.owner
+        op = node and node.op
+        if isinstance(op, Subtensor):
+            y = IncSubtensor(op.pattern, overwrite)(node.inputs[0], y, *node.inputs[1:])
+        elif isinstance(op, Gather):
+            y = Scatter(overwrite)(node.inputs[0], y, *node.inputs[1:])
+        elif isinstance(op, DimShuffle):
+            new_axes = [axis == "x" or flag for axis, flag in zip(op.new_order, y.broadcastable)]
+            y = op.inverse(patternbroadcast(y, new_axes))
+        elif isinstance(op, Reshape):
+            y = reshape_like(fill(part, y), node.inputs[0])
+        else:
+            raise TypeError(f"expected an indexed tensor, as in x[1:], got {describe(part)}")
+        if isinstance(op, (Subtensor, Gather)):
+            overwrite = has_indexed = True
+        part = node.inputs[0]
+    return y if has_indexed else fill(part, y) if overwrite else part + y
+
+
+def set_subtensor(
+    x: Any, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Any:
+    """``set_subtensor(z[key], y)`` is ``z`` with that part replaced by ``y``.
+
+    The optimizer decides what works in place, whatever the last two arguments say.
+    """
+    return _written(x, y, overwrite=True)
+
+
+def inc_subtensor(
+    x: Any,
+    y: Any,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Any:
+    """``inc_subtensor(z[key], y)`` is ``z`` with ``y`` added there, once for each repeat."""
+    return _written(x, y, set_instead_of_inc)
+
+
+def _limited(indices: Any, size: Any, mode: str) -> Any:
+    if mode == "clip":
+        return scalar.minimum(scalar.maximum(cast(indices, "int64"), 0), size - 1)
+    if mode not in ("raise", "wrap"):
+        raise ValueError(f"the mode is 'raise', 'wrap' or 'clip', got {mode!r}")
+    return cast(indices, "int64") % size if mode == "wrap" else indices
+
+
+def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Any:
+    """Pick along an axis; an index out of range may ``"raise"``, ``"wrap"`` or ``"clip"``."""
+    a, axis = along(a, axis)
+    return a[(*[slice(None)] * axis, _limited(_as_entry(indices), size_at(a, axis), mode))]
+
+
+def take_along_axis(x: Any, indices: Any, axis: int) -> Any:
+    """Pick along an axis, with other indices for each place on the other axes."""
+    from graphc.tensor.ranges import positions
+
+    x, axis = along(x, axis)
+    grid = [
+        positions(size).dimshuffle([0 if k == own else "x" for k in range(x.ndim)])
+        if not x.broadcastable[own]
+        else constant(0)
+        for own, size in enumerate(sizes_of(x))
+    ]
+    return Gather()(x, *grid[:axis], indices, *grid[axis + 1 :])
+
+
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
+    """For each element of ``a``, take the same element of ``choices[a]``."""
+    a = as_tensor_variable(a)
+    if isinstance(choices, (list, tuple)):
+        options = [as_tensor_variable(choice) for choice in choices]
+        model = functools.reduce(fill, options)
+        choices = [fill(model, option) for option in options]
+    choices = as_tensor_variable(choices)
+    if mode == "raise":
+        a = Assert("a choice cannot be negative", "ValueError")(a, (a >= 0).all())
+    new_axes = ["x"] * (a.ndim - choices.ndim + 1)
+    choices = choices.dimshuffle([0, *new_axes, *range(1, choices.ndim)])
+    picks = pad_left(_limited(a, size_at(choices, 0), mode), choices.ndim)
+    return take_along_axis(choices, picks, 0)[0]

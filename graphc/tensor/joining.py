@@ -13,7 +13,7 @@ from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import upcast
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reduction import without_axes
-from graphc.tensor.shapes import normalize_axis, size_at
+from graphc.tensor.shapes import get_vector_length, normalize_axis, size_at
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import patternbroadcast
@@ -60,6 +60,9 @@ class Join(Op):
         length = sum((shape[self.axis] for shape in shapes[1:]), shapes[0][self.axis])
         return [(*shapes[0][: self.axis], length, *shapes[0][self.axis + 1 :])]
 
+    def vector_length(self, node: Apply) -> int:
+        return sum(map(get_vector_length, node.inputs))
+
     def fails_on_values(self, node: Apply) -> bool:
         return False
 
@@ -68,4 +71,8 @@ def join(axis: Any, *tensors: Any) -> Any:
     """Concatenate tensors along an existing axis."""
     if not tensors:
         raise ValueError("there is nothing to join")
-    return Join(normalize_axis(axis, as_tensor_variable(tensors[0]).ndim))(*tensors)
+    first = as_tensor_variable(tensors[0])
+    if first.ndim == 0:
+        raise TypeError("scalars have no axis to join along; use stack")
+    axis = normalize_axis(axis, first.ndim)
+    return first if len(tensors) == 1 else Join(axis)(*tensors)

@@ -22,24 +22,33 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
+_UFUNC_NAMES = {
+    "subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div",
+    "remainder": "mod", "negative": "neg", "absolute": "abs_", "fabs": "abs_", "sign": "sgn",
+    "reciprocal": "inv", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
+    "equal": "eq", "not_equal": "neq", "rint": "round_half_to_even", "conjugate": "conj",
+    "expit": "sigmoid",
+}  # fmt: skip
+
+_PLAIN_METHODS = """
+    all any arccos arccosh arcsin arcsinh arctan arctanh argmax argmin argsort ceil choose clip
+    conj cos cosh cumprod cumsum deg2rad diagonal dot exp exp2 expm1 fill flatten floor log log10
+    log1p log2 max mean min nonzero nonzero_values norm ones_like prod ptp rad2deg ravel repeat
+    round searchsorted sin sinh sort sqrt squeeze std sum swapaxes take tan tanh trace trunc var
+    zeros_like
+""".split()  # noqa: SIM905
+
+
 class TensorMethods(Operators):
     __array_priority__ = 1000
 
     astype = _method("cast")
-    dot = _method("dot")
-    reshape = _method("reshape")
-    sum = _method("sum")
-    prod = _method("prod")
-    mean = _method("mean")
-    max = _method("max")
-    min = _method("min")
-    argmax = _method("argmax")
-    argmin = _method("argmin")
-    all = _method("all")
-    any = _method("any")
-    zeros_like = _method("zeros_like")
-    ones_like = _method("ones_like")
+    conjugate = _method("conj")
+    __matmul__ = _method("matmul")
     shape = property(_method("shape"))
+    size = property(_method("size"))
+    real = property(_method("real"))
+    imag = property(_method("imag"))
 
     @property
     def ndim(self) -> int:
@@ -59,6 +68,45 @@ class TensorMethods(Operators):
             pattern = tuple(pattern[0])
         return _library().DimShuffle(self.broadcastable, pattern)(self)
 
+    def transpose(self, *axes: Any) -> Any:
+        listed = len(axes) == 1 and not isinstance(axes[0], int)
+        return _library().transpose(self, axes[0] if listed else axes or None)
+
+    def reshape(self, shape: Any, ndim: int | None = None) -> Any:
+        return _library().reshape(self, shape, ndim)
+
+    def compress(self, a: Any, axis: int | None = None) -> Any:
+        return _library().extra_ops.compress(self, a, axis)
+
+    def copy(self, name: str | None = None) -> Any:
+        """Return a new variable with the same value."""
+        twin = _library().identity(self)
+        twin.name = name
+        return twin
+
+    def get_scalar_constant_value(self) -> Any:
+        return _library().get_scalar_constant_value(self)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _library().matmul(other, self)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        """Let ``np.exp(x)`` and ``array * x`` build graphs."""
+        name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
+        # `array += x` rebinds the name to a graph, as it cannot store one in the array.
+        if method != "__call__" or set(options) - {"out"} or not hasattr(_library(), name):
+            return NotImplemented
+        return getattr(_library(), name)(*inputs)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a symbolic tensor never changes; write x = T.set_subtensor(x[key], value)")
+
+    def __float__(self) -> float:
+        raise TypeError(
+            f"{self} is symbolic and has no number until a function runs; "
+            "use the functions in graphc.tensor on it, or .eval()"
+        )
+
     def apply_elementwise(self, scalar_op: Any, operands: Sequence[Any]) -> Any:
         return _library().Elemwise(scalar_op)(*operands)
 
@@ -77,3 +125,7 @@ class TensorMethods(Operators):
     def __iter__(self) -> Any:
         length = _library().get_vector_length(self)
         return iter([self[position] for position in range(length)])
+
+
+for _name in _PLAIN_METHODS:
+    setattr(TensorMethods, _name, _method(_name))

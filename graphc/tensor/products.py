@@ -80,7 +80,3 @@ class BatchedDot(Op):
 
     def fails_on_values(self, node: Apply) -> bool:
         return False
-
-
-def dot(a: Any, b: Any) -> Any:
-    return Dot()(a, b)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -21,6 +20,7 @@ from graphc.scalar.dtypes import (
     uint_dtypes,
     upcast,
 )
+from graphc.scalar.fused import Reduce, check_not_empty
 from graphc.tensor.creation import fill, zeros_like
 from graphc.tensor.elemwise import (
     broadcast_shapes,
@@ -37,19 +37,15 @@ def without_axes(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
     return tuple([item for axis, item in enumerate(items) if axis not in axes])
 
 
-def check_not_empty(what: object, shape: Sequence[int], axes: Sequence[int]) -> None:
-    if builtins.any(shape[axis] == 0 for axis in axes):
-        raise ValueError(f"cannot take the {what} over an empty axis of shape {tuple(shape)}")
-
-
 class CAReduce(Op):
     """Folds the axes ``axis`` with ``scalar_op``, in ``acc_dtype``, and returns ``dtype``.
 
     ``scalar_op`` is one of add, mul, maximum, minimum, and_, or_ and xor. Fusion may set
-    ``pre_scalar_op``, which is applied to the inputs' elements on the way in.
+    ``pre_scalar_op``, which is applied to the inputs' elements on the way in. The extremum of
+    nothing is an error, or with ``allow_empty`` the identity.
     """
 
-    __props__ = ("scalar_op", "axis", "dtype", "acc_dtype", "pre_scalar_op")
+    __props__ = ("scalar_op", "axis", "dtype", "acc_dtype", "pre_scalar_op", "allow_empty")
 
     def __init__(
         self,
@@ -58,7 +54,9 @@ class CAReduce(Op):
         dtype: str,
         acc_dtype: str,
         pre_scalar_op: ScalarOp | None = None,
+        allow_empty: bool = False,
     ) -> None:
+        self.allow_empty = allow_empty
         self.scalar_op, self.axis = scalar_op, tuple(sorted(axis))
         self.dtype, self.acc_dtype, self.pre_scalar_op = dtype, acc_dtype, pre_scalar_op
 
@@ -72,10 +70,11 @@ class CAReduce(Op):
         if self.pre_scalar_op is not None:
             dtypes = self.pre_scalar_op.output_dtypes(*(x.dtype for x in node.inputs))
             inputs = [np.broadcast_to(self.pre_scalar_op.evaluate(inputs, dtypes)[0], shape)]
-        if self.scalar_op in (scalar.maximum, scalar.minimum):
-            check_not_empty(self.scalar_op, shape, self.axis)
-        ufunc: Any = self.scalar_op.function
-        outputs[0][0] = np.array(ufunc.reduce(inputs[0], self.axis, self.acc_dtype), self.dtype)
+        outputs[0][0] = self.fold().evaluate(inputs, (self.dtype,))[0].squeeze(self.axis)
+
+    def fold(self) -> Reduce:
+        """Return the reduction as a step of a fused body."""
+        return Reduce(self.scalar_op, self.axis, self.dtype, self.acc_dtype, self.allow_empty)
 
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]

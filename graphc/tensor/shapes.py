@@ -11,8 +11,9 @@ import numpy as np
 from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.graph.trace import describe
-from graphc.scalar.dtypes import discrete_dtypes, dtype_name
-from graphc.tensor.elemwise import cast
+from graphc.scalar.dtypes import discrete_dtypes, dtype_name, upcast
+from graphc.tensor.elemwise import Elemwise, cast
+from graphc.tensor.known import uniform_value
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
 from graphc.tensor.views import patternbroadcast
@@ -150,6 +151,12 @@ class Reshape(Op):
         return "Reshape"
 
 
+def make_vector(items: Sequence[Any]) -> Any:
+    """Return a vector of scalars, in the dtype that holds them all."""
+    scalars = [as_tensor_variable(item) for item in items]
+    return MakeVector(upcast(*(x.dtype for x in scalars)) if scalars else "int64")(*scalars)
+
+
 def shape(x: Any) -> Any:
     """Return the shape as a symbolic int64 vector."""
     return Shape()(x)
@@ -167,12 +174,24 @@ def sizes_of(x: Any) -> tuple[Any, ...]:
     return tuple([size_at(x, axis) for axis in range(x.ndim)])
 
 
+def product_of(sizes: Sequence[Any]) -> Any:
+    return as_size(math.prod(sizes[1:], start=sizes[0]) if sizes else 1)
+
+
+def size(x: Any) -> Any:
+    """Return the number of elements."""
+    return product_of(sizes_of(x))
+
+
 def as_size(size: Any) -> Any:
     """Convert an integer or an integer scalar variable to an int64 scalar variable."""
     size = as_tensor_variable(size)
     if size.ndim or size.dtype not in discrete_dtypes:
         raise TypeError(f"a size or index must be an integer scalar, got {describe(size)}")
-    return SIZE.make_constant(int(size.data)) if isinstance(size, Constant) else cast(size, "int64")
+    if isinstance(size, Constant) and size.dtype == "int64":
+        return size
+    known = uniform_value(size)
+    return cast(size, "int64") if known is None else SIZE.make_constant(min(int(known), 2**63 - 1))
 
 
 def as_sizes(shape: Any, ndim: int | None = None) -> list[Any]:
@@ -204,12 +223,19 @@ def get_vector_length(vector: Any) -> int:
         return node.inputs[0].ndim
     if node is not None and isinstance(node.op, MakeVector):
         return len(node.inputs)
+    if node is not None and isinstance(node.op, Elemwise) and vector.ndim == 1:
+        return get_vector_length(next(x for x in node.inputs if not x.broadcastable[0]))
+    if node is not None and hasattr(node.op, "vector_length") and vector.ndim == 1:
+        return node.op.vector_length(node)
     raise TypeError(f"the length of {describe(vector)} is not known until the function runs")
 
 
 def normalize_axis(axis: Any, ndim: int) -> int:
     """Return an axis counted from the start, or raise ``ValueError``."""
-    position = int(axis.data if isinstance(axis, Constant) else axis.__index__())
+    known = uniform_value(axis) if isinstance(axis, Variable) else axis
+    if not hasattr(known, "__index__"):
+        raise TypeError(f"an axis must be an integer known when the graph is built, got {axis!r}")
+    position = known.__index__()
     if not -ndim <= position < ndim:
         raise ValueError(f"axis {position} is out of range for a tensor of {ndim} dimensions")
     return position % ndim

@@ -13,7 +13,7 @@ from graphc.graph.op import Cells, Shapes
 from graphc.tensor.creation import zeros_like
 from graphc.tensor.elemwise import broadcast_shapes, cast
 from graphc.tensor.reduction import sum_broadcast_axes
-from graphc.tensor.shapes import as_size
+from graphc.tensor.shapes import as_size, get_vector_length
 from graphc.tensor.type import StaticShape
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
@@ -122,6 +122,12 @@ class Subtensor(Op):
         key = fill_pattern(self.pattern, node.inputs[1:])
         cut = [_slice_length(e, size) for e, size in zip(key, shapes[0]) if isinstance(e, slice)]
         return [(*cut, *shapes[0][len(key) :])]
+
+    def vector_length(self, node: Apply) -> int:
+        (cut,) = self.pattern or (Slice(),)
+        if not isinstance(cut, Slice) or SYMBOLIC in cut:
+            raise TypeError(f"the length of {node.out} is not known until the function runs")
+        return len(range(get_vector_length(node.inputs[0]))[slice(*cut)])
 
     def fails_on_values(self, node: Apply) -> bool:
         return len(node.inputs) > 1

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from graphc.graph import Constant, SharedVariable, Variable
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import dtype_name, literal
+from graphc.tensor.conversion import as_numbers
 from graphc.tensor.methods import TensorMethods
 from graphc.tensor.type import TensorType
 
@@ -31,9 +31,9 @@ TensorType.constant_class = TensorConstant
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Any:
     """Make a constant of a copy of ``x``. Its axes of size 1 are broadcastable."""
-    data = literal(x) if dtype is None else np.asarray(x).astype(dtype_name(dtype))
-    if data.dtype.kind not in "biufc":
-        raise TypeError(f"cannot make a tensor of {x!r}")
+    data = literal(x) if dtype is None and isinstance(x, (int, float)) else as_numbers(x)
+    if dtype is not None:
+        data = data.astype(dtype_name(dtype))
     if ndim is not None:
         extra = data.ndim - ndim
         if any(size != 1 for size in data.shape[: max(extra, 0)]):
@@ -42,13 +42,28 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
     return TensorType(data.dtype, [size == 1 for size in data.shape]).make_constant(data, name)
 
 
+def _holds_variables(x: Any) -> bool:
+    return isinstance(x, Variable) or (
+        isinstance(x, (list, tuple)) and any(map(_holds_variables, x))
+    )
+
+
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Any:
-    """Return a tensor variable as it is, and anything that holds numbers as a constant."""
-    if not isinstance(x, Variable):
-        return constant(x, name, ndim)
-    if not isinstance(x.type, TensorType):
-        raise TypeError(f"expected a tensor, got {describe(x)}")
-    return x
+    """Return a tensor variable as it is, numbers as a constant, and a list of variables stacked."""
+    if isinstance(x, Variable):
+        if not isinstance(x.type, TensorType):
+            raise TypeError(f"expected a tensor, got {describe(x)}")
+        if ndim is None or ndim == x.type.ndim:
+            return x
+        extra = x.type.ndim - ndim
+        return x.dimshuffle(["x"] * -extra + list(range(max(extra, 0), x.type.ndim)))  # type: ignore[attr-defined]
+    if hasattr(x, "_as_TensorVariable"):
+        return x._as_TensorVariable()
+    if _holds_variables(x):
+        from graphc.tensor.assembly import stack
+
+        return stack(list(x))
+    return constant(x, name, ndim)
 
 
 def shared(
@@ -58,10 +73,24 @@ def shared(
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: tuple[bool, ...] | None = None,
+    target: str | None = None,
 ) -> Any:
-    """Make a shared variable holding a copy of ``value``, or with ``borrow`` the array itself."""
+    """Make a shared variable holding a copy of ``value``, or with ``borrow`` the array itself.
+
+    ``target`` is accepted for Theano's sake: a value moves to where it is used.
+    """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs numbers, got the symbolic variable {value}")
-    data = np.asarray(value) if borrow else np.array(value)
+    for constructor in SHARED_CONSTRUCTORS:
+        if (variable := constructor(value, name, borrow)) is not None:
+            return variable
+    data = as_numbers(value)
     kind = TensorType(data.dtype, broadcastable or (False,) * data.ndim)
-    return TensorSharedVariable(name, kind, data, strict, allow_downcast)
+    variable = TensorSharedVariable(name, kind, data, strict=False)
+    variable.strict, variable.allow_downcast = strict, allow_downcast
+    variable.set_value(variable.container.value, borrow)
+    return variable
+
+
+SHARED_CONSTRUCTORS: list[Callable[[Any, str | None, bool], Any]] = []
+"""Makers of shared variables of other types. Each returns ``None`` for a value not its own."""

@@ -1,0 +1,68 @@
+"""Forward mode."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.errors import NullTypeGradError
+from graphc.gradient.reverse import (
+    as_list, backpropagate, is_discrete, report_disconnected, shaped_like, zero_gradient,
+)
+from graphc.graph import Apply, NullType, Op
+from graphc.graph.markers import is_disconnected
+from graphc.graph.trace import describe
+from graphc.graph.traversal import toposort
+from graphc.tensor import as_tensor_variable
+
+
+def _checked(gradients: Sequence[Any]) -> list[Any]:
+    for g in gradients:
+        if isinstance(g.type, NullType):
+            raise NullTypeGradError(g.type.why_null)
+    return [None if is_disconnected(g) else g for g in gradients]
+
+
+def _tangents(node: Apply, points: Sequence[Any]) -> Sequence[Any]:
+    """Return the outputs' tangents; ``None`` stands for zero, in ``points`` too."""
+    if type(node.op).R_op is not Op.R_op:
+        return node.op.R_op(node.inputs, points)
+    # The gradient is linear in the outputs' gradients, and its transpose is the tangent.
+    probes = {y: zero_gradient(y) for y in node.outputs if not is_discrete(y)}
+    moving = {x: point for x, point in zip(node.inputs, points) if point is not None}
+    seeds: dict[Any, Any] = {}
+    for g, point in zip(_checked(backpropagate(probes, list(moving), node.inputs)), moving.values()):
+        if g is not None:
+            seeds[g] = seeds[g] + point if g in seeds else point
+    stops = [*probes.values(), *node.inputs, *node.outputs]
+    found = dict(zip(probes, _checked(backpropagate(seeds, list(probes.values()), stops))))
+    return [found.get(y) for y in node.outputs]
+
+
+def Rop(
+    f: Any,
+    wrt: Any,
+    eval_points: Any,
+    disconnected_outputs: str = "raise",
+    return_disconnected: str = "zero",
+) -> Any:
+    """Multiply the Jacobian of ``f`` by ``eval_points`` from the right."""
+    tangents = dict(zip(as_list(wrt), map(as_tensor_variable, as_list(eval_points)), strict=True))
+    for x, point in tangents.items():
+        if x.ndim != point.ndim:
+            raise ValueError(f"the point {describe(point)} must be shaped like {describe(x)}")
+    connected = set(tangents)
+    for node in toposort(as_list(f), list(tangents)):
+        if not connected.isdisjoint(node.inputs):
+            connected.update(node.outputs)
+        points = [tangents.get(x) for x in node.inputs]
+        if any(point is not None for point in points):
+            for y, tangent in zip(node.outputs, _tangents(node, points)):
+                tangents.setdefault(y, tangent)
+    results = []
+    for y in as_list(f):
+        if y not in connected:
+            report_disconnected(as_list(wrt)[0], disconnected_outputs, str(y))
+        missing = None if y not in connected and return_disconnected.lower() == "none" else zero_gradient(y)
+        results.append(missing if tangents.get(y) is None else tangents[y])
+    return shaped_like(f, results)

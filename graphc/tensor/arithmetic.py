@@ -1,0 +1,125 @@
+"""Elementwise functions that are composed of the scalar primitives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from graphc import scalar
+from graphc.scalar.dtypes import to_float
+from graphc.scalar.op import like
+from graphc.tensor.elemwise import cast
+from graphc.tensor.variable import as_tensor_variable
+
+
+def as_float(*operands: Any) -> list[Any]:
+    """Convert operands to the one floating-point dtype that holds them all."""
+    tensors = [as_tensor_variable(x) for x in operands]
+    return [cast(x, to_float(*(t.dtype for t in tensors))) for x in tensors]
+
+
+def clip(x: Any, min: Any, max: Any) -> Any:
+    """Limit ``x`` to a range. At a bound, the gradient goes to ``x``."""
+    x = as_tensor_variable(x)
+    return scalar.switch(x < min, min, scalar.switch(x > max, max, x))
+
+
+def round(a: Any, mode: str | None = None) -> Any:
+    """Round to whole numbers; ``mode`` is ``"half_to_even"`` or ``"half_away_from_zero"``."""
+    if mode not in (None, "half_to_even", "half_away_from_zero"):
+        raise ValueError(f"the mode is 'half_to_even' or 'half_away_from_zero', got {mode!r}")
+    return scalar.SCALAR_OPS[f"round_{mode or 'half_to_even'}"](as_tensor_variable(a))
+
+
+def iround(a: Any, mode: str | None = None) -> Any:
+    return cast(round(a, mode), "int64")
+
+
+def ceil_intdiv(a: Any, b: Any) -> Any:
+    a = as_tensor_variable(a)
+    return a // b + scalar.neq(a % b, 0)
+
+
+def divmod(x: Any, y: Any) -> tuple[Any, Any]:
+    return as_tensor_variable(x).__divmod__(y)
+
+
+def deg2rad(x: Any) -> Any:
+    (x,) = as_float(x)
+    return x * like(x, math.pi / 180)
+
+
+def rad2deg(x: Any) -> Any:
+    (x,) = as_float(x)
+    return x * like(x, 180 / math.pi)
+
+
+def complex_from_polar(modulus: Any, angle: Any) -> Any:
+    modulus, angle = as_float(modulus, angle)
+    return scalar.complex(modulus * scalar.cos(angle), modulus * scalar.sin(angle))
+
+
+def largest(*operands: Any) -> Any:
+    return functools.reduce(scalar.maximum, map(as_tensor_variable, operands))
+
+
+def smallest(*operands: Any) -> Any:
+    return functools.reduce(scalar.minimum, map(as_tensor_variable, operands))
+
+
+def isfinite(x: Any) -> Any:
+    x = as_tensor_variable(x)
+    return ~(scalar.isnan(x) | scalar.isinf(x))
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = as_float(a, b)
+    near = (abs(a - b) <= atol + rtol * abs(b)) & isfinite(a) & isfinite(b)
+    close = near | scalar.eq(a, b)
+    return close | (scalar.isnan(a) & scalar.isnan(b)) if equal_nan else close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    """``log(exp(a) + exp(b))``, without overflow."""
+    a, b = as_float(a, b)
+    high, low = scalar.switch(a > b, a, b), scalar.switch(a > b, b, a)
+    return scalar.switch(scalar.isinf(high), high + scalar.maximum(low, high), high + scalar.softplus(low - high))
+
+
+def betaln(a: Any, b: Any) -> Any:
+    """The logarithm of the beta function."""
+    a, b = as_float(a, b)
+    return scalar.gammaln(a) + scalar.gammaln(b) - scalar.gammaln(a + b)
+
+
+def gammal(k: Any, x: Any) -> Any:
+    """The lower incomplete gamma function, not regularised."""
+    k, x = as_float(k, x)
+    return scalar.gammainc(k, x) * scalar.gamma(k)
+
+
+def gammau(k: Any, x: Any) -> Any:
+    """The upper incomplete gamma function, not regularised."""
+    k, x = as_float(k, x)
+    return scalar.gammaincc(k, x) * scalar.gamma(k)
+
+
+def chi2sf(x: Any, k: Any) -> Any:
+    """The chance that a chi-squared variable with ``k`` degrees of freedom exceeds ``x``."""
+    x, k = as_float(x, k)
+    return cast(scalar.gammaincc(k / 2, scalar.maximum(x, 0) / 2), "float64")
+
+
+def xlogy0(x: Any, y: Any) -> Any:
+    """``x * log(y)``, but 0 where ``x`` is 0."""
+    x, y = as_float(x, y)
+    return scalar.switch(scalar.eq(x, 0), 0, x * scalar.log(y))
+
+
+def xlogx(x: Any) -> Any:
+    return xlogy0(x, x)

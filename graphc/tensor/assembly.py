@@ -1,0 +1,128 @@
+"""Stacking, splitting, tiling, repeating and rolling."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph import Variable
+from graphc.scalar.dtypes import integer_dtypes
+from graphc.tensor.axes import along, flatten, shape_padaxis
+from graphc.tensor.checks import Assert
+from graphc.tensor.creation import alloc
+from graphc.tensor.host import HostOp, plain
+from graphc.tensor.indexing import take
+from graphc.tensor.joining import join
+from graphc.tensor.shapes import as_size, as_sizes, make_vector, reshape, size_at, sizes_of
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import pad_left, patternbroadcast
+
+
+def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Any:
+    """Join a list of tensors along an existing axis."""
+    if not isinstance(tensor_list, (list, tuple)):
+        raise TypeError("concatenate takes a list of tensors: write concatenate([a, b])")
+    return join(axis, *tensor_list)
+
+
+def stack(*tensors: Any, **options: Any) -> Any:
+    """Join equally shaped tensors along a new axis: ``stack([a, b], axis=0)``."""
+    axis = options.pop("axis", 0)
+    tensors = (options.pop("tensors"), *tensors) if "tensors" in options else tensors
+    if options:
+        raise TypeError(f"stack got unexpected arguments {sorted(options)}")
+    if tensors and isinstance(tensors[0], (list, tuple)):
+        tensors, axis = tuple(tensors[0]), tensors[1] if len(tensors) > 1 else axis
+    if not tensors:
+        raise ValueError("there is nothing to stack")
+    parts = [as_tensor_variable(x) for x in tensors]
+    if all(part.ndim == 0 for part in parts):
+        return make_vector(parts)
+    return join(axis, *[shape_padaxis(part, axis) for part in parts])
+
+
+def stacklists(arg: Any) -> Any:
+    """Stack nested lists of tensors."""
+    return stack([stacklists(item) for item in arg]) if isinstance(arg, (list, tuple)) else arg
+
+
+def _join_matrices(axis: int, matrices: Sequence[Any]) -> Any:
+    if len(matrices) < 2 or any(as_tensor_variable(m).ndim != 2 for m in matrices):
+        raise ValueError("expected two or more matrices; use concatenate for other ranks")
+    return join(axis, *matrices)
+
+
+def horizontal_stack(*matrices: Any) -> Any:
+    return _join_matrices(1, matrices)
+
+
+def vertical_stack(*matrices: Any) -> Any:
+    return _join_matrices(0, matrices)
+
+
+def split(x: Any, splits_size: Any, n_splits: int, axis: Any = 0) -> Any:
+    """Cut a tensor into ``n_splits`` parts of the given sizes."""
+    x, axis = along(x, axis)
+    sizes = as_sizes(splits_size, n_splits)
+    edges = [as_size(0), *itertools.accumulate(sizes)]
+    message = "the parts' sizes must not be negative, and must add up to the axis's size"
+    fits = scalar.eq(edges[-1], size_at(x, axis))
+    whole = Assert(message, "ValueError")(x, fits, *[size >= 0 for size in sizes])
+    before = (slice(None),) * axis
+    parts = [whole[(*before, slice(*ends))] for ends in itertools.pairwise(edges)]
+    return parts[0] if n_splits == 1 else parts
+
+
+def tile(x: Any, reps: Any, ndim: int | None = None) -> Any:
+    """Repeat the whole tensor ``reps[k]`` times along each axis ``k``."""
+    x = as_tensor_variable(x)
+    if ndim is not None and ndim < x.ndim:
+        raise ValueError(f"ndim={ndim} is below the tensor's {x.ndim} dimensions")
+    if isinstance(reps, Variable) and reps.type.ndim == 1 and ndim is not None:
+        counts = as_sizes(join(0, np.ones(ndim, "int64"), reps)[-ndim:], ndim)
+    else:
+        counts = as_sizes(reps)
+    rank = max(x.ndim, len(counts), ndim or 0)
+    x, counts = pad_left(x, rank), [as_size(1)] * (rank - len(counts)) + counts
+    pairs = list(zip(counts, sizes_of(x)))
+    spread = x.dimshuffle([entry for axis in range(rank) for entry in ("x", axis)])
+    return reshape(alloc(spread, *itertools.chain(*pairs)), [n * size for n, size in pairs])
+
+
+class RepeatedPositions(HostOp):
+    """Each position below a length, as many times as its count."""
+
+    def output_types(self, length: Any, counts: Any) -> list[Any]:
+        return [plain("int64", 1)]
+
+    def compute(self, length: Any, counts: Any) -> Any:
+        return np.repeat(np.arange(length), counts.astype("int64"))
+
+
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
+    """Repeat each element; ``repeats`` is one count, or a vector with one for each element."""
+    repeats = as_tensor_variable(repeats)
+    if repeats.ndim > 1 or repeats.dtype not in integer_dtypes:
+        raise TypeError(f"repeats must be an integer or a vector of them, got {repeats.type}")
+    x, axis = along(x, axis)
+    if repeats.broadcastable == (False,):
+        return take(x, RepeatedPositions()(size_at(x, axis), repeats), axis)
+    count, sizes = as_size(repeats[0] if repeats.ndim else repeats), sizes_of(x)
+    spread = alloc(shape_padaxis(x, axis + 1), *sizes[: axis + 1], count, *sizes[axis + 1 :])
+    return reshape(spread, [*sizes[:axis], sizes[axis] * count, *sizes[axis + 1 :]])
+
+
+def roll(x: Any, shift: Any, axis: int | None = None) -> Any:
+    """Shift elements along an axis; those that fall off the end come back at the start."""
+    x = as_tensor_variable(x)
+    if axis is None:
+        return reshape(roll(flatten(x), shift, 0), sizes_of(x))
+    x, axis = along(x, axis)
+    size, before = size_at(x, axis), (slice(None),) * axis
+    edge = size - as_size(shift) % scalar.maximum(size, 1)
+    rolled = join(axis, x[(*before, slice(edge, None))], x[(*before, slice(edge))])
+    return patternbroadcast(rolled, [b and k != axis for k, b in enumerate(x.broadcastable)])

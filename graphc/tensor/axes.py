@@ -1,0 +1,110 @@
+"""Adding, removing, reordering and merging axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphc import scalar
+from graphc.tensor.checks import Assert
+from graphc.tensor.reduction import normalize_axes
+from graphc.tensor.shapes import as_sizes, normalize_axis, product_of, reshape, sizes_of
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import patternbroadcast
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
+    """Permute the axes, by default into reverse order."""
+    x = as_tensor_variable(x)
+    if axes is None:
+        return x.T
+    if len(axes) != x.ndim:
+        raise ValueError(f"transposing {x.ndim} dimensions needs as many axes, got {axes}")
+    return x.dimshuffle([normalize_axis(axis, x.ndim) for axis in axes])
+
+
+def swapaxes(y: Any, axis1: int, axis2: int) -> Any:
+    y = as_tensor_variable(y)
+    order = list(range(y.ndim))
+    first, second = normalize_axis(axis1, y.ndim), normalize_axis(axis2, y.ndim)
+    order[first], order[second] = second, first
+    return y.dimshuffle(order)
+
+
+def moveaxis(x: Any, source: int, destination: int) -> Any:
+    x = as_tensor_variable(x)
+    order = list(range(x.ndim))
+    moved = order.pop(normalize_axis(source, x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), moved)
+    return x if order == sorted(order) else x.dimshuffle(order)
+
+
+def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Any:
+    """Merge the trailing axes, so that ``ndim`` (by default 1) remain."""
+    x = as_tensor_variable(x)
+    ndim = next(n for n in (ndim, outdim, 1) if n is not None)
+    if not 1 <= ndim <= max(x.ndim, 1):
+        raise ValueError(f"cannot flatten {x.ndim} dimensions into {ndim}")
+    if ndim == x.ndim:
+        return x
+    sizes = sizes_of(x)
+    return reshape(x, [*sizes[: ndim - 1], product_of(sizes[ndim - 1 :])])
+
+
+def ravel(x: Any) -> Any:
+    return flatten(x)
+
+
+def along(x: Any, axis: Any) -> tuple[Any, int]:
+    """Return a tensor and an axis counted from the start; ``None`` flattens the tensor."""
+    x = as_tensor_variable(x)
+    return (flatten(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+
+def squeeze(x: Any) -> Any:
+    """Remove the broadcastable axes."""
+    x = as_tensor_variable(x)
+    return x.dimshuffle([axis for axis in range(x.ndim) if not x.broadcastable[axis]])
+
+
+def shape_padleft(t: Any, n_ones: int = 1) -> Any:
+    t = as_tensor_variable(t)
+    return t.dimshuffle(["x"] * n_ones + list(range(t.ndim)))
+
+
+def shape_padright(t: Any, n_ones: int = 1) -> Any:
+    t = as_tensor_variable(t)
+    return t.dimshuffle(list(range(t.ndim)) + ["x"] * n_ones)
+
+
+def shape_padaxis(t: Any, axis: int) -> Any:
+    """Insert a broadcastable axis, which becomes axis ``axis``."""
+    t = as_tensor_variable(t)
+    if not -t.ndim - 1 <= axis <= t.ndim:
+        raise IndexError(f"axis {axis} is out of range for a result of {t.ndim + 1} dimensions")
+    order: list[Any] = list(range(t.ndim))
+    order.insert(axis % (t.ndim + 1), "x")
+    return t.dimshuffle(order)
+
+
+def _with_flag(x: Any, axes: Sequence[int], flag: bool) -> Any:
+    x = as_tensor_variable(x)
+    chosen = normalize_axes(list(set(axes)), x.ndim)
+    return patternbroadcast(x, [flag if k in chosen else b for k, b in enumerate(x.broadcastable)])
+
+
+def addbroadcast(x: Any, *axes: int) -> Any:
+    """Make the axes broadcastable; they must have size 1."""
+    return _with_flag(x, axes, True)
+
+
+def unbroadcast(x: Any, *axes: int) -> Any:
+    """Make the axes not broadcastable."""
+    return _with_flag(x, axes, False)
+
+
+def specify_shape(x: Any, shape: Any) -> Any:
+    """Return ``x``, and raise ``AssertionError`` when the function runs if its shape differs."""
+    x = as_tensor_variable(x)
+    conditions = map(scalar.eq, sizes_of(x), as_sizes(shape, x.ndim))
+    return Assert(f"the shape is not the specified {shape}")(x, *conditions)

@@ -1,0 +1,147 @@
+"""Counting, searching and index arithmetic, under NumPy's names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph.op import parametrized
+from graphc.scalar.dtypes import dtype_name
+from graphc.tensor.assembly import repeat
+from graphc.tensor.axes import along, squeeze
+from graphc.tensor.checks import Assert
+from graphc.tensor.creation import zeros
+from graphc.tensor.cumulative import cumprod, cumsum
+from graphc.tensor.diagonals import fill_diagonal, fill_diagonal_offset
+from graphc.tensor.elemwise import cast
+from graphc.tensor.host import HostOp, plain
+from graphc.tensor.indexing import inc_subtensor, set_subtensor, take
+from graphc.tensor.ranges import positions
+from graphc.tensor.shapes import as_size, get_vector_length, size_at
+from graphc.tensor.sorting import flatnonzero
+from graphc.tensor.variable import as_tensor_variable
+
+__all__ = [
+    "Unique", "bartlett", "bincount", "compress", "cumprod", "cumsum", "diff", "fill_diagonal",
+    "fill_diagonal_offset", "ravel_multi_index", "repeat", "searchsorted", "squeeze", "to_one_hot",
+    "unravel_index",
+]  # fmt: skip
+
+
+def diff(x: Any, n: int = 1, axis: int = -1) -> Any:
+    """The ``n``-th differences of neighbours along an axis."""
+    x, axis = along(x, axis)
+    before = (slice(None),) * axis
+    subtract = scalar.neq if x.dtype == "bool" else scalar.sub
+    for _ in range(n):
+        x = subtract(x[(*before, slice(1, None))], x[(*before, slice(-1))])
+    return x
+
+
+def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Any:
+    """How often each number occurs in a vector, or the sum of the weights of its occurrences."""
+    from graphc.tensor.joining import join
+
+    x = as_tensor_variable(x)
+    if x.ndim != 1:
+        raise TypeError(f"bincount takes a vector, got {x.type}")
+    x = Assert("bincount takes no negative numbers", "ValueError")(x, (x >= 0).all())
+    length = join(0, cast(x, "int64") + 1, as_size(minlength or 0)[None]).max()
+    amounts = as_tensor_variable(1 if weights is None else weights)
+    return inc_subtensor(zeros([length], x.dtype if weights is None else amounts.dtype)[x], amounts)
+
+
+def compress(condition: Any, x: Any, axis: int | None = None) -> Any:
+    """The slices along an axis for which a vector of conditions is true."""
+    return take(x, flatnonzero(condition), axis)
+
+
+def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Any:
+    """A matrix with a row for each label, holding 1 in that label's column."""
+    y = as_tensor_variable(y)
+    blank = zeros([size_at(y, 0), nb_class], dtype_name(dtype))
+    return set_subtensor(blank[positions(size_at(y, 0)), y], 1)
+
+
+def bartlett(M: Any) -> Any:
+    """The triangular window of ``M`` points."""
+    count = as_size(M)
+    ramp = cast(2 * positions(scalar.maximum(count, 0)) + 1 - count, "float64")
+    return 1 - abs(ramp) / scalar.maximum(count - 1, 1)
+
+
+@parametrized
+class SearchSorted(HostOp):
+    side: str = "left"
+
+    def output_types(self, x: Any, v: Any, *sorter: Any) -> list[Any]:
+        if x.ndim != 1 or self.side not in ("left", "right"):
+            raise ValueError("searchsorted takes a vector, and the side 'left' or 'right'")
+        return [v.type.clone(dtype="int64")]
+
+    def compute(self, x: Any, v: Any, *sorter: Any) -> Any:
+        return x.searchsorted(v, self.side, *sorter)
+
+
+def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    """Where each of ``v`` would go in the sorted vector ``x``."""
+    return SearchSorted(side)(x, v, *([] if sorter is None else [sorter]))
+
+
+@parametrized
+class Unique(HostOp):
+    """The sorted distinct elements, and optionally their first places, inverse and counts."""
+
+    return_index: bool = False
+    return_inverse: bool = False
+    return_counts: bool = False
+    axis: int | None = None
+
+    def output_types(self, x: Any) -> list[Any]:
+        pattern = [False]
+        if self.axis is not None:
+            pattern = [flag and k != along(x, self.axis)[1] for k, flag in enumerate(x.broadcastable)]
+        extras = self.return_index + self.return_inverse + self.return_counts
+        return [x.type.clone(broadcastable=pattern), *[plain("int64", 1)] * extras]
+
+    def compute(self, x: Any) -> Any:
+        flags: Any = (self.return_index, self.return_inverse, self.return_counts)
+        return np.unique(x.ravel() if self.axis is None else x, *flags, axis=self.axis)  # type: ignore[call-overload]
+
+
+@parametrized
+class UnravelIndex(HostOp):
+    ndim: int
+    order: Any = "C"
+
+    def output_types(self, indices: Any, dims: Any) -> list[Any]:
+        return [plain("int64", indices.ndim)] * self.ndim
+
+    def compute(self, indices: Any, dims: Any) -> Any:
+        found = np.unravel_index(indices, dims, self.order)
+        return found[0] if self.ndim == 1 else found
+
+
+def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> Any:
+    """Turn flat positions into a tuple of coordinates."""
+    count = get_vector_length(dims) if ndim is None else ndim
+    return tuple(UnravelIndex(count, order)(indices, dims, return_list=True))
+
+
+@parametrized
+class RavelMultiIndex(HostOp):
+    mode: Any = "raise"
+    order: Any = "C"
+
+    def output_types(self, dims: Any, *coordinates: Any) -> list[Any]:
+        return [plain("int64", max(x.ndim for x in coordinates))]
+
+    def compute(self, dims: Any, *coordinates: Any) -> Any:
+        return np.ravel_multi_index(coordinates, dims, self.mode, self.order)
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Any:
+    """Turn a tuple of coordinates into flat positions."""
+    return RavelMultiIndex(mode, order)(dims, *multi_index)

@@ -1,0 +1,3 @@
+"""Random numbers."""
+
+from graphc.tensor.random.streams import RandomStreams

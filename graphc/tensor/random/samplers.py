@@ -1,0 +1,43 @@
+"""Draws that take a varying number of random bits, made on the host from a stream's state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.graph import Apply, disconnected
+from graphc.graph.op import parametrized
+from graphc.tensor.host import HostOp, plain
+
+
+@parametrized
+class Sample(HostOp):
+    """``distribution``, from ``(state, size, *parameters)``, by NumPy's own Philox generator."""
+
+    distribution: str
+    ndim: int
+
+    def __post_init__(self) -> None:
+        if self.distribution not in ("binomial", "poisson", "multinomial"):
+            raise ValueError(f"there is no sampler for {self.distribution!r}")
+
+    def output_types(self, *inputs: Any) -> list[Any]:
+        return [plain("int64", self.ndim)]
+
+    def compute(self, state: Any, size: Any, *parameters: Any) -> Any:
+        generator = np.random.Generator(np.random.Philox(key=state))
+        if self.distribution == "multinomial":
+            n, chances = parameters[0], parameters[1].astype("float64")
+            total = chances.sum(-1, keepdims=True)
+            if (total > 1 + 1e-5).any():
+                raise ValueError("the probabilities of a multinomial add up to more than 1")
+            parameters = n, chances / np.maximum(total, 1)
+        return getattr(generator, self.distribution)(*parameters, size=tuple(size))
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        return [disconnected() for _ in inputs]
+
+    def do_constant_folding(self, node: Apply) -> bool:
+        return False

@@ -1,0 +1,192 @@
+"""Random variables that give new numbers on each call."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.config import config
+from graphc.graph import Variable
+from graphc.scalar.dtypes import dtype_name, upcast
+from graphc.scalar.op import like
+from graphc.tensor.checks import Assert
+from graphc.tensor.creation import FlatIndex, extent, fill
+from graphc.tensor.elemwise import cast
+from graphc.tensor.random.samplers import Sample
+from graphc.tensor.shapes import as_size, as_sizes, make_vector, product_of, reshape, size_at, sizes_of
+from graphc.tensor.sorting import argsort
+from graphc.tensor.variable import as_tensor_variable, shared
+
+
+def _shape(size: Any, ndim: int | None, *parameters: Any) -> list[Any]:
+    if size is not None:
+        return as_sizes(size, ndim if isinstance(size, Variable) else None)
+    return list(sizes_of(functools.reduce(fill, map(as_tensor_variable, parameters))))
+
+
+class RandomStreams:
+    """Makes random variables. Each has a shared state of its own, which every call advances.
+
+    A state is a Philox key and a count of calls. An element's bits depend only on those and on
+    its position, so every backend draws the same numbers. ``size=None`` takes the parameters'
+    shape; ``ndim`` is needed when ``size`` is a vector whose length is not known.
+    """
+
+    def __init__(self, seed: Any = None) -> None:
+        self.state_updates: list[tuple[Any, Any]] = []
+        self.default_instance_seed = seed
+        self.seed(seed)
+
+    def seed(self, seed: Any = None) -> None:
+        """Start every variable, made or yet to be made, afresh from a seed."""
+        self._seeds = np.random.SeedSequence(self.default_instance_seed if seed is None else seed)
+        for state, _ in self.state_updates:
+            state.set_value(self._fresh_state())
+
+    def updates(self) -> list[tuple[Any, Any]]:
+        """List each state with its next value."""
+        return list(self.state_updates)
+
+    def _fresh_state(self) -> np.ndarray:
+        (key,) = self._seeds.spawn(1)[0].generate_state(1, np.uint64)
+        return np.array([key, 0], "uint64")
+
+    def _new_state(self) -> Any:
+        state = shared(self._fresh_state(), "random state")
+        state.default_update = state + np.array([0, 1], "uint64")
+        self.state_updates.append((state, state.default_update))
+        return state
+
+    def _drawn(self, variable: Any) -> Any:
+        variable.rng, _ = variable.update = self.state_updates[-1]
+        return variable
+
+    def _bits(self, sizes: list[Any]) -> Any:
+        state = self._new_state()
+        return scalar.random_bits(state[0], state[1], FlatIndex()(extent(sizes)))
+
+    def _unit(self, sizes: list[Any], dtype: str) -> Any:
+        """Draw uniformly from between 0 and 1, never either."""
+        digits = np.finfo(dtype).nmant
+        whole = cast(self._bits(sizes) >> np.uint8(64 - digits), "int32" if digits < 31 else "int64")
+        steps = cast(whole, dtype)
+        return (steps + like(steps, 0.5)) * like(steps, 2.0**-digits)
+
+    def uniform(
+        self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> Any:
+        low, high = as_tensor_variable(low), as_tensor_variable(high)
+        dtype = dtype_name(dtype or upcast(config.floatX, low.dtype, high.dtype))
+        unit = self._unit(_shape(size, ndim, low, high), dtype)
+        return self._drawn(cast(low + (high - low) * unit, dtype))
+
+    def normal(
+        self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> Any:
+        avg, std = as_tensor_variable(avg), as_tensor_variable(std)
+        dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
+        bits, working = self._bits(_shape(size, ndim, avg, std)), upcast(dtype, "float32")
+        # Box and Muller's transform, of the two halves of the bits.
+        u, v = (cast(cast(half, "uint32"), working) for half in (bits >> np.uint8(32), bits))
+        radius = scalar.sqrt(-2 * scalar.log((u + like(u, 0.5)) * like(u, 2.0**-32)))
+        standard = radius * scalar.cos(v * like(v, math.tau * 2.0**-32))
+        return self._drawn(cast(avg + std * standard, dtype))
+
+    def truncated_normal(
+        self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
+    ) -> Any:
+        """A normal cut at twice its deviation, and widened so that ``std`` is the result's."""
+        avg, std = as_tensor_variable(avg), as_tensor_variable(std)
+        dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
+        unit = self._unit(_shape(size, ndim, avg, std), upcast(dtype, "float32"))
+        mass = math.erf(math.sqrt(2))
+        deviation = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / mass)
+        standard = scalar.erfinv((2 * unit - 1) * like(unit, mass)) * like(unit, math.sqrt(2) / deviation)
+        return self._drawn(cast(avg + std * standard, dtype))
+
+    def binomial(
+        self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: int | None = None, dtype: Any = "int64"
+    ) -> Any:
+        p, sizes = as_tensor_variable(p), _shape(size, ndim, n, p)
+        if isinstance(n, int) and n == 1:
+            return self._drawn(cast(self._unit(sizes, upcast(p.dtype, "float32")) < p, dtype))
+        return self._sampled("binomial", sizes, 0, dtype, n, p)
+
+    def poisson(
+        self, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64"
+    ) -> Any:
+        return self._sampled("poisson", _shape(size, ndim, lam), 0, dtype, lam)
+
+    def multinomial(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = (0.5, 0.5),
+        ndim: int | None = None,
+        dtype: Any = "int64",
+    ) -> Any:
+        """Count ``n`` draws among the last axis of ``pvals``."""
+        pvals = as_tensor_variable(pvals)
+        return self._sampled("multinomial", _shape(size, ndim, n, pvals[..., 0]), 1, dtype, n, pvals)
+
+    def _sampled(self, name: str, sizes: list[Any], extra: int, dtype: Any, *parameters: Any) -> Any:
+        op = Sample(name, len(sizes) + extra)
+        return self._drawn(cast(op(self._new_state(), make_vector(sizes), *parameters), dtype))
+
+    def random_integers(
+        self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
+    ) -> Any:
+        """Whole numbers from ``low`` to ``high``, both included."""
+        low, high = cast(low, "int64"), cast(high, "int64")
+        span = Assert("high cannot be below low", "ValueError")(high - low + 1, (high >= low).all())
+        offsets = self._bits(_shape(size, ndim, low, high)) % cast(span, "uint64")
+        return self._drawn(cast(low + cast(offsets, "int64"), dtype))
+
+    def permutation(
+        self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64"
+    ) -> Any:
+        """Permutations of ``range(n)``, along a last axis."""
+        sizes = [] if size is None else _shape(size, ndim)
+        return self._drawn(cast(argsort(self._bits([*sizes, as_size(n)])), dtype))
+
+    def shuffle_row_elements(self, input: Any) -> Any:
+        """Shuffle along the last axis, each row differently."""
+        from graphc.tensor.indexing import take_along_axis
+
+        x = as_tensor_variable(input)
+        return self._drawn(take_along_axis(x, argsort(self._bits(list(sizes_of(x)))), -1))
+
+    def choice(
+        self,
+        size: Any = None,
+        a: Any = 2,
+        replace: bool = True,
+        p: Any = None,
+        ndim: int | None = None,
+        dtype: Any = None,
+    ) -> Any:
+        """Draw from a vector, or from ``range(a)``, with probabilities ``p``."""
+        from graphc.tensor.extra_ops import searchsorted
+
+        a, sizes = as_tensor_variable(a), [] if size is None else _shape(size, ndim)
+        count = size_at(a, 0) if a.ndim else as_size(a)
+        if p is not None:
+            p = cast(p, "float64")
+            valid = scalar.eq(size_at(p, 0), count), (p >= 0).all(), abs(p.sum() - 1) < 1e-4
+            p = Assert("p needs a probability for each item, adding up to 1", "ValueError")(p, *valid)
+        if not replace:
+            # The earliest of exponential clocks with rates p are a draw without replacement.
+            times = -scalar.log(self._unit([count], "float64")) / (1 if p is None else p)
+            enough = product_of(sizes) <= (count if p is None else (p > 0).sum())
+            times = Assert("there are too few items to draw from", "ValueError")(times, enough)
+            picks = reshape(argsort(times)[: product_of(sizes)], sizes)
+        elif p is None:
+            picks = self.random_integers(sizes, 0, count - 1)
+        else:
+            picks = searchsorted(p.cumsum(), self._unit(sizes, "float64") * p.cumsum()[-1])
+        result = a[picks] if a.ndim else picks
+        return self._drawn(result if dtype is None else cast(result, dtype))

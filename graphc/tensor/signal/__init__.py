@@ -1,0 +1,3 @@
+"""Pooling, and convolution of plain images."""
+
+from graphc.tensor.signal import conv, pool

@@ -1,0 +1,112 @@
+"""Sorting and searching, on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph import Apply
+from graphc.graph.op import Shapes, parametrized
+from graphc.tensor.axes import along, flatten
+from graphc.tensor.host import HostOp, plain
+from graphc.tensor.indexing import take_along_axis
+from graphc.tensor.shapes import as_size
+from graphc.tensor.variable import as_tensor_variable
+
+
+@parametrized
+class ArgSort(HostOp):
+    """The positions that sort along ``axis``. Equal elements keep their order."""
+
+    axis: int
+
+    def output_types(self, x: Any) -> list[Any]:
+        return [x.type.clone(dtype="int64")]
+
+    def compute(self, x: Any) -> Any:
+        return np.argsort(x, self.axis, kind="stable")
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return list(shapes)
+
+
+@parametrized
+class Sort(HostOp):
+    axis: int
+
+    def output_types(self, x: Any) -> list[Any]:
+        return [x.type]
+
+    def compute(self, x: Any) -> Any:
+        return np.sort(x, self.axis)
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        ranks = argsort(argsort(inputs[0], self.axis), self.axis)
+        return [take_along_axis(output_grads[0], ranks, self.axis)]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return list(shapes)
+
+
+class Nonzero(HostOp):
+    """A matrix with a row for each axis and a column for each element that is not zero."""
+
+    def output_types(self, x: Any) -> list[Any]:
+        if x.ndim == 0:
+            raise ValueError("nonzero needs one or more dimensions")
+        return [plain("int64", 2)]
+
+    def compute(self, x: Any) -> Any:
+        return np.array(np.nonzero(x))
+
+
+def sort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: None = None) -> Any:
+    a, position = along(a, axis)
+    return Sort(position)(a)
+
+
+def argsort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: None = None) -> Any:
+    a, position = along(a, axis)
+    return ArgSort(position)(a)
+
+
+def argtopk(
+    x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Any:
+    """The positions of the ``kth`` largest elements, or for a negative ``kth`` the smallest."""
+    x, axis = along(x, axis)
+    kth, size = as_size(kth), x.shape[axis]
+    cut = slice(scalar.switch(kth > 0, scalar.maximum(size - kth, 0), 0), scalar.switch(kth > 0, size, -kth))
+    return argsort(x, axis)[(*[slice(None)] * axis, cut)].astype(idx_dtype)
+
+
+def topk_and_argtopk(
+    x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> tuple[Any, Any]:
+    x, axis = along(x, axis)
+    places = argtopk(x, kth, axis, sorted, idx_dtype)
+    return take_along_axis(x, places, axis), places
+
+
+def topk(
+    x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
+) -> Any:
+    return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
+
+
+def nonzero(a: Any, return_matrix: bool = False) -> Any:
+    """The indices of the elements that are not zero: a vector for each axis."""
+    a = as_tensor_variable(a)
+    matrix = Nonzero()(a)
+    return matrix if return_matrix else tuple(matrix[axis] for axis in range(a.ndim))
+
+
+def flatnonzero(a: Any) -> Any:
+    return nonzero(flatten(a))[0]
+
+
+def nonzero_values(a: Any) -> Any:
+    return flatten(a)[flatnonzero(a)]
