@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.errors import NullTypeGradError
+from graphc.gradient.masked import zero_gradient
 from graphc.gradient.reverse import (
-    as_list, backpropagate, is_discrete, report_disconnected, shaped_like, zero_gradient,
+    as_list, backpropagate, is_discrete, report_disconnected, shaped_like,
 )
 from graphc.graph import Apply, NullType, Op
 from graphc.graph.markers import is_disconnected

@@ -1,37 +1,76 @@
-"""Gradients that are zero wherever a ``switch`` took the other branch, even if they are nan there."""
+"""Gradients that are zero, even if nan, where a ``switch`` or ``ifelse`` took the other branch."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphc import scalar
 from graphc.graph import Apply
-from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, fill
+from graphc.scalar.dtypes import gradient_dtype
+from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, zeros_like
+from graphc.tensor.branching import IfElse
 from graphc.tensor.reduction import sum_broadcast_axes
+
+
+Guard = tuple[tuple[Any, bool], ...]
+"""The conditions of nested ``ifelse`` branches, outermost first, each with the outcome needed."""
+
+
+def zero_gradient(x: Any) -> Any:
+    return zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
 
 
 @dataclass(frozen=True)
 class Masked:
-    """The gradient ``raw`` where ``live`` is true, and zero elsewhere. ``None`` means everywhere."""
+    """The gradient ``raw`` where ``live`` is true (``None`` means everywhere), and zero elsewhere.
+
+    It is zero, and is not computed, unless each condition in ``guard`` has its outcome.
+    """
 
     raw: Any
     live: Any = None
+    guard: Guard = ()
 
     @property
     def value(self) -> Any:
         return self.raw if self.live is None else scalar.switch(self.live, self.raw, 0)
 
-    def __add__(self, other: Masked) -> Masked:
-        if self.live is other.live:
-            return Masked(self.raw + other.raw, self.live)
-        everywhere = self.live is None or other.live is None
-        return Masked(self.value + other.value, None if everywhere else self.live | other.live)
+    def within(self, guard: Guard | None) -> Masked:
+        return Masked(self.raw, self.live, guard + self.guard) if guard else self
+
+    def unguarded(self, x: Any, keep: int = 0) -> Masked:
+        """Turn all but the first ``keep`` guards into branches; ``x`` gives the zeros' shape."""
+        if len(self.guard) <= keep or not isinstance(self.raw.type, TensorType):
+            return self
+        value, zeros = self.value, zero_gradient(x)
+        for condition, outcome in reversed(self.guard[keep:]):
+            value = IfElse(1)(condition, *((value, zeros) if outcome else (zeros, value)))
+        return Masked(value, None, self.guard[:keep])
+
+    def plus(self, other: Masked, x: Any) -> Masked:
+        pairs = enumerate(itertools.zip_longest(self.guard, other.guard))
+        keep = next((k for k, (mine, theirs) in pairs if mine != theirs), len(self.guard))
+        a, b = self.unguarded(x, keep), other.unguarded(x, keep)
+        if a.live is b.live:
+            return Masked(a.raw + b.raw, a.live, a.guard)
+        everywhere = a.live is None or b.live is None
+        return Masked(a.value + b.value, None if everywhere else a.live | b.live, a.guard)
 
 
-def masked_terms(node: Apply, gradient: Masked) -> Sequence[Masked] | None:
+def common_guard(gradients: Sequence[Masked]) -> Guard | None:
+    return gradients[0].guard if len({g.guard for g in gradients}) == 1 else None
+
+
+def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked | None] | None:
     """Return the inputs' gradients for a node that makes or carries a mask, else ``None``."""
+    if isinstance(node.op, IfElse):
+        guards = [((node.inputs[0], outcome),) for outcome in (True, False)]
+        return [None, *[g and Masked(g.raw, g.live, guard) for guard in guards for g in gradients]]
+    if (gradient := gradients[0]) is None:
+        return None
     op, live = node.op, gradient.live
     if isinstance(op, DimShuffle) and live is not None:
         return [Masked(op.inverse(gradient.raw), op.inverse(live))]
@@ -40,8 +79,7 @@ def masked_terms(node: Apply, gradient: Masked) -> Sequence[Masked] | None:
     if op.scalar_op == scalar.switch:
         taken = cast(node.inputs[0], "bool")
         masks = [mask if live is None else mask & live for mask in (taken, ~taken)]
-        zero = Masked(fill(node.inputs[0], scalar.op.like(gradient.raw, 0)))
-        return [zero, *[_fitted(gradient.raw, m, x) for m, x in zip(masks, node.inputs[1:])]]
+        return [None, *[_fitted(gradient.raw, m, x) for m, x in zip(masks, node.inputs[1:])]]
     if live is None:
         return None
     partials = op.scalar_op.L_op(node.inputs, node.outputs, [gradient.raw])

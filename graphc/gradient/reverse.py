@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.gradient.masked import Masked, masked_terms
+from graphc.gradient.masked import Masked, common_guard, masked_terms, zero_gradient
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
@@ -18,10 +18,6 @@ from graphc.tensor import TensorType, as_tensor_variable, cast, ones_like, patte
 
 def is_discrete(x: Any) -> bool:
     return getattr(x.type, "dtype", None) in discrete_dtypes
-
-
-def zero_gradient(x: Any) -> Any:
-    return zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
 
 
 def _is_null(term: Masked) -> bool:
@@ -38,7 +34,7 @@ def _conformed(term: Masked, x: Any, source: object) -> Masked:
     if raw.dtype in complex_dtypes and x.dtype not in complex_dtypes:
         raw = raw.real
     raw = patternbroadcast(cast(raw, gradient_dtype(x.dtype)), x.broadcastable)
-    return Masked(raw, term.live)
+    return Masked(raw, term.live, term.guard)
 
 
 def _terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked | None]:
@@ -48,8 +44,14 @@ def _terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked |
         return [None] * node.nin
     if null := next(filter(_is_null, present), None):
         return [null] * node.nin
-    if terms := masked_terms(node, present[0]):
-        return terms
+    guard = common_guard(present)
+    if guard is None:
+        gradients = [g and g.unguarded(y) for y, g in zip(node.outputs, gradients)]
+    terms = masked_terms(node, gradients) or _op_terms(node, gradients)
+    return [term and term.within(guard) for term in terms]
+
+
+def _op_terms(node: Apply, gradients: Sequence[Masked | None]) -> list[Masked]:
     given = [g.value if g else disconnected() for g in gradients]
     returned = node.op.L_op(node.inputs, node.outputs, given)
     if not isinstance(returned, (list, tuple)) or len(returned) != node.nin:
@@ -91,9 +93,9 @@ def backpropagate(
             connected.add(x)
             if term and not (x in gradients and _is_null(gradients[x])):
                 term = _conformed(term, x, node.op)
-                gradients[x] = gradients[x] + term if x in gradients and not _is_null(term) else term
+                gradients[x] = gradients[x].plus(term, x) if x in gradients and not _is_null(term) else term
     return [
-        gradients[x].value if x in gradients else zero_gradient(x) if x in connected else disconnected()
+        gradients[x].unguarded(x).value if x in gradients else zero_gradient(x) if x in connected else disconnected()
         for x in wrt
     ]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph.trace import add_node_context
+from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply
 
 
@@ -17,7 +18,7 @@ def perform(node: Apply, values: Sequence[Any]) -> list[Any]:
     cells: list[list[Any]] = [[None] for _ in node.outputs]
     try:
         node.op.perform(node, values, cells)
-        return [_as_declared(output, cell[0]) for output, cell in zip(node.outputs, cells)]
+        return [_as_declared(node, output, cell[0]) for output, cell in zip(node.outputs, cells)]
     except Exception as error:
         add_node_context(error, node, values)
         raise
@@ -32,7 +33,23 @@ def perform_purely(node: Apply, values: Sequence[Any]) -> list[Any]:
         return perform(node, values)
 
 
-def _as_declared(output: Any, value: Any) -> Any:
-    """Kernels trust a variable's type, so no op may hand on a value that belies it."""
-    kind = output.type
-    return kind.filter(value, allow_downcast=True) if kind.device == "host" else value
+def _as_declared(node: Apply, output: Any, value: Any) -> Any:
+    """Kernels trust a variable's type, and overwrite what is no view, so make both safe."""
+    if value is None and hasattr(output.type, "dtype"):
+        raise TypeError(f"{node.op}.perform left output {output.index} unset")
+    value = output.type.filter(value, allow_downcast=True)
+    if isinstance(value, np.ndarray) and not value.flags.writeable:
+        return value if node.op.virtual or output.index in node.op.view_map else value.copy()
+    return value
+
+
+def evaluate(inputs: Sequence[Any], outputs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """Compute a graph's outputs as it stands, with no optimization."""
+    values = dict(zip(inputs, arguments))
+
+    def value_of(x: Any) -> Any:
+        return values[x] if x in values else x.data
+
+    for node in toposort(outputs, inputs):
+        values.update(zip(node.outputs, perform_purely(node, [value_of(x) for x in node.inputs])))
+    return [copy.deepcopy(value_of(y)) for y in outputs]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 from graphc.config import config
 from graphc.graph.eager import compute_test_values
 from graphc.graph.markers import grad_not_implemented
+from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import user_trace
 from graphc.graph.variable import Apply
 
@@ -19,7 +20,7 @@ Shapes = Sequence[Any]
 """A tuple of symbolic sizes for each variable, or ``None`` for one that is no tensor."""
 
 
-class Op:
+class Op(Rebuilt):
     """An operation. A subclass needs ``make_node`` (or ``itypes`` and ``otypes``) and ``perform``.
 
     Ops of one class are equal when the attributes named in ``__props__`` are. Without
@@ -36,6 +37,9 @@ class Op:
 
     destroy_map: dict[int, list[int]] = {}
     """For each output, the input that it overwrites."""
+
+    keeps_small = False
+    """Whether small inputs give small outputs, so that a plan may work them out in advance."""
 
     virtual = False
     """Whether the outputs may have no memory of their own, so that nothing can overwrite them."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import threading
 from typing import Any
 
+from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe, user_trace
 from graphc.graph.variable import Variable
 
 
-class Container:
+class Container(Rebuilt):
     """Holds a shared value on the host, on a device, or in step on both.
 
     ``resident`` is a device array with a ``to_host()`` method. Whichever of ``host`` and
@@ -37,15 +39,14 @@ class Container:
         with self.lock:
             self.host, self.resident, self.lent = value, None, True
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Container, (self.value,)
-
 
 class SharedVariable(Variable):
     """An implicit input of every function that uses it, which ``updates`` can change."""
 
     default_update: Any
     """If set, the update applied by each function that does not name one itself."""
+
+    serials = itertools.count()
 
     def __init__(
         self,
@@ -58,6 +59,7 @@ class SharedVariable(Variable):
     ) -> None:
         super().__init__(type, name=name)
         self.tag.trace = user_trace()
+        self.serial = next(self.serials)
         self.strict = strict
         self.allow_downcast = allow_downcast
         self.container = container or Container(type.filter(value, strict, allow_downcast))
@@ -90,6 +92,7 @@ class SharedVariable(Variable):
 
     def clone(self) -> Any:
         """Return another variable for the same stored value."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__())
         twin.tag = copy.copy(self.tag)
         return twin

@@ -31,10 +31,12 @@ def toposort(
     outputs: Iterable[Variable],
     blockers: Collection[Variable] = (),
     after: Mapping[Apply, Sequence[Apply]] | None = None,
+    skip: Collection[Apply] = (),
 ) -> list[Apply]:
     """List the nodes between ``blockers`` and ``outputs``, each after those it reads from.
 
-    ``after`` names, for some nodes, further nodes that must come before them.
+    ``after`` names, for some nodes, further nodes that must come before them. Nodes in
+    ``skip`` are left out, with what only they need.
     """
     stop = set(blockers)
     order: list[Apply] = []
@@ -42,6 +44,9 @@ def toposort(
     stack = [v.owner for v in outputs if v.owner is not None and v not in stop][::-1]
     while stack:
         node = stack[-1]
+        if node in skip:
+            stack.pop()
+            continue
         if node in finished:
             stack.pop()
             if not finished[node]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe, user_trace
 from graphc.graph.variable import Constant, Variable
 
 
-class Type:
+class Type(Rebuilt):
     """A set of values. Calling a type makes a new variable of it."""
 
     device = "host"

@@ -6,12 +6,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
+from graphc.graph.stable import Refilled, current_pass
 
-class Tag(SimpleNamespace):
+
+_TRANSIENT = ("clients", "evaluators", "indexed_from", "size_sources")
+
+
+class Tag(Refilled, SimpleNamespace):
     """Free-form notes on a node, such as ``trace`` and ``test_value``."""
 
 
-class Variable:
+class Variable(Refilled):
     """A symbolic value: an input of a graph, or output ``index`` of the node ``owner``."""
 
     clients: list[tuple[Any, int]]
@@ -43,6 +48,20 @@ class Variable:
         from graphc.compile.evaluate import evaluate
 
         return evaluate(self, inputs_to_values or {})
+
+    def dprint(self, **options: Any) -> Any:
+        """Print the graph that computes this variable; see ``graphc.printing.debugprint``."""
+        from graphc.printing import debugprint
+
+        return debugprint(self, **options)
+
+    def _repr_html_(self) -> str:
+        from graphc.printing import inline_html
+
+        return inline_html(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 
     def __str__(self) -> str:
         if self.name is not None:
@@ -82,7 +101,7 @@ class Constant(Variable):
         return text if len(text) <= 24 else f"{text[:10]}..{text[-10:]}"
 
 
-class Apply:
+class Apply(Refilled):
     """One application of ``op`` to ``inputs``. It becomes the owner of ``outputs``."""
 
     def __init__(self, op: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
@@ -127,6 +146,18 @@ class Apply:
                 return node
             inputs = [old.type.filter_variable(new) for old, new in pairs]
         return Apply(self.op, inputs, [output.clone() for output in self.outputs])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """List the ancestors first, oldest first, so that a pickler never has to recurse."""
+        from graphc.graph.traversal import toposort
+
+        visit = current_pass()
+        earlier = toposort(self.inputs, skip=visit.seen) if self not in visit.seen else []
+        visit.seen.update(earlier, [self])
+        return {"earlier": (visit, earlier), **vars(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name != "earlier"})
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(str, self.inputs))})"

@@ -12,11 +12,13 @@ from graphc.graph import Apply
 class Target:
     """The default is a machine with no OpenCL device."""
 
+    has_device: bool = False
+
     has_kernel: Callable[[Apply], bool] = lambda node: False
     """Whether the device can compute a node, given its op and dtypes."""
 
     host_inputs: Callable[[Apply], range] = lambda node: range(0)
-    """Which inputs of a node with a kernel are sizes and bounds, which stay on the host."""
+    """Which inputs of a node with a kernel are sizes, bounds or conditions, and stay on the host."""
 
     max_operands: int = 32
     """How many inputs and outputs one fused node may have."""

@@ -91,9 +91,6 @@ class Composite(ScalarOp):
     def __hash__(self) -> int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Composite, (self.inputs, self.outputs)
-
     def __str__(self) -> str:
         return f"Composite{{{self.formula()}}}"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph import Apply, Op, Variable
+from graphc.graph import Apply, Op, Variable, stable
 from graphc.graph.markers import grad_not_implemented
 from graphc.graph.op import Cells
 from graphc.scalar.dtypes import complex_dtypes, upcast
@@ -132,13 +132,11 @@ class Primitive(ScalarOp):
     def fails_on_values(self, node: Apply) -> bool:
         return False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return primitive_named, (self.name,)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return stable.rebuild, ("Primitive", {"name": self.name})
 
 
-def primitive_named(name: str) -> Primitive:
-    return SCALAR_OPS[name]
-
+stable.NAMES["Primitive"] = lambda name: SCALAR_OPS[name]
 
 _name_of = functools.cache(lambda dtype: dtype.name)  # NumPy rebuilds the name on every access
 

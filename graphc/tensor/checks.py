@@ -19,6 +19,7 @@ class Assert(Op):
 
     msg: str = "an assertion in the graph failed"
     error: str = "AssertionError"
+    keeps_small = True
     view_map = {0: [0]}
 
     def __post_init__(self) -> None:
@@ -53,23 +54,24 @@ class Assert(Op):
 assert_op = Assert()
 
 
+@parametrized
 class PdbBreakpoint(Op):
     """Enters the debugger when a scalar condition is true, and returns the other inputs.
 
     In the debugger, the list ``monitored`` holds their values; changes to it are kept.
     """
 
-    __props__ = ("name",)
+    name: str
+    count: int = 0
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __post_init__(self) -> None:
+        self.view_map = {k: [k + 1] for k in range(self.count)}
 
     def make_node(self, condition: Any, *monitored: Any) -> Apply:
         operands = [as_tensor_variable(x) for x in (condition, *monitored)]
         if operands[0].ndim:
             raise TypeError("a breakpoint's condition must be a scalar")
-        op = PdbBreakpoint(self.name)
-        op.view_map = {k: [k + 1] for k in range(len(monitored))}
+        op = PdbBreakpoint(self.name, len(monitored))
         return Apply(op, operands, [x.type.make_variable() for x in operands[1:]])
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:

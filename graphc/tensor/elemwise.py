@@ -81,6 +81,7 @@ class Elemwise(Op):
     """Applies ``scalar_op`` to each element. ``inplace_pattern`` maps outputs to inputs."""
 
     __props__ = ("scalar_op", "overwrites")
+    keeps_small = True
 
     def __init__(
         self,

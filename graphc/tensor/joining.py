@@ -23,6 +23,7 @@ class Join(Op):
     """Tensors of one dtype and rank, end to end along ``axis``."""
 
     __props__ = ("axis",)
+    keeps_small = True
 
     def __init__(self, axis: int) -> None:
         self.axis = axis

@@ -90,7 +90,8 @@ class Grid:
         ]
         if not self.sparse:
             whole = Extent([False] * len(cuts))(*[size_at(values, 0) for values in ranges])
-            grids = [fill(whole, grid) for grid in grids]
+            dtype = upcast(*(grid.dtype for grid in grids))
+            grids = [fill(whole, cast(grid, dtype)) for grid in grids]
         return grids if isinstance(key, tuple) else grids[0]
 
 

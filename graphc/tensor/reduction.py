@@ -46,6 +46,7 @@ class CAReduce(Op):
     """
 
     __props__ = ("scalar_op", "axis", "dtype", "acc_dtype", "pre_scalar_op", "allow_empty")
+    keeps_small = True
 
     def __init__(
         self,

@@ -70,6 +70,7 @@ class MakeVector(Op):
     """A vector of the given scalars."""
 
     __props__ = ("dtype",)
+    keeps_small = True
 
     def __init__(self, dtype: Any = "int64") -> None:
         self.dtype = dtype_name(dtype)
@@ -249,3 +250,15 @@ def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Any:
 
 def reshape_like(x: Any, model: Any) -> Any:
     return patternbroadcast(reshape(x, sizes_of(model)), model.broadcastable)
+
+
+def size_arithmetic(nodes: Sequence[Apply]) -> set[Apply]:
+    """Find the nodes, given in running order, whose small results follow from shapes alone."""
+    found: set[Apply] = set()
+    for node in nodes:
+        known = [x.owner in found or (isinstance(x, Constant) and np.size(x.data) <= 32) for x in node.inputs]
+        is_small = node.op.keeps_small and not node.op.destroy_map
+        is_reader = isinstance(node.op, _ShapeReader) and isinstance(node.inputs[0].type, TensorType)
+        if is_reader or (is_small and all(known)):
+            found.add(node)
+    return found

@@ -97,6 +97,7 @@ class Subtensor(Op):
     """The view of ``x`` that ``pattern`` picks."""
 
     __props__ = ("pattern",)
+    keeps_small = True
     view_map = {0: [0]}
 
     def __init__(self, pattern: Pattern) -> None:

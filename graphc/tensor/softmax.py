@@ -20,6 +20,7 @@ class Normalizer(Op):
     """A function of ``exp(x)`` and its sum over ``axes``, shifted so that neither overflows."""
 
     axes: tuple[int, ...]
+    keeps_infinities = False
 
     def make_node(self, x: Any) -> Apply:
         (x,) = as_float(x)
@@ -32,7 +33,7 @@ class Normalizer(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         (x,) = inputs
         top = x.max(self.axes, keepdims=True, initial=-np.inf)
-        shift = np.where(np.isinf(top), 0, top)
+        shift = np.where(np.isinf(top), 0, top) if self.keeps_infinities else top
         powers = np.exp(x - shift)
         total = powers.sum(self.axes, "float64", keepdims=True).astype(x.dtype)
         outputs[0][0] = self.from_parts(shift, x - shift, powers, total, np.log)
@@ -41,7 +42,7 @@ class Normalizer(Op):
         """Write the op in elementwise ops and reductions."""
         fold = CAReduce(scalar.maximum, self.axes, x.dtype, x.dtype, allow_empty=True)
         top = restore_axes(fold(x), self.axes)
-        shift = scalar.switch(scalar.isinf(top), 0, top)
+        shift = scalar.switch(scalar.isinf(top), 0, top) if self.keeps_infinities else top
         shifted = x - shift
         powers = scalar.exp(shifted)
         total = powers.sum(self.axes, keepdims=True)
@@ -77,6 +78,8 @@ class LogSoftmax(Normalizer):
 
 class LogSumExp(Normalizer):
     """Keeps the summed axes, as broadcastable ones."""
+
+    keeps_infinities = True
 
     def make_node(self, x: Any) -> Apply:
         (x,) = as_float(x)

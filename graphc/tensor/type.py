@@ -116,6 +116,9 @@ class TensorType(Type):
         data.flags.writeable = False
         return self.constant_class(self, data, name)
 
+    def parameters(self) -> dict[str, Any]:
+        return {"dtype": self.dtype, "shape": self.shape, "device": self.device}
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, TensorType)

@@ -15,6 +15,7 @@ class DimShuffle(Op):
     """Output axis ``k`` is input axis ``new_order[k]``, or a new one where that is ``"x"``."""
 
     __props__ = ("input_broadcastable", "new_order")
+    keeps_small = True
     view_map = {0: [0]}
 
     def __init__(self, input_broadcastable: Iterable[bool], new_order: Iterable[Any]) -> None:
@@ -70,6 +71,7 @@ class Rebroadcast(Op):
     """Gives a variable another static shape, and checks the sizes that this fixes."""
 
     __props__ = ("shape",)
+    keeps_small = True
     view_map = {0: [0]}
 
     def __init__(self, shape: Iterable[int | None]) -> None:

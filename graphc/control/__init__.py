@@ -1,0 +1,4 @@
+"""Ops that hold an inner graph: loops, branches, and graphs packed as ops."""
+
+from graphc.control.builders import OpFromGraph, as_op, clone
+from graphc.control.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until

@@ -1,0 +1,165 @@
+"""Making graphs from graphs, and ops from graphs and from Python functions."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from graphc.control.inner import InnerGraph, InnerGraphOp, Program
+from graphc.errors import MissingInputError
+from graphc.gradient.reverse import as_list, backpropagate, shaped_like
+from graphc.graph import Apply, Constant, Op, SharedVariable, Variable
+from graphc.graph.cloning import substitute
+from graphc.graph.markers import is_disconnected
+from graphc.graph.op import Cells, Shapes
+from graphc.graph.trace import describe
+from graphc.graph.traversal import graph_inputs
+from graphc.tensor import as_tensor_variable
+
+
+def as_pairs(items: Any, what: str) -> list[tuple[Any, Any]]:
+    """Return a dict's items, or a list of pairs as it is."""
+    listed = list(items.items() if isinstance(items, Mapping) else items or ())
+    if not all(isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], Variable) for p in listed):
+        raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs")
+    return [(old, new) for old, new in listed]
+
+
+def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True) -> Any:
+    """Rebuild a variable, or a list of them, with some of their ancestors replaced.
+
+    With ``strict``, each replacement must have the type of what it replaces.
+    """
+    outputs = as_list(output)
+    changes = {
+        old: old.type.filter_variable(new) if strict else as_tensor_variable(new)
+        for old, new in as_pairs(replace, "replace")
+    }
+    leaves = [x for x in graph_inputs(outputs, changes) if x not in changes]
+    changes.update({x: x if share_inputs else x.clone() for x in leaves})
+    return shaped_like(output, substitute(outputs, changes, strict))
+
+
+class OpFromGraph(InnerGraphOp):
+    """A graph packed as an op. The optimizer unpacks it again, so it costs nothing at run time.
+
+    ``grad_overrides(inputs, output_grads)`` or ``lop_overrides(inputs, outputs, output_grads)``
+    replaces its gradient; a list gives a function, or ``"default"``, for each input.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        inline: bool = False,
+        lop_overrides: Any = "default",
+        grad_overrides: Any = "default",
+        name: str | None = None,
+        **compile_options: Any,
+    ) -> None:
+        if not isinstance(inputs, (list, tuple)) or not isinstance(outputs, (list, tuple)):
+            raise TypeError("OpFromGraph takes a list of inputs and a list of outputs")
+        if unknown := set(compile_options) - {"mode", "on_unused_input", "allow_input_downcast"}:
+            raise TypeError(f"OpFromGraph does not take {sorted(unknown)}")
+        self.inputs, self.outputs, self.name = list(inputs), list(outputs), name
+        self.lop_overrides, self.grad_overrides = lop_overrides, grad_overrides
+        leaves = [x for x in graph_inputs(outputs, inputs) if x not in self.inputs]
+        self.implicit = [x for x in leaves if not isinstance(x, Constant)]
+        for x in self.implicit:
+            if not isinstance(x, SharedVariable):
+                raise MissingInputError(f"the outputs depend on {describe(x)}, which is not an input")
+        self.graph = InnerGraph(*_plain_copy([*inputs, *self.implicit], outputs))
+
+    @property
+    def graphs(self) -> Sequence[InnerGraph]:
+        return (self.graph,)
+
+    def parameters(self) -> dict[str, Any]:
+        names = ("inputs", "outputs", "lop_overrides", "grad_overrides", "name")
+        return {name: getattr(self, name) for name in names}
+
+    def make_node(self, *inputs: Any) -> Apply:
+        if len(inputs) == len(self.inputs):
+            inputs = (*inputs, *self.implicit)
+        if len(inputs) != len(self.graph.inputs):
+            raise TypeError(f"{self} takes {len(self.inputs)} inputs, got {len(inputs)}")
+        operands = [x.type.filter_variable(given) for x, given in zip(self.graph.inputs, inputs)]
+        return Apply(self, operands, [y.type.make_variable() for y in self.outputs])
+
+    def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
+        return programs[0](*values)
+
+    def L_op(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
+    ) -> list[Any]:
+        seeds: dict[Any, Any] = {}
+        stand_ins = {g.type.make_variable(): g for g in output_grads if not is_disconnected(g)}
+        live = [y for y, g in zip(self.graph.outputs, output_grads) if not is_disconnected(g)]
+        for y, g in zip(live, stand_ins):
+            seeds[y] = seeds[y] + g if y in seeds else g
+        inner = backpropagate(seeds, self.graph.inputs)
+        gradients = substitute(inner, {**stand_ins, **dict(zip(self.graph.inputs, inputs))})
+        own, override = list(inputs[: len(self.inputs)]), self.lop_overrides
+        arguments = [own, list(outputs), list(output_grads)]
+        if override == "default":
+            override, arguments = self.grad_overrides, [own, list(output_grads)]
+        if isinstance(override, OpFromGraph):
+            gradients[: len(own)] = override(*sum(arguments, []), return_list=True)  # noqa: RUF017
+        elif callable(override):
+            gradients[: len(own)] = override(*arguments)
+        elif isinstance(override, list):
+            for k, entry in enumerate(override):
+                if entry != "default":
+                    gradients[k] = entry if isinstance(entry, Variable) else entry(*arguments)
+        return gradients
+
+    def __str__(self) -> str:
+        return self.name or "OpFromGraph"
+
+
+def _plain_copy(inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    fresh = [x.type.make_variable(x.name) for x in inputs]
+    return fresh, substitute(outputs, dict(zip(inputs, fresh)))
+
+
+class FromFunctionOp(Op):
+    """A Python function of arrays, as an op with no gradient."""
+
+    def __init__(
+        self, function: Callable[..., Any], itypes: Sequence[Any], otypes: Sequence[Any], shapes: Any = None
+    ) -> None:
+        self.function, self.itypes, self.otypes, self.shapes = function, itypes, otypes, shapes
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        results = self.function(*inputs)
+        results = results if isinstance(results, (list, tuple)) else [results]
+        for cell, value in zip(outputs, results, strict=True):
+            cell[0] = copy.deepcopy(value)  # it may be an input, or something the function keeps
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return self.shapes(node, shapes) if self.shapes else super().infer_shape(node, shapes)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        module, name = self.function.__module__, self.function.__name__
+        if getattr(importlib.import_module(module), name, None) is self:
+            return getattr, (_Module(module), name)
+        return super().__reduce_ex__(protocol)
+
+    def __str__(self) -> str:
+        return f"FromFunctionOp{{{getattr(self.function, '__name__', 'function')}}}"
+
+
+class _Module:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __reduce__(self) -> Any:
+        return importlib.import_module, (self.name,)
+
+
+def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[..., FromFunctionOp]:
+    """Return a decorator that makes an op of a Python function of arrays."""
+    return functools.partial(FromFunctionOp, itypes=as_list(itypes), otypes=as_list(otypes), shapes=infer_shape)

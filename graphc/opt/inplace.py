@@ -1,0 +1,97 @@
+"""Letting nodes overwrite inputs that nothing will read again."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from graphc.graph import Apply, FunctionGraph
+from graphc.graph.aliasing import memory_roots, passes_through_virtual
+from graphc.tensor import Elemwise
+from graphc.tensor.shapes import Shape, ShapeAt
+
+_SEARCH_LIMIT = 1000
+
+
+class _Overwriter:
+    def __init__(self, fgraph: FunctionGraph) -> None:
+        self.fgraph = fgraph
+        self.roots = memory_roots(fgraph, through_overwrites=False)
+        self.readers: dict[Any, list[Apply]] = collections.defaultdict(list)
+        for node in fgraph.toposort():
+            if not isinstance(node.op, (Shape, ShapeAt)):
+                for x in node.inputs:
+                    self.readers[self.root(x)].append(node)
+        self.kept = {self.root(y) for y in fgraph.outputs}
+        self.chosen: dict[Apply, dict[int, int]] = collections.defaultdict(dict)
+        self.waiting: dict[Apply, list[Apply]] = collections.defaultdict(list)
+
+    def root(self, x: Any) -> Any:
+        return self.roots.get(x, x)
+
+    def is_free(self, node: Apply, output: int, position: int) -> bool:
+        """Say whether this node, and the caller, can do without the input's memory."""
+        x = node.inputs[position]
+        root = self.root(x)
+        if root in self.kept or output in self.chosen.get(node, ()) or passes_through_virtual(x):
+            return False
+        aliases = [other for other in node.inputs if self.root(other) is root]
+        return len(aliases) == 1 or (isinstance(node.op, Elemwise) and set(aliases) == {x})
+
+    def overwrite(self, node: Apply, output: int, position: int) -> None:
+        root = self.root(node.inputs[position])
+        self.chosen[node][output] = position
+        self.kept.add(root)
+        for reader in self.readers[root]:
+            if reader is not node:
+                self.fgraph.after.setdefault(node, []).append(reader)
+                self.waiting[reader].append(node)
+
+    def can_run_last(self, node: Apply, root: Any) -> bool:
+        """Say whether no other reader of the memory has to come after the node."""
+        others, seen, stack = set(self.readers[root]) - {node}, {node}, [node]
+        while stack and others:
+            current = stack.pop()
+            later = [c for y in current.outputs for c, _ in y.clients if isinstance(c, Apply)]
+            for successor in (*later, *self.waiting.get(current, ())):
+                if successor in others or len(seen) > _SEARCH_LIMIT:
+                    return False
+                if successor not in seen:
+                    seen.add(successor)
+                    stack.append(successor)
+        return True
+
+    def update_state(self, update: Any, state: Any) -> None:
+        """Overwrite the state at the start of the chain of nodes that computes its update."""
+        current = update
+        while (node := current.owner) is not None:
+            candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
+            for position in candidates:
+                if node.inputs[position] is state:
+                    if self.is_free(node, current.index, position) and self.can_run_last(node, state):
+                        self.overwrite(node, current.index, position)
+                    return
+            if candidates != [0] or len(node.inputs[0].clients) != 1:
+                return
+            current = node.inputs[0]
+
+    def reuse_temporaries(self) -> None:
+        order = {node: k for k, node in enumerate(self.fgraph.toposort())}
+        last = {root: max(nodes, key=order.__getitem__) for root, nodes in self.readers.items() if nodes}
+        # Shared state must not end up in memory that the caller can still reach.
+        given = set() if self.fgraph.updates else {self.fgraph.inputs[k] for k in self.fgraph.mutable}
+        for node in order:
+            for output, position in node.op.inplace_candidates(node):
+                root = self.root(node.inputs[position])
+                is_ours = root.owner is not None or root in given
+                if is_ours and last[root] is node and self.is_free(node, output, position):
+                    self.overwrite(node, output, position)
+
+
+def work_in_place(fgraph: FunctionGraph) -> None:
+    overwriter = _Overwriter(fgraph)
+    for output, state in fgraph.updates.items():
+        overwriter.update_state(fgraph.outputs[output], fgraph.inputs[state])
+    overwriter.reuse_temporaries()
+    for node, pairs in overwriter.chosen.items():
+        node.op = node.op.with_inplace(pairs)

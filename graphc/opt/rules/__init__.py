@@ -1,0 +1,3 @@
+"""The built-in rules, by topic. Within a stage they are tried in the order of definition."""
+
+from graphc.opt.rules import algebra, blas, folding, indexing, loops, products, shapes, stability

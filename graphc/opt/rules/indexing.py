@@ -1,0 +1,84 @@
+"""Slices and indexed writes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph import Apply
+from graphc.opt.patterns import operands_of
+from graphc.opt.rule import rule
+from graphc.tensor import IncSubtensor, Rebroadcast, Scatter, Subtensor, inc_subtensor, stack, zeros_like
+from graphc.tensor.known import constant_value, uniform_value
+from graphc.tensor.shapes import MakeVector, ShapeAt
+from graphc.tensor.slicing import SYMBOLIC, Slice, fill_pattern
+
+
+@rule(Subtensor, examples=[lambda x: x[:], lambda x: x[0::1], lambda x: x[::-1][::-1], lambda x: x[: x.shape[0]]])
+def remove_whole_slice(node: Apply) -> Any:
+    """A slice that takes everything is removed, and so are two reversals."""
+    x, *bounds = node.inputs
+    if x.owner is not None and x.owner.op == node.op and node.op.pattern == (Slice(step=-1),):
+        return x.owner.inputs[0]
+    for axis, cut in enumerate(fill_pattern(node.op.pattern, bounds)):
+        if not isinstance(cut, slice) or cut.start not in (None, 0) or cut.step not in (None, 1):
+            return None
+        reader = getattr(cut.stop, "owner", None)
+        to_the_end = reader and reader.inputs == [x] and reader.op == ShapeAt(axis)
+        if cut.stop is not None and not to_the_end:
+            return None
+    return x
+
+
+@rule(Subtensor, examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: x.shape[::-1][0]])
+def pick_from_vector(node: Apply) -> Any:
+    """Indexing a vector that was made of scalars picks from those."""
+    source = node.inputs[0].owner
+    if source is not None and isinstance(source.op, Rebroadcast):
+        source = source.inputs[0].owner
+    if source is None or not isinstance(source.op, MakeVector) or node.nin > 1 or not node.op.pattern:
+        return None
+    (key,) = fill_pattern(node.op.pattern, [])
+    if isinstance(key, slice):
+        return Rebroadcast(node.out.type.shape)(source.op(*source.inputs[key]))
+    return source.inputs[key] if -source.nin <= key < source.nin else None
+
+
+def sparse_increment(x: Any) -> Apply | None:
+    """Return the node that computes ``x`` by adding to parts of an array of zeros."""
+    node = x.owner
+    if node is None or not isinstance(node.op, (IncSubtensor, Scatter)) or node.op.set_instead_of_inc:
+        return None
+    return node if uniform_value(node.inputs[0]) == 0 else None
+
+
+def _scaled_increment(x: Any) -> tuple[Apply | None, Any]:
+    for factor, other in ((pair, pair[::-1]) if (pair := operands_of(x, scalar.mul)) else ()):
+        scale = constant_value(factor)
+        if scale is not None and np.isfinite(scale) and other.type == x.type and len(other.clients) == 1:
+            return sparse_increment(other), scale
+    return sparse_increment(x), None
+
+
+@rule(
+    scalar.add,
+    scalar.sub,
+    stage="specialize",
+    examples=[
+        lambda x: x + inc_subtensor(zeros_like(x)[1:], x[:-1]),
+        lambda x: x - 2 * inc_subtensor(zeros_like(x)[x.argsort(0)[:, :1].ravel()], 1),
+    ],
+)
+def add_sparse_increment(node: Apply) -> Any:
+    """Adding an array that is zero but for some parts touches only those parts."""
+    subtracts = node.op.scalar_op == scalar.sub
+    for base, change in (node.inputs, node.inputs[::-1])[: 2 - subtracts]:
+        increment, scale = _scaled_increment(change)
+        if increment and base.type == change.type == node.out.type and len(change.clients) == 1:
+            amount = increment.inputs[1] if scale is None else increment.inputs[1] * scale
+            if amount.dtype == "bool" and subtracts:
+                return None
+            return increment.op(base, -amount if subtracts else amount, *increment.inputs[2:])
+    return None

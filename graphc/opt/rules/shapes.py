@@ -1,0 +1,127 @@
+"""Shapes without the values behind them, fills that need no memory, and merged views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc import scalar
+from graphc.graph import Apply
+from graphc.opt.patterns import operands_of
+from graphc.opt.rule import rule
+from graphc.tensor import Alloc, CAReduce, DimShuffle, Elemwise, Rebroadcast, Reshape, Shape, TensorType
+from graphc.tensor import addbroadcast, alloc, cast, fill, ones_like, unbroadcast
+from graphc.tensor.creation import Extent
+from graphc.tensor.reduction import without_axes
+from graphc.tensor.shapes import MakeVector, ShapeAt, as_size, size_at, sizes_of
+
+
+@rule(Shape, examples=[lambda x: x.shape])
+def shape_as_sizes(node: Apply) -> Any:
+    """A shape is a vector of sizes, each of which can be folded by itself."""
+    (x,) = node.inputs
+    if not isinstance(x.type, TensorType):
+        return None
+    return unbroadcast(MakeVector("int64")(*sizes_of(x)), 0)
+
+
+def _inferred_size(x: Any, axis: int) -> Any:
+    node = x.owner
+    if x.type.shape[axis] is not None:
+        return as_size(x.type.shape[axis])
+    try:
+        shapes = node and [sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs]
+        shape = node and node.op.infer_shape(node, shapes)[x.index]
+    except NotImplementedError:
+        return None
+    return None if shape is None or shape[axis] is None else as_size(shape[axis])
+
+
+@rule(ShapeAt, examples=[lambda x: scalar.exp(x).T.shape[0], lambda x: x[1:].shape[0]])
+def fold_size(node: Apply) -> Any:
+    """A size is computed from the sizes of the inputs, so ``f(x).shape`` does not compute ``f``."""
+    x, axis, path = node.inputs[0], node.op.axis, []
+    while True:
+        # Remembering where each walk ended keeps a long chain from being walked again and again.
+        shortcut = vars(x).setdefault("size_sources", {}).get(axis)
+        if shortcut is not None and getattr(shortcut[0], "clients", None):
+            x, axis = shortcut
+        size = _inferred_size(x, axis)
+        if size is None or size.owner is None or not isinstance(size.owner.op, ShapeAt):
+            break
+        path.append((x, axis))
+        x, axis = size.owner.inputs[0], size.owner.op.axis
+    for visited, own in path:
+        vars(visited).setdefault("size_sources", {})[own] = x, axis
+    return size if size is not None or x is node.inputs[0] else size_at(x, axis)
+
+
+def _is_extent(x: Any) -> bool:
+    return x.owner is not None and isinstance(x.owner.op, Extent)
+
+
+@rule(Elemwise, examples=[lambda x, row: fill(scalar.exp(x), row), lambda x, row: ones_like(x) * row])
+def lift_fill(node: Apply) -> Any:
+    """A fill moves after the arithmetic on it, and needs only the shape of its model."""
+    if node.op.scalar_op == scalar.second:
+        model, value = node.inputs
+        is_final = _is_extent(model) and value.broadcastable != node.out.broadcastable
+        return None if is_final and not operands_of(value, scalar.second) else _unfilled(value)
+    operands = [_unfilled(x) for x in node.inputs]
+    return None if operands == node.inputs else _reapplied(node, operands)
+
+
+def _reapplied(node: Apply, operands: list[Any]) -> list[Any]:
+    """Keep the dtypes, which may have followed from another ``floatX``."""
+    shape = node.op.make_node(*operands).outputs[0].type.shape
+    return Apply(node.op, operands, [y.type.clone(shape=shape)() for y in node.outputs]).outputs
+
+
+def _unfilled(x: Any) -> Any:
+    return (operands_of(x, scalar.second) or [x])[-1]
+
+
+@rule(DimShuffle, examples=[lambda x: x.T.T, lambda x: x.T[None], lambda x: ones_like(x).T])
+def merge_shuffles(node: Apply) -> Any:
+    """Two shuffles of axes become one or none, and a shuffle moves inside a fill."""
+    (x,), order = node.inputs, node.op.new_order
+    if order == tuple(range(x.ndim)):
+        return x
+    if x.owner is not None and isinstance(x.owner.op, DimShuffle):
+        return x.owner.inputs[0].dimshuffle(node.op.rearrange(x.owner.op.new_order, "x"))
+    return None if _unfilled(x) is x else _unfilled(x).dimshuffle(order)
+
+
+@rule(Rebroadcast, examples=[lambda row: addbroadcast(unbroadcast(row, 0), 0)])
+def merge_rebroadcasts(node: Apply) -> Any:
+    """Changes of broadcast pattern that undo each other are removed."""
+    (x,) = node.inputs
+    if x.owner is not None and isinstance(x.owner.op, Rebroadcast) and x.owner.inputs[0].type == node.out.type:
+        return x.owner.inputs[0]
+    return x if x.type == node.out.type else None
+
+
+@rule(Reshape, examples=[lambda x: x.flatten().reshape(x.shape[::-1])])
+def merge_reshapes(node: Apply) -> Any:
+    """Of two reshapes in a row, the first is removed."""
+    x, *sizes = node.inputs
+    if x.owner is None or not isinstance(x.owner.op, Reshape):
+        return None
+    return node.op(x.owner.inputs[0], *sizes)
+
+
+@rule(CAReduce, examples=[lambda row: row.sum(0), lambda row: row.max(0)])
+def remove_trivial_reduction(node: Apply) -> Any:
+    """Reducing only axes of size 1 just drops them."""
+    x, op = node.inputs[0], node.op
+    if op.pre_scalar_op is not None or not all(x.broadcastable[axis] for axis in op.axis):
+        return None
+    return cast(x, op.acc_dtype).dimshuffle(without_axes(range(x.ndim), op.axis))
+
+
+@rule(Alloc, stage="lower", examples=[lambda row: alloc(row, 3, row.shape[1])])
+def alloc_as_fill(node: Apply) -> Any:
+    """An allocation becomes a fill, which fuses into its readers."""
+    value, *sizes = node.inputs
+    if any(mine > theirs for mine, theirs in zip(node.out.broadcastable, value.broadcastable)):
+        return None
+    return fill(Extent(node.op.broadcastable)(*sizes), value)

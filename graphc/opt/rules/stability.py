@@ -1,0 +1,141 @@
+"""Forms that stay finite and accurate where the naive formula does not."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphc import scalar
+from graphc.graph import Apply
+from graphc.opt.patterns import operands_of, wildcard
+from graphc.opt.rule import rule
+from graphc.scalar.dtypes import float_dtypes
+from graphc.tensor import CAReduce, DimShuffle, Gather, Reshape, Subtensor, cast, logsumexp
+from graphc.tensor.arithmetic import logaddexp
+from graphc.tensor.reduction import restore_axes, without_axes
+from graphc.tensor.softmax import LogSoftmax, LogSumExp, Normalizer, Softmax, softmax
+
+X, Y = wildcard("x"), wildcard("y")
+exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.softplus
+
+
+def _is_real(x: Any) -> bool:
+    return x.dtype in float_dtypes
+
+
+@rule(log(1 + exp(X)), scalar.log1p(exp(X)), stage="stabilize")
+def log1p_exp_to_softplus(x: Any) -> Any:
+    """``log(1 + exp(x))`` overflows for large ``x``."""
+    return softplus(x) if _is_real(x) else None
+
+
+@rule(log(1 + X), stage="stabilize")
+def log_to_log1p(x: Any) -> Any:
+    """``log(1 + x)`` loses a small ``x``."""
+    return scalar.log1p(x) if _is_real(x) else None
+
+
+@rule(log(1 - X), stage="stabilize")
+def log_of_complement(x: Any) -> Any:
+    """``log(1 - x)`` loses a small ``x``."""
+    return scalar.log1p(-x) if _is_real(x) else None
+
+
+@rule(exp(X) - 1, exp(X) + -1, stage="stabilize")
+def exp_to_expm1(x: Any) -> Any:
+    """``exp(x) - 1`` loses a small ``x``."""
+    return scalar.expm1(x) if _is_real(x) else None
+
+
+@rule(1 - exp(X), stage="stabilize")
+def complement_of_exp(x: Any) -> Any:
+    """``1 - exp(x)`` loses a small ``x``."""
+    return -scalar.expm1(x) if _is_real(x) else None
+
+
+@rule(1 - sigmoid(X), stage="stabilize")
+def complement_of_sigmoid(x: Any) -> Any:
+    """``1 - sigmoid(x)`` is ``sigmoid(-x)``, which does not cancel."""
+    return sigmoid(-x) if _is_real(x) else None
+
+
+@rule(log(sigmoid(X)), scalar.log1p(-sigmoid(-X)), stage="stabilize")
+def log_sigmoid(x: Any) -> Any:
+    """``log(sigmoid(x))`` is ``-softplus(-x)``, which does not underflow."""
+    return -softplus(-x) if _is_real(x) else None
+
+
+@rule(scalar.log1p(-sigmoid(X)), stage="stabilize")
+def log_complement_of_sigmoid(x: Any) -> Any:
+    """``log1p(-sigmoid(x))`` is ``-softplus(x)``."""
+    return -softplus(x) if _is_real(x) else None
+
+
+@rule(1 - scalar.erf(X), stage="stabilize")
+def complement_of_erf(x: Any) -> Any:
+    """``1 - erf(x)`` is ``erfc(x)``, which does not cancel."""
+    return scalar.erfc(x)
+
+
+@rule(log(exp(X) + exp(Y)), stage="stabilize")
+def log_add_exp(x: Any, y: Any) -> Any:
+    """``log(exp(x) + exp(y))`` overflows for a large operand."""
+    return logaddexp(x, y) if _is_real(x) else None
+
+
+def _behind_selections(x: Any) -> tuple[Any, list[Apply]]:
+    """Look behind the ops that only pick or move elements; return those ops in running order."""
+    path = []
+    while x.owner is not None and isinstance(x.owner.op, (DimShuffle, Gather, Reshape, Subtensor)):
+        path.append(x.owner)
+        x = x.owner.inputs[0]
+    return x, path[::-1]
+
+
+def _selected(x: Any, path: list[Apply]) -> Any:
+    for node in path:
+        x = node.op(x, *node.inputs[1:])
+    return x
+
+
+def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:
+    """For ``exp(x).sum(axes)``, return ``x`` and the axes."""
+    op = total.owner and total.owner.op
+    if isinstance(op, CAReduce) and op.scalar_op == scalar.add and _is_real(total):
+        powers = total.owner.inputs[0]
+        if op.pre_scalar_op is None and (operands := operands_of(powers, exp)) and _is_real(powers):
+            return cast(operands[0], powers.dtype), op.axis
+    return None
+
+
+@rule(
+    log,
+    stage="stabilize",
+    examples=[lambda x: log(softmax(x))[:1], lambda x: log(softmax(x).T[:1]), lambda x: log(exp(x).sum(1))],
+)
+def log_of_normalizer(node: Apply) -> Any:
+    """The logarithm of a softmax or of a sum of exponentials, or of a part of one, is computed whole."""
+    source, path = _behind_selections(node.inputs[0])
+    if source.owner is not None and isinstance(source.owner.op, Softmax):
+        return _selected(LogSoftmax(source.owner.op.axes)(source.owner.inputs[0]), path)
+    found = summed_exponent(source)
+    return found and _selected(logsumexp(*found), path)
+
+
+@rule(Softmax, LogSoftmax, stage="stabilize", examples=[lambda x: softmax(x - x.max(1, keepdims=True))])
+def remove_softmax_shift(node: Apply) -> Any:
+    """A softmax subtracts the maximum itself."""
+    operands = operands_of(node.inputs[0], scalar.sub)
+    shuffle = operands and operands[1].owner
+    if not operands or not shuffle or not isinstance(shuffle.op, DimShuffle):
+        return None
+    x, top = operands[0], shuffle.inputs[0].owner
+    if top is None or not isinstance(top.op, CAReduce) or top.inputs != [x] or not _is_real(x):
+        return None
+    restores = restore_axes(top.out, node.op.axes).owner.op == shuffle.op if top.op.axis == node.op.axes else False
+    return node.op(x) if restores and top.op.scalar_op == scalar.maximum else None
+
+
+@rule(Normalizer, stage="specialize", examples=[lambda x: softmax(x), lambda x: logsumexp(x, 0), lambda x: LogSoftmax((1,))(x)])
+def expand_normalizer(node: Apply) -> Any:
+    """Softmax and its kin become elementwise ops and reductions, which fuse."""
+    return node.op.expand(node.inputs[0])

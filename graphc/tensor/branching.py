@@ -1,0 +1,58 @@
+"""Choosing between whole tensors."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from graphc.graph import Apply, Op, Variable
+from graphc.graph.op import Cells, parametrized
+from graphc.tensor.type import TensorType
+from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.views import patternbroadcast
+
+
+@parametrized
+class IfElse(Op):
+    """From a condition and twice ``count`` values: the first half if it is true, else the second.
+
+    The optimizer moves the work that only one half needs into a branch that runs on demand.
+    """
+
+    count: int
+
+    def make_node(self, condition: Any, *values: Any) -> Apply:
+        condition = as_tensor_variable(condition)
+        if condition.ndim:
+            raise TypeError("ifelse needs a scalar condition; use switch to choose by element")
+        options = [x if isinstance(x, Variable) else as_tensor_variable(x) for x in values]
+        for k, (a, b) in enumerate(zip(options[: self.count], options[self.count :], strict=True)):
+            if isinstance(a.type, TensorType) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
+                pattern = [p and q for p, q in zip(a.broadcastable, b.broadcastable)]
+                options[k :: self.count] = [patternbroadcast(x, pattern) for x in (a, b)]
+            elif a.type != b.type:
+                raise TypeError(f"the branches of ifelse differ in type: {a.type} and {b.type}")
+        kinds = [
+            x.type.clone(broadcastable=x.broadcastable) if isinstance(x.type, TensorType) else x.type
+            for x in options[: self.count]
+        ]
+        return Apply(self, [condition, *options], [kind.make_variable() for kind in kinds])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        for cell, value in zip(outputs, inputs[1 if inputs[0] else 1 + self.count :]):
+            cell[0] = copy.deepcopy(value)
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        rows = [[k == out for out in range(self.count)] for k in range(self.count)]
+        return [[False] * self.count, *rows, *rows]
+
+
+def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
+    """Choose a variable, or a list of them, by a scalar. The branch not taken does not run."""
+    if not isinstance(then_branch, (list, tuple)):
+        return IfElse(1)(condition, then_branch, else_branch)
+    if not isinstance(else_branch, (list, tuple)) or len(then_branch) != len(else_branch):
+        raise ValueError("both branches of ifelse must hold equally many values")
+    chosen = IfElse(len(then_branch))(condition, *then_branch, *else_branch, return_list=True)
+    return tuple(chosen) if isinstance(then_branch, tuple) else chosen
