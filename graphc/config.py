@@ -41,7 +41,7 @@ def anything(value: Any) -> Any:
 
 
 def device_name(value: Any) -> str:
-    if not re.fullmatch(r"auto|cpu|opencl([0-9]+:[0-9]+)?", str(value)):
+    if not re.fullmatch(r"auto|cpu|opencl([0-9]+:[0-9]+)?|adopted[0-9]+", str(value)):
         raise ValueError("expected auto, cpu, opencl, or a platform and device as in opencl0:1")
     return str(value)
 

@@ -1,4 +1,7 @@
 """From a graph to something callable."""
 
 from graphc.compile.function import Function, function
-from graphc.compile.mode import Mode, get_default_mode, get_mode
+from graphc.compile.io import In, Out
+from graphc.compile.mode import FAST_COMPILE, FAST_RUN, Mode, get_default_mode, get_mode
+from graphc.compile.profiling import Profile
+from graphc.graph import SharedVariable

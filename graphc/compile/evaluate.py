@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc.compile.function import function
+from graphc.graph.traversal import ancestors
 
 
 def evaluate(variable: Any, values: Mapping[Any, Any]) -> Any:
-    return function(list(values), variable)(*values.values())
+    """The function is kept on the variable, for the next call with the same inputs."""
+    named = {x.name: x for x in ancestors([variable])} if any(isinstance(k, str) for k in values) else {}
+    inputs = tuple(named.get(key, key) for key in values)
+    evaluators = vars(variable).setdefault("evaluators", {})
+    if inputs not in evaluators:
+        evaluators[inputs] = function(inputs, variable)
+    return evaluators[inputs](*values.values())

@@ -1,53 +1,186 @@
-"""``graphc.function``."""
+"""``graphc.function``, and the callable that it returns."""
 
 from __future__ import annotations
 
+import collections
 import copy
-from collections.abc import Sequence
+import dataclasses
+import operator
+import time
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
-from graphc.compile.linking import link
-from graphc.compile.mode import get_mode
-from graphc.graph import FunctionGraph, SharedVariable
-from graphc.graph.cloning import substitute
-from graphc.graph.traversal import graph_inputs
+from graphc.backends.opencl.handles import device_of, from_handle
+from graphc.backends.opencl.programs import program_source
+from graphc.compile.calling import MISSING, is_device_array, write_call
+from graphc.compile.definition import Definition, define
+from graphc.compile.linking import Linked, link
+from graphc.compile.mode import Mode, get_mode
+from graphc.compile.profiling import Profile
+from graphc.config import config
+from graphc.graph import SharedVariable
+from graphc.graph.stable import Rebuilt
+from graphc.graph.trace import describe
 
 
-class Function:
-    def __init__(
-        self, inputs: Sequence[Any], outputs: Any, updates: Any, givens: Any, mode: Any
-    ) -> None:
-        self.single = not isinstance(outputs, (list, tuple))
-        results = [outputs] if self.single else list(outputs)
-        self.inputs, self.updates = list(inputs), dict(updates or {})
-        self.count = len(results)
-        results = substitute([*results, *self.updates.values()], dict(givens or {}))
-        leaves = graph_inputs([*results, *self.updates], self.inputs)
-        self.shared = [x for x in leaves if isinstance(x, SharedVariable)]
-        every = [*self.inputs, *self.shared]
-        fgraph = FunctionGraph(every, results)
-        fgraph.shared = set(range(len(self.inputs), len(every)))
-        fgraph.updates = {self.count + k: every.index(x) for k, x in enumerate(self.updates)}
-        self.maker = SimpleNamespace(fgraph=fgraph, mode=get_mode(mode))
-        self.program = link(fgraph, self.maker.mode)
+class Function(Rebuilt):
+    """A compiled graph. ``maker.fgraph`` is the optimized graph, and ``profile`` its timings."""
 
-    def __call__(self, *arguments: Any) -> Any:
-        values = [x.type.filter(value) for x, value in zip(self.inputs, arguments, strict=True)]
-        results = self.program(*values, *(x.container.value for x in self.shared))
-        results = [copy.deepcopy(result) for result in results]
-        for variable, value in zip(self.updates, results[self.count :]):
-            variable.container.value = value
-        return results[0] if self.single else results[: self.count]
+    trust_input = False
+    """Accepted for Theano's sake; checking an argument costs too little to skip."""
+
+    def __init__(self, definition: Definition, mode: Mode, name: str | None = None, profile: Any = False) -> None:
+        self.definition, self.mode, self.name = definition, mode, name
+        self.profile = profile if isinstance(profile, Profile) else Profile(name) if profile else None
+        self.device_request = config.device
+        self.defaults = [
+            spec.value if spec.value is None or isinstance(spec.value, SharedVariable)
+            else copy.deepcopy(spec.variable.type.filter(spec.value, spec.strict, spec.allow_downcast))
+            for spec in definition.inputs
+        ]  # fmt: skip
+        self._shared = definition.shared()
+        self._variants: dict[Any, Any] = {}
+        self.linked, self._call = self._compile((), self.device_request)
+        self.maker = SimpleNamespace(fgraph=self.linked.fgraph, mode=mode, inputs=definition.inputs, outputs=definition.outputs)
+
+    # A property hands the call straight to the generated code, with no frame in between.
+    __call__: Any = property(operator.attrgetter("_call"))
+
+    def _compile(self, on_device: Sequence[int], request: str) -> tuple[Linked, Any]:
+        started = time.perf_counter()
+        fgraph = self.definition.graph(self._shared)
+        for position in on_device:
+            fgraph.inputs[position].type = fgraph.inputs[position].type.clone(device="opencl")
+        linked = link(fgraph, self.mode, request, self.profile)
+        containers = [x.container for x in fgraph.inputs[len(self.defaults) :]]
+        call = write_call(self.definition, containers, linked, self._bind, self._call_on_device, self.defaults)
+        if self.profile:
+            call = self.profile.attach(call, linked, time.perf_counter() - started)
+        return linked, call
+
+    def _position(self, key: Any) -> int:
+        """Find an input by its position, its variable or its name."""
+        inputs = self.definition.inputs
+        found = [k for k, spec in enumerate(inputs) if key is spec.variable or (isinstance(key, (str, int)) and key in (k, spec.name))]
+        if len(found) != 1:
+            names = [spec.name for spec in inputs if spec.name]
+            raise TypeError(f"{len(found) or 'no'} inputs are named {key!r}; the names are {names}")
+        return found[0]
+
+    def _bind(self, given: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+        inputs, values = self.definition.inputs, list(given)
+        if len(values) > len(inputs):
+            expected = ", ".join(describe(spec.variable) for spec in inputs) or "nothing"
+            raise TypeError(f"got {len(values)} arguments, but the function takes {len(inputs)}: {expected}")
+        for name, value in named.items():
+            if values[position := self._position(name)] is not MISSING:
+                raise TypeError(f"the input {name!r} was given twice")
+            values[position] = value
+        for position, (spec, default) in enumerate(zip(inputs, self.defaults)):
+            if values[position] is MISSING:
+                if default is None:
+                    raise TypeError(f"argument {position} is missing, for {describe(spec.variable)}")
+                values[position] = default.get_value() if isinstance(default, SharedVariable) else copy.copy(default)
+        return values
+
+    def _call_on_device(self, *arguments: Any) -> Any:
+        """Run a variant of the function that takes these arguments in the device's memory."""
+        values, positions = list(arguments), tuple(k for k, x in enumerate(arguments) if is_device_array(x))
+        device = device_of([values[k] for k in positions])
+        for position in positions:
+            x, value = self.definition.inputs[position].variable, from_handle(values[position], device)
+            if value.dtype != x.dtype:
+                raise TypeError(f"bad argument {position}, for {describe(x)}: a device array of {value.dtype}")
+            x.type.check_shape(value.shape)
+            values[position] = value
+        if (positions, device) not in self._variants:
+            self._variants[positions, device] = self._compile(positions, device.info.id)[1]
+        try:
+            return self._variants[positions, device](*values)
+        finally:
+            device.queue_for().finish()  # the caller may now write to the arguments from any queue
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return an input's default, or the value of a shared variable that the function uses."""
+        return key.get_value() if isinstance(key, SharedVariable) else self.defaults[self._position(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        position = self._position(key)
+        self.defaults[position] = copy.deepcopy(self.definition.inputs[position].variable.type.filter(value))
+
+    def get_shared(self) -> list[Any]:
+        """List the shared variables that the function reads or updates."""
+        return list(self._shared)
+
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[Any, Any] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+    ) -> Function:
+        """Compile the function again, with other shared variables or without its updates."""
+        for old, new in (swap or {}).items():
+            if old not in self._shared:
+                raise ValueError(f"{old} is not a shared variable of this function")
+            if not isinstance(new, SharedVariable) or new.type != old.type:
+                raise TypeError(f"{describe(old)} can be swapped only for a shared variable of its type")
+        definition = self.parameters()["definition"].substituted(swap or {})
+        definition.updates = [] if delete_updates else definition.updates
+        return Function(definition, self.mode, name or self.name, profile)
+
+    def parameters(self) -> dict[str, Any]:
+        inputs = [dataclasses.replace(spec, value=value) for spec, value in zip(self.definition.inputs, self.defaults)]
+        return {"definition": dataclasses.replace(self.definition, inputs=inputs), "mode": self.mode, "name": self.name}
+
+    def launches(self) -> list[Any]:
+        """List the kernel launches of the plans made last, those of inner graphs included."""
+        found, pending = [], [self.linked]
+        for linked in pending:
+            pending += [inner for graphs in linked.inner.values() for inner in graphs]
+            found += [launch for plans in getattr(linked.program, "plans", ()) if plans.latest for launch in plans.latest.launches]
+        return found
+
+    def kernel_source(self) -> str:
+        """Return the OpenCL C for the shapes that were planned last; empty if no kernel ran."""
+        specs = list(dict.fromkeys(launch.spec for launch in self.launches()))
+        return program_source(specs) if specs else ""
+
+    def free(self) -> None:
+        """Drop the plans, and with them their working memory."""
+        for plans in getattr(self.linked.program, "plans", ()):
+            plans.cache.clear()
+
+    def _repr_html_(self) -> str:
+        from graphc.printing import inline_html
+
+        return inline_html(self)
 
 
 def function(
     inputs: Sequence[Any],
-    outputs: Any = (),
-    mode: Any = None,
+    outputs: Any = None,
+    mode: Mode | str | None = None,
     updates: Any = None,
     givens: Any = None,
+    no_default_updates: Any = False,
+    accept_inplace: bool = False,
+    name: str | None = None,
+    rebuild_strict: bool = True,
+    allow_input_downcast: bool | None = None,
+    profile: Any = None,
     on_unused_input: str | None = None,
 ) -> Function:
-    """Compile a graph into a callable."""
-    return Function(inputs, outputs, updates, givens, mode)
+    """Compile a graph into a callable.
+
+    ``inputs`` is a list of variables or ``In``s. ``outputs`` is a variable or an ``Out``, or a
+    list or dict of them. ``updates`` gives shared variables their next values, all at once, and
+    ``givens`` replaces variables before compiling; each is a dict or a list of pairs.
+    ``no_default_updates`` is true, or lists the shared variables whose ``default_update`` is left
+    out. An in-place op in the graph is made pure, so ``accept_inplace`` changes nothing.
+    """
+    policy = on_unused_input or config.on_unused_input
+    definition = define(inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast, policy)
+    return Function(definition, get_mode(mode), name, config.profile if profile is None else profile)

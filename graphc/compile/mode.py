@@ -3,44 +3,103 @@
 from __future__ import annotations
 
 import copy
-from typing import Self
+import difflib
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from graphc.config import config
+from graphc.graph.stable import Rebuilt
+from graphc.opt.log import RewriteLog
+from graphc.opt.rule import check_tags
+
+_LINKERS = {
+    "auto": "auto", "numpy": "numpy", "opencl": "opencl", "py": "numpy", "vm": "numpy", "vm_nogc": "numpy",
+    "c": "auto", "c|py": "auto", "c|py_nogc": "auto", "cvm": "auto", "cvm_nogc": "auto",
+}  # fmt: skip
+_OPTIMIZERS = {
+    "None": (), "o1": ("fast_compile",), "o2": ("fast_compile", "fusion"), "o3": ("fast_run",),
+    "o4": ("fast_run",), "default": ("fast_run",), "unsafe": ("fast_run", "unsafe"),
+    "stabilize": ("fast_compile", "canonicalize", "stabilize"),
+}  # fmt: skip
 
 
-class Mode:
-    """``linker`` is ``"auto"``, ``"numpy"`` or ``"opencl"``; ``optimizer`` is a tag or ``None``."""
+class Mode(Rebuilt):
+    """``linker`` is ``"auto"``, ``"numpy"`` or ``"opencl"``; ``optimizer`` is a tag or ``None``.
 
-    def __init__(self, linker: str = "auto", optimizer: str | None = "fast_run") -> None:
-        self.linker = linker
-        self.include = frozenset([optimizer] if optimizer else [])
-        self.exclude: frozenset[str] = frozenset()
+    Theano's linkers and optimizers are accepted too, and mean the nearest of these.
+    """
+
+    translate_tags: Callable[[Iterable[str]], list[str]] = staticmethod(list)
+    """Maps the tags that a user gives to graphc's own."""
+
+    def __init__(
+        self,
+        linker: str | None = "auto",
+        optimizer: str | None = "fast_run",
+        *,
+        include: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+    ) -> None:
+        if (linker or "auto") not in _LINKERS:
+            raise ValueError(f"the linker is 'auto', 'numpy' or 'opencl', got {linker!r}")
+        self.linker = _LINKERS[linker or "auto"]
+        tags = _OPTIMIZERS.get(str(optimizer), (str(optimizer),))
+        check_tags(tags)
+        self.include, self.exclude = frozenset([*tags, *include]), frozenset(exclude)
+
+    def parameters(self) -> dict[str, Any]:
+        return {"linker": self.linker, "optimizer": None, "include": sorted(self.include), "exclude": sorted(self.exclude)}
+
+    @property
+    def uses_kernels(self) -> bool:
+        return self.linker != "numpy"
+
+    def new_log(self) -> RewriteLog:
+        return RewriteLog()
+
+    def watch(self, run_node: Any, linked: Any) -> Any:
+        """Return what runs each node on the NumPy backend; a subclass may add checks."""
+        return run_node
+
+    def _changed(self, tags: Iterable[str], wanted: bool) -> Self:
+        named = frozenset(self.translate_tags(tags))
+        check_tags(named)
+        mode = copy.copy(self)
+        mode.include = self.include | named if wanted else self.include - named
+        mode.exclude = self.exclude - named if wanted else self.exclude | named
+        return mode
 
     def including(self, *tags: str) -> Self:
         """Return this mode with the rules of these names or tags added."""
-        mode = copy.copy(self)
-        mode.include, mode.exclude = self.include.union(tags), self.exclude.difference(tags)
-        return mode
+        return self._changed(tags, True)
 
     def excluding(self, *tags: str) -> Self:
         """Return this mode without the rules of these names or tags."""
-        mode = copy.copy(self)
-        mode.include, mode.exclude = self.include.difference(tags), self.exclude.union(tags)
-        return mode
+        return self._changed(tags, False)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(linker={self.linker!r}, include={sorted(self.include)}, exclude={sorted(self.exclude)})"
 
 
-MODES = {
-    "FAST_RUN": Mode(),
-    "FAST_COMPILE": Mode("numpy", "fast_compile"),
-    "NUMPY": Mode("numpy"),
-    "OPENCL": Mode("opencl"),
-}
+FAST_RUN, FAST_COMPILE = Mode(), Mode("numpy", "fast_compile")
+MODES = {"FAST_RUN": FAST_RUN, "FAST_COMPILE": FAST_COMPILE, "NUMPY": Mode("numpy"), "OPENCL": Mode("opencl"), "Mode": FAST_RUN}
 
 
 def get_mode(mode: Mode | str | None) -> Mode:
     """Return the mode of this name; ``None`` means ``config.mode``."""
     mode = config.mode if mode is None else mode
-    return mode if isinstance(mode, Mode) else MODES[mode]
+    if isinstance(mode, Mode):
+        return mode
+    if mode not in MODES:
+        close = difflib.get_close_matches(str(mode).upper(), MODES, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the modes are {', '.join(MODES)}"
+        raise ValueError(f"there is no mode {mode!r}; {hint}")
+    return MODES[mode]
 
 
 def get_default_mode() -> Mode:

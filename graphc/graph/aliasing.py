@@ -42,9 +42,10 @@ def passes_through_virtual(x: Any) -> bool:
 
 
 class Copy(Op):
-    """The same value, in memory of its own."""
+    """The same value, in memory of its own. No two are equal, so that none is merged away."""
 
-    __props__ = ()
+    def do_constant_folding(self, node: Apply) -> bool:
+        return False
 
     def make_node(self, x: Any) -> Apply:
         return Apply(self, [x], [x.type.make_variable()])

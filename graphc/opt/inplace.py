@@ -8,7 +8,7 @@ from typing import Any
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.aliasing import memory_roots, passes_through_virtual
 from graphc.tensor import Elemwise
-from graphc.tensor.shapes import Shape, ShapeAt
+from graphc.tensor.shapes import Shape, ShapeAt, size_arithmetic
 
 _SEARCH_LIMIT = 1000
 
@@ -22,7 +22,10 @@ class _Overwriter:
             if not isinstance(node.op, (Shape, ShapeAt)):
                 for x in node.inputs:
                     self.readers[self.root(x)].append(node)
-        self.kept = {self.root(y) for y in fgraph.outputs}
+        # A plan works sizes out once, so they have no memory to overwrite or to write to.
+        self.sizes = size_arithmetic(fgraph.toposort())
+        fixed = [y for node in self.sizes for y in node.outputs]
+        self.kept = {self.root(y) for y in (*fgraph.outputs, *fixed)}
         self.chosen: dict[Apply, dict[int, int]] = collections.defaultdict(dict)
         self.waiting: dict[Apply, list[Apply]] = collections.defaultdict(list)
 

@@ -22,3 +22,13 @@ def copy_aliased_outputs(fgraph: FunctionGraph) -> None:
             fgraph.change_input("output", position, copied)
         else:
             taken.add(root)
+
+
+def protect_from_overwrites(fgraph: FunctionGraph) -> None:
+    """Rules assume pure ops, so an op that the user made in-place loses that, or gets a copy."""
+    for node in [node for node in fgraph.apply_nodes if node.op.destroy_map]:
+        try:
+            node.op = node.op.with_inplace({})
+        except NotImplementedError:
+            for (position,) in node.op.destroy_map.values():
+                fgraph.change_input(node, position, Copy().make_node(node.inputs[position]).out)

@@ -13,7 +13,7 @@ from graphc.opt.engine import Rewriter
 from graphc.opt.fusion import fuse
 from graphc.opt.inplace import work_in_place
 from graphc.opt.log import RewriteLog
-from graphc.opt.ownership import copy_aliased_outputs
+from graphc.opt.ownership import copy_aliased_outputs, protect_from_overwrites
 from graphc.opt.placement import place
 from graphc.opt.rule import is_selected, select
 from graphc.opt.target import Target
@@ -53,6 +53,7 @@ def optimize(
 ) -> None:
     """Apply each rule and pass that has a name or tag in ``include`` and none in ``exclude``."""
     with change_flags(compute_test_value="off"):
+        protect_from_overwrites(fgraph)
         for name, run in _stages(fgraph, include, exclude, target, log):
             started = time.perf_counter()
             run()

@@ -10,7 +10,7 @@ from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import Elemwise, ToDevice, ToHost
 from graphc.tensor.creation import Extent, FlatIndex
-from graphc.tensor.shapes import MakeVector, Shape, ShapeAt
+from graphc.tensor.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 
 
 def _on_device(x: Any) -> bool:
@@ -21,7 +21,7 @@ def _prefers_host(node: Apply, operands: list[Any]) -> bool:
     """Some work is better done before an upload: views, narrowing casts, and integer sizes."""
     if any(map(_on_device, operands)) or isinstance(node.op, (Extent, FlatIndex)):
         return False
-    if node.op.view_map or isinstance(node.op, (Shape, ShapeAt, MakeVector)):
+    if node.op.view_map or isinstance(node.op, MakeVector):
         return True
     if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast):
         if node.out.type.numpy_dtype.itemsize < operands[0].type.numpy_dtype.itemsize:
@@ -57,14 +57,17 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
                 vars(moved[x].tag).update(vars(x.tag))
             fgraph.change_input(reader, position, moved[x])
 
+    arithmetic = size_arithmetic(fgraph.toposort())
     for node in fgraph.toposort():
+        if node in arithmetic:
+            continue
         has_kernel = target.has_kernel(node)
         sizes = target.host_inputs(node) if has_kernel else range(0)
         operands = [x for k, x in enumerate(node.inputs) if k not in sizes]
         runs_there = has_kernel and not _prefers_host(node, operands)
         for position, x in enumerate(list(node.inputs)):
             need(node, position, x, runs_there and position not in sizes)
-        if runs_there and not isinstance(node.op, (Shape, ShapeAt)):
+        if runs_there:
             for y in node.outputs:
                 y.type = y.type.clone(device="opencl")
     for position, y in enumerate(list(fgraph.outputs)):

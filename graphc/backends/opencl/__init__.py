@@ -1,0 +1,1 @@
+"""The OpenCL backend: devices, schedules, kernels and their cache."""

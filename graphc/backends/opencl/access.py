@@ -1,0 +1,108 @@
+"""Addressing, loading and storing a kernel's operands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphc.backends.opencl.expressions import Vectors
+from graphc.backends.opencl.library import ELEMENT_TYPES
+from graphc.backends.opencl.scopes import Blocks
+
+_PREFETCH_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Access:
+    """All that a kernel's code depends on in one operand or result."""
+
+    dtype: str
+    strides: tuple[int | None, ...]
+    """Along each axis: 0, 1, or ``None`` for a stride that comes as an argument."""
+    indexed: int = 0
+    """How many leading axes a table has."""
+    is_positions: bool = False
+    overwrites: bool = False
+
+    @property
+    def axes(self) -> frozenset[int]:
+        return frozenset(axis for axis, stride in enumerate(self.strides) if stride != 0)
+
+
+class Operand:
+    """Operand ``k`` starts at ``pk``, and ``sk_a`` is its stride along axis ``a``."""
+
+    def __init__(self, number: int, access: Access, blocks: Blocks, vectors: Vectors) -> None:
+        self.number, self.access, self.blocks, self.vectors = number, access, blocks, vectors
+        self.dtype, self.pointer = access.dtype, f"p{number}"
+        self.stored_as = "int8" if self.dtype == "bool" else self.dtype
+
+    def parameters(self) -> str:
+        element = "half" if self.dtype == "float16" else ELEMENT_TYPES[self.stored_as]
+        return f"global {element} *{self.pointer}, const long o{self.number}"
+
+    def numbers(self) -> list[str]:
+        """Name what the kernel reads from its numbers for this operand, in order."""
+        k, lead = self.number, range(self.access.indexed)
+        strides = [f"s{k}_{axis}" for axis, stride in enumerate(self.access.strides) if stride is None]
+        return [*[f"size{k}_{j}" for j in lead], *[f"jump{k}_{j}" for j in lead], *strides]
+
+    def stride(self, axis: int) -> str:
+        known = self.access.strides[axis]
+        return f"s{self.number}_{axis}" if known is None else str(known)
+
+    def offset(self, coordinates: dict[int, str] | None = None) -> str:
+        """Return the current element's position; ``coordinates`` overrides some of the indices."""
+        terms = [f"o{self.number}"]
+        for axis in sorted(self.access.axes):
+            index = (coordinates or {}).get(axis, f"i{axis}")
+            terms.append(index if self.access.strides[axis] == 1 else f"{index} * {self.stride(axis)}")
+        return " + ".join(terms)
+
+    def _lane_offsets(self, stride: str, count: str) -> str:
+        kind, lanes = self.vectors.type("int64"), range(self.vectors.lanes)
+        numbers = [str(k) if count == str(len(lanes)) else f"min({k}, {count} - 1)" for k in lanes]
+        return f"({kind})({', '.join(numbers)}) * {stride}"
+
+    def _run(self, whole: bool) -> tuple[str, str]:
+        """Return the stride between lanes, and how many lanes are valid."""
+        stride = "1" if whole else self.stride(self.blocks.schedule.vector)
+        return stride, "count" if self.blocks.in_tail and not whole and stride != "0" else str(self.vectors.lanes)
+
+    def _decoded(self, text: str) -> str:
+        return self.vectors.cast(text, "int8", "bool") if self.dtype == "bool" else text
+
+    def load(self, offset: str, whole: bool = False) -> str:
+        """Read a vector; ``whole`` reads adjacent lanes whatever the strides."""
+        (stride, count), vectors, at = self._run(whole), self.vectors, f"{self.pointer} + {offset}"
+        if self.access.is_positions:
+            return f"({vectors.type('int64')})({offset}) + {self._lane_offsets(stride, count)}"
+        if self.dtype == "float16":
+            return f"{vectors.expand('gc_gather_half', 'float32')}({at}, {self._lane_offsets(stride, count)})"
+        if stride == "0":
+            return self._decoded(f"({vectors.type(self.stored_as)})(*({at}))")
+        if stride == "1" and count != "count":
+            return self._decoded(f"{vectors.expand('gc_load', self.stored_as)}({at})")
+        return self._decoded(f"{vectors.expand('gc_load_some', self.stored_as)}({at}, {stride}, {count})")
+
+    def gather(self, places: str) -> str:
+        """Read each lane at its own distance from where ``load`` would."""
+        places = f"{places} + {self._lane_offsets(*self._run(False))}"
+        if self.access.is_positions:
+            return f"({self.vectors.type('int64')})({self.offset()}) + {places}"
+        name = self.vectors.expand("gc_gather_half" if self.dtype == "float16" else "gc_gather", self.stored_as)
+        return self._decoded(f"{name}({self.pointer} + {self.offset()}, {places})")
+
+    def store(self, offset: str, value: str, whole: bool = False) -> str:
+        (stride, count), vectors, at = self._run(whole), self.vectors, f"{self.pointer} + {offset}"
+        count = "1" if stride == "0" else count
+        if self.dtype == "float16":
+            return f"{vectors.expand('gc_store_half', 'float32')}({at}, {stride}, {count}, {value});"
+        value = vectors.cast(f"(-{value})", "int32", "int8") if self.dtype == "bool" else value
+        if stride == "0":
+            return f"*({at}) = {value}.s0;"
+        if stride == "1" and count != "count":
+            return f"{vectors.expand('gc_store', self.stored_as)}({at}, {value});"
+        return f"{vectors.expand('gc_store_some', self.stored_as)}({at}, {stride}, {count}, {value});"
+
+    def prefetch(self) -> str:
+        return f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {_PREFETCH_BYTES});"

@@ -1,0 +1,68 @@
+// Loads and stores of vectors at any alignment. The generic terms are explained in library.py.
+
+// On a CPU, a packed struct is up to twice as fast as vloadn.
+INLINE T gc_load(global const E *p) {
+#ifdef ON_CPU
+    struct __attribute__((packed, may_alias)) unaligned { T v; };
+    return ((global const struct unaligned *)p)->v;
+#else
+    return VLOAD(0, p);
+#endif
+}
+
+INLINE void gc_store(global E *p, T v) {
+#ifdef ON_CPU
+    struct __attribute__((packed, may_alias)) unaligned { T v; };
+    ((global struct unaligned *)p)->v = v;
+#else
+    VSTORE(v, 0, p);
+#endif
+}
+
+// Lanes past the first `count` repeat the last of those, so nothing is read out of bounds.
+INLINE T gc_load_some(global const E *p, long stride, int count) {
+    union { T v; E lane[LANES]; } x;
+    _Pragma("unroll") for (int k = 0; k < LANES; k++) x.lane[k] = p[(k < count ? k : count - 1) * stride];
+    return x.v;
+}
+
+INLINE void gc_store_some(global E *p, long stride, int count, T v) {
+    union { T v; E lane[LANES]; } x;
+    x.v = v;
+    for (int k = 0; k < count; k++) p[k * stride] = x.lane[k];
+}
+
+INLINE T gc_gather(global const E *p, L places) {
+    union { L v; long lane[LANES]; } at;
+    union { T v; E lane[LANES]; } x;
+    at.v = places;
+    _Pragma("unroll") for (int k = 0; k < LANES; k++) x.lane[k] = p[at.lane[k]];
+    return x.v;
+}
+
+INLINE T gc_gather_half(global const half *p, L places) {
+    union { L v; long lane[LANES]; } at;
+    union { T v; E lane[LANES]; } x;
+    at.v = places;
+    for (int k = 0; k < LANES; k++) x.lane[k] = vload_half(0, p + at.lane[k]);
+    return x.v;
+}
+
+INLINE void gc_store_half(global half *p, long stride, int count, T v) {
+    union { T v; E lane[LANES]; } x;
+    x.v = v;
+    for (int k = 0; k < count; k++) vstore_half(x.lane[k], 0, p + k * stride);
+}
+
+// Say whether any lane of a mask is set.
+INLINE bool gc_any(M mask) {
+    return ANY_LANE(mask) != 0;
+}
+
+// Wrap negative indices around. One out of range is noted in `fault`, and becomes 0.
+INLINE T gc_checked_index(T index, M wraps, long size, global long *fault) {
+    T wrapped = index + ((index < (T)(0)) & wraps & (T)(size));
+    M outside = as_U(wrapped) >= (U)((ulong)size);
+    if (gc_any(outside)) atomic_or((volatile global int *)fault, 1);
+    return wrapped & ~outside;
+}

@@ -1,0 +1,251 @@
+"""Printing a scheduled loop as an OpenCL C 1.2 kernel. Every value in it is a vector."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from graphc import scalar
+from graphc.backends.opencl.access import Access, Operand
+from graphc.backends.opencl.accumulators import Accumulator
+from graphc.backends.opencl.expressions import Vectors
+from graphc.backends.opencl.library import Library
+from graphc.backends.opencl.nest import Schedule, has_indices
+from graphc.backends.opencl.scopes import Blocks, Scope
+from graphc.backends.plan.loop import depths, reductions
+from graphc.graph import Apply, Constant
+from graphc.graph.traversal import ancestors
+from graphc.scalar import Composite
+from graphc.scalar.fused import Lookup, Put
+
+_WORTH_STASHING = 12
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    body: Composite
+    folds: tuple[frozenset[int], ...]
+    carries: tuple[int, ...]
+    accesses: tuple[Access, ...]
+    """The operands, and then the results."""
+    schedule: Schedule
+    fp64: bool
+
+    def render(self, name: str, library: Library) -> str:
+        return _Writer(self, library).kernel(name)
+
+
+def _reads(node: Apply) -> list[Any]:
+    """List the inputs whose values a node needs; tables and a fill's model are not among them."""
+    return node.inputs[1:] if node.op == scalar.second or isinstance(node.op, (Lookup, Put)) else node.inputs
+
+
+class _Writer:
+    def __init__(self, spec: KernelSpec, library: Library) -> None:
+        self.spec, self.body, self.schedule = spec, spec.body, spec.schedule
+        self.blocks, self.vectors = Blocks(spec.schedule), Vectors(spec.schedule.lanes, library)
+        self.operands = [Operand(k, access, self.blocks, self.vectors) for k, access in enumerate(spec.accesses)]
+        self.sources = dict(zip(self.body.inputs, self.operands))
+        self.folds = dict(zip(reductions(self.body), spec.folds))
+        self.row = frozenset(spec.schedule.inner)
+        self.everywhere = self.row | set(spec.schedule.outer)
+        self.varies = self._variation()
+        self.depth = depths(self.body)
+        self.stores = list(zip(self.body.outputs[len(spec.carries) :], self.operands[self.body.nin :]))
+        self.stashed: dict[Any, Operand] = {}
+
+    def _variation(self) -> dict[Any, frozenset[int]]:
+        """Find the axes along which each value changes."""
+        varies = {x: operand.access.axes for x, operand in self.sources.items()}
+        varies.update({self.body.inputs[k]: self.everywhere for k in self.spec.carries})
+        for node in self.body.nodes:
+            inputs = node.inputs[1:] if node.op == scalar.second else node.inputs
+            varies[node.out] = frozenset().union(*[varies.get(x, ()) for x in inputs])
+            if node in self.folds:
+                varies[node.out] = self.everywhere - self.row
+        return varies
+
+    def value(self, wanted: Any) -> str:
+        """Return a value's name, first computing it, and all it needs, as far out as they can be."""
+        blocks, stack = self.blocks, [wanted]
+        while stack:
+            x = stack[-1]
+            is_computed = x.owner is not None and x not in self.stashed
+            if blocks.find(x):
+                stack.pop()
+            elif is_computed and (missing := [v for v in _reads(x.owner) if not blocks.find(v)]):
+                stack += reversed(missing)
+            else:
+                scope = blocks.outermost_for(self.varies.get(x, ()))
+                text = self._computed(x.owner, scope) if is_computed else self._read(x, scope)
+                scope.names[x] = blocks.declare(self.vectors.type(x.dtype), text, scope)
+        return str(blocks.find(wanted))
+
+    def _read(self, x: Any, scope: Scope) -> str:
+        if isinstance(x, Constant):
+            return self.vectors.literal(x.data, x.type.dtype)
+        operand = self.stashed.get(x) or self.sources[x]
+        streams = scope is self.blocks.stack[-1] and scope.axis == self.schedule.vector and not scope.is_tail
+        if self.schedule.prefetch and streams and x in self.sources and operand.access.axes == self.everywhere:
+            if operand.stride(self.schedule.vector) == "1" and not operand.access.is_positions:
+                self.blocks.add(operand.prefetch(), scope)
+        return operand.load(operand.offset())
+
+    def _computed(self, node: Apply, scope: Scope) -> str:
+        names = [str(self.blocks.find(x)) for x in _reads(node)]
+        if node.op == scalar.second:
+            return names[0]
+        if not isinstance(node.op, Lookup):
+            return self.vectors.node(node, names)
+        table, places = self.sources[node.inputs[0]], self._places(node.inputs[0], node.inputs[1:])
+        if any(self.schedule.vector in self.varies.get(index, ()) for index in node.inputs[1:]):
+            return table.gather(places)
+        return table.load(f"{table.offset()} + {places}.s0")
+
+    def _places(self, table: Any, indices: list[Any]) -> str:
+        """Return the vector of distances that checked indices stand for."""
+        vectors, number, terms = self.vectors, self.sources[table].number, []
+        for axis, index in enumerate(indices):
+            wide = vectors.cast(self.value(index), index.dtype, "int64")
+            wraps = vectors.literal(-(index.dtype != "uint64"), "int64")
+            check = vectors.expand("gc_checked_index", "int64")
+            text = f"{check}({wide}, {wraps}, size{number}_{axis}, fault + fault_at) * jump{number}_{axis}"
+            terms.append(self.blocks.declare(vectors.type("int64"), text, self.blocks.outermost_for(self.varies.get(index, ()))))
+        return f"({' + '.join(terms)})"
+
+    def _is_partial(self, y: Any) -> bool:
+        return y.owner in self.folds and self.folds[y.owner] != self.row
+
+    def _in_pass(self, y: Any, result: Operand) -> bool:
+        """Say whether a result is written for each point of a row, not once for the row."""
+        if self._is_partial(y):
+            spans = self.folds[y.owner] | (result.access.axes - self.folds[y.owner])
+            return not self.row.isdisjoint(spans)
+        return bool(self.spec.carries) or not self.row.isdisjoint(result.access.axes)
+
+    def _write(self, stores: list[tuple[Any, Operand]]) -> None:
+        """Compute everything before storing anything, as a result may overwrite an operand."""
+        is_step = [self._is_partial(y) or (y.owner is not None and isinstance(y.owner.op, Put)) for y, _ in stores]
+        names = [self.value(_reads(y.owner)[0] if step else y) for (y, _), step in zip(stores, is_step)]
+        for (y, result), step, name in zip(stores, is_step, names):
+            if not step:
+                only_one = self.schedule.team and self.row.isdisjoint(result.access.axes)
+                self.blocks.add("if (member == 0) " * bool(only_one) + result.store(result.offset(), name))
+            elif self._is_partial(y):
+                self._add_to_partial(y.owner, name, result)
+            else:
+                self._put(y.owner, name, result)
+
+    def _put(self, node: Apply, name: str, table: Operand) -> None:
+        offset = self.blocks.declare("long", f"{table.offset()} + {self._places(node.inputs[0], node.inputs[2:])}.s0")
+        if not node.op.overwrite:
+            kind, dtype = self.vectors.type(table.dtype), table.dtype
+            old = self.blocks.declare(kind, table.load(offset))
+            name = self.blocks.declare(kind, self.vectors.primitive("add", dtype, [old, name]))
+        self.blocks.add(table.store(offset, name))
+
+    def _add_to_partial(self, node: Apply, name: str, result: Operand) -> None:
+        """Accumulate in a register for as long as the position in the result stays the same."""
+        blocks, fold, schedule = self.blocks, self.folds[node], self.schedule
+        scope, across = blocks.outermost_for(result.access.axes - fold), schedule.vector in fold
+        tiles = {axis: f"tile{axis}" if axis in schedule.outer else "0" for axis in fold}
+        if (node, result) not in scope.names:
+            total = scope.names[node, result] = Accumulator(node.op, True, blocks, self.vectors, scope)  # type: ignore[assignment]
+
+            def flush() -> None:
+                old = blocks.declare(total.type, result.load(result.offset(tiles), across))
+                new = blocks.declare(total.type, total.combined(old, total.parts[0]))
+                blocks.add(result.store(result.offset(tiles), new, across))
+
+            scope.closing.append(flush)
+        running: Any = scope.names[node, result]
+        running.add([running.term(name, node.inputs[0].dtype, across and blocks.in_tail)])
+
+    def _stash_candidates(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
+        """Pick costly values that an earlier pass can leave in a result's memory for a later one."""
+        free = [r for y, r in stores if not self._is_partial(y) and not r.access.overwrites and r.access.axes == self.everywhere]
+        folded = [node.out for node in self.folds]
+        final = ancestors([_reads(y.owner)[0] if self._is_partial(y) else y for y, _ in stores], folded)
+        earlier = set(ancestors([n.inputs[0] for n in self.folds if self.depth[n.out] == last - 1 and not self._is_partial(n.out)], folded))
+        chosen: dict[Any, Operand] = {}
+        for x in final:
+            if x in earlier and x not in folded and not self.row.isdisjoint(self.varies.get(x, ())):
+                cost = sum(v.owner.op.cost for v in ancestors([x], [*folded, *chosen]) if v.owner and v not in folded and v not in chosen)
+                result = next((r for r in free if r.dtype == x.dtype), None)
+                if result and cost >= _WORTH_STASHING and x in ancestors([y for y, _ in stores], [*folded, *chosen]):
+                    chosen[x] = result
+                    free.remove(result)
+        return chosen
+
+    def _rows(self) -> None:
+        """Write what happens at one point of the outer axes."""
+        blocks, spec = self.blocks, self.spec
+        along = [node for node, fold in self.folds.items() if fold == self.row]
+        each = [(y, result) for y, result in self.stores if self._in_pass(y, result)]
+        needs = [self.depth.get(y, 0) + (not self._is_partial(y)) for y, _ in each]
+        last = max([*needs, *[self.depth[node.out] for node in along]], default=0)
+        stash = self._stash_candidates(each, last) if last > 1 else {}
+        states = [self.body.inputs[k] for k in spec.carries]
+        for x in states:
+            blocks.stack[-1].names[x] = blocks.declare(self.vectors.type(x.dtype), self.sources[x].load(self.sources[x].offset()))
+        for number in range(1, last + 1):
+            totals = {
+                node: Accumulator(node.op, spec.fp64, blocks, self.vectors, blocks.stack[-1])
+                for node in along
+                if self.depth[node.out] == number
+            }
+            self.stashed = stash if number == last else {}
+            work = functools.partial(self._pass, totals, stash if number == last - 1 else {}, each if number == last else [], states)
+            blocks.loops(self.schedule.inner, work)
+            for node, total in totals.items():
+                if self.schedule.vector in self.row:
+                    total.across_lanes()
+                if self.schedule.team:
+                    total.across_team(self.schedule.team)
+                blocks.stack[-1].names[node.out] = blocks.declare(self.vectors.type(node.out.dtype), total.result())
+        self.stashed = {}
+        self._write([pair for pair in self.stores if pair not in each])
+
+    def _pass(self, totals: dict[Apply, Accumulator], stash: dict[Any, Operand], stores: list[Any], states: list[Any]) -> None:
+        blocks = self.blocks
+        for node, total in totals.items():
+            masked = blocks.in_tail and self.schedule.vector in self.row
+            total.add([total.term(self.value(node.inputs[0]), node.inputs[0].dtype, masked)])
+        for x, result in stash.items():
+            blocks.add(result.store(result.offset(), self.value(x)))
+        following = [blocks.declare(self.vectors.type(x.dtype), self.value(y)) for x, y in zip(states, self.body.outputs)]
+        self._write(stores)
+        for x, name in zip(states, following):
+            blocks.add(f"{blocks.find(x)} = {name};")
+
+    def _task(self) -> None:
+        schedule, add = self.schedule, self.blocks.add
+        add("long rest = task;")
+        for axis in reversed(schedule.outer):
+            is_last = axis == schedule.outer[0]
+            add(f"const long tile{axis} = rest;" if is_last else f"const long tile{axis} = rest % tiles{axis}; rest /= tiles{axis};")
+            add(f"const long from{axis} = tile{axis} * span{axis}, to{axis} = from{axis} + span{axis} < n{axis} ? from{axis} + span{axis} : n{axis};")
+        self.blocks.loops(schedule.outer, self._rows)
+        for close in self.blocks.stack[0].closing:
+            close()
+
+    def kernel(self, name: str) -> str:
+        schedule = self.schedule
+        self._task()
+        numbers = [f"n{axis}" for axis in sorted(self.everywhere)]
+        numbers += [f"{what}{axis}" for axis in schedule.outer for what in ("span", "tiles")]
+        numbers += [number for operand in self.operands for number in operand.numbers()]
+        parameters = ["global const long *numbers", *[operand.parameters() for operand in self.operands]]
+        parameters += ["global long *fault, const long fault_at"] * has_indices(self.body)
+        lines = [f"const long {number} = numbers[{k}];" for k, number in enumerate(numbers)]
+        lines.append(f"long i{schedule.vector};")
+        work = self.blocks.stack[0].lines
+        if schedule.team:
+            lines += ["const long task = get_group_id(0);", "const int member = get_local_id(0);", *work]
+        else:
+            tasks = " * ".join(f"tiles{axis}" for axis in schedule.outer) or "1"
+            lines.append(f"for (long task = get_global_id(0); task < {tasks}; task += get_global_size(0)) {{")
+            lines += [*[f"    {line}" for line in work], "}"]
+        header = f"kernel void {name}(\n        " + ",\n        ".join(parameters) + ") {"
+        return "\n    ".join([header, *lines]) + "\n}\n"

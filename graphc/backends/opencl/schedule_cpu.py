@@ -1,0 +1,126 @@
+"""The CPU schedule: a few tasks, each a long run of wide vectors through adjacent memory."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from graphc.backends.opencl.nest import Nest, Schedule, Tiling, widest_bytes
+from graphc.backends.plan.loop import reductions
+from graphc.backends.plan.memory import Kind, Value
+from graphc.scalar.fused import Lookup
+
+_LONG = 64
+"""All axes of at least this size count as equally long, so a new size builds no new kernel."""
+_THREADED_NANOSECONDS = 100_000
+_TASKS_PER_UNIT = 8
+_MAX_TASKS = 60_000
+_REUSE_WORTH_PACKING = 16
+
+
+def _nanoseconds(nest: Nest) -> float:
+    traffic = sum(min(value.size, nest.loop.size) * value.dtype.itemsize for value in nest.values)
+    return traffic / 40 + nest.loop.size * (1 + nest.loop.body.cost) * widest_bytes(nest.loop.body) / 160
+
+
+def _lanes(nest: Nest, axis: int) -> int:
+    widest, size = 64 // widest_bytes(nest.loop.body), nest.shape[axis]
+    return widest if size >= 2 * widest else min(widest, 8 if size >= 8 else 4 if size >= 3 else 2)
+
+
+def worth_packing(nest: Nest, value: Value, axis: int) -> bool:
+    """Say whether a small operand is read so often that a copy, dense along the axis, pays."""
+    is_plain = value.ndim == len(nest.shape) and value.memory.kind is not Kind.POSITIONS
+    return is_plain and nest.loop.steps(value)[axis] not in (0, 1) and value.size * _REUSE_WORTH_PACKING <= nest.loop.size
+
+
+def _vector_cost(nest: Nest, axis: int, row: frozenset[int]) -> float:
+    """Estimate the instructions for each element, if vectors run along this axis."""
+    loop, lanes, size = nest.loop, _lanes(nest, axis), min(nest.shape[axis], _LONG)
+    registers = max(lanes * widest_bytes(loop.body) / 32, 1)
+    work, moving = (1.0 + loop.body.cost) * registers, 0.0
+    for position, value in enumerate(nest.values):
+        steps, is_operand = loop.steps(value), position < len(loop.operands)
+        share = 1 / math.prod(min(n, _LONG) for k, n in enumerate(nest.shape) if k in row and k != axis and not steps[k])
+        is_dense = steps[axis] == 1 or (is_operand and worth_packing(nest, value, axis))
+        work += share * (0 if not steps[axis] else registers if is_dense else (2 if is_operand else 3) * lanes)
+        moving += share * bool(steps[axis])
+    for node in loop.body.nodes:
+        for index in node.inputs[1:] if isinstance(node.op, Lookup) else ():
+            if index in loop.body.inputs and loop.steps(loop.operands[loop.body.inputs.index(index)])[axis]:
+                work += 3 * lanes
+    total = work * -(-size // lanes) + (3 * lanes * moving if size % lanes else 0)
+    if axis in row:
+        total += 40 * len(nest.folds) * size / min(nest.extent(row), 4 * _LONG)
+    return total / size
+
+
+def vector_axis(nest: Nest, row: frozenset[int]) -> int:
+    free = [axis for axis in range(len(nest.shape)) if axis not in nest.loop.serial]
+    return min(reversed(free), key=lambda axis: _vector_cost(nest, axis, row))
+
+
+def _suits_rows(nest: Nest, row: frozenset[int], units: int) -> bool:
+    """Say whether whole rows, one after another, keep all cores busy and read adjacent memory."""
+    rows, length = nest.loop.size // nest.extent(row), nest.extent(row)
+    if length <= _LONG:
+        return True
+    if rows < 2 * units and length > 4096:
+        return False
+    vector = vector_axis(nest, row)
+    reads_little = max(value.nbytes for value in nest.loop.operands) <= 1 << 19
+    return vector in row or reads_little or any(isinstance(node.op, Lookup) for node in nest.loop.body.nodes)
+
+
+def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
+    """Cut the outer axes, the outermost first, into about so many tasks."""
+    shape, loop, vector = nest.shape, nest.loop, schedule.vector
+    tiles = {axis: shape[axis] for axis in schedule.outer}
+    partial = [fold for fold in nest.folds if fold != frozenset(schedule.inner)]
+    crossing = {
+        axis
+        for value in nest.values
+        for axis, step in enumerate(loop.steps(value))
+        if step == 1 and axis in tiles and abs(loop.steps(value)[vector]) >= 16 and shape[axis] >= 16
+    }
+    if crossing and vector in tiles and not partial and not crossing & set(loop.serial):
+        # A transpose: square tiles use all of each cache line before it is evicted.
+        tiles.update({axis: min(shape[axis], 64) for axis in (*crossing, vector)})
+        while math.prod(-(-shape[axis] // tile) for axis, tile in tiles.items()) > _MAX_TASKS:
+            tiles = {axis: min(2 * tile, shape[axis]) for axis, tile in tiles.items()}
+        tasks //= math.prod(-(-shape[axis] // tile) for axis, tile in tiles.items())
+    for axis in schedule.outer:
+        grain = 4 * schedule.lanes if axis == vector else 32 if any(axis in fold for fold in partial) else 1
+        if tasks > 1 and axis not in loop.serial:
+            tile = min(-(-tiles[axis] // (tasks * grain)) * grain, tiles[axis])
+            tasks, tiles[axis] = -(-tasks // -(-tiles[axis] // tile)), tile
+    return tiles
+
+
+def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
+    """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
+    loop, folds = nest.loop, set(nest.folds)
+    row = frozenset(loop.serial) if loop.carries else nest.row()
+    if row is None:
+        fitting = [fold for fold in folds if _suits_rows(nest, fold, device.units)]
+        row = min(fitting, key=lambda fold: (nest.extent(fold), sorted(fold)), default=frozenset())
+    elif not loop.carries and not _suits_rows(nest, row, device.units):
+        return None
+    others = folds - {row}
+    if any(nest.extent(fold) <= _LONG // 4 for fold in others) or (others and not device.info.fp64):
+        if len(folds) > 1 or len(loop.results) > len(nest.folds) or nest.row() is not None:
+            return None
+        row = folds.pop()
+    vector = vector_axis(nest, row)
+    axes = range(len(nest.shape))
+    inner = sorted((axis for axis in axes if axis in row), key=lambda axis: axis == vector)
+    outer = [axis for axis in axes if axis not in row]
+    if vector in outer:
+        # Short axes that lie inside the vector's in memory stay inside; long ones move out.
+        later = outer[outer.index(vector) + 1 :]
+        if nest.extent(later) >= 16:
+            outer = [axis for axis in outer if axis != vector] + [vector]
+    schedule = Schedule(tuple(outer), tuple(inner), vector, _lanes(nest, vector), prefetch=True)
+    # BLAS's threads spin for a while after a product, and would fight with the kernel's.
+    threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (10 if beside_blas else 1)
+    return Tiling(schedule, _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1), threaded)

@@ -1,0 +1,79 @@
+"""Nested blocks of a kernel that is being written, and the loops that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphc.backends.opencl.nest import Schedule
+
+
+@dataclass
+class Scope:
+    axis: int | None = None
+    """The axis whose loop this is the body of."""
+    is_tail: bool = False
+    lines: list[str] = field(default_factory=list)
+    names: dict[Any, str] = field(default_factory=dict)
+    closing: list[Callable[[], None]] = field(default_factory=list)
+
+
+class Blocks:
+    """The open scopes, outermost first. A line added to an outer one lands before the open loop.
+
+    Along axis ``k``, ``ik`` runs from ``fromk`` to ``tok``. The vector's loop is followed by a
+    tail, in which only ``count`` lanes are valid.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.stack, self.counter = schedule, [Scope()], 0
+
+    @property
+    def in_tail(self) -> bool:
+        return any(scope.is_tail for scope in self.stack)
+
+    def add(self, line: str, scope: Scope | None = None) -> None:
+        (scope or self.stack[-1]).lines.append(line)
+
+    def declare(self, kind: str, expression: str, scope: Scope | None = None) -> str:
+        self.counter += 1
+        self.add(f"{kind} v{self.counter} = {expression};", scope)
+        return f"v{self.counter}"
+
+    def find(self, key: Any) -> str | None:
+        return next((scope.names[key] for scope in reversed(self.stack) if key in scope.names), None)
+
+    def outermost_for(self, axes: Any) -> Scope:
+        """Return the outermost scope in which the position along all these axes is known."""
+        return next((scope for scope in reversed(self.stack) if scope.axis in axes), self.stack[0])
+
+    def block(self, header: str, scope: Scope, body: Callable[[], None]) -> None:
+        self.stack.append(scope)
+        body()
+        for close in scope.closing:
+            close()
+        self.stack.pop()
+        self.stack[-1].lines += [f"{header} {{", *[f"    {line}" for line in scope.lines], "}"]
+
+    def loops(self, axes: tuple[int, ...], body: Callable[[], None]) -> None:
+        """Write loops over the axes around a body, which is written once for each variant."""
+        if not axes:
+            body()
+            return
+        axis, schedule = axes[0], self.schedule
+        start, end = (f"from{axis}", f"to{axis}") if axis in schedule.outer else ("0", f"n{axis}")
+        i, lanes = f"i{axis}", schedule.lanes
+
+        def inside() -> None:
+            self.loops(axes[1:], body)
+
+        if axis != schedule.vector:
+            once = schedule.team and axis in schedule.outer
+            header = f"const long {i} = {start};" if once else f"for (long {i} = {start}; {i} < {end}; {i}++)"
+            self.block(header, Scope(axis), inside)
+            return
+        start = f"member * {lanes}" if schedule.team else start
+        step = lanes * (schedule.team or 1)
+        self.block(f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})", Scope(axis), inside)
+        self.block(f"if ({i} < {end})", Scope(axis, True, [f"const int count = {end} - {i};"]), inside)

@@ -1,0 +1,1 @@
+"""Plans: for given shapes and strides, a run of nodes as one straight-line Python function."""

@@ -1,0 +1,99 @@
+"""Planners of matrix products: the host's BLAS on host memory, and kernels on a device's own."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from graphc import scalar
+from graphc.backends.plan.builder import Plan, layout_order
+from graphc.backends.plan.loop import Loop, body_of
+from graphc.backends.plan.memory import Value, known
+from graphc.backends.plan.planners.registry import planner
+from graphc.graph import Apply
+from graphc.scalar.fused import Reduce
+from graphc.tensor import BatchedDot, Dot
+from graphc.tensor.blas import Accumulation, Dot22Scalar
+from graphc.tensor.products import check_inner_sizes
+
+_THREADED_BLAS = 1 << 18
+
+
+def _sum_of_products(a: Any, b: Any) -> Any:
+    wide = "float32" if a.dtype == "float16" else a.dtype
+    return Reduce(scalar.add, (2,), a.dtype, wide)(scalar.cast(a, wide) * b)
+
+
+def _for_blas(plan: Plan, x: Value) -> Value:
+    """BLAS needs one of a matrix's axes to be dense, and the other to step over it."""
+    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
+    fits = (across == 1 and down >= columns) or (down == 1 and across >= rows)
+    return x if fits or (1 in (rows, columns) and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0) or x.size < 64 else plan.copied(x)
+
+
+def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
+    """Add the steps for ``out = a @ b``, for matrices or equally long stacks of them."""
+    if not out.size:
+        return
+    if not plan.on_device:
+        plan.uses_blas |= out.size * a.shape[-1] > _THREADED_BLAS
+        if out.ndim == 3 and out.shape[0] == 1:
+            a, b, out = a[0], b[0], out[0]
+        a, b = _for_blas(plan, a), _for_blas(plan, b)
+        is_plain = out.ndim == 2 and out.is_dense() and out.size < 1024
+        plan.step("{}({}, {}, {})", np.dot if is_plain else np.matmul, a, b, out, writes=[out])
+        return
+    a, b, out = (x if x.ndim == 3 else x[None] for x in (a, b, out))
+    if not plan.backend.device().multiply(a, b, out, plan):
+        shape = (*a.shape, b.shape[-1])
+        plan.run(Loop(shape, body_of(_sum_of_products, a.dtype, b.dtype), (a[..., None], b[:, None]), (out[:, :, None],)))
+
+
+def _product(plan: Plan, x: Value, y: Value, order: Any = None) -> Value:
+    result = plan.allocate([*x.shape[:-1], y.shape[-1]], x.dtype, order)
+    if order == [1, 0]:
+        multiply(plan, y.mT, x.mT, result.mT)
+    else:
+        multiply(plan, x, y, result)
+    return result
+
+
+@planner(Dot, BatchedDot)
+def plan_dot(plan: Plan, node: Apply, x: Value, y: Value) -> Value:
+    check_inner_sizes(x.shape, y.shape)
+    result = _product(plan, x if x.ndim > 1 else x[None], y if y.ndim > 1 else y[:, None])
+    return result[..., slice(None) if x.ndim > 1 else 0, slice(None) if y.ndim > 1 else 0]
+
+
+@planner(Dot22Scalar)
+def plan_scaled_dot(plan: Plan, node: Apply, x: Value, y: Value, alpha: Value) -> Value:
+    result = plan_dot(plan, node, x, y)
+    plan.apply(scalar.mul, result, result, alpha)
+    return result
+
+
+def _add_scaled(z: Any, alpha: Any, product: Any) -> Any:
+    return z + alpha * product
+
+
+def _blend(z: Any, alpha: Any, product: Any, beta: Any) -> Any:
+    return beta * z + alpha * product
+
+
+@planner(Accumulation)
+def plan_accumulation(plan: Plan, node: Apply, z: Value, alpha: Value, x: Value, y: Value, beta: Value) -> Value:
+    x, y = node.op.factors(x, y)
+    node.op.check(z.shape, x.shape, y.shape)
+    product = _product(plan, x, y, layout_order([z]) if z.ndim == 2 else None)
+    product = product if z.ndim == 2 else product[:, 0]
+    result = z if node.op.inplace else product
+    if known(beta) != 1:
+        plan.apply(_blend, result, z, alpha, product, beta)
+    elif known(alpha) != 1:
+        plan.apply(_add_scaled, result, z, alpha, product)
+    else:
+        plan.apply(scalar.add, result, z, product)
+    return result

@@ -1,0 +1,92 @@
+"""Recycling large blocks of memory, as a fresh one costs a page fault for each page."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphc.config import config
+
+_BLOCKS_PER_SIZE = 64
+_ALIGNMENT = 64
+
+
+class Pool:
+    """Hands a block out again once nothing else refers to its token.
+
+    ``make`` returns a block of so many bytes, with a ``token`` that each of its users holds.
+    """
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self.make, self.held = make, 0
+        self.blocks: dict[int, list[tuple[Any, int]]] = {}
+        self._reset_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset_lock)
+
+    def _reset_lock(self) -> None:
+        self.lock = threading.RLock()
+
+    def take(self, nbytes: int) -> tuple[Any, Any]:
+        """Return a block of at least this size, and its token."""
+        grain = 1 << max(nbytes.bit_length() - 5, 6)
+        size = max(-(-nbytes // grain), 1) * grain
+        with self.lock:
+            blocks = self.blocks[size] = self.blocks.pop(size, [])
+            for block, idle_count in blocks:
+                if sys.getrefcount(block.token) == idle_count:
+                    return block, block.token
+            if not blocks:
+                del self.blocks[size]
+            block = self.make(size)
+            blocks = self.blocks.setdefault(size, [])
+            blocks.append((block, sys.getrefcount(block.token)))
+            self.held += size
+            if len(blocks) > _BLOCKS_PER_SIZE:
+                self._drop(size)
+            while self.held > config.pool_megabytes << 20:
+                self._drop(next(iter(self.blocks)))
+            return block, block.token
+
+    def _drop(self, size: int) -> None:
+        del self.blocks[size][0]
+        self.held -= size
+        if not self.blocks[size]:
+            del self.blocks[size]
+
+    def disown(self, token: Any) -> None:
+        """Never hand out the block with this token again."""
+        with self.lock:
+            for size, blocks in list(self.blocks.items()):
+                blocks.sort(key=lambda entry: entry[0].token is not token)
+                if blocks and blocks[0][0].token is token:
+                    self._drop(size)
+
+    def clear(self) -> None:
+        with self.lock:
+            self.blocks, self.held = {}, 0
+
+
+class HostBlock:
+    """Aligned host memory. Every view of it refers to ``token``, the array that owns it."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.token = np.empty(nbytes + _ALIGNMENT, "uint8")
+        start = -self.token.ctypes.data % _ALIGNMENT
+        self.flat = self.token[start : start + nbytes]
+        self.buffers: dict[Any, Any] = {}
+
+    def buffer_for(self, device: Any) -> Any:
+        """Return the OpenCL buffer over this memory."""
+        if device not in self.buffers:
+            # Through a memoryview, which leaves the token's reference count as it was.
+            self.buffers[device] = device.wrap(self.flat.data)
+        return self.buffers[device]
+
+
+HOST_POOL = Pool(HostBlock)
