@@ -10,7 +10,7 @@ import json
 import mpmath as mp
 import numpy as np
 
-mp.mp.dps = 60
+mp.mp.dps = 80
 
 
 def fit(function, low, high, tolerance, weight=lambda x: 1):
@@ -18,9 +18,9 @@ def fit(function, low, high, tolerance, weight=lambda x: 1):
     points = mp.linspace(mp.mpf(low) + 1e-9, mp.mpf(high) - 1.1e-9, 150)
     wanted = [(x, function(x), abs(weight(x))) for x in points]
     for count in range(2, 40):
-        coefficients = mp.chebyfit(function, [low, high], count)
-        if all(abs(mp.polyval(coefficients, x) - y) * w < tolerance for x, y, w in wanted):
-            return coefficients[::-1]
+        coefficients = mp.chebyfit(function, [low, high], count, asc=True)
+        if all(abs(sum(c * x**k for k, c in enumerate(coefficients)) - y) * w < tolerance for x, y, w in wanted):
+            return coefficients
     raise ArithmeticError("no polynomial is close enough")
 
 
@@ -35,15 +35,15 @@ def nudged(function):
 
 
 def of_root(function):
-    return lambda z: function(mp.sqrt(z))
+    return lambda z: function(mp.sqrt(max(z, mp.mpf(10) ** -24)))
 
 
 def of_inverse_root(function):
-    return lambda z: function(1 / mp.sqrt(z))
+    return lambda z: function(1 / mp.sqrt(max(z, mp.mpf(10) ** -24)))
 
 
 def scaled_erfcx(t):
-    x = 3 * (1 + t) / (1 - t)
+    x = 3 * (1 + t) / max(1 - t, mp.mpf(10) ** -20)
     return (1 + 2 * x) * mp.erfc(x) * mp.exp(x * x)
 
 
@@ -64,7 +64,7 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
             lambda t: mp.erfc(t + erf_centre),
         ),
         "P_ERFCX": fit(scaled_erfcx, -1, 1, ulp / 2),
-        "P_GAMMALN": fit(nudged(lambda t: mp.loggamma(t + 2) / (t * (t + 1))), -1, 1, ulp / 2),
+        "P_GAMMALN": fit(nudged(lambda t: mp.loggamma(t + 2 + 1e-40) / (t * (t + 1 + 1e-40))), -1, 1, ulp / 2),
         "P_STIRLING": fit(of_inverse_root(stirling), 0, mp.mpf(1) / 9, ulp),
         "P_PSI": fit(lambda t: mp.digamma(t + 2) / (t - psi_root), -1, 1, ulp),
         "P_PSI_FAR": fit(of_inverse_root(lambda x: x * x * (mp.log(x) - 0.5 / x - mp.digamma(x))), 0, mp.mpf(1) / 9, 3 * ulp),

@@ -107,7 +107,7 @@ def hoist_sequence_work(node: Apply) -> Any:
     for inner in toposort(loop.results()) if loop.condition is None else ():
         stepped = [x in whole for x in inner.inputs]
         operands = [whole.get(x, loop.invariants.get(x, x if isinstance(x, Constant) else None)) for x in inner.inputs]
-        if any(stepped) and None not in operands and (made := _for_all_steps(inner, operands, stepped)):
+        if any(stepped) and None not in operands and (made := _for_all_steps(inner, operands, stepped)) is not None:
             whole[inner.out] = made
             if isinstance(inner.op, Dot):
                 products[inner.out] = inner.out.type.make_variable()
