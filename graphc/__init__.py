@@ -1,6 +1,9 @@
 """A symbolic graph compiler: build expressions, differentiate them, and run them fast."""
 
-from graphc import compile, gradient, ifelse, printing, scalar, tensor
+import importlib
+from typing import Any
+
+from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, tensor
 from graphc.compile import In, Mode, Out, function
 from graphc.config import change_flags, config
 from graphc.control import (
@@ -8,7 +11,20 @@ from graphc.control import (
 )
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable
+from graphc.opencl import elementwise_kernel, get_array_module, runtime_info, to_device, to_host
+from graphc.printing import explain, pp, report
 from graphc.tensor import dot
 from graphc.tensor.variable import shared
 from graphc.version import __version__
-import graphc.control as scan_module
+
+_ON_FIRST_USE = ("compat", "dask", "sparse", "testing")
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("graphc.saving"), name)
+    if name == "scan_module":  # where Theano's programs find `until`
+        return importlib.import_module("graphc.control")
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'graphc' has no attribute {name!r}")
+    return importlib.import_module(f"graphc.{name}")

@@ -39,3 +39,11 @@ class KernelBuildError(RuntimeError):
 
 class DeviceWarning(RuntimeWarning):
     """Work runs on the host because no OpenCL device can take it."""
+
+
+class DebugModeError(RuntimeError):
+    """``DebugMode`` found a rule, an op or a kernel at fault."""
+
+
+class ArchiveError(ValueError):
+    """A file is damaged, too large, or of a format that this release cannot read."""

@@ -96,7 +96,8 @@ def link(fgraph: FunctionGraph, mode: Mode, request: str, profile: Any = None, l
     else:
         runners = {node: runner_for(node) for node in fgraph.apply_nodes}
         run_node = mode.watch(lambda node, values: runners[node](node, values), linked)
-        linked.program = Reference(fgraph, profile.timed(run_node) if profile else run_node)
+        reference = Reference(fgraph, profile.timed(run_node) if profile else run_node)
+        linked.program = mode.checked_program(reference, linked)
     return linked
 
 

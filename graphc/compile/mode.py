@@ -61,6 +61,10 @@ class Mode(Rebuilt):
         """Return what runs each node on the NumPy backend; a subclass may add checks."""
         return run_node
 
+    def checked_program(self, program: Any, linked: Any) -> Any:
+        """Return what runs the whole graph on the NumPy backend; a subclass may add checks."""
+        return program
+
     def _changed(self, tags: Iterable[str], wanted: bool) -> Self:
         named = frozenset(self.translate_tags(tags))
         check_tags(named)

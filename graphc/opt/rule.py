@@ -108,9 +108,13 @@ def select(stage: str, include: Set[str], exclude: Set[str]) -> list[Rule]:
     ]
 
 
+def known_tags() -> frozenset[str]:
+    return PASS_TAGS.union(STAGES, RULES, *(r.tags for r in RULES.values()))
+
+
 def check_tags(tags: Iterable[str]) -> None:
     """Raise ``ValueError`` for a tag that no rule or pass has."""
-    known = PASS_TAGS.union(STAGES, RULES, *(r.tags for r in RULES.values()))
+    known = known_tags()
     for tag in tags:
         if tag not in known:
             close = difflib.get_close_matches(str(tag), known, n=1)

@@ -10,7 +10,7 @@ from graphc.graph.cloning import substitute
 from graphc.graph.traversal import toposort
 from graphc.scalar.op import Dtypes, ScalarOp
 
-_INFIX = {
+INFIX = {
     "add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neq": "!=",
     "and_": "&", "or_": "|", "xor": "^", "left_shift": "<<", "right_shift": ">>",
@@ -73,8 +73,8 @@ class Composite(ScalarOp):
         definitions: list[str] = []
         for node in self.nodes:
             operands = [text.get(variable) or str(variable) for variable in node.inputs]
-            if node.op.name in _INFIX:
-                text[node.out] = f"({operands[0]} {_INFIX[node.op.name]} {operands[1]})"
+            if node.op.name in INFIX:
+                text[node.out] = f"({operands[0]} {INFIX[node.op.name]} {operands[1]})"
             else:
                 text[node.out] = f"{node.op.name.rstrip('_')}({', '.join(operands)})"
             if reads.count(node.out) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -71,6 +71,8 @@ def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Any:
 
 def dot(a: Any, b: Any) -> Any:
     """NumPy's ``dot``: sums over the last axis of ``a`` and the last but one of ``b``."""
+    if any(hasattr(x, "toarray") for x in (a, b)):
+        return importlib.import_module("graphc.sparse").dot(a, b)
     a, b = as_tensor_variable(a), as_tensor_variable(b)
     if a.ndim == 0 or b.ndim == 0:
         return a * b

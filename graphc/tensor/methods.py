@@ -22,7 +22,7 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-_UFUNC_NAMES = {
+UFUNC_NAMES = {
     "subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div",
     "remainder": "mod", "negative": "neg", "absolute": "abs_", "fabs": "abs_", "sign": "sgn",
     "reciprocal": "inv", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
@@ -92,7 +92,7 @@ class TensorMethods(Operators):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """Let ``np.exp(x)`` and ``array * x`` build graphs."""
-        name = _UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
+        name = UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
         # `array += x` rebinds the name to a graph, as it cannot store one in the array.
         if method != "__call__" or set(options) - {"out"} or not hasattr(_library(), name):
             return NotImplemented

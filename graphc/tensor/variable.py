@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import importlib
 from typing import Any
 
 from graphc.graph import Constant, SharedVariable, Variable
@@ -81,16 +81,11 @@ def shared(
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs numbers, got the symbolic variable {value}")
-    for constructor in SHARED_CONSTRUCTORS:
-        if (variable := constructor(value, name, borrow)) is not None:
-            return variable
+    if type(value).__module__.startswith("scipy.sparse"):
+        return importlib.import_module("graphc.sparse.type").shared(value, name, borrow)
     data = as_numbers(value)
     kind = TensorType(data.dtype, broadcastable or (False,) * data.ndim)
     variable = TensorSharedVariable(name, kind, data, strict=False)
     variable.strict, variable.allow_downcast = strict, allow_downcast
     variable.set_value(variable.container.value, borrow)
     return variable
-
-
-SHARED_CONSTRUCTORS: list[Callable[[Any, str | None, bool], Any]] = []
-"""Makers of shared variables of other types. Each returns ``None`` for a value not its own."""

@@ -42,14 +42,21 @@ class Kernels:
                 self.built.popitem(last=False)
             return kernels
 
-    def key(self, source: str, options: Sequence[str], target: Any, included: Sequence[str] = ()) -> str:
-        identity = target.platform.version, target.name, target.driver_version, self.device.info.host
-        return key_for(source, tuple(options), identity, tuple(included))
+    def program(self, source: str, options: Sequence[str], target: Any) -> Any:
+        """Return the program of a source that the user wrote."""
+        with self.lock:
+            if (key := (source, tuple(options), target)) not in self.built:
+                self.built[key] = self.build(source, options, target), ""
+            return self.built[key][0]
 
-    def build(self, source: str, options: Sequence[str], target: Any, included: Sequence[str] = ()) -> Any:
-        """Build a program. ``included`` holds the text of the files that its source includes."""
+    def key(self, source: str, options: Sequence[str], target: Any) -> str:
+        identity = target.platform.version, target.name, target.driver_version, self.device.info.host
+        return key_for(source, tuple(options), identity)
+
+    def build(self, source: str, options: Sequence[str], target: Any) -> Any:
+        """Build a program, or load its binary from the disk cache."""
         cl, context = self.device.cl, self.device.context
-        key, flags = self.key(source, options, target, included), " ".join(options).encode()
+        key, flags = self.key(source, options, target), " ".join(options).encode()
         if config.opencl.source_dir:
             Path(config.opencl.source_dir).mkdir(parents=True, exist_ok=True)
             Path(config.opencl.source_dir, f"{key}.cl").write_text(source, encoding="utf-8")

@@ -21,6 +21,10 @@ from graphc.tensor.shapes import as_size, as_sizes, make_vector, product_of, res
 from graphc.tensor.sorting import argsort
 from graphc.tensor.variable import as_tensor_variable, shared
 
+_TRUNCATED_MASS = math.erf(math.sqrt(2))
+TRUNCATED_DEVIATION = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / _TRUNCATED_MASS)
+"""The deviation of a standard normal that is cut at -2 and 2."""
+
 
 def _shape(size: Any, ndim: int | None, *parameters: Any) -> list[Any]:
     if size is not None:
@@ -103,9 +107,7 @@ class RandomStreams:
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
         dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
         unit = self._unit(_shape(size, ndim, avg, std), upcast(dtype, "float32"))
-        mass = math.erf(math.sqrt(2))
-        deviation = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / mass)
-        standard = scalar.erfinv((2 * unit - 1) * like(unit, mass)) * like(unit, math.sqrt(2) / deviation)
+        standard = scalar.erfinv((2 * unit - 1) * like(unit, _TRUNCATED_MASS)) * like(unit, math.sqrt(2) / TRUNCATED_DEVIATION)
         return self._drawn(cast(avg + std * standard, dtype))
 
     def binomial(

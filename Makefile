@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN = .venv/$(1)/bin
+WORKERS ?= auto
+
+.PHONY: demo test lint docs clients bench conformance
+
+# Each target has a virtual environment of its own, with the extra of the same name.
+.venv/%/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/$*
+	.venv/$*/bin/pip install --quiet --editable '.[$*]'
+	touch $@
+
+demo: .venv/demo/installed
+	$(call BIN,demo)/python examples/demo.py
+
+test: .venv/test/installed
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+lint: .venv/lint/installed
+	$(call BIN,lint)/ruff check .
+	$(call BIN,lint)/ruff format --check .
+	$(call BIN,lint)/mypy
+	$(call BIN,lint)/lint-imports
+
+docs: .venv/docs/installed
+	$(call BIN,docs)/mkdocs build --strict --quiet
+
+.venv/clients/installed: pyproject.toml tests/clients/requirements.txt
+	$(PYTHON) -m venv .venv/clients
+	$(call BIN,clients)/pip install --quiet --editable . pytest
+	$(call BIN,clients)/pip install --quiet --no-deps --requirement tests/clients/requirements.txt
+	touch $@
+
+clients: .venv/clients/installed
+	$(call BIN,clients)/pytest tests/clients/check_clients.py
+
+bench: .venv/bench/installed
+	$(call BIN,bench)/python -m benchmarks
+
+# The kernels' tests, and then the benchmark beside NumPy, on whichever device is present.
+conformance: .venv/test/installed
+	$(call BIN,test)/graphc info
+	$(call BIN,test)/pytest tests/kernels
+	$(call BIN,test)/python -m benchmarks fusion --peers numpy

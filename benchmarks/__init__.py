@@ -1,0 +1,1 @@
+"""graphc beside its peers. ``python -m benchmarks --help`` says how to run it."""

@@ -1,0 +1,127 @@
+"""Time graphc beside its peers, taking turns round by round, and print a Markdown table."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.systems import SYSTEMS
+from benchmarks.worker import serve
+from benchmarks.workloads import WORKLOADS
+
+SETTLE_SECONDS = 0.12
+"""Long enough for the last system's idle threads to stop spinning."""
+
+
+def start(system):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(system, theirs), daemon=True).start()
+    return ours
+
+
+def ask(connection, request):
+    connection.send(request)
+    return connection.recv()
+
+
+def agree(ours, theirs):
+    def close(a, b):
+        tolerance = 1e-9 if a.dtype == "float64" else 5e-4
+        return a.shape == b.shape and np.allclose(a, b, tolerance, tolerance * np.abs(b).max())
+
+    return len(ours) == len(theirs) and all(map(close, ours, theirs))
+
+
+def measure(name, scale, workers, rounds):
+    """Return each system's first call and steady time. A result that differs ends the run."""
+    prepared = {system: ask(worker, (name, scale)) for system, worker in workers.items()}
+    if isinstance(prepared["graphc"], Exception):
+        raise prepared["graphc"]
+    for system, outcome in list(prepared.items()):
+        if not isinstance(outcome, tuple):
+            print(f"{name}: {system} does not run it{f' ({outcome})' if outcome else ''}", file=sys.stderr)
+            del prepared[system]
+        elif not agree(prepared["graphc"][1], outcome[1]):
+            raise SystemExit(f"{name}: the results of graphc and {system} differ")
+    times = {system: [] for system in prepared}
+    for _ in range(rounds):
+        for system in prepared:
+            time.sleep(SETTLE_SECONDS)
+            times[system].append(ask(workers[system], "time"))
+    workload = WORKLOADS[name]
+    arrays = [*workload.data(np.random.default_rng(0), scale), *prepared["graphc"][1]]
+    return {
+        "name": name,
+        "group": workload.group,
+        "bytes": sum(x.nbytes for x in arrays),
+        "first": {system: outcome[0] for system, outcome in prepared.items()},
+        "steady": {system: statistics.median(samples) for system, samples in times.items()},
+    }
+
+
+def ratio(row):
+    peers = [seconds for system, seconds in row["steady"].items() if system != "graphc"]
+    return min(peers) / row["steady"]["graphc"] if peers else float("nan")
+
+
+def line(cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def memory_bandwidth():
+    """Bytes a second when all cores sum the bytes of an array much larger than the cache."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    parts = [np.ones(2**27, "uint8").view("uint64") for _ in range(os.cpu_count())]
+    best = 0.0
+    with ThreadPoolExecutor(len(parts)) as pool:
+        for _ in range(8):
+            started = time.perf_counter()
+            list(pool.map(np.bitwise_or.reduce, parts))
+            best = max(best, sum(part.nbytes for part in parts) / (time.perf_counter() - started))
+    return best
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help="workloads or sets (fusion, small, model, other); default: all")
+    parser.add_argument("--peers", nargs="*", choices=list(SYSTEMS)[1:], default=list(SYSTEMS)[1:])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the fusion set's sizes")
+    parser.add_argument("--json", help="also write the figures to this file")
+    options = parser.parse_args()
+    chosen = [w.name for w in WORKLOADS.values() if not options.names or {w.name, w.group} & set(options.names)]
+    if not chosen:
+        parser.error(f"the workloads are {', '.join(WORKLOADS)}")
+    for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
+        del os.environ[variable]
+    systems, bandwidth, rows = ["graphc", *options.peers], memory_bandwidth(), []
+    workers = {system: start(system) for system in systems}
+    line(["ms a call", *systems, "fastest peer / graphc", "share of bandwidth"])
+    line(["---", *["--:"] * (len(systems) + 2)])
+    for name in chosen:
+        rows.append(row := measure(name, options.scale, workers, options.rounds))
+        times = [f"{row['steady'][system] * 1e3:.3g}" if system in row["steady"] else "-" for system in systems]
+        line([name, *times, f"{ratio(row):.2f}", f"{row['bytes'] / row['steady']['graphc'] / bandwidth:.0%}"])
+    print(f"\nMemory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
+    for group in dict.fromkeys(row["group"] for row in rows):
+        ratios = [ratio(row) for row in rows if row["group"] == group]
+        print(f"{group}: geometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}.")
+    print()
+    line(["s to the first result", *systems])
+    line(["---", *["--:"] * len(systems)])
+    for row in rows:
+        line([row["name"], *[f"{row['first'][s]:.2f}" if s in row["first"] else "-" for s in systems]])
+    if options.json:
+        with open(options.json, "w") as file:
+            json.dump(rows, file)
+
+
+if __name__ == "__main__":
+    main()

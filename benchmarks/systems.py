@@ -1,0 +1,198 @@
+"""Each system at its best: data in its own arrays, donated state and static shapes.
+
+``prepare(workload, data)`` returns the call to time, and what turns its result into the outputs
+followed by the current states.
+"""
+
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+
+_ELEMENTWISE = ("exp", "log", "sqrt", "tanh", "zeros_like")
+
+
+def _python_fold(step, sequence, states):
+    for item in sequence:
+        states = step(item, *states)
+    return states
+
+
+def _namespace(library, **others):
+    return SimpleNamespace(**{name: getattr(library, name) for name in _ELEMENTWISE}, **others)
+
+
+def _threading_state(function, arguments, n_states, wait=lambda results: None):
+    """Feed each call's new states to the next."""
+
+    def call():
+        results = function(*arguments)
+        wait(results)
+        if n_states:
+            arguments[:n_states] = results[-n_states:]
+        return results
+
+    return call
+
+
+def numpy(workload, data):
+    from scipy import special
+
+    if workload.needs_grad:
+        raise NotImplementedError
+    ns = _namespace(
+        np,
+        erf=special.erf,
+        gammaln=special.gammaln,
+        row_max=lambda x: x.max(axis=1, keepdims=True),
+        fold=_python_fold,
+        value_and_grad=None,
+    )
+    function = functools.partial(workload.formula, ns)
+    if not workload.n_states:
+        return functools.partial(function, *data), list
+    return _threading_state(function, list(data), workload.n_states), list
+
+
+def jax(workload, data):
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def value_and_grad(function, *arguments):
+        value, gradients = jax.value_and_grad(function, range(len(arguments)))(*arguments)
+        return [value, *gradients]
+
+    def max_pool(x):
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+
+    ns = _namespace(
+        jnp,
+        erf=jax.scipy.special.erf,
+        gammaln=jax.scipy.special.gammaln,
+        sigmoid=jax.nn.sigmoid,
+        row_max=lambda x: x.max(axis=1, keepdims=True),
+        fold=lambda step, xs, states: jax.lax.scan(lambda s, x: (step(x, *s), None), states, xs)[0],
+        cross_entropy=lambda z, labels: -jax.nn.log_softmax(z)[jnp.arange(len(z)), labels].mean(),
+        correlate=lambda x, filters: jax.lax.conv(x, filters, (1, 1), "VALID"),
+        max_pool=max_pool,
+        value_and_grad=value_and_grad,
+    )
+    function = jax.jit(functools.partial(workload.formula, ns), donate_argnums=tuple(range(workload.n_states)))
+    arrays = [jnp.array(x) for x in data]
+    return _threading_state(function, arrays, workload.n_states, lambda r: r[-1].block_until_ready()), list
+
+
+def _torch(workload, data, compiled):
+    import torch
+    import torch.nn.functional as F
+
+    def traced_gradient(function, *arguments):
+        gradients, value = torch.func.grad_and_value(function, tuple(range(len(arguments))))(*arguments)
+        return [value, *gradients]
+
+    def eager_gradient(function, *arguments):
+        leaves = [x.detach().requires_grad_() for x in arguments]
+        value = function(*leaves)
+        return [value.detach(), *torch.autograd.grad(value, leaves)]
+
+    if compiled and workload.name == "recurrence":
+        raise NotImplementedError  # it would unroll all 5,000 steps
+    ns = _namespace(
+        torch,
+        erf=torch.erf,
+        gammaln=torch.lgamma,
+        sigmoid=torch.sigmoid,
+        row_max=lambda x: x.amax(1, keepdim=True),
+        fold=_python_fold,
+        cross_entropy=F.cross_entropy,
+        correlate=F.conv2d,
+        max_pool=lambda x: F.max_pool2d(x, 2),
+        value_and_grad=traced_gradient if compiled else eager_gradient,
+    )
+    tensors, count = [torch.tensor(x) for x in data], workload.n_states
+    function = functools.partial(workload.formula, ns)
+    if not compiled:
+        return _threading_state(function, tensors, count) if count else functools.partial(function, *tensors), list
+
+    def in_place(*arguments):
+        results = function(*arguments)
+        for state, new in zip(arguments, results[len(results) - count :]):
+            state.copy_(new)
+        return results[: len(results) - count]
+
+    torch.compiler.reset()  # after eight recompilations it would silently run eagerly
+    return functools.partial(torch.compile(in_place, dynamic=False), *tensors), lambda r: [*r, *tensors[:count]]
+
+
+def _symbolic(library, T, workload, data, mode, static, **others):
+    floats = [x.dtype.name for x in data if x.dtype.kind == "f"]
+    library.config.floatX, count = floats[0], workload.n_states
+
+    def value_and_grad(function, *arguments):
+        value = function(*arguments)
+        return [value, *library.grad(value, list(arguments))]
+
+    def fold(step, sequence, states):
+        stacks = library.scan(step, sequence, states)[0]
+        return [stack[-1] for stack in (stacks if isinstance(stacks, list) else [stacks])]
+
+    def cross_entropy(scores, labels):
+        return -T.log(others["softmax"](scores))[T.arange(labels.shape[0]), labels].mean()
+
+    ns = _namespace(
+        T,
+        erf=T.erf,
+        gammaln=T.gammaln,
+        sigmoid=T.sigmoid,
+        row_max=lambda x: x.max(axis=1, keepdims=True),
+        fold=fold,
+        cross_entropy=cross_entropy,
+        value_and_grad=value_and_grad,
+        **others,
+    )
+    states = [library.shared(x, **({"shape": x.shape} if static else {})) for x in data[:count]]
+    inputs = [T.tensor(dtype=x.dtype.name, shape=x.shape if static else (None,) * x.ndim) for x in data[count:]]
+    results = workload.formula(ns, *states, *inputs)
+    updates = list(zip(states, results[len(results) - count :]))
+    function = library.function(inputs, results[: len(results) - count], updates=updates, mode=mode)
+    function.trust_input = static
+    return functools.partial(function, *data[count:]), lambda r: [*r, *[s.get_value() for s in states]]
+
+
+def graphc(workload, data):
+    import graphc
+    import graphc.tensor as T
+
+    return _symbolic(
+        graphc,
+        T,
+        workload,
+        data,
+        None,
+        False,
+        softmax=T.nnet.softmax,
+        correlate=functools.partial(T.nnet.conv2d, filter_flip=False),
+        max_pool=lambda x: T.signal.pool.pool_2d(x, (2, 2), ignore_border=True),
+    )
+
+
+def _pytensor(workload, data, mode):
+    import pytensor
+    import pytensor.tensor as T
+
+    if workload.name == "lenet":
+        raise NotImplementedError  # it has no convolution layer or pooling
+    return _symbolic(pytensor, T, workload, data, mode, True, softmax=lambda x: T.special.softmax(x, axis=1))
+
+
+SYSTEMS = {
+    "graphc": graphc,
+    "numpy": numpy,
+    "jax": jax,
+    "torch": functools.partial(_torch, compiled=False),
+    "torch.compile": functools.partial(_torch, compiled=True),
+    "pytensor-numba": functools.partial(_pytensor, mode="NUMBA"),
+    "pytensor-c": functools.partial(_pytensor, mode="CVM"),
+}

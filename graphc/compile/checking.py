@@ -1,0 +1,160 @@
+"""Modes that watch each node as it runs, on the NumPy backend."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.backends.opencl import discovery, support
+from graphc.backends.plan.builder import Backend
+from graphc.compile.executor import build_program
+from graphc.compile.mode import MODES, Mode
+from graphc.config import config
+from graphc.errors import DebugModeError
+from graphc.graph import Apply, FunctionGraph
+from graphc.graph.cloning import clone_graph
+from graphc.graph.interpreter import evaluate
+from graphc.graph.trace import origin
+from graphc.opt.log import RewriteLog
+
+
+def are_close(got: Any, expected: Any, forgive_overflow: bool = False) -> bool:
+    """Compare shapes, nan, inf and values; with ``forgive_overflow``, only what was finite."""
+    if not isinstance(expected, np.ndarray):
+        return True
+    if got.shape != expected.shape or got.dtype != expected.dtype or expected.dtype.kind not in "fc":
+        return got.dtype == expected.dtype and np.array_equal(got, expected)
+    finite, tolerance = np.isfinite(expected), float(np.finfo(expected.dtype).eps) ** 0.5
+    floor = tolerance * min(np.abs(expected[finite]).max(initial=1), 1e3)
+    close = np.isclose(got, expected, tolerance, floor, equal_nan=True)
+    return bool((close | ~finite if forgive_overflow else close).all())
+
+
+def _where(node: Apply) -> str:
+    return f"{node.op}, built at {origin(node.outputs[0])},"
+
+
+class _Replacements(RewriteLog):
+    """Keeps a copy of both sides of each replacement, to be compared on each call's arguments."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pairs: list[tuple[str, list[Any], list[Any]]] = []
+
+    def check(self, name: str, fgraph: FunctionGraph, pairs: Sequence[tuple[Any, Any]]) -> None:
+        self.pairs.append((name, *clone_graph(fgraph.inputs, [x for pair in pairs for x in pair])))
+
+    def verify(self, arguments: Sequence[Any]) -> None:
+        for name, inputs, sides in self.pairs:
+            try:
+                before = evaluate(inputs, sides[::2], arguments)
+            except (AssertionError, IndexError, ValueError):
+                continue  # it lies in a branch that is not taken, or the call itself will raise
+            for x, old, new in zip(sides[::2], before, evaluate(inputs, sides[1::2], arguments)):
+                if not are_close(new, old, forgive_overflow=True):
+                    raise DebugModeError(f"the rule {name!r} changed the value built at {origin(x)} from\n{old}\nto\n{new}")
+
+
+class DebugMode(Mode):
+    """Checks each rewrite, each op's ``view_map`` and ``destroy_map``, and each kernel against NumPy."""
+
+    def __init__(self, optimizer: str | None = "fast_run", linker: str | None = None, **tags: Any) -> None:
+        super().__init__("numpy", optimizer, **tags)
+
+    def new_log(self) -> RewriteLog:
+        return _Replacements()
+
+    def checked_program(self, program: Any, linked: Any) -> Any:
+        def run(*arguments: Any) -> Any:
+            if isinstance(linked.log, _Replacements):
+                linked.log.verify(arguments)
+            return program(*arguments)
+
+        return run
+
+    def watch(self, run_node: Any, linked: Any) -> Any:
+        device, kernels = discovery.device_for(config.device), {}
+
+        def on_device(node: Apply, values: Sequence[Any]) -> Any:
+            if node not in kernels:
+                inputs = [x.type.make_variable() for x in node.inputs]
+                fgraph = FunctionGraph(inputs, node.clone_with_new_inputs(inputs).outputs, clone=False)
+                kernels[node] = build_program(fgraph, Backend(lambda: device, True), lambda _: run_node)
+            return kernels[node](*map(np.array, values))
+
+        def run(node: Apply, values: Sequence[Any]) -> Any:
+            before = copy.deepcopy(list(values))
+            results = run_node(node, values)
+            _check_aliasing(node, before, values, results)
+            if device and device.shares_memory and support.has_kernel(node, device.info.fp64):
+                for ours, theirs in zip(results, on_device(node, before)):
+                    if not are_close(theirs, ours):
+                        raise DebugModeError(f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {device.info}")
+            return results
+
+        return run
+
+
+def _check_aliasing(node: Apply, before: Sequence[Any], values: Sequence[Any], results: Sequence[Any]) -> None:
+    arrays = [(k, x) for k, x in enumerate(values) if isinstance(x, np.ndarray)]
+    overwritten = [values[k] for (k,) in node.op.destroy_map.values()]
+    for position, x in arrays:
+        if x.tobytes() != before[position].tobytes() and not any(x is other for other in overwritten):
+            raise DebugModeError(f"{_where(node)} changed input {position}, which is not in its destroy_map")
+    for output, y in enumerate(results):
+        declared = [values[k] for table in (node.op.view_map, node.op.destroy_map) for k in table.get(output, ())]
+        for position, x in arrays if isinstance(y, np.ndarray) and not declared else ():
+            if np.may_share_memory(x, y):
+                raise DebugModeError(f"{_where(node)} returned a view of input {position}, which is not in its view_map")
+
+
+class NanGuardMode(Mode):
+    """Raises ``AssertionError`` at the first node that gets or makes a nan, an inf or a value past 1e10.
+
+    Nothing is fused, so that the node is one that the user wrote.
+    """
+
+    def __init__(
+        self,
+        nan_is_error: bool = True,
+        inf_is_error: bool = True,
+        big_is_error: bool = True,
+        optimizer: str | None = "fast_run",
+        linker: str | None = None,
+        **tags: Any,
+    ) -> None:
+        super().__init__("numpy", optimizer, **tags)
+        self.exclude |= {"fusion", "inplace"}
+        self.nan_is_error, self.inf_is_error, self.big_is_error = nan_is_error, inf_is_error, big_is_error
+
+    def parameters(self) -> dict[str, Any]:
+        flags = ("nan_is_error", "inf_is_error", "big_is_error")
+        return super().parameters() | {name: getattr(self, name) for name in flags}
+
+    def _fault(self, value: Any) -> str | None:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fc":
+            return None
+        tests = {
+            "a nan": self.nan_is_error and np.isnan(value).any(),
+            "an inf": self.inf_is_error and np.isinf(value).any(),
+            "a value past 1e10": self.big_is_error and (np.abs(value[np.isfinite(value)]) > np.float64(1e10)).any(),
+        }
+        return next((what for what, found in tests.items() if found), None)
+
+    def watch(self, run_node: Any, linked: Any) -> Any:
+        def run(node: Apply, values: Sequence[Any]) -> Any:
+            for x, value in zip(node.inputs, values):
+                if x in linked.fgraph.inputs and (fault := self._fault(value)):
+                    raise AssertionError(f"{_where(node)} got {fault} in the input {x}")
+            results = run_node(node, values)
+            for fault in filter(None, map(self._fault, results)):
+                raise AssertionError(f"{_where(node)} is the first node to make {fault}")
+            return results
+
+        return run
+
+
+MODES.update(DebugMode=DebugMode(), DEBUG_MODE=DebugMode(), NanGuardMode=NanGuardMode())

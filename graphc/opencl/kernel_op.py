@@ -1,0 +1,153 @@
+"""Ops made of hand-written OpenCL C."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphc.backends.opencl.arrays import DeviceArray
+from graphc.backends.opencl.launch import Pointer
+from graphc.backends.plan.builder import Plan
+from graphc.backends.plan.memory import Kind, Value
+from graphc.backends.plan.planners import planner
+from graphc.backends.plan.planners.loops import performed
+from graphc.graph import Apply, Op
+from graphc.graph.op import Cells
+from graphc.opencl.runtime import current_device, is_available
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*$', re.MULTILINE)
+_DEEPEST_INCLUDE = 32
+
+
+def _with_includes(text: str, folders: Sequence[Path], chain: tuple[Path, ...] = ()) -> str:
+    """Paste included files in, so that the cache's key covers them and no driver sees a path."""
+
+    def pasted(match: re.Match[str]) -> str:
+        nearby = [chain[-1].parent] if chain else []
+        path = next((p for folder in (*nearby, *folders) if (p := folder / match.group(1)).is_file()), None)
+        if path is None:
+            return match.group()
+        path = path.resolve()
+        return "" if path in chain else _with_includes(path.read_text("utf-8"), folders, (*chain, path))
+
+    return _INCLUDE.sub(pasted, text)
+
+
+class KernelOp(Op):
+    """An op that launches the kernel ``name`` of ``source``: OpenCL C, or the ``Path`` of a file.
+
+    The kernel takes a pointer to each input and then to each output, all dense and in C order,
+    and then one scalar for each of ``scalar_dtypes``. The functions ``output_shapes``,
+    ``scalars``, ``global_size`` and ``local_size`` get the inputs' shapes; by default there is a
+    work-item for each element of the first output. ``gradient(inputs, output_grads)`` builds the
+    gradients, and ``numpy_form(*arrays)`` computes the outputs where there is no device.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        name: str,
+        itypes: Sequence[Any],
+        otypes: Sequence[Any],
+        output_shapes: Callable[..., Sequence[Sequence[int]]],
+        *,
+        scalar_dtypes: Sequence[Any] = (),
+        scalars: Callable[..., Sequence[Any]] = lambda *shapes: (),
+        global_size: Callable[..., Sequence[int]] | None = None,
+        local_size: Callable[..., Sequence[int]] | Sequence[int] | None = None,
+        options: Sequence[str] = (),
+        defines: Mapping[str, Any] | None = None,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+        gradient: Callable[..., list[Any]] | None = None,
+        numpy_form: Callable[..., Any] | None = None,
+    ) -> None:
+        is_file = isinstance(source, os.PathLike) or (source.endswith(".cl") and "\n" not in source)
+        self.source, self.name = Path(source).resolve() if is_file else source, name
+        self.itypes, self.otypes, self.output_shapes = itypes, otypes, output_shapes
+        self.scalar_dtypes, self.scalars = scalar_dtypes, scalars
+        self.global_size, self.local_size = global_size, local_size
+        self.options, self.defines, self.include_dirs = list(options), dict(defines or {}), list(include_dirs)
+        self.gradient, self.numpy_form = gradient, numpy_form
+
+    def text(self) -> str:
+        """Return the whole program, as its files are now."""
+        folders = [Path(folder) for folder in self.include_dirs]
+        defines = "".join(f"#define {name} {value}\n" for name, value in self.defines.items())
+        if isinstance(self.source, Path):
+            return defines + _with_includes(self.source.read_text("utf-8"), folders, (self.source,))
+        return defines + _with_includes(str(self.source), folders)
+
+    def launcher(self, device: Any, shapes: Sequence[tuple[int, ...]]) -> Callable[..., None]:
+        """Return what launches the kernel on buffers, for inputs of these shapes."""
+        queue = device.queue_for()
+        kernel = device.cl.Kernel(device.kernels.program(self.text(), self.options, queue.device), self.name)
+        numbers = [np.dtype(kind).type(n) for kind, n in zip(self.scalar_dtypes, self.scalars(*shapes), strict=True)]
+        wanted = len(shapes) + len(self.otypes or ()) + len(numbers)
+        if kernel.num_args != wanted:
+            raise TypeError(f"the kernel {self.name} takes {kernel.num_args} arguments, but the op passes {wanted}")
+        grid = tuple(self.global_size(*shapes) if self.global_size else [int(np.prod(self.output_shapes(*shapes)[0]))])
+        group = self.local_size(*shapes) if callable(self.local_size) else self.local_size
+
+        def launch(*buffers: Any) -> None:
+            for position, argument in enumerate([*buffers, *numbers]):
+                kernel.set_arg(position, argument)
+            if all(grid):
+                device.counts.launches += 1
+                device.cl.enqueue_nd_range_kernel(queue, kernel, grid, group and tuple(group))
+                device.kernels.save_new()
+
+        return launch
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        if self.numpy_form is not None:
+            computed = self.numpy_form(*inputs)
+            results = [np.array(y) for y in ([computed] if node.nout == 1 else computed)]
+        else:
+            device, shapes = current_device(), [x.shape for x in inputs]
+            blanks = [np.empty(shape, y.dtype) for shape, y in zip(self.output_shapes(*shapes), node.outputs)]
+            held = [DeviceArray.from_host(device, x) for x in (*inputs, *blanks)]
+            self.launcher(device, shapes)(*[x.memory.buffer for x in held])
+            results = [y.to_host() for y in held[len(inputs) :]]
+        for cell, value in zip(outputs, results, strict=True):
+            cell[0] = value
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        return (self.gradient or super().grad)(inputs, output_grads)
+
+    def do_constant_folding(self, node: Apply) -> bool:
+        return False
+
+    def fails_on_values(self, node: Apply) -> bool:
+        return False
+
+    def __str__(self) -> str:
+        return f"KernelOp{{{self.name}}}"
+
+
+@planner(KernelOp)
+def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
+    shapes = [x.shape for x in inputs]
+    output_shapes, device = node.op.output_shapes(*shapes), plan.backend.device()
+    if device is None or not (plan.on_device or device.shares_memory):
+        return performed(plan, node, inputs, output_shapes)
+    # A device argument's offset is known only when the plan runs, and the kernel takes none.
+    usable = (Kind.TEMPORARY, Kind.CONSTANT) if plan.on_device else (Kind.TEMPORARY, Kind.CONSTANT, Kind.ARGUMENT)
+    operands = [x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x) for x in inputs]
+    results = [plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)]
+    launch = node.op.launcher(device, shapes)
+
+    def run(*pointers: Any) -> None:
+        try:
+            launch(*pointers[::2])
+        finally:
+            device.queue_for().finish()
+
+    values = [*operands, *results]
+    plan.step("{}(" + "{}, " * len(values) + ")", run, *map(Pointer, values), writes=results)
+    return results

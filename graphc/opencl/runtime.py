@@ -1,0 +1,56 @@
+"""Which device is in use, and switching to another."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import platform
+from collections.abc import Iterator
+from typing import Any
+
+from graphc.backends.opencl import discovery
+from graphc.backends.opencl.cache import cache
+from graphc.config import change_flags, config
+from graphc.version import __version__
+
+
+def _choice() -> tuple[Any, str]:
+    if config.device.startswith("adopted"):
+        return discovery.device_for(config.device), "it is the user's own queue"
+    return discovery.choose(config.device)
+
+
+def is_available() -> bool:
+    """Say whether ``config.device`` leads to a device that works."""
+    return _choice()[0] is not None
+
+
+def current_device() -> Any:
+    """Return the device in use, with its ``info``, ``context``, ``queue`` and ``counts``."""
+    return discovery.device_for(config.device, required=True)
+
+
+@contextlib.contextmanager
+def use_device(device: Any) -> Iterator[Any]:
+    """Compile for another device inside a ``with`` block; a function stays with its device.
+
+    Give a name such as ``"opencl0:1"``, an entry of ``devices()``, or a ``pyopencl.CommandQueue``,
+    whose context graphc then works in.
+    """
+    if type(device).__name__ == "CommandQueue":
+        device = discovery.adopt(device)
+    with change_flags(device=getattr(getattr(device, "info", device), "id", device)):
+        yield discovery.device_for(config.device)
+
+
+def runtime_info() -> str:
+    """Describe the versions, the devices, the one chosen and why, and the cache."""
+    versions = [f"graphc {__version__}", f"Python {platform.python_version()}"]
+    for name in ("numpy", "scipy", "pyopencl"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    device, reason = _choice()
+    found = [f"  {d}: {d.kind}, {'with' if d.fp64 else 'no'} float64; {d.platform}" for d in discovery.devices()]
+    chosen = f"{device.info}, with the {device.schedule} schedule" if device else "none, so NumPy runs everything"
+    held = f"{len(cache.keys())} entries, {cache.size() / 2**20:.1f} MB"
+    return "\n".join([", ".join(versions), "devices:", *(found or ["  none"]), f"in use: {chosen}", f"why: {reason}", f"cache: {cache.folder} ({held})"])

@@ -1,0 +1,68 @@
+"""``explain``: what the compiler did to a function, in terms of the user's lines."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+from graphc.backends.plan.planners import planner_for
+from graphc.compile import Function
+from graphc.control.inner import InnerGraphOp
+from graphc.graph.trace import origin
+from graphc.printing.subjects import printable
+
+
+class Text(str):
+    """A string that shows as itself at the prompt."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _at(node: Any) -> str:
+    return f"{str(node.op)[:100]} at {origin(node.outputs[0])}"
+
+
+def _section(title: str, entries: Iterable[str]) -> list[str]:
+    counted = collections.Counter(map(printable, entries))
+    return [title, *([f"  {entry}{f' (x{n})' * (n > 1)}" for entry, n in counted.items()] or ["  nothing"]), ""]
+
+
+def _why_on_host(node: Any, linked: Any, launched: set[Any]) -> str | None:
+    if node in launched or node.op.view_map or node.op.virtual or node.outputs[0].type.device != "host":
+        return None
+    if isinstance(node.op, InnerGraphOp):
+        return "it steers its inner graph from the host"
+    if not linked.target.has_device:
+        return "the mode or config.device asks for NumPy, or there is no device"
+    if planner_for(node) is None or not linked.target.has_kernel(node):
+        return "it has no kernel for these dtypes"
+    if not any(plans.latest for plans in getattr(linked.program, "plans", ())):
+        return "undecided until a call gives it shapes"
+    return "NumPy or its BLAS is quicker at the shapes of the last call"
+
+
+def explain(function: Function) -> Text:
+    """Say which rules fired, what fused and what did not, what is in place, and what is on the host."""
+    if not isinstance(function, Function):
+        raise TypeError(f"explain takes a compiled function, got {function!r}")
+    graphs = [function.linked]
+    for linked in graphs:
+        graphs += [inner for group in linked.inner.values() for inner in group]
+    nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
+    launched = {launch.node for launch in function.launches()}
+    fused = []
+    for node, _ in nodes:
+        if traces := getattr(node.tag, "traces", None):
+            lines = [origin(SimpleNamespace(tag=SimpleNamespace(trace=[frames]))) for frames in traces]  # type: ignore[arg-type]
+            fused += [str(node.op)[:200], *[f"  from {line}" for line in lines]]
+    sections = [
+        _section("Rules that fired", (f"{name} at {origin(SimpleNamespace(tag=tag))}" for g in graphs for name, tag in g.log.fired)),  # type: ignore[arg-type]
+        _section("Fused", fused),
+        _section("Not fused", (f"{_at(a)} and {_at(b)}: {why}" for g in graphs for a, b, why in g.log.unfused)),
+        _section("In place", (_at(node) for node, _ in nodes if node.op.destroy_map)),
+        _section("On the host", (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, launched)))),
+    ]
+    return Text("\n".join(line for section in sections for line in section))

@@ -1,0 +1,194 @@
+"""Operations on sparse matrices, with their gradients."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from graphc import tensor
+from graphc.graph import Apply, Op, disconnected
+from graphc.graph.op import Cells, parametrized
+from graphc.scalar.dtypes import upcast
+from graphc.sparse.type import SparseType, as_sparse_or_tensor_variable, as_sparse_variable, is_sparse
+from graphc.tensor.host import plain
+
+
+class SparseOp(Op):
+    """One SciPy call. Its result is converted to the type that ``output_type`` gives."""
+
+    __props__: tuple[str, ...] | None = ()
+
+    def output_type(self, dtype: str, *inputs: Any) -> Any:
+        return SparseType(next(filter(is_sparse, inputs)).format, dtype)
+
+    def compute(self, *values: Any) -> Any:
+        raise NotImplementedError
+
+    def make_node(self, *inputs: Any) -> Apply:
+        operands = [as_sparse_or_tensor_variable(x) for x in inputs]
+        kind = self.output_type(upcast(*(x.dtype for x in operands)), *operands)
+        return Apply(self, operands, [kind.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
+        result = self.compute(*inputs)
+        outputs[0][0] = result.toarray() if is_sparse(result) and not is_sparse(node.out) else result
+
+
+def _like(g: Any, x: Any) -> Any:
+    """Convert a gradient to its variable's type."""
+    if not is_sparse(x):
+        return dense_from_sparse(g) if is_sparse(g) else g
+    return g if g.type == x.type else Convert(x.format, x.dtype)(g)
+
+
+@parametrized
+class Convert(SparseOp):
+    """A dense or sparse matrix in a sparse ``format``, or dense where that is ``None``."""
+
+    format: str | None
+    dtype: str | None = None
+
+    def output_type(self, dtype: str, *inputs: Any) -> Any:
+        return SparseType(self.format, self.dtype or dtype) if self.format else plain(dtype, 2)
+
+    def compute(self, x: Any) -> Any:
+        return x.copy()
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (x,), (g,) = inputs, output_grads
+        return [_like(g if self.format else mul(Pattern()(x), g), x)]
+
+
+class Pattern(SparseOp):
+    """Ones wherever a matrix stores an element."""
+
+    def compute(self, x: Any) -> Any:
+        ones = x.copy()
+        ones.sum_duplicates()
+        ones.data[:] = 1
+        return ones
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False]]
+
+
+class Transpose(SparseOp):
+    def output_type(self, dtype: str, x: Any) -> Any:
+        return SparseType("csc" if x.format == "csr" else "csr", dtype)
+
+    def compute(self, x: Any) -> Any:
+        return x.T.copy()
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        return [output_grads[0].T]
+
+
+class SparseAdd(SparseOp):
+    def compute(self, x: Any, y: Any) -> Any:
+        return x + y
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        return [_like(output_grads[0], x) for x in inputs]
+
+
+class SparseMul(SparseOp):
+    """A sparse matrix times, element by element, a scalar or another matrix."""
+
+    def compute(self, x: Any, y: Any) -> Any:
+        if y.ndim and x.shape != y.shape:
+            raise ValueError(f"shapes {x.shape} and {y.shape} differ")
+        return x.multiply(y) if y.ndim else x * y[()]
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (x, y), (g,) = inputs, output_grads
+        return [_like(mul(g, y), x), _like(mul(g, x), y) if y.ndim else sp_sum(mul(g, x))]
+
+
+@parametrized
+class SparseDot(SparseOp):
+    """A product with a dense result. If ``structured``, a sparse factor's gradient keeps its pattern."""
+
+    structured: bool = False
+
+    def output_type(self, dtype: str, x: Any, y: Any) -> Any:
+        return tensor.TensorType(dtype, x.type.broadcastable[:-1] + y.type.broadcastable[1:])
+
+    def compute(self, x: Any, y: Any) -> Any:
+        return x @ y
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        (x, y), (g,) = inputs, output_grads
+        for_x = tensor.outer(g, y) if y.ndim == 1 else dot(g, y.T)
+        for_y = tensor.outer(x, g) if x.ndim == 1 else dot(x.T, g)
+        pairs = ((for_x, x), (for_y, y))
+        return [_like(mul(Pattern()(v), part) if self.structured and is_sparse(v) else part, v) for part, v in pairs]
+
+
+@parametrized
+class SparseJoin(SparseOp):
+    axis: int
+    format: str
+    dtype: str | None = None
+
+    def output_type(self, dtype: str, *inputs: Any) -> Any:
+        return SparseType(self.format, self.dtype or dtype)
+
+    def compute(self, *blocks: Any) -> Any:
+        join: Any = scipy.sparse.hstack if self.axis else scipy.sparse.vstack
+        return join(blocks, self.format).copy()
+
+    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+        sizes = [x.shape[self.axis] for x in inputs]
+        parts = tensor.split(dense_from_sparse(output_grads[0]), sizes, len(sizes), self.axis)
+        return list(map(_like, parts if len(sizes) > 1 else [parts], inputs))
+
+
+dense_from_sparse, csr_from_dense, csc_from_dense = Convert(None), Convert("csr"), Convert("csc")
+transpose = Transpose()
+
+
+def add(x: Any, y: Any) -> Any:
+    """The sum is sparse if both operands are."""
+    if is_sparse(x) and is_sparse(y):
+        return SparseAdd()(x, y)
+    return tensor.add(*[dense_from_sparse(v) if is_sparse(v) else v for v in (x, y)])
+
+
+def mul(x: Any, y: Any) -> Any:
+    return SparseMul()(x, y) if is_sparse(x) else SparseMul()(as_sparse_variable(y), x)
+
+
+def neg(x: Any) -> Any:
+    return mul(x, -1)
+
+
+def sub(x: Any, y: Any) -> Any:
+    return add(x, -as_sparse_or_tensor_variable(y))
+
+
+def dot(x: Any, y: Any) -> Any:
+    return SparseDot()(x, y) if is_sparse(x) or is_sparse(y) else tensor.dot(x, y)
+
+
+def structured_dot(x: Any, y: Any) -> Any:
+    product = SparseDot(structured=True)(x, y)
+    return Convert(as_sparse_variable(x).format)(product) if is_sparse(x) and is_sparse(y) else product
+
+
+def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Any:
+    x = as_sparse_variable(x)
+    x = x.T if axis in (0, -2) else x
+    totals = SparseDot(sparse_grad)(x, tensor.ones([x.shape[1]], x.dtype))
+    return totals.sum() if axis is None else totals
+
+
+def hstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
+    return SparseJoin(1, format or "csc", dtype)(*map(as_sparse_variable, blocks))
+
+
+def vstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
+    return SparseJoin(0, format or "csr", dtype)(*map(as_sparse_variable, blocks))

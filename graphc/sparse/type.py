@@ -1,0 +1,117 @@
+"""The type of sparse matrices, and its variables."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from graphc.graph import Constant, SharedVariable, Type, Variable
+from graphc.scalar.dtypes import dtype_name
+from graphc.tensor import as_tensor_variable, shape, unbroadcast
+from graphc.tensor.conversion import to_array
+
+
+@dataclass(frozen=True)
+class SparseType(Type):
+    format: str
+    dtype: str
+    ndim = 2
+    broadcastable = (False, False)
+
+    def __post_init__(self) -> None:
+        if self.format not in ("csr", "csc"):
+            raise ValueError(f"the format is 'csr' or 'csc', got {self.format!r}")
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+
+    def filter(self, value: Any, strict: bool = False, allow_downcast: bool | None = None) -> Any:
+        kind = getattr(scipy.sparse, f"{self.format}_matrix")
+        if isinstance(value, kind) and value.dtype == self.dtype:
+            return value
+        if strict:
+            raise TypeError(f"a strict {self} takes only a {self.format}_matrix of {self.dtype}")
+        converted = kind(value)
+        to_array(converted.data, np.dtype(self.dtype), allow_downcast)
+        return converted.astype(self.dtype)
+
+    def make_variable(self, name: str | None = None) -> Any:
+        return SparseVariable(self, name=name)
+
+    def make_constant(self, value: Any, name: str | None = None) -> Any:
+        return SparseConstant(self, self.filter(value).copy(), name)
+
+
+def _op(name: str, reflected: bool = False) -> Any:
+    def method(*operands: Any, **options: Any) -> Any:
+        function = getattr(importlib.import_module("graphc.sparse.ops"), name)
+        return function(*(operands[::-1] if reflected else operands), **options)
+
+    return method
+
+
+class SparseVariable(Variable):
+    """A symbolic sparse matrix."""
+
+    __array_ufunc__ = None
+    ndim = 2
+    __add__, __radd__ = _op("add"), _op("add", reflected=True)
+    __sub__, __rsub__ = _op("sub"), _op("sub", reflected=True)
+    __mul__, __rmul__ = _op("mul"), _op("mul", reflected=True)
+    __matmul__ = dot = _op("dot")
+    __rmatmul__ = _op("dot", reflected=True)
+    __neg__, toarray, sum = _op("neg"), _op("dense_from_sparse"), _op("sp_sum")
+    T = property(_op("transpose"))
+    shape = property(shape)
+    dtype = property(lambda self: self.type.dtype)
+    format = property(lambda self: self.type.format)
+
+    def zeros_like(self) -> Any:
+        return self * np.zeros((), self.dtype)
+
+
+class SparseConstant(SparseVariable, Constant):
+    """A sparse matrix known when the graph is built."""
+
+
+class SparseSharedVariable(SparseVariable, SharedVariable):
+    """A sparse matrix that persists between calls."""
+
+
+def _type_of(value: Any) -> SparseType:
+    return SparseType("csc" if value.format == "csc" else "csr", value.dtype)
+
+
+def is_sparse(x: Any) -> bool:
+    return isinstance(x, SparseVariable) or scipy.sparse.issparse(x)
+
+
+def as_sparse_variable(x: Any, name: str | None = None) -> Any:
+    if not is_sparse(x):
+        raise TypeError(f"expected a sparse matrix or variable, got {x!r}")
+    return x if isinstance(x, Variable) else _type_of(x).make_constant(x, name)
+
+
+as_sparse = as_sparse_variable
+
+
+def as_sparse_or_tensor_variable(x: Any, name: str | None = None) -> Any:
+    return as_sparse_variable(x, name) if is_sparse(x) else as_tensor_variable(x, name)
+
+
+def shared(value: Any, name: str | None, borrow: bool) -> Any:
+    return SparseSharedVariable(name, _type_of(value), value if borrow else value.copy())
+
+
+def matrix(format: str, name: str | None = None, dtype: Any = None) -> Any:
+    return SparseType(format, dtype)(name)
+
+
+def csr_matrix(name: str | None = None, dtype: Any = None) -> Any:
+    return matrix("csr", name, dtype)
+
+
+def csc_matrix(name: str | None = None, dtype: Any = None) -> Any:
+    return matrix("csc", name, dtype)

@@ -1,0 +1,133 @@
+"""Applying one rule, comparing graphs, and checking that a rule keeps values."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphc.compile.checking import are_close
+from graphc.gradient.reverse import as_list, shaped_like
+from graphc.graph import Constant, FunctionGraph, Variable
+from graphc.graph.cloning import substitute
+from graphc.graph.interpreter import evaluate
+from graphc.graph.traversal import graph_inputs
+from graphc.opt import RULES, Rule
+from graphc.opt.engine import Rewriter
+from graphc.opt.log import RewriteLog
+from graphc.printing import debugprint
+from graphc.tensor import TensorType
+
+_DTYPES = ("float64", "float32", "int32", "uint8")
+_AWKWARD = [np.nan, np.inf, -np.inf, -0.0, 0.0, -1.0, 1.0, -2.5, 3.0]
+
+
+def _variables(outputs: Sequence[Any]) -> list[Any]:
+    return [x for x in graph_inputs(outputs) if not isinstance(x, Constant)]
+
+
+def _apply(rules: Sequence[Rule | str], outputs: Sequence[Any]) -> tuple[list[Any], bool]:
+    inputs, log = _variables(outputs), RewriteLog()
+    fgraph = FunctionGraph(inputs, outputs)
+    Rewriter(fgraph, [RULES[r] if isinstance(r, str) else r for r in rules], log).run()
+    return substitute(fgraph.outputs, dict(zip(fgraph.inputs, inputs))), bool(log.fired)
+
+
+def rewritten(graph: Any, *rules: Rule | str) -> Any:
+    """Return a variable, or a list of them, after merging and only these rules."""
+    return shaped_like(graph, _apply(rules, as_list(graph))[0])
+
+
+def same_graph(first: Any, second: Any) -> bool:
+    """Say whether two variables, or lists, apply equal ops to the same inputs and equal constants."""
+    pending = list(itertools.zip_longest(as_list(first), as_list(second)))
+    seen = set()
+    while pending:
+        a, b = pair = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if isinstance(a, Constant) and isinstance(b, Constant) and a.signature() == b.signature():
+            continue
+        if a is None or b is None or a.owner is None or b.owner is None:
+            return False
+        if (a.owner.op, a.index, a.type, a.owner.nin) != (b.owner.op, b.index, b.type, b.owner.nin):
+            return False
+        pending += zip(a.owner.inputs, b.owner.inputs)
+    return True
+
+
+def assert_rewrites(rule: Rule | str, before: Any, after: Any) -> None:
+    """Raise ``AssertionError`` unless the rule turns the first graph into the second."""
+    if not same_graph(got := rewritten(before, rule), after):
+        raise AssertionError(f"got\n{debugprint(got, file='str')}but expected\n{debugprint(after, file='str')}")
+
+
+def _input(name: str, dtype: str) -> Any:
+    patterns = {"s": (), "row": (True, False), "col": (False, True)}
+    return TensorType("int32" if name == "count" else dtype, patterns.get(name, (False, False)))(name)
+
+
+def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list[list[Any]]]:
+    """Yield each example, in each dtype that it can be built in."""
+
+    def from_pattern(pattern: Any, dtype: str) -> Any:
+        fresh = {x: TensorType(dtype, (False,) * (x.ndim or 2))(x.name) for x in _variables([pattern])}
+        return substitute([pattern], fresh, strict=False)
+
+    def from_example(example: Any, dtype: str) -> Any:
+        return as_list(example(*[_input(name, dtype) for name in inspect.signature(example).parameters]))
+
+    patterns = [(from_pattern, target) for target in rule.targets if isinstance(target, Variable)]
+    for build, source in [*patterns, *[(from_example, example) for example in examples]]:
+        variants = [build(source, _DTYPES[0])]
+        for dtype in _DTYPES[1:]:
+            try:
+                variants.append(build(source, dtype))
+            except (TypeError, ValueError):
+                continue
+        yield variants
+
+
+def _arguments(inputs: Sequence[Any], awkward: bool) -> Iterator[list[np.ndarray]]:
+    rng = np.random.default_rng(0)
+    draws = [(lambda shape: rng.uniform(0.25, 3, shape), 3)]
+    if awkward:
+        draws += [(lambda shape: rng.uniform(-3, 3, shape), 3), (np.ones, 0)]
+        draws += [(lambda shape: rng.choice(_AWKWARD, shape), 3)] * 8
+    for draw, size in draws:
+        values = [np.asarray(draw([size if n is None else n for n in x.type.shape])) for x in inputs]
+        yield [
+            (value if x.dtype.startswith("float") else np.nan_to_num(value, posinf=99, neginf=-99).astype("int64")).astype(x.dtype)
+            for x, value in zip(inputs, values)
+        ]
+
+
+def check_rule(rule: Rule | str, *examples: Callable[..., Any]) -> None:
+    """Raise ``AssertionError`` unless the rule fires on each example, and keeps its values.
+
+    The examples are the rule's patterns, its own ``examples``, and any given here. An example's
+    arguments are matrices, but for ``s`` (a scalar), ``row``, ``col`` and ``count`` (integers).
+    They are tried in several dtypes, on nan, inf, -0.0, negative numbers and empty arrays. A
+    stabilising rule may change what was not finite; an ``unsafe`` one sees positive numbers only.
+    """
+    rule = RULES[rule] if isinstance(rule, str) else rule
+    checked = 0
+    for checked, variants in enumerate(_graphs(rule, [*rule.examples, *examples]), start=1):
+        for outputs in variants:
+            inputs, (results, fired) = _variables(outputs), _apply([rule], outputs)
+            if not fired and outputs is variants[0]:
+                raise AssertionError(f"{rule.name} does not fire on example {checked}:\n{debugprint(outputs, file='str')}")
+            for arguments in _arguments(inputs, "unsafe" not in rule.tags):
+                try:
+                    before = evaluate(inputs, outputs, arguments)
+                except (IndexError, ValueError):
+                    continue  # such as the maximum of nothing
+                for old, new in zip(before, evaluate(inputs, results, arguments)):
+                    if not are_close(new, old, forgive_overflow=rule.stage == "stabilize"):
+                        raise AssertionError(f"on {arguments}, {rule.name} turns\n{old!r}\ninto\n{new!r}")
+    if not checked:
+        raise AssertionError(f"{rule.name} has no examples to check")
