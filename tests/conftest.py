@@ -1,0 +1,46 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import graphc
+
+pytest_plugins = ["graphc.testing.fixtures"]
+
+# Taking each program's binary for the disk cache would double the time that the suite takes.
+graphc.config.cache_megabytes = 0
+
+
+@pytest.fixture
+def device():
+    """The OpenCL device. Having none is a failure."""
+    return graphc.opencl.current_device()
+
+
+@pytest.fixture
+def program():
+    """Find a system program. Outside CI, which installs them all, a missing one skips the test."""
+
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run a script in a new interpreter, and return all that it printed."""
+
+    def run(source, *prefix, **environment):
+        (script := tmp_path / "script.py").write_text(source)
+        done = subprocess.run(
+            [*prefix, sys.executable, script], env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    return run

@@ -1,0 +1,84 @@
+import contextlib
+import random
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
+
+import graphc
+import graphc.tensor as T
+from graphc.backends.opencl.scopes import Blocks
+from graphc.config import parse_flags
+from graphc.opt import rule, unregister
+from tests.fuzzing.graphs import KERNEL_SIZES, compare, random_case
+
+SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "default"])
+@settings(SEEDED, max_examples=400)
+@given(st.randoms(use_true_random=False, note_method_calls=False))
+def test_optimized_graphs_agree_with_the_reference(backend, source):
+    with graphc.change_flags(device="cpu"):
+        compare(random_case(source), backend)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cpu-transfers", "gpu"])
+@pytest.mark.parametrize("seed", range(8))
+def test_kernels_agree_with_the_reference(backend, seed):
+    compare(random_case(random.Random(f"{backend}{seed}"), KERNEL_SIZES), backend)
+
+
+def test_the_fuzzer_finds_a_planted_rule():
+    @rule(T.maximum, tags="planted")
+    def maximum_that_drops_nan(node):
+        return T.switch(node.inputs[0] > node.inputs[1], *node.inputs)
+
+    try:
+        with pytest.raises(AssertionError):
+            for seed in range(3000):
+                compare(random_case(random.Random(seed)), "numpy", "planted")
+    finally:
+        unregister("maximum_that_drops_nan")
+
+
+def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):
+    write = Blocks.block
+    monkeypatch.setattr(Blocks, "block", lambda self, header, *rest: write(self, header.replace("if (i", "if (1 + i"), *rest))
+    monkeypatch.setattr(device.kernels, "built", type(device.kernels.built)())
+    with pytest.raises(AssertionError):
+        for seed in range(60):
+            compare(random_case(random.Random(seed), (17, 33)), "cpu")
+
+
+TOKENS = [*"in0 in1 in9 out = 1 2.5f 1e9 99999999999999999999 ( ) ? : , + - * / % < == && | ~ ! ; exp pow float".split(), "\u03c3", '"']
+
+
+@settings(SEEDED, max_examples=1500)
+@given(st.lists(st.sampled_from(TOKENS), max_size=9).map(" ".join) | st.text())
+def test_any_text_is_an_expression_or_a_clear_error(text):
+    try:
+        assert isinstance(T.from_expression(text, T.fvector(), T.lscalar()), T.TensorVariable)
+    except ValueError as error:
+        assert str(error).startswith("column ")
+
+
+@settings(SEEDED, max_examples=500)
+@given(st.text("ab.=, '\"\\\n#"))
+def test_any_text_is_flags_or_a_clear_error(text):
+    try:
+        assert all(parse_flags(text))
+    except ValueError as error:
+        assert "flag" in str(error)
+
+
+@settings(SEEDED, max_examples=300)
+@given(st.data())
+def test_a_damaged_archive_is_refused_or_intact(tmp_path_factory, data):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.graphc"
+    graphc.save(path, graphc.shared(np.arange(3.0)) * 2)
+    content = bytearray(path.read_bytes())
+    content[data.draw(st.integers(0, 999)) * len(content) // 1000] ^= data.draw(st.integers(1, 255))
+    path.write_bytes(content[: data.draw(st.sampled_from([None, None, -1, 100]))])
+    with contextlib.suppress(graphc.errors.ArchiveError):
+        assert graphc.load(path).eval().tolist() == [0, 2, 4]

@@ -1,0 +1,78 @@
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+from graphc.errors import ArchiveError
+from graphc.graph.stable import NAMES
+from tests.recorded.runner import Library, load_cases
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def model():
+    """What the files in ``fixtures/`` were made from."""
+    x, w = T.dmatrix("x"), graphc.shared(np.eye(2), "w")
+    states = graphc.scan(lambda row, h: T.tanh(h.dot(w) + row), x, x[0])[0]
+    loss = T.nnet.softmax(states)[[0, 1], [1, 0]].sum()
+    return {"w": w, "loss": graphc.function([x], loss), "step": graphc.function([x], updates={w: w - graphc.grad(loss, w)})}
+
+
+def assert_behaves_like_the_model(loaded):
+    fresh, data = model(), np.arange(6.0).reshape(3, 2) / 5
+    for each in (fresh, loaded):
+        each["step"](data)
+    np.testing.assert_allclose(loaded["loss"](x=data), fresh["loss"](data))
+    np.testing.assert_allclose(loaded["w"].get_value(), fresh["w"].get_value())
+
+
+def test_files_of_format_version_1_open():
+    with graphc.change_flags(device="cpu"):
+        assert_behaves_like_the_model(graphc.load(FIXTURES / "version1.graphc"))
+        assert_behaves_like_the_model(pickle.loads((FIXTURES / "version1.pickle").read_bytes()))
+
+
+def test_no_stable_name_or_parameter_is_lost():
+    import inspect
+
+    assert graphc.sparse
+    for name, parameters in json.loads((FIXTURES / "version1_names.json").read_text()).items():
+        assert set(parameters) <= set(inspect.signature(NAMES[name]).parameters), name
+
+
+def test_the_graph_of_every_recorded_case_comes_back(tmp_path):
+    library = Library("graphc", "FAST_COMPILE")
+    for case in (c for c in load_cases(Path(__file__).parent / "recorded/cases") if not c.get("raises")):
+        with library.float_x(case["floatX"]):
+            graphc.save(tmp_path / "graph", built := library.build(case["src"]))
+            for got, expected in zip(library.call(*graphc.load(tmp_path / "graph")), library.call(*built)):
+                np.testing.assert_array_equal(got, expected)
+
+
+def test_a_deep_graph_is_saved_without_recursion(tmp_path):
+    y = graphc.shared(0)
+    for _ in range(3000):
+        y = y + 1
+    graphc.save(tmp_path / "deep", y)
+    assert graphc.function([], graphc.load(tmp_path / "deep"), mode="FAST_COMPILE")() == 3000
+
+
+def test_refusals_lose_nothing(tmp_path):
+    path = tmp_path / "saved"
+    graphc.save(path, [np.zeros(1000)])
+    with pytest.raises(TypeError, match="would run code"):
+        graphc.save(path, graphc.as_op(T.dscalar, T.dscalar)(abs)(T.dscalar()))
+    assert graphc.load(path)[0].shape == (1000,)
+    assert list(tmp_path.iterdir()) == [path]
+    with pytest.raises(ArchiveError, match="max_bytes"):
+        graphc.load(path, max_bytes=1000)
+    for message, changes in {"version 2": {"version": 2}, "damaged": {"records": [{"rebuild": "os.system", "with": {"dict": []}}]}}.items():
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("manifest.json", json.dumps({"format": "graphc", "version": 1, "root": 0, "records": []} | changes))
+        with pytest.raises(ArchiveError, match=message):
+            graphc.load(path)
