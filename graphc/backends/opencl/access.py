@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphc.backends.opencl.expressions import Vectors
 from graphc.backends.opencl.library import ELEMENT_TYPES
 from graphc.backends.opencl.scopes import Blocks
@@ -66,7 +68,15 @@ class Operand:
     def _run(self, whole: bool) -> tuple[str, str]:
         """Return the stride between lanes, and how many lanes are valid."""
         stride = "1" if whole else self.stride(self.blocks.schedule.vector)
-        return stride, "count" if self.blocks.in_tail and not whole and stride != "0" else str(self.vectors.lanes)
+        is_short = self.blocks.in_tail and not self.blocks.schedule.overlaps
+        return stride, "count" if is_short and not whole and stride != "0" else str(self.vectors.lanes)
+
+    def keeping_repeats(self, offset: str, value: str) -> str:
+        """Return a vector to store, with the lanes that an overlapping tail repeats left as they are."""
+        if not (self.blocks.in_tail and self.blocks.schedule.overlaps):
+            return value
+        kept = self.vectors.select(self.blocks.new_lanes(), value, self.load(offset), self.dtype)
+        return self.blocks.declare(self.vectors.type(self.dtype), kept)
 
     def _decoded(self, text: str) -> str:
         return self.vectors.cast(text, "int8", "bool") if self.dtype == "bool" else text
@@ -105,4 +115,5 @@ class Operand:
         return f"{vectors.expand('gc_store_some', self.stored_as)}({at}, {stride}, {count}, {value});"
 
     def prefetch(self) -> str:
-        return f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {_PREFETCH_BYTES});"
+        ahead = range(_PREFETCH_BYTES, _PREFETCH_BYTES + self.vectors.lanes * np.dtype(self.dtype).itemsize, 64)
+        return " ".join(f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {k});" for k in ahead)

@@ -8,7 +8,6 @@ from graphc.backends.opencl.expressions import Vectors
 from graphc.backends.opencl.scopes import Blocks, Scope
 from graphc.scalar.fused import Reduce, identity_of
 
-_DIGITS = "0123456789abcdef"
 
 
 class Accumulator:
@@ -26,11 +25,10 @@ class Accumulator:
         return self.vectors.primitive(self.fold.scalar_op.name, self.dtype, [a, b])
 
     def term(self, name: str, dtype: str, masked: bool) -> str:
-        """Convert a value; with ``masked``, lanes past the tail's end become the identity."""
+        """Convert a value; with ``masked``, the lanes that do not count in a tail become the identity."""
         text, vectors = self.vectors.cast(name, dtype, self.dtype), self.vectors
         if masked:
-            lanes = f"({vectors.type('int32')})({', '.join(map(str, range(vectors.lanes)))})"
-            text = vectors.select(f"({lanes} < count)", text, self.identity, self.dtype)
+            text = vectors.select(self.blocks.new_lanes(), text, self.identity, self.dtype)
         return self.blocks.declare(self.type, text)
 
     def add(self, others: Sequence[str]) -> None:
@@ -46,7 +44,7 @@ class Accumulator:
         """Leave the total of all lanes in each of them."""
         lanes = self.vectors.lanes
         for distance in (1 << bit for bit in reversed(range(lanes.bit_length() - 1))):
-            swizzle = "".join(_DIGITS[lane ^ distance] for lane in range(lanes))
+            swizzle = "".join(f"{lane ^ distance:x}" for lane in range(lanes))
             self.add([self.blocks.declare(self.type, f"{part}.s{swizzle}") for part in self.parts])
 
     def across_team(self, size: int) -> None:

@@ -6,7 +6,7 @@ A boolean is an ``int`` mask of all ones or none. A float16 is a ``float`` that 
 from __future__ import annotations
 
 import functools
-import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,8 +50,8 @@ _SIGNED = {
     "pow": "gc_signed_power({0}, {1})",
     "right_shift": "{0} >> (as_U({1}) < (U)(WIDTH) ? {1} : (T)(WIDTH - 1))",
 }  # fmt: skip
-_OWN_MATHS = "exp expm1 log log1p tanh sigmoid softplus sin cos tan erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma"
-_BUILT_IN = "sqrt floor ceil trunc exp2 log2 log10 sinh cosh"
+_OWN_MATHS = "sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma"
+_BUILT_IN = "floor ceil trunc exp2 log2 log10 sinh cosh"
 _FLOAT = {
     **_NUMBERS,
     **{name: f"gc_{name}({{0}})" for name in _OWN_MATHS.split()},

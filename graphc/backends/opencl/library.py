@@ -28,6 +28,7 @@ _PREAMBLE = """\
 #endif
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define ON_CPU
+#define LANE_ROOT(x) (sizeof(x) == 4 ? __builtin_sqrtf(x) : __builtin_sqrt(x))
 #define CONVERT(type, x) __builtin_convertvector(x, type)
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))

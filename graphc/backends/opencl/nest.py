@@ -104,6 +104,8 @@ class Schedule:
     lanes: int
     team: int = 0
     prefetch: bool = False
+    overlaps: bool = False
+    """Whether the last vector steps back to end with the axis, so that it too is whole."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,9 @@ class Tiling:
     group: int = 1
 
     def counts(self, shape: Sequence[int]) -> dict[int, int]:
-        return {axis: -(-shape[axis] // tile) for axis, tile in self.tiles.items()}
+        """The last tile takes what is left; with overlap, that is at least a whole vector."""
+        spare = {self.schedule.vector: self.schedule.lanes - 1} if self.schedule.overlaps else {}
+        return {axis: -(-(shape[axis] - spare.get(axis, 0)) // tile) for axis, tile in self.tiles.items()}
 
 
 def widest_bytes(body: Composite) -> int:

@@ -44,7 +44,11 @@ def _reads(node: Apply) -> list[Any]:
 class _Writer:
     def __init__(self, spec: KernelSpec, library: Library) -> None:
         self.spec, self.body, self.schedule = spec, spec.body, spec.schedule
-        self.blocks, self.vectors = Blocks(spec.schedule), Vectors(spec.schedule.lanes, library)
+        # Where a lane can be computed twice over, one loop serves the last vector too.
+        repeatable = not any(a.overwrites for a in spec.accesses) and (
+            not spec.folds or (spec.schedule.vector in spec.schedule.outer and set(spec.folds) == {frozenset(spec.schedule.inner)})
+        )
+        self.blocks, self.vectors = Blocks(spec.schedule, repeatable), Vectors(spec.schedule.lanes, library)
         self.operands = [Operand(k, access, self.blocks, self.vectors) for k, access in enumerate(spec.accesses)]
         self.sources = dict(zip(self.body.inputs, self.operands))
         self.folds = dict(zip(reductions(self.body), spec.folds))
@@ -131,6 +135,8 @@ class _Writer:
         for (y, result), step, name in zip(stores, is_step, names):
             if not step:
                 only_one = self.schedule.team and self.row.isdisjoint(result.access.axes)
+                if result.access.overwrites or result in self.stashed.values():
+                    name = result.keeping_repeats(result.offset(), name)
                 self.blocks.add("if (member == 0) " * bool(only_one) + result.store(result.offset(), name))
             elif self._is_partial(y):
                 self._add_to_partial(y.owner, name, result)
@@ -143,7 +149,7 @@ class _Writer:
             kind, dtype = self.vectors.type(table.dtype), table.dtype
             old = self.blocks.declare(kind, table.load(offset))
             name = self.blocks.declare(kind, self.vectors.primitive("add", dtype, [old, name]))
-        self.blocks.add(table.store(offset, name))
+        self.blocks.add(table.store(offset, table.keeping_repeats(offset, name)))
 
     def _add_to_partial(self, node: Apply, name: str, result: Operand) -> None:
         """Accumulate in a register for as long as the position in the result stays the same."""
@@ -160,7 +166,7 @@ class _Writer:
 
             scope.closing.append(flush)
         running: Any = scope.names[node, result]
-        running.add([running.term(name, node.inputs[0].dtype, across and blocks.in_tail)])
+        running.add([running.term(name, node.inputs[0].dtype, blocks.in_tail)])
 
     def _stash_candidates(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
         """Pick costly values that an earlier pass can leave in a result's memory for a later one."""
@@ -225,7 +231,7 @@ class _Writer:
         for axis in reversed(schedule.outer):
             is_last = axis == schedule.outer[0]
             add(f"const long tile{axis} = rest;" if is_last else f"const long tile{axis} = rest % tiles{axis}; rest /= tiles{axis};")
-            add(f"const long from{axis} = tile{axis} * span{axis}, to{axis} = from{axis} + span{axis} < n{axis} ? from{axis} + span{axis} : n{axis};")
+            add(f"const long from{axis} = tile{axis} * span{axis}, to{axis} = tile{axis} + 1 < tiles{axis} ? from{axis} + span{axis} : n{axis};")
         self.blocks.loops(schedule.outer, self._rows)
         for close in self.blocks.stack[0].closing:
             close()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from graphc.backends.opencl.nest import Nest, Schedule, Tiling, widest_bytes
+from graphc.backends.opencl.nest import Nest, Schedule, Tiling, has_indices, widest_bytes
 from graphc.backends.plan.loop import reductions
 from graphc.backends.plan.memory import Kind, Value
 from graphc.scalar.fused import Lookup
@@ -16,6 +16,7 @@ _THREADED_NANOSECONDS = 100_000
 _TASKS_PER_UNIT = 8
 _MAX_TASKS = 60_000
 _REUSE_WORTH_PACKING = 16
+_LATENCY_BOUND = 16
 
 
 def _nanoseconds(nest: Nest) -> float:
@@ -24,8 +25,12 @@ def _nanoseconds(nest: Nest) -> float:
 
 
 def _lanes(nest: Nest, axis: int) -> int:
-    widest, size = 64 // widest_bytes(nest.loop.body), nest.shape[axis]
-    return widest if size >= 2 * widest else min(widest, 8 if size >= 8 else 4 if size >= 3 else 2)
+    """Two registers' worth, or four for long chains of doubles, whose latency that hides."""
+    body, size = nest.loop.body, nest.shape[axis]
+    widest = 64 // widest_bytes(body)
+    if size >= _LONG and body.cost >= _LATENCY_BOUND and not has_indices(body):
+        return 16
+    return widest if size >= 3 * widest else min(widest, 8 if size >= 8 else 4 if size >= 4 else 2)
 
 
 def worth_packing(nest: Nest, value: Value, axis: int) -> bool:
@@ -36,20 +41,19 @@ def worth_packing(nest: Nest, value: Value, axis: int) -> bool:
 
 def _vector_cost(nest: Nest, axis: int, row: frozenset[int]) -> float:
     """Estimate the instructions for each element, if vectors run along this axis."""
-    loop, lanes, size = nest.loop, _lanes(nest, axis), min(nest.shape[axis], _LONG)
+    loop, lanes, size = nest.loop, min(_lanes(nest, axis), 64 // widest_bytes(nest.loop.body)), min(nest.shape[axis], _LONG)
     registers = max(lanes * widest_bytes(loop.body) / 32, 1)
-    work, moving = (1.0 + loop.body.cost) * registers, 0.0
+    work = (1.0 + loop.body.cost) * registers
     for position, value in enumerate(nest.values):
         steps, is_operand = loop.steps(value), position < len(loop.operands)
         share = 1 / math.prod(min(n, _LONG) for k, n in enumerate(nest.shape) if k in row and k != axis and not steps[k])
         is_dense = steps[axis] == 1 or (is_operand and worth_packing(nest, value, axis))
         work += share * (0 if not steps[axis] else registers if is_dense else (2 if is_operand else 3) * lanes)
-        moving += share * bool(steps[axis])
     for node in loop.body.nodes:
         for index in node.inputs[1:] if isinstance(node.op, Lookup) else ():
             if index in loop.body.inputs and loop.steps(loop.operands[loop.body.inputs.index(index)])[axis]:
                 work += 3 * lanes
-    total = work * -(-size // lanes) + (3 * lanes * moving if size % lanes else 0)
+    total = work * -(-size // lanes)
     if axis in row:
         total += 40 * len(nest.folds) * size / min(nest.extent(row), 4 * _LONG)
     return total / size
@@ -120,7 +124,8 @@ def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
         later = outer[outer.index(vector) + 1 :]
         if nest.extent(later) >= 16:
             outer = [axis for axis in outer if axis != vector] + [vector]
-    schedule = Schedule(tuple(outer), tuple(inner), vector, _lanes(nest, vector), prefetch=True)
+    lanes = _lanes(nest, vector)
+    schedule = Schedule(tuple(outer), tuple(inner), vector, lanes, prefetch=True, overlaps=nest.shape[vector] >= lanes)
     # BLAS's threads spin for a while after a product, and would fight with the kernel's.
     threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (10 if beside_blas else 1)
     return Tiling(schedule, _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1), threaded)

@@ -23,15 +23,22 @@ class Blocks:
     """The open scopes, outermost first. A line added to an outer one lands before the open loop.
 
     Along axis ``k``, ``ik`` runs from ``fromk`` to ``tok``. The vector's loop is followed by a
-    tail, in which only ``count`` lanes are valid.
+    tail, in which only ``count`` lanes are new: the last if the schedule overlaps, else the first.
     """
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, repeatable: bool) -> None:
+        self.needs_tail = not (schedule.overlaps and repeatable)
         self.schedule, self.stack, self.counter = schedule, [Scope()], 0
 
     @property
     def in_tail(self) -> bool:
         return any(scope.is_tail for scope in self.stack)
+
+    def new_lanes(self) -> str:
+        """Return the mask of the lanes that count in a tail."""
+        lanes = self.schedule.lanes
+        numbers = range(lanes)[::-1] if self.schedule.overlaps else range(lanes)
+        return f"((int{lanes})({', '.join(map(str, numbers))}) < count)"
 
     def add(self, line: str, scope: Scope | None = None) -> None:
         (scope or self.stack[-1]).lines.append(line)
@@ -75,5 +82,10 @@ class Blocks:
             return
         start = f"member * {lanes}" if schedule.team else start
         step = lanes * (schedule.team or 1)
+        if not self.needs_tail:
+            place = f"{i} = next + {lanes} <= {end} ? next : {end} - {lanes};"
+            self.block(f"for (long next = {start}; next < {end}; next += {step})", Scope(axis, lines=[place]), inside)
+            return
         self.block(f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})", Scope(axis), inside)
-        self.block(f"if ({i} < {end})", Scope(axis, True, [f"const int count = {end} - {i};"]), inside)
+        lines = [f"const int count = {end} - {i};", *[f"{i} = {end} - {lanes};"] * schedule.overlaps]
+        self.block(f"if ({i} < {end})", Scope(axis, True, lines), inside)

@@ -58,6 +58,11 @@ class _Writer:
         listed = brackets % ", ".join(text for text, _ in terms)
         return f"{{}}({listed})", [function, *[a for _, arguments in terms for a in arguments]]
 
+    def is_plain_lookup(self, node: Apply) -> bool:
+        """Say whether NumPy's own indexing, which lets a huge uint64 wrap, does all that is needed."""
+        is_whole = set(self.loop.extents(self.tables[node.inputs[0]])) <= {1}
+        return isinstance(node.op, Lookup) and is_whole and all(x.dtype != "uint64" for x in node.inputs[1:])
+
     def expression(self, node: Apply, out: Value | None) -> tuple[tuple[str, list[Any]], bool]:
         """Return the expression for a node, and whether it writes to ``out``."""
         op, dtype = node.op, node.out.dtype
@@ -70,8 +75,10 @@ class _Writer:
         terms = [self.term(x) for x in node.inputs]
         if isinstance(op, (Lookup, Put)):
             table = self.tables[node.inputs[0]]
-            if node.nin == 2 and table.size == table.shape[0] and node.inputs[1].dtype != "uint64":
-                return self.call(np.ndarray.take, [("{}", [table.view(table.shape[:1], table.strides[:1])]), terms[1]]), False
+            if self.is_plain_lookup(node):
+                indexed = table.view(table.shape[: node.nin - 1], table.strides[: node.nin - 1])
+                text, arguments = self.call(indexed, terms[1:])
+                return ("{}[" + text[3:-1] + "]", arguments), False
             terms[0] = "{}", [table]
         if isinstance(op, Primitive) and dtype != "float16":
             wanted = op.operand_dtypes(tuple(x.dtype for x in node.inputs), dtype)
@@ -100,9 +107,7 @@ class _Writer:
         inputs = node.inputs[1:] if node.op == scalar.second else node.inputs
         shapes = [self.shapes.get(x, ()) for x in inputs]
         if isinstance(node.op, (Lookup, Put)):
-            table = self.tables[node.inputs[0]]
-            is_flat = node.nin == 2 and table.size == table.shape[0] and node.inputs[1].dtype != "uint64"
-            shapes[0] = () if is_flat else self.loop.extents(table)
+            shapes[0] = () if self.is_plain_lookup(node) else self.loop.extents(self.tables[node.inputs[0]])
         return np.broadcast_shapes(*shapes)
 
     def write(self) -> None:

@@ -12,7 +12,7 @@ from graphc.tensor import Alloc, CAReduce, DimShuffle, Elemwise, Rebroadcast, Re
 from graphc.tensor import addbroadcast, alloc, cast, fill, ones_like, unbroadcast
 from graphc.tensor.creation import Extent
 from graphc.tensor.reduction import without_axes
-from graphc.tensor.shapes import MakeVector, ShapeAt, as_size, size_at, sizes_of
+from graphc.tensor.shapes import MakeVector, ShapeAt, as_size, product_of, size_at, sizes_of
 
 
 @rule(Shape, examples=[lambda x: x.shape])
@@ -116,6 +116,19 @@ def remove_trivial_reduction(node: Apply) -> Any:
     if op.pre_scalar_op is not None or not all(x.broadcastable[axis] for axis in op.axis):
         return None
     return cast(x, op.acc_dtype).dimshuffle(without_axes(range(x.ndim), op.axis))
+
+
+@rule(CAReduce, examples=[lambda x, row: fill(x, row * 0 + 2).sum(0), lambda x: ones_like(x).sum()])
+def sum_of_fill(node: Apply) -> Any:
+    """Summing a value along the axes that it was spread over is a multiplication."""
+    x, op, value = node.inputs[0], node.op, _unfilled(node.inputs[0])
+    if op.scalar_op != scalar.add or op.pre_scalar_op or value is x or not x.dtype == op.acc_dtype == "float64":
+        return None
+    if not all(value.broadcastable[axis] for axis in op.axis):
+        return None
+    count = product_of([size_at(x, axis) for axis in op.axis])
+    each = value.dimshuffle(without_axes(range(x.ndim), op.axis))
+    return scalar.switch(count > 0, each * cast(count, op.acc_dtype), 0)
 
 
 @rule(Alloc, stage="lower", examples=[lambda row: alloc(row, 3, row.shape[1])])

@@ -8,6 +8,18 @@ INLINE T gc_with_sign(T size, T model) {
     return as_T(as_M(size) | (as_M(model) & ~MAGNITUDE));
 }
 
+// PoCL's own is a call, around which every register is spilled.
+INLINE T gc_sqrt(T x) {
+#ifdef ON_CPU
+    union { T v; E lane[LANES]; } y;
+    y.v = x;
+    _Pragma("unroll") for (int k = 0; k < LANES; k++) y.lane[k] = LANE_ROOT(y.lane[k]);
+    return y.v;
+#else
+    return sqrt(x);
+#endif
+}
+
 // Adding ROUNDER leaves a small number's nearest whole number in the low bits of the sum.
 INLINE T gc_two_to(T rounded) {
     return as_T((as_U(rounded) + BIAS) << MANTISSA);

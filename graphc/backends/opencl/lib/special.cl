@@ -41,7 +41,7 @@ INLINE T gc_erf_root(T p, T q) {
     T target = gc_log(q), w = target + gc_log(1.0 + p);
     T a = 4.330746750799873 + 0.5 * w;
     M central = p < 0.5;
-    T x = central ? p * (0.886226925452758 + 0.27 * p * p) : sqrt(sqrt(a * a - w / 0.147) - a);
+    T x = central ? p * (0.886226925452758 + 0.27 * p * p) : gc_sqrt(gc_sqrt(a * a - w / 0.147) - a);
     for (int step = 0; step < WIDTH / 32 + 2; step++) {
         T scaled = gc_erfcx_right(x);
         T change = central ? (p - gc_erf(x)) * gc_exp(x * x) : ((-target - x * x) + gc_log(scaled)) * scaled;
@@ -69,7 +69,8 @@ INLINE T gc_gammaln_right(T x) {
 
 // pi times the distance from x to the nearest whole number.
 INLINE T gc_turn(T x) {
-    return 3.141592653589793 * (x - rint(x));
+    T whole = gc_abs(x) < ROUNDER / 1.5 ? gc_with_sign((gc_abs(x) + ROUNDER / 1.5) - ROUNDER / 1.5, x) : x;
+    return 3.141592653589793 * (x - whole);
 }
 
 OUTLINE T gc_gammaln_left(T x) {
