@@ -43,7 +43,7 @@ def test_products_leave_the_loop():
         sum(isinstance(node.op, (T.Dot, T.blas.Gemm)) for node in inner.fgraph.apply_nodes)
         for (inner,) in f.linked.inner.values()
     ]
-    assert products == [1, 2]  # forwards h.u; backwards that again, and its gradient for h
+    assert products == [1, 1]  # h.u going forwards, and its gradient for h going backwards
 
 
 def test_updates_and_draws_inside_a_loop():

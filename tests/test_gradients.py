@@ -27,7 +27,7 @@ GRAPHS = {
     "indexing": lambda x: T.set_subtensor(T.inc_subtensor(x[[0, 0, 2], 1:], x[:, :2] ** 2)[1], x[x > 0][:3]) ** 2,
     "shapes": lambda x: T.tile(T.roll(x, 1, 0), (2, 1)).repeat(2, 1) * T.concatenate([T.tril(x), T.diag(x.diagonal())]).sum(),
     "products": lambda x: T.einsum("ij,jk,kk->ik", x, x, x) + (x[None] @ T.stack([x, x.T])).sum(0),
-    "sort": lambda x: T.sort(x, 0) ** 2 + T.topk(x, 1, 1),
+    "sort": lambda x: T.sort(x, 0) ** 2 + T.topk(x, 2, 1).sum(1),
     "softmax": lambda x: T.nnet.softmax(x) * T.nnet.logsoftmax(x.T) + T.logaddexp(x, x.T * 2),
     "inverse": lambda x: nlinalg.matrix_inverse(positive_definite(x)) * nlinalg.det(x) + nlinalg.pinv(x[:2]).sum(),
     "factors": lambda x: slinalg.solve_lower_triangular(slinalg.cholesky(positive_definite(x)), x) + slinalg.expm(x),

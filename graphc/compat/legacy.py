@@ -54,8 +54,8 @@ class _Text(str):
 
 
 def _decodable(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return np.frompyfunc(_decodable, 1, 1)(value)
+    if isinstance(value, np.ndarray) and value.dtype == object and all(type(x) is str for x in value.flat):
+        return np.char.encode(value.astype(str), "utf-8")
     return _Text(value) if type(value) is str else value
 
 

@@ -8,7 +8,8 @@ from graphc.graph import Apply, Constant, FunctionGraph
 from graphc.opt.target import Target
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
-from graphc.tensor import Elemwise, ToDevice, ToHost
+from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, ToDevice, ToHost
+from graphc.tensor.windows import Windows
 from graphc.tensor.creation import Extent, FlatIndex
 from graphc.tensor.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 
@@ -65,6 +66,10 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
         sizes = target.host_inputs(node) if has_kernel else range(0)
         operands = [x for k, x in enumerate(node.inputs) if k not in sizes]
         runs_there = has_kernel and not _prefers_host(node, operands)
+        if has_kernel and node.op.view_map and not runs_there and operands[0].ndim:
+            # A view is taken after the upload, if it needs all of a value or that is there already.
+            is_whole = isinstance(node.op, (DimShuffle, Rebroadcast, Reshape, Windows))
+            runs_there = (is_whole or operands[0] in moved) and _wanted_on_device(node.out, target)
         for position, x in enumerate(list(node.inputs)):
             need(node, position, x, runs_there and position not in sizes)
         if runs_there:

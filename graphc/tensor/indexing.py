@@ -20,6 +20,7 @@ from graphc.tensor.elemwise import cast
 from graphc.tensor.gather import Gather, Scatter
 from graphc.tensor.shapes import MakeVector, Reshape, Shape, as_size, reshape_like, size_at, sizes_of
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
+from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
 from graphc.tensor.views import DimShuffle, pad_left, patternbroadcast
 
@@ -108,6 +109,8 @@ def getitem(x: Any, key: Any) -> Any:
     """``x[key]``, by NumPy's rules."""
     if x.owner and isinstance(x.owner.op, Shape) and isinstance(key, (int, np.integer)):
         measured = x.owner.inputs[0]
+        if not isinstance(measured.type, TensorType):
+            return _picked(x, key)
         if not -measured.ndim <= key < measured.ndim:
             raise IndexError(f"{describe(measured)} has no axis {key}")
         return _noting_source(size_at(measured, key), x, key)

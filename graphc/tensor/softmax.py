@@ -20,7 +20,8 @@ class Normalizer(Op):
     """A function of ``exp(x)`` and its sum over ``axes``, shifted so that neither overflows."""
 
     axes: tuple[int, ...]
-    keeps_infinities = False
+    keeps_infinities: bool = False
+    """Whether an infinite maximum is left in, as the naive formula does, and spoils only itself."""
 
     def make_node(self, x: Any) -> Apply:
         (x,) = as_float(x)
@@ -73,13 +74,11 @@ class LogSoftmax(Normalizer):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (g,) = output_grads
-        return [g - Softmax(self.axes)(inputs[0]) * g.sum(self.axes, keepdims=True)]
+        return [g - Softmax(self.axes, self.keeps_infinities)(inputs[0]) * g.sum(self.axes, keepdims=True)]
 
 
 class LogSumExp(Normalizer):
     """Keeps the summed axes, as broadcastable ones."""
-
-    keeps_infinities = True
 
     def make_node(self, x: Any) -> Apply:
         (x,) = as_float(x)
@@ -92,7 +91,7 @@ class LogSumExp(Normalizer):
         return shift + log(total)
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        return [output_grads[0] * Softmax(self.axes)(inputs[0])]
+        return [output_grads[0] * Softmax(self.axes, self.keeps_infinities)(inputs[0])]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self._kept(shapes[0])]
@@ -122,5 +121,5 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """``log(exp(x).sum(axis))``, without overflow."""
     x = as_tensor_variable(x)
     axes = normalize_axes(axis, x.ndim)
-    result = LogSumExp(axes)(x)
+    result = LogSumExp(axes, keeps_infinities=True)(x)
     return result if keepdims else result.dimshuffle(without_axes(range(x.ndim), axes))

@@ -17,11 +17,12 @@ class TensorVariable(TensorMethods, Variable):
     """A symbolic array."""
 
 
-class TensorConstant(TensorVariable, Constant):
+# Neither of these is a TensorVariable: Theano's programs tell the three apart by isinstance.
+class TensorConstant(TensorMethods, Constant):
     """An array known when the graph is built."""
 
 
-class TensorSharedVariable(TensorVariable, SharedVariable):
+class TensorSharedVariable(TensorMethods, SharedVariable):
     """An array that persists between calls."""
 
 

@@ -58,7 +58,7 @@ TOKENS = [*"in0 in1 in9 out = 1 2.5f 1e9 99999999999999999999 ( ) ? : , + - * / 
 @given(st.lists(st.sampled_from(TOKENS), max_size=9).map(" ".join) | st.text())
 def test_any_text_is_an_expression_or_a_clear_error(text):
     try:
-        assert isinstance(T.from_expression(text, T.fvector(), T.lscalar()), T.TensorVariable)
+        assert isinstance(T.from_expression(text, T.fvector(), T.lscalar()), graphc.Variable)
     except ValueError as error:
         assert str(error).startswith("column ")
 

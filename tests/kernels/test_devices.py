@@ -71,7 +71,7 @@ def test_training_moves_only_the_batch_and_the_loss(device, rng):
     batch = rng.random((5, 6), "float32")
     first, before = step(batch), device.counts.bytes_moved
     assert step(batch) < first
-    assert device.counts.bytes_moved - before <= batch.nbytes + 16  # the loss, and a scalar or two
+    assert device.counts.bytes_moved - before <= batch.nbytes + first.nbytes
 
 
 def test_device_arrays_pass_through_functions_without_transfers(device, rng):

@@ -117,6 +117,10 @@ class _Writer:
         last_reader = {x: node for node in loop.body.nodes for x in node.inputs}
         for number, node in enumerate(loop.body.nodes):
             shape = self.shape_after(node)
+            if node.op == scalar.second and self.term(node.inputs[1])[1]:
+                # No name for it: an operand's memory may be reused after the last step that shows it.
+                self.terms[node.out], self.shapes[node.out] = self.term(node.inputs[1]), shape
+                continue
             pair = next((pair for pair in pending if pair[0] is node.out), None)
             out = pair and _trimmed(pair[1])
             if out and (out.shape != shape or (out.memory in overwrites and len(loop.results) > 1)):
@@ -128,7 +132,7 @@ class _Writer:
             if is_stored or isinstance(node.op, Put):
                 pending = [other for other in pending if other is not pair]
             for x in set(node.inputs) if loop.size > _WORTH_FREEING else ():
-                if x.owner is not None and last_reader[x] is node and x not in loop.stored:
+                if x.owner and last_reader[x] is node and x not in loop.stored and not self.terms[x][1]:
                     plan.step(f"{self.terms[x][0]} = None")
         for k, (y, _) in enumerate(pending):
             if overwrites and len(pending) > 1:  # it may still be an operand's own memory

@@ -77,6 +77,8 @@ def expand_power(node: Apply) -> Any:
     x, power = cast(node.inputs[0], "float32" if dtype == "float16" else dtype), float(power)
     if 2 * power % 1 or (power < 0 and dtype in discrete_dtypes):
         return None
+    if power == 0.5:
+        return scalar.sqrt(x)
     factors = []
     if power % 1:
         # pow, unlike sqrt, treats -inf and -0.0 as their magnitudes.

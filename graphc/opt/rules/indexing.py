@@ -32,7 +32,7 @@ def remove_whole_slice(node: Apply) -> Any:
     return x
 
 
-@rule(Subtensor, examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: x.shape[::-1][0]])
+@rule(Subtensor, examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: stack([x.size, x.size + 1])[::-1]])
 def pick_from_vector(node: Apply) -> Any:
     """Indexing a vector that was made of scalars picks from those."""
     source = node.inputs[0].owner

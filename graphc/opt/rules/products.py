@@ -120,7 +120,7 @@ class Product:
         if (_is_softmax(divisor) or _argument(divisor, sigmoid)) and self.take(lambda x: _same(x, divisor)):
             return scalar.switch(scalar.isnan(divisor), divisor, 1)
         if (found := _kept_sum_of_exp(divisor)) and self.take(lambda x: operands_of(x, exp) == [found[0]]):
-            return Softmax(found[1])(found[0])
+            return Softmax(found[1], keeps_infinities=True)(found[0])
         return None
 
     def cancel(self) -> bool:
@@ -188,7 +188,7 @@ def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
         lambda x: exp(x) / (1 + exp(x)),
         lambda x, y: y / sigmoid(x) * sigmoid(x),
         lambda x: exp(x) / exp(x).sum(1, keepdims=True),
-        lambda x: grad(log(exp(x).sum(0)).sum(), x),
+        lambda x, y: (y / sigmoid(x) - x) * sigmoid(x),
     ],
 )
 def cancel_extreme_factors(node: Apply) -> Any:

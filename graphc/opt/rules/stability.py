@@ -116,7 +116,7 @@ def log_of_normalizer(node: Apply) -> Any:
     """The logarithm of a softmax or of a sum of exponentials, or of a part of one, is computed whole."""
     source, path = _behind_selections(node.inputs[0])
     if source.owner is not None and isinstance(source.owner.op, Softmax):
-        return _selected(LogSoftmax(source.owner.op.axes)(source.owner.inputs[0]), path)
+        return _selected(LogSoftmax(**source.owner.op.parameters())(source.owner.inputs[0]), path)
     found = summed_exponent(source)
     return found and _selected(logsumexp(*found), path)
 
@@ -132,7 +132,7 @@ def remove_softmax_shift(node: Apply) -> Any:
     if top is None or not isinstance(top.op, CAReduce) or top.inputs != [x] or not _is_real(x):
         return None
     restores = restore_axes(top.out, node.op.axes).owner.op == shuffle.op if top.op.axis == node.op.axes else False
-    return node.op(x) if restores and top.op.scalar_op == scalar.maximum else None
+    return type(node.op)(node.op.axes)(x) if restores and top.op.scalar_op == scalar.maximum else None
 
 
 @rule(Normalizer, stage="specialize", examples=[lambda x: softmax(x), lambda x: logsumexp(x, 0), lambda x: LogSoftmax((1,))(x)])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.checks import Assert
 from graphc.tensor.contraction import dot, tensordot
 from graphc.tensor.nnet.blocksparse import sparse_block_dot
 from graphc.tensor.ranges import positions
