@@ -45,7 +45,10 @@ def measure(name, scale, workers, rounds):
         raise prepared["graphc"]
     for system, outcome in list(prepared.items()):
         if not isinstance(outcome, tuple):
-            print(f"{name}: {system} does not run it{f' ({outcome})' if outcome else ''}", file=sys.stderr)
+            print(
+                f"{name}: {system} does not run it{f' ({outcome})' if outcome else ''}",
+                file=sys.stderr,
+            )
             del prepared[system]
         elif not agree(prepared["graphc"][1], outcome[1]):
             raise SystemExit(f"{name}: the results of graphc and {system} differ")
@@ -90,13 +93,21 @@ def memory_bandwidth():
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="workloads or sets (fusion, small, model, other); default: all")
+    parser.add_argument(
+        "names", nargs="*", help="workloads or sets (fusion, small, model, other); default: all"
+    )
     parser.add_argument("--peers", nargs="*", choices=list(SYSTEMS)[1:], default=list(SYSTEMS)[1:])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the fusion set's sizes")
+    parser.add_argument(
+        "--scale", type=float, default=1.0, help="multiplies the fusion set's sizes"
+    )
     parser.add_argument("--json", help="also write the figures to this file")
     options = parser.parse_args()
-    chosen = [w.name for w in WORKLOADS.values() if not options.names or {w.name, w.group} & set(options.names)]
+    chosen = [
+        w.name
+        for w in WORKLOADS.values()
+        if not options.names or {w.name, w.group} & set(options.names)
+    ]
     if not chosen:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
     for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
@@ -107,17 +118,34 @@ def main():
     line(["---", *["--:"] * (len(systems) + 2)])
     for name in chosen:
         rows.append(row := measure(name, options.scale, workers, options.rounds))
-        times = [f"{row['steady'][system] * 1e3:.3g}" if system in row["steady"] else "-" for system in systems]
-        line([name, *times, f"{ratio(row):.2f}", f"{row['bytes'] / row['steady']['graphc'] / bandwidth:.0%}"])
+        times = [
+            f"{row['steady'][system] * 1e3:.3g}" if system in row["steady"] else "-"
+            for system in systems
+        ]
+        line(
+            [
+                name,
+                *times,
+                f"{ratio(row):.2f}",
+                f"{row['bytes'] / row['steady']['graphc'] / bandwidth:.0%}",
+            ]
+        )
     print(f"\nMemory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
     for group in dict.fromkeys(row["group"] for row in rows):
         ratios = [ratio(row) for row in rows if row["group"] == group]
-        print(f"{group}: geometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}.")
+        print(
+            f"{group}: geometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}."
+        )
     print()
     line(["s to the first result", *systems])
     line(["---", *["--:"] * len(systems)])
     for row in rows:
-        line([row["name"], *[f"{row['first'][s]:.2f}" if s in row["first"] else "-" for s in systems]])
+        line(
+            [
+                row["name"],
+                *[f"{row['first'][s]:.2f}" if s in row["first"] else "-" for s in systems],
+            ]
+        )
     if options.json:
         with open(options.json, "w") as file:
             json.dump(rows, file)

@@ -14,9 +14,15 @@ if __name__ == "__main__":
     figure = Figure(figsize=(7, 0.27 * len(rows) + 0.8), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a7f62" if value >= 1 else "#c0563b" for value in ratios]
-    bars = axes.barh([row["name"] for row in rows], [value - 1 for value in ratios], left=1, color=colours)
+    bars = axes.barh(
+        [row["name"] for row in rows], [value - 1 for value in ratios], left=1, color=colours
+    )
     axes.bar_label(bars, [f"{value:.2f}" for value in ratios], padding=3)
-    axes.set(xscale="log", xlabel="the fastest peer's time divided by graphc's", xlim=(min(ratios) / 2, max(ratios) * 2))
+    axes.set(
+        xscale="log",
+        xlabel="the fastest peer's time divided by graphc's",
+        xlim=(min(ratios) / 2, max(ratios) * 2),
+    )
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(sys.argv[2], dpi=110)

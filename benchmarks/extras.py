@@ -17,7 +17,9 @@ from benchmarks.workloads import WORKLOADS
 def seconds_to_compile(name, layers):
     library, tensor = importlib.import_module(name), importlib.import_module(f"{name}.tensor")
     x = hidden = tensor.dmatrix()
-    parameters = [library.shared(value) for _ in range(layers) for value in (np.eye(8), np.zeros(8))]
+    parameters = [
+        library.shared(value) for _ in range(layers) for value in (np.eye(8), np.zeros(8))
+    ]
     for weights, bias in zip(parameters[::2], parameters[1::2]):
         hidden = tensor.tanh(tensor.dot(hidden, weights) + bias)
     loss = (hidden**2).mean()
@@ -32,7 +34,10 @@ def compile_times():
     sys.setrecursionlimit(100_000)  # for PyTensor
     for name in ("graphc", "pytensor"):
         seconds_to_compile(name, 2)
-        print(name, *[f"{layers} layers: {seconds_to_compile(name, layers):.3f} s" for layers in (20, 200)])
+        print(
+            name,
+            *[f"{layers} layers: {seconds_to_compile(name, layers):.3f} s" for layers in (20, 200)],
+        )
 
 
 def block_products():
@@ -44,7 +49,9 @@ def block_products():
     function = graphc.function(inputs, T.nnet.sparse_block_dot(*inputs))
     calls = {
         "graphc": lambda: function(w, h, rows, b, columns),
-        "numpy": lambda: b[columns] + np.einsum("bij,biojk->bok", h, w[rows[:, :, None], columns[:, None]]),
+        "numpy": lambda: (
+            b[columns] + np.einsum("bij,biojk->bok", h, w[rows[:, :, None], columns[:, None]])
+        ),
     }
     np.testing.assert_allclose(calls["graphc"](), calls["numpy"](), rtol=1e-4)
     print(*[f"{name}: {median_seconds(call) * 1e3:.2f} ms" for name, call in calls.items()])
@@ -53,7 +60,11 @@ def block_products():
 def sizes():
     """graphc's time as a share of 1.3 times NumPy's plus 5 us, at 10^2 to 10^7 elements."""
     for workload in (w for w in WORKLOADS.values() if w.group == "fusion"):
-        standard = 2**25 if workload.name == "pairwise" else workload.data(np.random.default_rng(0), 1)[0].size
+        standard = (
+            2**25
+            if workload.name == "pairwise"
+            else workload.data(np.random.default_rng(0), 1)[0].size
+        )
         shares = []
         for power in range(2, 8):
             data = workload.data(np.random.default_rng(0), 10**power / standard)
@@ -83,7 +94,12 @@ def start_up():
 
 
 if __name__ == "__main__":
-    figures = {"compile": compile_times, "blocks": block_products, "sizes": sizes, "start": start_up}
+    figures = {
+        "compile": compile_times,
+        "blocks": block_products,
+        "sizes": sizes,
+        "start": start_up,
+    }
     for name in sys.argv[1:] or figures:
         print(f"\n{figures[name].__doc__}")
         figures[name]()

@@ -79,9 +79,13 @@ def jax(workload, data):
         max_pool=max_pool,
         value_and_grad=value_and_grad,
     )
-    function = jax.jit(functools.partial(workload.formula, ns), donate_argnums=tuple(range(workload.n_states)))
+    function = jax.jit(
+        functools.partial(workload.formula, ns), donate_argnums=tuple(range(workload.n_states))
+    )
     arrays = [jnp.array(x) for x in data]
-    return _threading_state(function, arrays, workload.n_states, lambda r: r[-1].block_until_ready()), list
+    return _threading_state(
+        function, arrays, workload.n_states, lambda r: r[-1].block_until_ready()
+    ), list
 
 
 def _torch(workload, data, compiled):
@@ -89,7 +93,9 @@ def _torch(workload, data, compiled):
     import torch.nn.functional as F
 
     def traced_gradient(function, *arguments):
-        gradients, value = torch.func.grad_and_value(function, tuple(range(len(arguments))))(*arguments)
+        gradients, value = torch.func.grad_and_value(function, tuple(range(len(arguments))))(
+            *arguments
+        )
         return [value, *gradients]
 
     def eager_gradient(function, *arguments):
@@ -114,7 +120,9 @@ def _torch(workload, data, compiled):
     tensors, count = [torch.tensor(x) for x in data], workload.n_states
     function = functools.partial(workload.formula, ns)
     if not compiled:
-        return _threading_state(function, tensors, count) if count else functools.partial(function, *tensors), list
+        return _threading_state(function, tensors, count) if count else functools.partial(
+            function, *tensors
+        ), list
 
     def in_place(*arguments):
         results = function(*arguments)
@@ -123,7 +131,10 @@ def _torch(workload, data, compiled):
         return results[: len(results) - count]
 
     torch.compiler.reset()  # after eight recompilations it would silently run eagerly
-    return functools.partial(torch.compile(in_place, dynamic=False), *tensors), lambda r: [*r, *tensors[:count]]
+    return functools.partial(torch.compile(in_place, dynamic=False), *tensors), lambda r: [
+        *r,
+        *tensors[:count],
+    ]
 
 
 def _symbolic(library, T, workload, data, mode, static, **others):
@@ -153,12 +164,18 @@ def _symbolic(library, T, workload, data, mode, static, **others):
         **others,
     )
     states = [library.shared(x, **({"shape": x.shape} if static else {})) for x in data[:count]]
-    inputs = [T.tensor(dtype=x.dtype.name, shape=x.shape if static else (None,) * x.ndim) for x in data[count:]]
+    inputs = [
+        T.tensor(dtype=x.dtype.name, shape=x.shape if static else (None,) * x.ndim)
+        for x in data[count:]
+    ]
     results = workload.formula(ns, *states, *inputs)
     updates = list(zip(states, results[len(results) - count :]))
     function = library.function(inputs, results[: len(results) - count], updates=updates, mode=mode)
     function.trust_input = static
-    return functools.partial(function, *data[count:]), lambda r: [*r, *[s.get_value() for s in states]]
+    return functools.partial(function, *data[count:]), lambda r: [
+        *r,
+        *[s.get_value() for s in states],
+    ]
 
 
 def graphc(workload, data):
@@ -184,7 +201,9 @@ def _pytensor(workload, data, mode):
 
     if workload.name == "lenet":
         raise NotImplementedError  # it has no convolution layer or pooling
-    return _symbolic(pytensor, T, workload, data, mode, True, softmax=lambda x: T.special.softmax(x, axis=1))
+    return _symbolic(
+        pytensor, T, workload, data, mode, True, softmax=lambda x: T.special.softmax(x, axis=1)
+    )
 
 
 SYSTEMS = {

@@ -38,7 +38,9 @@ def serve(system, connection):
             started = time.perf_counter()
             call, collect = SYSTEMS[system](workload, data)
             first = call()
-            connection.send((time.perf_counter() - started, [np.array(np.asarray(x)) for x in collect(first)]))
+            connection.send(
+                (time.perf_counter() - started, [np.array(np.asarray(x)) for x in collect(first)])
+            )
         except NotImplementedError:
             connection.send(None)
         except Exception as error:

@@ -29,7 +29,9 @@ WORKLOADS: dict[str, Workload] = {}
 
 def workload(group, data, n_states=0, needs_grad=False):
     def register(formula):
-        WORKLOADS[formula.__name__] = Workload(formula.__name__, group, formula, data, n_states, needs_grad)
+        WORKLOADS[formula.__name__] = Workload(
+            formula.__name__, group, formula, data, n_states, needs_grad
+        )
         return formula
 
     return register
@@ -40,7 +42,9 @@ def normal(rng, *shape, dtype="float32", scale=1.0):
 
 
 def vectors(count, dtype, size=M, low=-1.0, high=1.0):
-    return lambda rng, scale: [rng.uniform(low, high, round(size * scale)).astype(dtype) for _ in range(count)]
+    return lambda rng, scale: [
+        rng.uniform(low, high, round(size * scale)).astype(dtype) for _ in range(count)
+    ]
 
 
 def sides(rows, columns, scale):
@@ -146,7 +150,13 @@ def tiny_add(ns, a, b, c):
 
 def _groups(rng, scale):
     rows = [normal(rng, 919, dtype="float64") for _ in range(2)]
-    return [normal(rng, 85, dtype="float64"), np.array(0.4), np.array(0.1), *rows, rng.integers(0, 85, 919)]
+    return [
+        normal(rng, 85, dtype="float64"),
+        np.array(0.4),
+        np.array(0.1),
+        *rows,
+        rng.integers(0, 85, 919),
+    ]
 
 
 @workload("small", _groups)
@@ -164,7 +174,12 @@ def hierarchical_logp(ns, intercepts, slope, log_scale, x, y, group):
     z = residuals(*parameters)
     pull, squares = z * np.exp(-log_scale), z @ z
     value = -0.5 * squares - len(z) * log_scale - 0.5 * intercepts @ intercepts
-    return [value, np.bincount(group, pull, len(intercepts)) - intercepts, pull @ x, squares - len(z)]
+    return [
+        value,
+        np.bincount(group, pull, len(intercepts)) - intercepts,
+        pull @ x,
+        squares - len(z),
+    ]
 
 
 def _descend(ns, loss, parameters):
@@ -175,7 +190,11 @@ def _descend(ns, loss, parameters):
 def _model(*shapes, batch):
     def data(rng, scale):
         weights = [normal(rng, *shape, scale=0.05) for shape in shapes]
-        return [*weights, normal(rng, *batch), rng.integers(0, 10, batch[1] if len(batch) == 3 else batch[0])]
+        return [
+            *weights,
+            normal(rng, *batch),
+            rng.integers(0, 10, batch[1] if len(batch) == 3 else batch[0]),
+        ]
 
     return data
 
@@ -183,7 +202,9 @@ def _model(*shapes, batch):
 @workload("model", _model((784, 500), (500,), (500, 10), (10,), batch=(60, 784)), 4, True)
 def mlp(ns, *arguments):
     *parameters, x, labels = arguments
-    return _descend(ns, lambda w, b, v, c: ns.cross_entropy(ns.tanh(x @ w + b) @ v + c, labels), parameters)
+    return _descend(
+        ns, lambda w, b, v, c: ns.cross_entropy(ns.tanh(x @ w + b) @ v + c, labels), parameters
+    )
 
 
 @workload("model", _model((128, 512), (128, 512), (512,), (128, 10), batch=(50, 32, 128)), 4, True)
@@ -202,7 +223,12 @@ def lstm(ns, *arguments):
     return _descend(ns, loss, parameters)
 
 
-@workload("model", _model((20, 1, 5, 5), (20,), (50, 20, 5, 5), (50,), (800, 10), (10,), batch=(60, 1, 28, 28)), 6, True)
+@workload(
+    "model",
+    _model((20, 1, 5, 5), (20,), (50, 20, 5, 5), (50,), (800, 10), (10,), batch=(60, 1, 28, 28)),
+    6,
+    True,
+)
 def lenet(ns, *arguments):
     *parameters, x, labels = arguments
 
@@ -220,7 +246,11 @@ def recurrence(ns, pushes, start):
     return ns.fold(lambda push, x: [ns.tanh(0.9 * x + push)], pushes, [start])
 
 
-@workload("other", lambda rng, scale: [normal(rng, 100003), normal(rng, 7), normal(rng, 7)], needs_grad=True)
+@workload(
+    "other",
+    lambda rng, scale: [normal(rng, 100003), normal(rng, 7), normal(rng, 7)],
+    needs_grad=True,
+)
 def mixture(ns, x, centres, log_widths):
     def logp(centres, log_widths):
         terms = -0.5 * ((x[:, None] - centres) * ns.exp(-log_widths)) ** 2 - log_widths

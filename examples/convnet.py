@@ -14,7 +14,9 @@ order = rng.permutation(len(digits.images))
 images, labels = (digits.images[order, None] / 16).astype("float32"), digits.target[order]
 
 shapes = [(16, 1, 3, 3), (16,), (256, 10), (10,)]
-filters, shifts, w, b = parameters = [graphc.shared(0.1 * rng.standard_normal(s, "float32")) for s in shapes]
+filters, shifts, w, b = parameters = [
+    graphc.shared(0.1 * rng.standard_normal(s, "float32")) for s in shapes
+]
 x, y = T.tensor4("x"), T.lvector("y")
 maps = T.nnet.relu(T.nnet.conv2d(x, filters, border_mode="half") + shifts[:, None, None])
 features = pool_2d(maps, (2, 2), ignore_border=True).flatten(2)

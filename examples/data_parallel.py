@@ -11,7 +11,9 @@ from graphc.dask import sum_rows
 if __name__ == "__main__":
     truth = np.array([2.0, -1.0, 0.5])
     features = da.random.default_rng(0).normal(size=(40_000, 3), chunks=(10_000, 3))
-    labels = da.random.default_rng(1).random(40_000, chunks=10_000) < 1 / (1 + da.exp(-features @ truth))
+    labels = da.random.default_rng(1).random(40_000, chunks=10_000) < 1 / (
+        1 + da.exp(-features @ truth)
+    )
 
     x, y, w = T.dmatrix("x"), T.vector("y", "bool"), graphc.shared(np.zeros(3))
     loss = T.nnet.binary_crossentropy(T.nnet.sigmoid(x @ w), y).sum()

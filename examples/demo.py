@@ -36,7 +36,9 @@ digits = load_digits()
 order = rng.permutation(len(digits.data))
 images, labels = (digits.data[order] / 16).astype("float32"), digits.target[order]
 shapes = [(64, 128), (128,), (128, 10), (10,)]
-w1, b1, w2, b2 = parameters = [graphc.shared(0.1 * rng.standard_normal(s, "float32")) for s in shapes]
+w1, b1, w2, b2 = parameters = [
+    graphc.shared(0.1 * rng.standard_normal(s, "float32")) for s in shapes
+]
 y = T.lvector("y")
 chances = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
 loss = T.nnet.categorical_crossentropy(chances, y).mean()

@@ -8,7 +8,9 @@ import graphc.tensor as T
 
 a, b = np.random.default_rng(0).uniform(0.1, 10, (2, 300, 200))
 out = graphc.to_device(np.empty_like(a))
-graphc.elementwise_kernel(out, "lgamma(in0) + lgamma(in1) - lgamma(in0 + in1)", [graphc.to_device(a), b])
+graphc.elementwise_kernel(
+    out, "lgamma(in0) + lgamma(in1) - lgamma(in0 + in1)", [graphc.to_device(a), b]
+)
 np.testing.assert_allclose(graphc.to_host(out), betaln(a, b), atol=1e-12)
 
 SOURCE = """

@@ -7,7 +7,17 @@ from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, ten
 from graphc.compile import In, Mode, Out, function
 from graphc.config import change_flags, config
 from graphc.control import (
-    OpFromGraph, OrderedUpdates, as_op, clone, foldl, foldr, map, reduce, scan, scan_checkpoints, until,
+    OpFromGraph,
+    OrderedUpdates,
+    as_op,
+    clone,
+    foldl,
+    foldr,
+    map,
+    reduce,
+    scan,
+    scan_checkpoints,
+    until,
 )
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable

@@ -14,10 +14,14 @@ from graphc.version import __version__
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="graphc", description="A symbolic graph compiler with OpenCL and NumPy backends.")
+    parser = argparse.ArgumentParser(
+        prog="graphc", description="A symbolic graph compiler with OpenCL and NumPy backends."
+    )
     parser.add_argument("--version", action="version", version=f"graphc {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="show versions, devices, the one in use and why, and the cache")
+    commands.add_parser(
+        "info", help="show versions, devices, the one in use and why, and the cache"
+    )
     run = commands.add_parser("run", help="run a Theano script, unmodified, on graphc")
     run.add_argument("script", help="a Python file")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")

@@ -25,12 +25,17 @@ class _Shipment:
     """A function without its shared values, which travel beside it, so a worker compiles it once."""
 
     def __init__(self, function: Function) -> None:
-        if function.definition.updates or any(spec.update is not None for spec in function.definition.inputs):
+        if function.definition.updates or any(
+            spec.update is not None for spec in function.definition.inputs
+        ):
             raise ValueError(
                 "a function with updates or random draws cannot run on Dask: each worker would change its own "
                 "copy of the state, and a retried block would change it twice. Return the changes instead"
             )
-        definition, self.values = function.parameters()["definition"], [x.get_value() for x in function.get_shared()]
+        definition, self.values = (
+            function.parameters()["definition"],
+            [x.get_value() for x in function.get_shared()],
+        )
         if "_stateless" not in vars(function):
             from graphc.compile import In
 
@@ -52,13 +57,17 @@ class _Shipment:
         return function(*self.values, *arguments)
 
 
-def _results_by_block(function: Function, arguments: Sequence[Any]) -> tuple[list[Any], tuple[int, ...]]:
+def _results_by_block(
+    function: Function, arguments: Sequence[Any]
+) -> tuple[list[Any], tuple[int, ...]]:
     arrays = [x for x in arguments if isinstance(x, dask.array.Array)]
     if not arrays or any(not x.ndim or x.shape[0] != arrays[0].shape[0] for x in arrays):
         raise ValueError("expected one or more Dask arrays, all of the same known length")
     lengths = arrays[0].chunks[0]
     columns = [
-        x.rechunk((lengths, *[-1] * (x.ndim - 1))).to_delayed().ravel() if isinstance(x, dask.array.Array) else [dask.delayed(x)] * len(lengths)
+        x.rechunk((lengths, *[-1] * (x.ndim - 1))).to_delayed().ravel()
+        if isinstance(x, dask.array.Array)
+        else [dask.delayed(x)] * len(lengths)
         for x in arguments
     ]
     shipment = dask.delayed(_Shipment(function), traverse=False)
@@ -67,12 +76,20 @@ def _results_by_block(function: Function, arguments: Sequence[Any]) -> tuple[lis
 
 def _packed(function: Function, results: list[Any]) -> Any:
     packing = function.definition.packing
-    return results[0] if packing == "one" else results if packing == "list" else dict(zip(packing, results))
+    return (
+        results[0]
+        if packing == "one"
+        else results
+        if packing == "list"
+        else dict(zip(packing, results))
+    )
 
 
 def _rows_of(results: Sequence[np.ndarray], position: int, shape: tuple[int, ...]) -> np.ndarray:
     if results[position].shape != shape:
-        raise ValueError(f"output {position} has shape {results[position].shape}, not {shape}: it must have a row for each row")
+        raise ValueError(
+            f"output {position} has shape {results[position].shape}, not {shape}: it must have a row for each row"
+        )
     return results[position]
 
 
@@ -82,11 +99,18 @@ def map_rows(function: Function, *arguments: Any) -> Any:
     Other arguments go whole to every block. Each output must have one row for each row of input.
     """
     blocks, lengths = _results_by_block(function, arguments)
-    sample = _Shipment(function).run(*dask.compute(*[x[:1] if isinstance(x, dask.array.Array) else x for x in arguments]))
+    sample = _Shipment(function).run(
+        *dask.compute(*[x[:1] if isinstance(x, dask.array.Array) else x for x in arguments])
+    )
     outputs = []
     for position, example in enumerate(sample):
         shapes = [(length, *example.shape[1:]) for length in lengths]
-        parts = [dask.array.from_delayed(dask.delayed(_rows_of)(block, position, shape), shape, example.dtype) for block, shape in zip(blocks, shapes)]
+        parts = [
+            dask.array.from_delayed(
+                dask.delayed(_rows_of)(block, position, shape), shape, example.dtype
+            )
+            for block, shape in zip(blocks, shapes)
+        ]
         outputs.append(dask.array.concatenate(parts))
     return _packed(function, outputs)
 
@@ -102,5 +126,7 @@ def sum_rows(function: Function, *arguments: Any) -> Any:
     """
     totals, _ = _results_by_block(function, arguments)
     while len(totals) > 1:
-        totals = [dask.delayed(_added)(*totals[start : start + 4]) for start in range(0, len(totals), 4)]
+        totals = [
+            dask.delayed(_added)(*totals[start : start + 4]) for start in range(0, len(totals), 4)
+        ]
     return _packed(function, totals[0].compute())

@@ -6,7 +6,6 @@ The format is described in ``docs/saving.md``. Loading calls only graphc's own c
 from __future__ import annotations
 
 import collections
-import io
 import json
 import math
 import os
@@ -25,8 +24,18 @@ from graphc.tensor.slicing import Slice
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _MANIFEST_BYTES = 1 << 28
-_COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "slice": Slice._make}
-_MAPPINGS: dict[str, Any] = {"dict": dict, "ordered": collections.OrderedDict, "updates": OrderedUpdates}
+_COLLECTIONS: dict[str, Any] = {
+    "list": list,
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "slice": Slice._make,
+}
+_MAPPINGS: dict[str, Any] = {
+    "dict": dict,
+    "ordered": collections.OrderedDict,
+    "updates": OrderedUpdates,
+}
 _KINDS = {list: "list", tuple: "tuple", set: "set", frozenset: "frozenset", Slice: "slice"}
 _KINDS |= {kind: name for name, kind in _MAPPINGS.items()}
 _RUNS_CODE = ("KernelOp", "FromFunctionOp", "PdbBreakpoint")
@@ -55,16 +64,26 @@ class _Encoder:
             return {kind.__name__: repr(value)}
         if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufc":
             self.arrays.append(np.asarray(value))
-            return self.record(value, {"array": len(self.arrays) - 1, "scalar": isinstance(value, np.generic)})
+            return self.record(
+                value, {"array": len(self.arrays) - 1, "scalar": isinstance(value, np.generic)}
+            )
         if kind in _KINDS:
-            items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
+            items = (
+                [part for pair in value.items() for part in pair]
+                if isinstance(value, dict)
+                else value
+            )
             return {_KINDS[kind]: [self.encode(item) for item in items]}
-        is_ours = isinstance(value, (stable.Rebuilt, stable.Refilled)) and kind.__name__ not in _RUNS_CODE
-        maker, arguments, *state = value.__reduce_ex__(5) if is_ours else (None, None)
+        is_ours = (
+            isinstance(value, (stable.Rebuilt, stable.Refilled)) and kind.__name__ not in _RUNS_CODE
+        )
+        maker, arguments, *state = value.__reduce_ex__(5) if is_ours else (None, [])
         if maker is stable.rebuild:
             return self.record(value, {"rebuild": arguments[0], "with": self.encode(arguments[1])})
         if maker is not stable.blank:
-            raise TypeError(f"graphc.save cannot store {value!r}, as loading it would run code; use pickle")
+            raise TypeError(
+                f"graphc.save cannot store {value!r}, as loading it would run code; use pickle"
+            )
         reference = self.record(value, {"blank": arguments[0]})
         self.records.append({"fill": reference, "with": self.encode(state[0] or {})})
         return reference
@@ -73,7 +92,12 @@ class _Encoder:
 def save(path: str | os.PathLike[str], obj: Any) -> None:
     """Store variables, functions and arrays, or lists and dicts of them. The file appears whole."""
     encoder = _Encoder()
-    manifest = {"format": "graphc", "version": FORMAT_VERSION, "root": encoder.encode(obj), "records": encoder.records}
+    manifest = {
+        "format": "graphc",
+        "version": FORMAT_VERSION,
+        "root": encoder.encode(obj),
+        "records": encoder.records,
+    }
     target = Path(path)
     with tempfile.TemporaryDirectory(prefix=".graphc-", dir=target.parent) as folder:
         with open(temporary := Path(folder, "archive"), "wb") as file:
@@ -100,11 +124,17 @@ class _Decoder:
         self.read.add(number)
         with self.archive.open(f"{number:d}.npy") as member:
             version = np.lib.format.read_magic(member)
-            read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            read_header = (
+                np.lib.format.read_array_header_1_0
+                if version == (1, 0)
+                else np.lib.format.read_array_header_2_0
+            )
             shape, is_fortran, dtype = read_header(member)
             if dtype.kind not in "biufc":
                 raise ValueError(f"an array of dtype {dtype} holds no numbers")
-            return np.frombuffer(bytearray(member.read()), dtype).reshape(shape, order="F" if is_fortran else "C")
+            return np.frombuffer(bytearray(member.read()), dtype).reshape(
+                shape, order="F" if is_fortran else "C"
+            )
 
     def decode(self, value: Any) -> Any:
         if not isinstance(value, dict):
@@ -115,7 +145,11 @@ class _Decoder:
         if kind in ("float", "complex"):
             return float(content) if kind == "float" else complex(content)
         items = [self.decode(item) for item in content]
-        return _MAPPINGS[kind](zip(items[::2], items[1::2])) if kind in _MAPPINGS else _COLLECTIONS[kind](items)
+        return (
+            _MAPPINGS[kind](zip(items[::2], items[1::2]))
+            if kind in _MAPPINGS
+            else _COLLECTIONS[kind](items)
+        )
 
     def replay(self, record: dict[str, Any]) -> Any:
         if "array" in record:
@@ -144,10 +178,15 @@ def load(path: str | os.PathLike[str], max_bytes: int = 1 << 34) -> Any:
             with zipfile.ZipFile(file) as archive:
                 total = sum(member.file_size for member in archive.infolist())
                 if total > max_bytes or archive.getinfo(_MANIFEST).file_size > _MANIFEST_BYTES:
-                    raise ArchiveError(f"{path} holds {total:,} bytes, past max_bytes={max_bytes:,} or the manifest's limit")
+                    raise ArchiveError(
+                        f"{path} holds {total:,} bytes, past max_bytes={max_bytes:,} or the manifest's limit"
+                    )
                 manifest = json.loads(archive.read(_MANIFEST))
                 if manifest["format"] != "graphc" or manifest["version"] != FORMAT_VERSION:
-                    raise ArchiveError(f"{path} has format version {manifest['version']}; this graphc reads up to {FORMAT_VERSION}, so upgrade it")
+                    raise ArchiveError(
+                        f"{path} has format version {manifest['version']}; "
+                        f"this graphc reads up to {FORMAT_VERSION}, so upgrade it"
+                    )
                 decoder = _Decoder(archive)
                 for record in manifest["records"]:
                     decoder.made.append(decoder.replay(record))

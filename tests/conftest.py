@@ -38,7 +38,12 @@ def python(tmp_path):
     def run(source, *prefix, **environment):
         (script := tmp_path / "script.py").write_text(source)
         done = subprocess.run(
-            [*prefix, sys.executable, script], env=os.environ | environment, cwd=tmp_path, capture_output=True, text=True, timeout=300
+            [*prefix, sys.executable, script],
+            env=os.environ | environment,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr

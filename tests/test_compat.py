@@ -41,7 +41,10 @@ except ImportError as error:
 
 
 def test_graphc_run_reads_theanos_settings_and_restores_old_names(tmp_path, monkeypatch):
-    (tmp_path / "rc").write_bytes(b"\xef\xbb\xbf[global]\r\nfloatX = 'float32'\r\n  device=cuda0\r\n[gcc]\r\ncxxflags = -O3 -g\r\n[odd]\r\nx=1\r\n")
+    (tmp_path / "rc").write_bytes(
+        b"\xef\xbb\xbf[global]\r\nfloatX = 'float32'\r\n  device=cuda0\r\n"
+        b"[gcc]\r\ncxxflags = -O3 -g\r\n[odd]\r\nx=1\r\n"
+    )
     (tmp_path / "old.py").write_text(
         "import collections, inspect, sys, numpy as np, theano\n"
         "assert np.float is float and collections.Iterable and inspect.getargspec(lambda a: a).args == ['a']\n"
@@ -49,8 +52,12 @@ def test_graphc_run_reads_theanos_settings_and_restores_old_names(tmp_path, monk
         "print(c.floatX, c.device, c.gcc.cxxflags, c.blas.ldflags, sorted(c.mode.exclude), sys.argv[1:])"
     )
     monkeypatch.setenv("THEANORC", str(tmp_path / "rc"))
-    monkeypatch.setenv("THEANO_FLAGS", ' blas.ldflags="-la,-lb", optimizer_excluding=local_elemwise_fusion:cudnn,')
-    printed = subprocess.check_output([sys.executable, "-m", "graphc", "run", tmp_path / "old.py", "--flag"], text=True)
+    monkeypatch.setenv(
+        "THEANO_FLAGS", ' blas.ldflags="-la,-lb", optimizer_excluding=local_elemwise_fusion:cudnn,'
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "graphc", "run", tmp_path / "old.py", "--flag"], text=True
+    )
     assert printed == "float32 auto -O3 -g -la,-lb ['fusion'] ['--flag']\n"
 
 
@@ -68,4 +75,6 @@ def test_cube():
     utt.assert_allclose([9], (cube(np.array([2])) + 1).eval())
     utt.verify_grad(cube, [np.array([0.5, 2])])
 """)
-    subprocess.run([sys.executable, "-m", "pytest", "-p", "graphc.compat", "-q"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-p", "graphc.compat", "-q"], cwd=tmp_path, check=True
+    )

@@ -29,7 +29,11 @@ def test_a_million_steps_take_constant_memory(device):
     f = graphc.function([x], graphc.scan(lambda h: h + 1, None, x, n_steps=10**6)[0][-1])
     f(np.zeros(4))
     tracemalloc.start()
-    launches, result, peak = device.counts.launches, f(np.zeros(4)), tracemalloc.get_traced_memory()[1]
+    launches, result, peak = (
+        device.counts.launches,
+        f(np.zeros(4)),
+        tracemalloc.get_traced_memory()[1],
+    )
     tracemalloc.stop()
     assert (result.tolist(), device.counts.launches) == ([10**6] * 4, launches + 1)
     assert peak < 100_000
@@ -49,7 +53,9 @@ def test_products_leave_the_loop():
 def test_updates_and_draws_inside_a_loop():
     count, streams = graphc.shared(0), RandomStreams(0)
     outside = streams.uniform((2,))
-    (fresh, fixed), updates = graphc.scan(lambda: ([streams.uniform((2,)), outside * 1], {count: count + 1}), n_steps=3)
+    (fresh, fixed), updates = graphc.scan(
+        lambda: ([streams.uniform((2,)), outside * 1], {count: count + 1}), n_steps=3
+    )
     f = graphc.function([], [fresh, fixed], updates=updates)
     (a, b), (c, d) = f(), f()
     assert count.get_value() == 6
@@ -70,7 +76,9 @@ def test_philox_matches_the_published_vectors():
     def words(text):
         return [np.uint64(int(word, 16)) for word in text.split()]
 
-    assert list(philox4x32(words("0 0 0 0"), words("0 0"))) == words("6627e8d5 e169c58d bc57ac4c 9b00dbd8")
+    assert list(philox4x32(words("0 0 0 0"), words("0 0"))) == words(
+        "6627e8d5 e169c58d bc57ac4c 9b00dbd8"
+    )
     ones = words("ffffffff " * 4)
     assert list(philox4x32(ones, ones[:2])) == words("408f276d 41c83b0e a20bc7c6 6d5451fd")
     pi = words("243f6a88 85a308d3 13198a2e 03707344 a4093822 299f31d0")
@@ -92,13 +100,19 @@ CHANCES = np.array([0.1, 0.6, 0.3])
 DISTRIBUTIONS = {
     "uniform": (lambda s: s.uniform((N,), -1, 3), stats.uniform(-1, 4)),
     "normal": (lambda s: s.normal((N,), 2, 3), stats.norm(2, 3)),
-    "truncated": (lambda s: s.truncated_normal((N,)), stats.truncnorm(-2, 2, scale=1 / stats.truncnorm(-2, 2).std())),
+    "truncated": (
+        lambda s: s.truncated_normal((N,)),
+        stats.truncnorm(-2, 2, scale=1 / stats.truncnorm(-2, 2).std()),
+    ),
     "bernoulli": (lambda s: s.binomial((N,), 1, 0.3), stats.bernoulli(0.3)),
     "binomial": (lambda s: s.binomial((N,), 9, 0.3), stats.binom(9, 0.3)),
     "poisson": (lambda s: s.poisson((N,), 2.5), stats.poisson(2.5)),
     "integers": (lambda s: s.random_integers((N,), -2, 4), stats.randint(-2, 5)),
     "multinomial": (lambda s: s.multinomial((N,), 5, CHANCES)[:, 1], stats.binom(5, 0.6)),
-    "choice": (lambda s: s.choice((N,), 3, p=CHANCES), stats.rv_discrete(values=(range(3), CHANCES))),
+    "choice": (
+        lambda s: s.choice((N,), 3, p=CHANCES),
+        stats.rv_discrete(values=(range(3), CHANCES)),
+    ),
     "distinct choice": (lambda s: s.choice((N,), 2 * N, False), stats.randint(0, 2 * N)),
     "permutation": (lambda s: s.permutation((N,), 5)[:, 0], stats.randint(0, 5)),
 }
@@ -109,4 +123,6 @@ def test_distribution(name):
     draw, law = DISTRIBUTIONS[name]
     values = np.sort(graphc.function([], draw(RandomStreams(3)), mode="NUMPY")())
     observed = np.searchsorted(values, values, "right") / N
-    assert np.abs(observed - law.cdf(values)).max() < 1.95 / np.sqrt(N)  # Kolmogorov's bound at 0.1%
+    assert np.abs(observed - law.cdf(values)).max() < 1.95 / np.sqrt(
+        N
+    )  # Kolmogorov's bound at 0.1%

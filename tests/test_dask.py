@@ -21,7 +21,9 @@ def test_rows_are_mapped_with_the_current_shared_values():
     f = graphc.function([X], {"scores": X.dot(W)})
     for _ in range(2):
         W.set_value(-W.get_value())
-        np.testing.assert_allclose(map_rows(f, da.from_array(data, (3, 40)))["scores"].compute(), data @ W.get_value())
+        np.testing.assert_allclose(
+            map_rows(f, da.from_array(data, (3, 40)))["scores"].compute(), data @ W.get_value()
+        )
 
 
 def test_updates_are_refused():
@@ -34,12 +36,17 @@ def test_data_larger_than_a_worker_while_one_is_killed():
     data = da.random.default_rng(0).random((800_000, 100), chunks=(10_000, 100))
     expected = [sum(terms) for terms in zip(*[f(block.compute()) for block in data.blocks])]
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, memory_limit=600_000_000, **options) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(n_workers=2, memory_limit=600_000_000, **options) as cluster,
+        Client(cluster) as client,
+    ):
         assert data.nbytes > 600_000_000
         victim, killed = next(iter(client.run(os.getpid).values())), []
 
         def kill_once_busy():
-            while not any(task.state == "memory" for task in list(cluster.scheduler.tasks.values())):
+            while not any(
+                task.state == "memory" for task in list(cluster.scheduler.tasks.values())
+            ):
                 time.sleep(0.01)
             killed.append(os.kill(victim, signal.SIGKILL))
 

@@ -12,13 +12,21 @@ import pytest
 from tools.generated_pages import PAGES
 
 ROOT = Path(__file__).parents[1]
-DOCUMENTS = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text()]
+DOCUMENTS = [
+    path
+    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in path.read_text()
+]
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_example(example):
     """Each example checks its own result."""
-    subprocess.run([sys.executable, example], check=True, env=os.environ | {"GRAPHC_FLAGS": "cache_megabytes=0"})
+    subprocess.run(
+        [sys.executable, example],
+        check=True,
+        env=os.environ | {"GRAPHC_FLAGS": "cache_megabytes=0"},
+    )
 
 
 @pytest.mark.parametrize("document", DOCUMENTS, ids=lambda path: path.name)
@@ -28,21 +36,41 @@ def test_the_code_blocks_run(document, python):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_a_generated_page_is_current(name):
-    assert (ROOT / "docs" / name).read_text() == PAGES[name](), "run: python -m tools.generated_pages"
+    assert (ROOT / "docs" / name).read_text() == PAGES[name](), (
+        "run: python -m tools.generated_pages"
+    )
 
 
 def test_the_wheel_runs_a_kernel_outside_the_checkout(tmp_path, python):
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT],
+        check=True,
+    )
     (wheel,) = tmp_path.glob("*.whl")
     assert not any(name.startswith("theano") for name in zipfile.ZipFile(wheel).namelist())
-    subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--target",
+            tmp_path / "site",
+            wheel,
+        ],
+        check=True,
+    )
     script = """
 import graphc, graphc.tensor as T
 x = T.fvector()
 f = graphc.function([x], T.exp(x).sum(), mode="OPENCL")
 print(graphc.__file__, f([0, 0, 0]), graphc.opencl.current_device().counts.launches, len(graphc.report(f)) > 0)
 """
-    assert f"{tmp_path / 'site' / 'graphc' / '__init__.py'} 3.0 1 True" in python(script, PYTHONPATH=str(tmp_path / "site"))
+    assert f"{tmp_path / 'site' / 'graphc' / '__init__.py'} 3.0 1 True" in python(
+        script, PYTHONPATH=str(tmp_path / "site")
+    )
 
 
 def test_the_command_line():

@@ -19,7 +19,9 @@ from graphc import In
 
 def test_names_defaults_dicts_and_givens():
     x, y, z = T.dscalars("x", "y", "z")
-    f = graphc.function([x, In(y, name="step", value=2.0, update=y + 1)], {"sum": x + y + z}, givens={z: 10 * x})
+    f = graphc.function(
+        [x, In(y, name="step", value=2.0, update=y + 1)], {"sum": x + y + z}, givens={z: 10 * x}
+    )
     assert [f(1)["sum"], f(x=1)["sum"], f(1, step=0)["sum"], f["step"]] == [13, 14, 11, 1]
 
 
@@ -41,7 +43,9 @@ def test_a_borrowed_value_is_never_overwritten():
 
 def test_a_bad_index_leaves_two_tables_unchanged(backend_mode):
     tables, i, j = [graphc.shared(np.zeros((4, 3))) for _ in range(2)], T.lvector(), T.lvector()
-    f = graphc.function([i, j], updates=[(t, T.inc_subtensor(t[k], 1)) for t, k in zip(tables, (i, j))])
+    f = graphc.function(
+        [i, j], updates=[(t, T.inc_subtensor(t[k], 1)) for t, k in zip(tables, (i, j))]
+    )
     for bad in (([0, 1], [0, 4]), ([0, -5], [1, 1])):
         with pytest.raises(IndexError):
             f(*bad)
@@ -80,7 +84,10 @@ def test_python_functions_as_ops_and_test_values():
 
 def test_threads_lose_no_updates():
     a, b = graphc.shared(0), graphc.shared(0)
-    steps = [graphc.function([], updates=pairs) for pairs in ([(a, a + 1), (b, b + 1)], [(b, b + 1), (a, a + 1)])]
+    steps = [
+        graphc.function([], updates=pairs)
+        for pairs in ([(a, a + 1), (b, b + 1)], [(b, b + 1), (a, a + 1)])
+    ]
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
@@ -143,7 +150,9 @@ MISTAKES = {
     "masked": lambda: function([v], v)(np.ma.masked_equal(ONES[0], 1)),
     "symbolic variable": lambda: function([x], x)(x),
     "only if its variable is broadcastable": lambda: function([x], x + x[:1])(ONES),
-    r"(?s)do not line up.*built at .*test_function.py.*shape \(2, 3\)": lambda: function([x], x.dot(x))(ONES),
+    r"(?s)do not line up.*built at .*test_function.py.*shape \(2, 3\)": lambda: function(
+        [x], x.dot(x)
+    )(ONES),
     "must be a scalar.*sum": lambda: graphc.grad(x, x),
     "does not depend on 'v'": lambda: graphc.grad(x.sum(), v),
     "update of 's'.*astype": lambda: function([], updates={s: s + np.float64(0.1)}),
@@ -159,7 +168,9 @@ MISTAKES = {
     "got 2 arguments": lambda: function([x], x)(ONES, ONES),
     "keep its dtype and rank": lambda: graphc.scan(lambda h: h + v, None, np.float32(0), n_steps=2),
     "have 2 channels": lambda: T.nnet.conv2d(np.ones((1, 2, 4, 4)), np.ones((1, 3, 2, 2))).eval(),
-    "larger than the padded image": lambda: T.nnet.conv2d(np.ones((1, 2, 2, 2)), np.ones((1, 2, 3, 3))).eval(),
+    "larger than the padded image": lambda: T.nnet.conv2d(
+        np.ones((1, 2, 2, 2)), np.ones((1, 2, 3, 3))
+    ).eval(),
     "column 7": lambda: T.from_expression("in0 + * 2", x),
 }
 

@@ -17,7 +17,12 @@ HOSTILE = '</script>"\n<img src=x onerror="document.title=1">\\'
 def function():
     x = T.fmatrix(HOSTILE)
     hidden = T.log(1 + T.exp(x))
-    f = graphc.function([x], T.sort(hidden - hidden.mean(0) * hidden.sum(1, keepdims=True)), mode="OPENCL", profile=True)
+    f = graphc.function(
+        [x],
+        T.sort(hidden - hidden.mean(0) * hidden.sum(1, keepdims=True)),
+        mode="OPENCL",
+        profile=True,
+    )
     f(np.ones((40, 40), "float32"))
     return f
 
@@ -31,7 +36,9 @@ def test_the_tree_prints_shared_work_once():
         " | |x [id 2]",
         " |Elemwise{exp} [id 1] ...",
     ]
-    assert (y + y).dprint(file="str", depth=1, print_type=True) == "Elemwise{add} [id A] <float64[?]>\n"
+    assert (y + y).dprint(
+        file="str", depth=1, print_type=True
+    ) == "Elemwise{add} [id A] <float64[?]>\n"
     assert "Inner graph of Scan" in debugprint(graphc.map(T.exp, x)[0], file="str")
     assert graphc.pp(-T.exp(x[1:]) * 2) == "((-exp(x[1:])) * [2])"
 
@@ -50,10 +57,15 @@ def test_explain(function):
 
 
 def test_the_profile_and_its_trace(function, tmp_path):
-    assert re.search(r"(?s)1 calls.*GB/s.*softplus.*test_inspection.py.*stage fusion", str(function.profile))
+    assert re.search(
+        r"(?s)1 calls.*GB/s.*softplus.*test_inspection.py.*stage fusion", str(function.profile)
+    )
     assert any(entry.kernel_seconds > 0 for entry in function.profile.nodes.values())
     function.profile.chrome_trace(tmp_path / "trace.json")
-    assert any("Sort" in event["name"] for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"])
+    assert any(
+        "Sort" in event["name"]
+        for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    )
 
 
 def test_a_name_stays_text_in_graphviz_and_out_of_kernels(function, program):
@@ -67,12 +79,24 @@ def test_a_name_stays_text_in_graphviz_and_out_of_kernels(function, program):
 def test_the_report_in_a_browser(function, program, tmp_path):
     def rendered(subject, script=""):
         (tmp_path / "report.html").write_text(f"{graphc.report(subject)}<script>{script}</script>")
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+        flags += " --disable-background-networking --disable-component-update"
         flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        command = [program("chromium"), *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", (tmp_path / "report.html").as_uri()]
-        return subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+        command = [
+            program("chromium"),
+            *flags.split(),
+            f"--user-data-dir={tmp_path / 'profile'}",
+            "--dump-dom",
+            (tmp_path / "report.html").as_uri(),
+        ]
+        return subprocess.run(
+            command, capture_output=True, text=True, timeout=120, check=True
+        ).stdout
 
-    page = rendered(function, "[...document.querySelectorAll('g')].find(g => g.textContent.includes('Region')).onclick()")
+    page = rendered(
+        function,
+        "[...document.querySelectorAll('g')].find(g => g.textContent.includes('Region')).onclick()",
+    )
     assert re.search(r"(?s)<pre>Region.*test_inspection.py.*us a call.*kernel void", page)
     assert "<title>graphc report</title>" in page
     assert "<img" not in page

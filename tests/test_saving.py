@@ -20,7 +20,11 @@ def model():
     x, w = T.dmatrix("x"), graphc.shared(np.eye(2), "w")
     states = graphc.scan(lambda row, h: T.tanh(h.dot(w) + row), x, x[0])[0]
     loss = T.nnet.softmax(states)[[0, 1], [1, 0]].sum()
-    return {"w": w, "loss": graphc.function([x], loss), "step": graphc.function([x], updates={w: w - graphc.grad(loss, w)})}
+    return {
+        "w": w,
+        "loss": graphc.function([x], loss),
+        "step": graphc.function([x], updates={w: w - graphc.grad(loss, w)}),
+    }
 
 
 def assert_behaves_like_the_model(loaded):
@@ -47,10 +51,14 @@ def test_no_stable_name_or_parameter_is_lost():
 
 def test_the_graph_of_every_recorded_case_comes_back(tmp_path):
     library = Library("graphc", "FAST_COMPILE")
-    for case in (c for c in load_cases(Path(__file__).parent / "recorded/cases") if not c.get("raises")):
+    for case in (
+        c for c in load_cases(Path(__file__).parent / "recorded/cases") if not c.get("raises")
+    ):
         with library.float_x(case["floatX"]):
             graphc.save(tmp_path / "graph", built := library.build(case["src"]))
-            for got, expected in zip(library.call(*graphc.load(tmp_path / "graph")), library.call(*built)):
+            for got, expected in zip(
+                library.call(*graphc.load(tmp_path / "graph")), library.call(*built)
+            ):
                 np.testing.assert_array_equal(got, expected)
 
 
@@ -71,8 +79,14 @@ def test_refusals_lose_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
     with pytest.raises(ArchiveError, match="max_bytes"):
         graphc.load(path, max_bytes=1000)
-    for message, changes in {"version 2": {"version": 2}, "damaged": {"records": [{"rebuild": "os.system", "with": {"dict": []}}]}}.items():
+    for message, changes in {
+        "version 2": {"version": 2},
+        "damaged": {"records": [{"rebuild": "os.system", "with": {"dict": []}}]},
+    }.items():
         with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("manifest.json", json.dumps({"format": "graphc", "version": 1, "root": 0, "records": []} | changes))
+            archive.writestr(
+                "manifest.json",
+                json.dumps({"format": "graphc", "version": 1, "root": 0, "records": []} | changes),
+            )
         with pytest.raises(ArchiveError, match=message):
             graphc.load(path)

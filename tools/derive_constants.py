@@ -19,7 +19,10 @@ def fit(function, low, high, tolerance, weight=lambda x: 1):
     wanted = [(x, function(x), abs(weight(x))) for x in points]
     for count in range(2, 40):
         coefficients = mp.chebyfit(function, [low, high], count, asc=True)
-        if all(abs(sum(c * x**k for k, c in enumerate(coefficients)) - y) * w < tolerance for x, y, w in wanted):
+        if all(
+            abs(sum(c * x**k for k, c in enumerate(coefficients)) - y) * w < tolerance
+            for x, y, w in wanted
+        ):
             return coefficients
     raise ArithmeticError("no polynomial is close enough")
 
@@ -51,10 +54,22 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
     half_ln2, quarter_pi_squared = mp.log(2) / 2 * 1.001, (mp.pi / 4) ** 2 * 1.01
     stirling = lambda x: x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)  # noqa: E731
     return {
-        "P_EXP": fit(nudged(lambda r: (mp.expm1(r) - r) / r**2), -half_ln2, half_ln2, ulp / 3, lambda r: r),
-        "P_LOG": fit(of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3), 0, 0.0295, ulp / 2, lambda z: z),
-        "P_SIN": fit(of_root(lambda r: (mp.sin(r) - r) / r**3), 0, quarter_pi_squared, ulp / 4, lambda z: z),
-        "P_COS": fit(of_root(lambda r: (mp.cos(r) - 1 + r * r / 2) / r**4), 0, quarter_pi_squared, ulp / 4, lambda z: z * z),
+        "P_EXP": fit(
+            nudged(lambda r: (mp.expm1(r) - r) / r**2), -half_ln2, half_ln2, ulp / 3, lambda r: r
+        ),
+        "P_LOG": fit(
+            of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3), 0, 0.0295, ulp / 2, lambda z: z
+        ),
+        "P_SIN": fit(
+            of_root(lambda r: (mp.sin(r) - r) / r**3), 0, quarter_pi_squared, ulp / 4, lambda z: z
+        ),
+        "P_COS": fit(
+            of_root(lambda r: (mp.cos(r) - 1 + r * r / 2) / r**4),
+            0,
+            quarter_pi_squared,
+            ulp / 4,
+            lambda z: z * z,
+        ),
         "P_ERF": fit(of_root(lambda x: mp.erf(x) / x - 1), 0, 1, ulp / 2),
         "P_LOG_ERFC": fit(
             lambda t: mp.log(mp.erfc(t + erf_centre)),
@@ -64,11 +79,23 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
             lambda t: mp.erfc(t + erf_centre),
         ),
         "P_ERFCX": fit(scaled_erfcx, -1, 1, ulp / 2),
-        "P_GAMMALN": fit(nudged(lambda t: mp.loggamma(t + 2 + 1e-40) / (t * (t + 1 + 1e-40))), -1, 1, ulp / 2),
+        "P_GAMMALN": fit(
+            nudged(lambda t: mp.loggamma(t + 2 + 1e-40) / (t * (t + 1 + 1e-40))), -1, 1, ulp / 2
+        ),
         "P_STIRLING": fit(of_inverse_root(stirling), 0, mp.mpf(1) / 9, ulp),
         "P_PSI": fit(lambda t: mp.digamma(t + 2) / (t - psi_root), -1, 1, ulp),
-        "P_PSI_FAR": fit(of_inverse_root(lambda x: x * x * (mp.log(x) - 0.5 / x - mp.digamma(x))), 0, mp.mpf(1) / 9, 3 * ulp),
-        "P_TRI_GAMMA": fit(of_inverse_root(lambda x: x**3 * (mp.psi(1, x) - 1 / x - 0.5 / x**2)), 0, mp.mpf(1) / 9, 3 * ulp),
+        "P_PSI_FAR": fit(
+            of_inverse_root(lambda x: x * x * (mp.log(x) - 0.5 / x - mp.digamma(x))),
+            0,
+            mp.mpf(1) / 9,
+            3 * ulp,
+        ),
+        "P_TRI_GAMMA": fit(
+            of_inverse_root(lambda x: x**3 * (mp.psi(1, x) - 1 / x - 0.5 / x**2)),
+            0,
+            mp.mpf(1) / 9,
+            3 * ulp,
+        ),
     }
 
 
@@ -113,9 +140,14 @@ def constants(dtype, part_bits, erf_limit, erf_centre):
 
 
 if __name__ == "__main__":
-    tables = {"float": constants(np.float32, 12, 4.0, 1.0), "double": constants(np.float64, 33, 6.0, 1.0)}
+    tables = {
+        "float": constants(np.float32, 12, 4.0, 1.0),
+        "double": constants(np.float64, 33, 6.0, 1.0),
+    }
     sections = [
-        f' "{name}": {{\n' + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in table.items()) + "\n }"
+        f' "{name}": {{\n'
+        + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in table.items())
+        + "\n }"
         for name, table in tables.items()
     ]
     print("{\n" + ",\n".join(sections) + "\n}")

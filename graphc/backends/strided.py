@@ -65,7 +65,9 @@ class Strided(Generic[Memory]):
         return self.steps == self.view(self.shape, dense_strides(self.shape, order)).steps
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Self:
-        return type(self)(self.memory, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+        return type(self)(
+            self.memory, self.dtype, tuple(shape), tuple(strides), self.offset + shift
+        )
 
     def transpose(self, axes: Sequence[int]) -> Self:
         return self.view([self.shape[a] for a in axes], [self.strides[a] for a in axes])
@@ -120,7 +122,9 @@ class Strided(Generic[Memory]):
         item = self.dtype.itemsize
         if not self.size:
             return np.empty(self.shape, self.dtype)
-        return np.ndarray(self.shape, self.dtype, flat, self.offset * item, [s * item for s in self.strides])
+        return np.ndarray(
+            self.shape, self.dtype, flat, self.offset * item, [s * item for s in self.strides]
+        )
 
 
 def layout_of(array: np.ndarray, memory: Any = None) -> Strided[Any]:
@@ -135,4 +139,6 @@ def flat_span(array: np.ndarray) -> np.ndarray:
     if array.flags.c_contiguous or array.flags.f_contiguous:
         return array.ravel("K")
     forwards = array[tuple([slice(None, None, -1 if s < 0 else 1) for s in array.strides])]
-    return np.lib.stride_tricks.as_strided(forwards, (layout_of(array).span()[1],), (array.itemsize,))
+    return np.lib.stride_tricks.as_strided(
+        forwards, (layout_of(array).span()[1],), (array.itemsize,)
+    )

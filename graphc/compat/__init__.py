@@ -30,14 +30,19 @@ def install(legacy_names: bool = False) -> None:
     """Alias ``theano`` and read its flags. ``legacy_names`` also restores ``np.float`` and its kin."""
     loaded = sys.modules.get("theano")
     if loaded is not None and not isinstance(loaded, TheanoModule):
-        raise ImportError(f"the real Theano is already imported ({loaded}); call graphc.compat.install() before that")
+        raise ImportError(
+            f"the real Theano is already imported ({loaded}); call graphc.compat.install() before that"
+        )
     if not any(isinstance(finder, TheanoFinder) for finder in sys.meta_path):
         flags.declare_settings()
         sys.meta_path.insert(0, TheanoFinder())
     if legacy_names:
         legacy.restore()
     installer = _Installer(legacy.is_restored())
-    multiprocessing.spawn.get_preparation_data = lambda name: {**_preparation_data(name), "graphc": installer}
+    multiprocessing.spawn.get_preparation_data = lambda name: {
+        **_preparation_data(name),
+        "graphc": installer,
+    }
 
 
 def pytest_load_initial_conftests() -> None:

@@ -36,12 +36,16 @@ class AbstractConv2d(_Configured):
 
 class AbstractConv2d_gradInputs(_Configured):
     def __call__(self, kern: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Any:
-        return abstract_conv.convolve_to_inputs(self.rank, topgrad, kern, as_sizes(shape, self.rank), None, *self.options)
+        return abstract_conv.convolve_to_inputs(
+            self.rank, topgrad, kern, as_sizes(shape, self.rank), None, *self.options
+        )
 
 
 class AbstractConv2d_gradWeights(_Configured):
     def __call__(self, img: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Any:
-        return abstract_conv.convolve_to_weights(self.rank, img, topgrad, as_sizes(shape, self.rank), None, *self.options)
+        return abstract_conv.convolve_to_weights(
+            self.rank, img, topgrad, as_sizes(shape, self.rank), None, *self.options
+        )
 
 
 class AbstractConv3d(AbstractConv2d):
@@ -69,6 +73,11 @@ def old_conv2d(
 
 
 def max_pool_2d(
-    input: Any, ds: Any, ignore_border: bool = False, st: Any = None, padding: Any = (0, 0), mode: str = "max"
+    input: Any,
+    ds: Any,
+    ignore_border: bool = False,
+    st: Any = None,
+    padding: Any = (0, 0),
+    mode: str = "max",
 ) -> Any:
     return pool_2d(input, ds, ignore_border, st, padding, mode)

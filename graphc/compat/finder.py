@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import importlib
 import importlib.abc
@@ -15,7 +16,10 @@ from graphc.compat.modules import EXTRAS, SOURCES, UNAVAILABLE
 
 
 def _sources(path: str) -> list[ModuleType]:
-    return [importlib.import_module(f"graphc.{source}".rstrip(".")) for source in SOURCES[path].split() or ()]
+    return [
+        importlib.import_module(f"graphc.{source}".rstrip("."))
+        for source in SOURCES[path].split() or ()
+    ]
 
 
 def _nearest(name: str, choices: Any) -> str:
@@ -39,7 +43,9 @@ class TheanoModule(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [known for known in dir(self) if not known.startswith("_") and hasattr(self, known)]
+            return [
+                known for known in dir(self) if not known.startswith("_") and hasattr(self, known)
+            ]
         try:
             if name.startswith("__") and name != "__version__":
                 raise AttributeError(name)
@@ -52,10 +58,8 @@ class TheanoModule(ModuleType):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Importing ``theano.tensor.var`` must not hide the function of that name."""
-        try:
+        with contextlib.suppress(LookupError):
             value = self._find(name) if isinstance(value, TheanoModule) else value
-        except LookupError:
-            pass
         super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:

@@ -57,19 +57,35 @@ def _rebuild_mode(name: str) -> Any:
 
 def declare_settings() -> None:
     for name, default in _IGNORED.items():
-        config.declare(name, default, boolean if isinstance(default, bool) else anything, "Accepted and ignored.")
-    for name, default in (("optimizer", "fast_run"), ("optimizer_including", ""), ("optimizer_excluding", "")):
+        config.declare(
+            name,
+            default,
+            boolean if isinstance(default, bool) else anything,
+            "Accepted and ignored.",
+        )
+    for name, default in (
+        ("optimizer", "fast_run"),
+        ("optimizer_including", ""),
+        ("optimizer_excluding", ""),
+    ):
         config.declare(name, default, _rebuild_mode(name), "Changes `config.mode`.")
-    config.declare("device", config.device, _device, "Where kernels run; `gpu` and `cuda` mean `auto`.")
+    config.declare(
+        "device", config.device, _device, "Where kernels run; `gpu` and `cuda` mean `auto`."
+    )
     Mode.translate_tags = staticmethod(_translate_tags)
 
 
 def _read_files() -> dict[str, str]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False, inline_comment_prefixes=("#", ";"))
+    parser = configparser.ConfigParser(
+        interpolation=None, strict=False, inline_comment_prefixes=("#", ";")
+    )
     parser.optionxform = str  # type: ignore[assignment]
     paths = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"]))
     for path in paths.split(os.pathsep):
-        with contextlib.suppress(OSError), open(os.path.expanduser(path), encoding="utf-8-sig") as file:
+        with (
+            contextlib.suppress(OSError),
+            open(os.path.expanduser(path), encoding="utf-8-sig") as file,
+        ):
             parser.read_string("\n".join(["[global]", *map(str.strip, file)]), path)
     return {
         name if section == "global" else f"{section}.{name}": value.strip("\"'")
@@ -81,11 +97,17 @@ def _read_files() -> dict[str, str]:
 def apply() -> None:
     """Read Theano's settings. The environment overrides the files, and ``GRAPHC_FLAGS`` both."""
     given = {**_read_files(), **parse_flags(os.environ.get("THEANO_FLAGS", ""))}
-    known, own = {setting.name for setting in config.settings()}, parse_flags(os.environ.get("GRAPHC_FLAGS", ""))
+    known, own = (
+        {setting.name for setting in config.settings()},
+        parse_flags(os.environ.get("GRAPHC_FLAGS", "")),
+    )
     for name in sorted(given, key=lambda name: (name != "mode", name != "optimizer")):
         if name not in known:
             config.declare(name, given[name], anything, "Accepted and ignored.")
-        elif name not in own and (name, given[name]) != ("device", "cpu"):  # Theano's cpu ran compiled code too
+        elif name not in own and (name, given[name]) != (
+            "device",
+            "cpu",
+        ):  # Theano's cpu ran compiled code too
             setattr(config, name, given[name])
 
 

@@ -19,7 +19,14 @@ from graphc.scalar.dtypes import dtype_name
 from graphc.tensor import get_scalar_constant_value
 from graphc.tensor.variable import shared
 
-__all__ = ["ancestors", "change_flags", "config", "get_scalar_constant_value", "get_test_value", "shared"]
+__all__ = [
+    "ancestors",
+    "change_flags",
+    "config",
+    "get_scalar_constant_value",
+    "get_test_value",
+    "shared",
+]
 
 THEANO_VERSION = "1.0.5"
 
@@ -31,7 +38,9 @@ def io_toposort(inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
     return toposort(outputs, inputs)
 
 
-def stack_search(start: Iterable[Any], expand: Callable[[Any], Any], mode: str = "bfs", build_inv: bool = False) -> Any:
+def stack_search(
+    start: Iterable[Any], expand: Callable[[Any], Any], mode: str = "bfs", build_inv: bool = False
+) -> Any:
     """List all that ``expand`` reaches, breadth or depth first; optionally with who reached each."""
     pending, found = collections.deque(start), {}
     reached_from = collections.defaultdict(list)

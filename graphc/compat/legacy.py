@@ -24,7 +24,7 @@ _NUMPY = {
     "asfarray": lambda a, dtype=float: np.asarray(a, dtype),
 }  # fmt: skip
 
-ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")  # noqa: PYI024
+ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
 
 
 class _Casts:
@@ -54,7 +54,13 @@ class _Text(str):
 
 
 def _decodable(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype == object and all(type(x) is str for x in value.flat):
+    if isinstance(value, np.ndarray) and value.shape == (0,):
+        return []  # NumPy no longer lets an empty array be tested for truth
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype == object
+        and all(type(x) is str for x in value.flat)
+    ):
         return np.char.encode(value.astype(str), "utf-8")
     return _Text(value) if type(value) is str else value
 
@@ -104,7 +110,11 @@ def restore() -> None:
         return
     _add(np, **_NUMPY, cast=_Casts())
     _add(collections, **{name: getattr(collections.abc, name) for name in collections.abc.__all__})
-    _add(inspect, ArgSpec=ArgSpec, getargspec=lambda function: ArgSpec(*inspect.getfullargspec(function)[:4]))
+    _add(
+        inspect,
+        ArgSpec=ArgSpec,
+        getargspec=lambda function: ArgSpec(*inspect.getfullargspec(function)[:4]),
+    )
     sys.meta_path.insert(0, _Patcher())
     for name, patch in _ON_IMPORT.items():
         if name in sys.modules:

@@ -17,11 +17,26 @@ SOURCES = {
     for path, sources in {
         "": ". compat.graphs",
         "compile": _COMPILE,
-        **{f"compile.{name}": _COMPILE for name in "builders debugmode function function_module io mode nanguardmode ops pfunc profiling sharedvalue".split()},
+        **{
+            f"compile.{name}": _COMPILE
+            for name in [
+                "builders",
+                "debugmode",
+                "function",
+                "function_module",
+                "io",
+                "mode",
+                "nanguardmode",
+                "ops",
+                "pfunc",
+                "profiling",
+                "sharedvalue",
+            ]
+        },
         "configparser": "compat.flags",
         "configdefaults": "compat.flags",
         "gof": _GRAPH,
-        **{f"gof.{name}": _GRAPH for name in "fg graph null_type op type utils".split()},
+        **{f"gof.{name}": _GRAPH for name in ["fg", "graph", "null_type", "op", "type", "utils"]},
         "gpuarray": "",
         "gpuarray.dnn": "",
         "gradient": "gradient",
@@ -45,9 +60,27 @@ SOURCES = {
         "sparse": "sparse",
         "sparse.basic": "sparse",
         "tensor": f"{_TENSOR} graph",
-        **{f"tensor.{name}": f"{_TENSOR} graph" for name in "basic elemwise opt sharedvar sort subtensor type var".split()},
-        **{f"tensor.{name}": f"tensor.{name}" for name in "blas extra_ops fft nlinalg slinalg nnet signal".split()},
-        **{f"tensor.nnet.{name}": f"tensor.nnet.{name}" for name in ("blocksparse", "bn", "neighbours")},
+        **{
+            f"tensor.{name}": f"{_TENSOR} graph"
+            for name in [
+                "basic",
+                "elemwise",
+                "opt",
+                "sharedvar",
+                "sort",
+                "subtensor",
+                "type",
+                "var",
+            ]
+        },
+        **{
+            f"tensor.{name}": f"tensor.{name}"
+            for name in ["blas", "extra_ops", "fft", "nlinalg", "slinalg", "nnet", "signal"]
+        },
+        **{
+            f"tensor.nnet.{name}": f"tensor.nnet.{name}"
+            for name in ("blocksparse", "bn", "neighbours")
+        },
         "tensor.nnet.abstract_conv": _CONV,
         "tensor.nnet.conv": "",
         "tensor.nnet.nnet": "tensor.nnet",

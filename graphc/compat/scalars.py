@@ -37,8 +37,13 @@ def same_out(kind: Any) -> list[Any]:
 class UserScalarOp(scalar.ScalarOp):
     """Runs ``impl`` on each element, on the host. Any ``c_code`` is ignored."""
 
-    def __init__(self, output_types_preference: Callable[..., Any] = upcast_out, name: str | None = None) -> None:
-        self.output_types_preference, self.name = output_types_preference, name or type(self).__name__
+    def __init__(
+        self, output_types_preference: Callable[..., Any] = upcast_out, name: str | None = None
+    ) -> None:
+        self.output_types_preference, self.name = (
+            output_types_preference,
+            name or type(self).__name__,
+        )
 
     def impl(self, *numbers: Any) -> Any:
         raise NotImplementedError(f"{self} needs an impl method")
@@ -47,7 +52,9 @@ class UserScalarOp(scalar.ScalarOp):
         return self.output_types_preference(*types)
 
     def output_dtypes(self, *dtypes: str) -> Dtypes:
-        return tuple(kind.dtype for kind in self.output_types([ScalarType(dtype) for dtype in dtypes]))
+        return tuple(
+            kind.dtype for kind in self.output_types([ScalarType(dtype) for dtype in dtypes])
+        )
 
     def evaluate(self, operands: Sequence[Any], dtypes: Dtypes) -> list[Any]:
         results = np.vectorize(self.impl, otypes=list(dtypes))(*operands)

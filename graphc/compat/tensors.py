@@ -42,7 +42,9 @@ class MRG_RandomStreams(RandomStreams):
     def binomial(self, *arguments: Any, nstreams: Any = None, **options: Any) -> Any:
         return super().binomial(*arguments, **options)
 
-    def normal(self, *arguments: Any, nstreams: Any = None, truncate: bool = False, **options: Any) -> Any:
+    def normal(
+        self, *arguments: Any, nstreams: Any = None, truncate: bool = False, **options: Any
+    ) -> Any:
         if not truncate:
             return super().normal(*arguments, **options)
         given = dict(zip(("size", "avg", "std", "ndim", "dtype"), arguments)) | options

@@ -20,7 +20,11 @@ def seed_rng(pseed: int | None = None) -> int:
     return fetch_seed(pseed)
 
 
-def assert_allclose(expected: Any, value: Any, rtol: float | None = None, atol: float | None = None) -> None:
+def assert_allclose(
+    expected: Any, value: Any, rtol: float | None = None, atol: float | None = None
+) -> None:
     is_single = "float32" in (np.asarray(expected).dtype, np.asarray(value).dtype)
     default_atol = 1e-5 if is_single else 1e-8
-    np.testing.assert_allclose(value, expected, 1e-5 if rtol is None else rtol, default_atol if atol is None else atol)
+    np.testing.assert_allclose(
+        value, expected, 1e-5 if rtol is None else rtol, default_atol if atol is None else atol
+    )

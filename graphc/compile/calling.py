@@ -96,11 +96,23 @@ def write_call(
         if x.type.device != "host":
             continue
         if type(x.type) is TensorType:
-            tests = [f"type({a}) is not {name(np.ndarray)}", f"{a}.dtype is not {name(x.type.numpy_dtype)}", f"{a}.ndim != {x.ndim}"]
-            tests += [f"{a}.shape[{axis}] != {size}" for axis, size in enumerate(x.type.shape) if size is not None]
+            tests = [
+                f"type({a}) is not {name(np.ndarray)}",
+                f"{a}.dtype is not {name(x.type.numpy_dtype)}",
+                f"{a}.ndim != {x.ndim}",
+            ]
+            tests += [
+                f"{a}.shape[{axis}] != {size}"
+                for axis, size in enumerate(x.type.shape)
+                if size is not None
+            ]
             convert = f"if {' or '.join(tests)}: {convert}"
         add(f"    {convert}")
-    code.lines += ["    pass", f"except {name(OnDevice)}:", f"    return {name(elsewhere)}({arguments})"]
+    code.lines += [
+        "    pass",
+        f"except {name(OnDevice)}:",
+        f"    return {name(elsewhere)}({arguments})",
+    ]
 
     # Containers are locked in one order everywhere, so that two functions cannot deadlock.
     locks = sorted((container.lock for container in containers), key=id) or [threading.RLock()]
@@ -108,11 +120,15 @@ def write_call(
     for position, container in enumerate(containers, count):
         held = name(container)
         if fgraph.inputs[position].type.device != "host":
-            body.append(f"a{position} = {name(_resident_value)}({name(linked.backend.device())}, {held})")
+            body.append(
+                f"a{position} = {name(_resident_value)}({name(linked.backend.device())}, {held})"
+            )
         else:
             slow = f"{name(_own_value)}({held})" if position in overwritten else f"{held}.value"
             body.append(f"a{position} = {held}.host")
-            body.append(f"if a{position} is None{f' or {held}.lent' * (position in overwritten)}: a{position} = {slow}")
+            body.append(
+                f"if a{position} is None{f' or {held}.lent' * (position in overwritten)}: a{position} = {slow}"
+            )
     for position in sorted(overwritten & fgraph.mutable):
         others = ", ".join(a for a in names if a != names[position])
         body.append(f"a{position} = {name(_overwritable)}(a{position}, [{others}])")
@@ -120,16 +136,25 @@ def write_call(
     for output, position in fgraph.updates.items():
         held, new = name(containers[position - count]), f"results[{output}]"
         if fgraph.outputs[output] is not fgraph.inputs[position]:
-            pair = f"{new}, None" if fgraph.inputs[position].type.device == "host" else f"None, {new}"
+            pair = (
+                f"{new}, None" if fgraph.inputs[position].type.device == "host" else f"None, {new}"
+            )
             body.append(f"{held}.host, {held}.resident = {pair}; {held}.lent = False")
-    updated = [position for position, spec in enumerate(definition.inputs) if spec.update is not None]
+    updated = [
+        position for position, spec in enumerate(definition.inputs) if spec.update is not None
+    ]
     for output, position in enumerate(updated, len(definition.outputs) + len(definition.updates)):
         body.append(f"{name(defaults)}[{position}] = results[{output}]")
     if len(locks) == 1:
         code.lines += [f"with {name(locks[0])}:", *[f"    {line}" for line in body]]
     else:
         body[:0] = [f"{name(lock.acquire)}()" for lock in locks]
-        code.lines += ["try:", *[f"    {line}" for line in body], "finally:", f"    {name(_release)}({name(locks)})"]
+        code.lines += [
+            "try:",
+            *[f"    {line}" for line in body],
+            "finally:",
+            f"    {name(_release)}({name(locks)})",
+        ]
 
     for position in sorted(fgraph.resident):
         from graphc.backends.opencl.handles import to_handle
@@ -138,7 +163,11 @@ def write_call(
     if definition.packing == "one":
         add("return results[0]")
     elif definition.packing == "list":
-        add("return results" if len(definition.outputs) == len(fgraph.outputs) else f"return results[:{len(definition.outputs)}]")
+        add(
+            "return results"
+            if len(definition.outputs) == len(fgraph.outputs)
+            else f"return results[:{len(definition.outputs)}]"
+        )
     else:
         add(f"return dict(zip({name(definition.packing)}, results))")
     parameters = "".join(f"{a}={missing}, " for a in names[:count])

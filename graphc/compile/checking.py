@@ -25,7 +25,11 @@ def are_close(got: Any, expected: Any, forgive_overflow: bool = False) -> bool:
     """Compare shapes, nan, inf and values; with ``forgive_overflow``, only what was finite."""
     if not isinstance(expected, np.ndarray):
         return True
-    if got.shape != expected.shape or got.dtype != expected.dtype or expected.dtype.kind not in "fc":
+    if (
+        got.shape != expected.shape
+        or got.dtype != expected.dtype
+        or expected.dtype.kind not in "fc"
+    ):
         return got.dtype == expected.dtype and np.array_equal(got, expected)
     finite, tolerance = np.isfinite(expected), float(np.finfo(expected.dtype).eps) ** 0.5
     floor = tolerance * min(np.abs(expected[finite]).max(initial=1), 1e3)
@@ -55,13 +59,17 @@ class _Replacements(RewriteLog):
                 continue  # it lies in a branch that is not taken, or the call itself will raise
             for x, old, new in zip(sides[::2], before, evaluate(inputs, sides[1::2], arguments)):
                 if not are_close(new, old, forgive_overflow=True):
-                    raise DebugModeError(f"the rule {name!r} changed the value built at {origin(x)} from\n{old}\nto\n{new}")
+                    raise DebugModeError(
+                        f"the rule {name!r} changed the value built at {origin(x)} from\n{old}\nto\n{new}"
+                    )
 
 
 class DebugMode(Mode):
     """Checks each rewrite, each op's ``view_map`` and ``destroy_map``, and each kernel against NumPy."""
 
-    def __init__(self, optimizer: str | None = "fast_run", linker: str | None = None, **tags: Any) -> None:
+    def __init__(
+        self, optimizer: str | None = "fast_run", linker: str | None = None, **tags: Any
+    ) -> None:
         super().__init__("numpy", optimizer, **tags)
 
     def new_log(self) -> RewriteLog:
@@ -81,8 +89,12 @@ class DebugMode(Mode):
         def on_device(node: Apply, values: Sequence[Any]) -> Any:
             if node not in kernels:
                 inputs = [x.type.make_variable() for x in node.inputs]
-                fgraph = FunctionGraph(inputs, node.clone_with_new_inputs(inputs).outputs, clone=False)
-                kernels[node] = build_program(fgraph, Backend(lambda: device, True), lambda _: run_node)
+                fgraph = FunctionGraph(
+                    inputs, node.clone_with_new_inputs(inputs).outputs, clone=False
+                )
+                kernels[node] = build_program(
+                    fgraph, Backend(lambda: device, True), lambda _: run_node
+                )
             return kernels[node](*map(np.array, values))
 
         def run(node: Apply, values: Sequence[Any]) -> Any:
@@ -92,23 +104,37 @@ class DebugMode(Mode):
             if device and device.shares_memory and support.has_kernel(node, device.info.fp64):
                 for ours, theirs in zip(results, on_device(node, before)):
                     if not are_close(theirs, ours):
-                        raise DebugModeError(f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {device.info}")
+                        raise DebugModeError(
+                            f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {device.info}"
+                        )
             return results
 
         return run
 
 
-def _check_aliasing(node: Apply, before: Sequence[Any], values: Sequence[Any], results: Sequence[Any]) -> None:
+def _check_aliasing(
+    node: Apply, before: Sequence[Any], values: Sequence[Any], results: Sequence[Any]
+) -> None:
     arrays = [(k, x) for k, x in enumerate(values) if isinstance(x, np.ndarray)]
     overwritten = [values[k] for (k,) in node.op.destroy_map.values()]
     for position, x in arrays:
-        if x.tobytes() != before[position].tobytes() and not any(x is other for other in overwritten):
-            raise DebugModeError(f"{_where(node)} changed input {position}, which is not in its destroy_map")
+        if x.tobytes() != before[position].tobytes() and not any(
+            x is other for other in overwritten
+        ):
+            raise DebugModeError(
+                f"{_where(node)} changed input {position}, which is not in its destroy_map"
+            )
     for output, y in enumerate(results):
-        declared = [values[k] for table in (node.op.view_map, node.op.destroy_map) for k in table.get(output, ())]
+        declared = [
+            values[k]
+            for table in (node.op.view_map, node.op.destroy_map)
+            for k in table.get(output, ())
+        ]
         for position, x in arrays if isinstance(y, np.ndarray) and not declared else ():
             if np.may_share_memory(x, y):
-                raise DebugModeError(f"{_where(node)} returned a view of input {position}, which is not in its view_map")
+                raise DebugModeError(
+                    f"{_where(node)} returned a view of input {position}, which is not in its view_map"
+                )
 
 
 class NanGuardMode(Mode):
@@ -128,7 +154,11 @@ class NanGuardMode(Mode):
     ) -> None:
         super().__init__("numpy", optimizer, **tags)
         self.exclude |= {"fusion", "inplace"}
-        self.nan_is_error, self.inf_is_error, self.big_is_error = nan_is_error, inf_is_error, big_is_error
+        self.nan_is_error, self.inf_is_error, self.big_is_error = (
+            nan_is_error,
+            inf_is_error,
+            big_is_error,
+        )
 
     def parameters(self) -> dict[str, Any]:
         flags = ("nan_is_error", "inf_is_error", "big_is_error")
@@ -140,7 +170,8 @@ class NanGuardMode(Mode):
         tests = {
             "a nan": self.nan_is_error and np.isnan(value).any(),
             "an inf": self.inf_is_error and np.isinf(value).any(),
-            "a value past 1e10": self.big_is_error and (np.abs(value[np.isfinite(value)]) > np.float64(1e10)).any(),
+            "a value past 1e10": self.big_is_error
+            and (np.abs(value[np.isfinite(value)]) > np.float64(1e10)).any(),
         }
         return next((what for what, found in tests.items() if found), None)
 

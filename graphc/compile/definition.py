@@ -41,13 +41,18 @@ class Definition(Rebuilt):
     def graph(self, shared: Sequence[Any]) -> FunctionGraph:
         """Return a private copy of the graph, with one input for each container of state."""
         firsts = {x.container: x for x in reversed(shared)}
-        results = substitute(self.results(), {x: firsts[x.container] for x in shared if x is not firsts[x.container]})
+        results = substitute(
+            self.results(), {x: firsts[x.container] for x in shared if x is not firsts[x.container]}
+        )
         states = [x for x in shared if x is firsts[x.container]]
         every = [*[spec.variable for spec in self.inputs], *states]
         fgraph = FunctionGraph(every, results)
         fgraph.shared = set(range(len(self.inputs), len(every)))
         places = {x: position for position, x in enumerate(every)}
-        fgraph.updates = {len(self.outputs) + k: places[firsts[x.container]] for k, (x, _) in enumerate(self.updates)}
+        fgraph.updates = {
+            len(self.outputs) + k: places[firsts[x.container]]
+            for k, (x, _) in enumerate(self.updates)
+        }
         fgraph.mutable = {k for k, spec in enumerate(self.inputs) if spec.mutable}
         fgraph.borrowed = {k for k, spec in enumerate(self.outputs) if spec.borrow}
         fgraph.resident = {k for k, spec in enumerate(self.outputs) if spec.device != "host"}
@@ -56,8 +61,13 @@ class Definition(Rebuilt):
     def substituted(self, changes: Mapping[Any, Any]) -> Definition:
         new = iter(substitute(self.results(), changes))
         outputs = [replace(spec, variable=next(new)) for spec in self.outputs]
-        updates = [(changes.get(x, x) if isinstance(changes.get(x), SharedVariable) else x, next(new)) for x, _ in self.updates]
-        inputs = [spec if spec.update is None else replace(spec, update=next(new)) for spec in self.inputs]
+        updates = [
+            (changes.get(x, x) if isinstance(changes.get(x), SharedVariable) else x, next(new))
+            for x, _ in self.updates
+        ]
+        inputs = [
+            spec if spec.update is None else replace(spec, update=next(new)) for spec in self.inputs
+        ]
         return Definition(inputs, outputs, updates, self.packing)
 
 
@@ -70,7 +80,9 @@ def _input_specs(inputs: Any, allow_downcast: bool | None) -> list[In]:
         if not isinstance(x, Variable):
             raise TypeError(f"an input must be a symbolic variable or an In, got {x!r}")
         if isinstance(x, SharedVariable):
-            raise TypeError(f"the shared variable {describe(x)} is an input already; leave it out, or replace it through `givens`")
+            raise TypeError(
+                f"the shared variable {describe(x)} is an input already; leave it out, or replace it through `givens`"
+            )
         if isinstance(x, Constant):
             raise TypeError(f"the constant {describe(x)} cannot be an input")
         if x in seen:
@@ -80,6 +92,7 @@ def _input_specs(inputs: Any, allow_downcast: bool | None) -> list[In]:
 
 
 def _output_specs(outputs: Any) -> tuple[list[Out], Any]:
+    packing: Any
     if isinstance(outputs, Mapping):
         items, packing = list(outputs.values()), list(outputs)
     elif isinstance(outputs, (list, tuple)):
@@ -96,9 +109,12 @@ def _checked_update(x: Any, new: Any) -> Any:
     if not isinstance(x, SharedVariable):
         raise TypeError(f"only a shared variable can be updated, got {describe(x)}")
     try:
-        if isinstance(x.type, TensorType) and isinstance(new, Variable) and isinstance(new.type, TensorType):
-            if (new.type.dtype, new.type.ndim) == (x.type.dtype, x.type.ndim):
-                new = patternbroadcast(new, x.type.broadcastable)
+        if (
+            isinstance(x.type, TensorType)
+            and isinstance(new, Variable)
+            and isinstance(new.type, TensorType)
+        ) and (new.type.dtype, new.type.ndim) == (x.type.dtype, x.type.ndim):
+            new = patternbroadcast(new, x.type.broadcastable)
         return x.type.filter_variable(new)
     except TypeError as error:
         raise TypeError(
@@ -111,7 +127,10 @@ def _resolved_givens(givens: Any, strict: bool) -> dict[Any, Any]:
     pairs = as_pairs(givens, "givens")
     if len(dict(pairs)) != len(pairs):
         raise ValueError("a variable is given twice")
-    return {old: old.type.filter_variable(new) if strict else as_tensor_variable(new) for old, new in pairs}
+    return {
+        old: old.type.filter_variable(new) if strict else as_tensor_variable(new)
+        for old, new in pairs
+    }
 
 
 def define(
@@ -137,11 +156,18 @@ def define(
 
     def sources(roots: Sequence[Any]) -> list[Any]:
         reached = ancestors(roots, [*variables, *changes])
-        return [*[x for x in reached if x not in changes], *ancestors([changes[x] for x in reached if x in changes], variables)]
+        return [
+            *[x for x in reached if x not in changes],
+            *ancestors([changes[x] for x in reached if x in changes], variables),
+        ]
 
     pending = sources(definition.results())
     for x in pending if no_default_updates is not True else ():
-        if hasattr(x, "default_update") and x not in updated and x not in (no_default_updates or ()):
+        if (
+            hasattr(x, "default_update")
+            and x not in updated
+            and x not in (no_default_updates or ())
+        ):
             updated[x] = _checked_update(x, x.default_update)
             pending.extend(sources([updated[x]]))
     definition.updates = list(updated.items())
@@ -149,7 +175,9 @@ def define(
         new = iter(substitute(definition.results(), changes, rebuild_strict))
         definition.outputs = [replace(spec, variable=next(new)) for spec in results]
         definition.updates = [(x, next(new)) for x in updated]
-        definition.inputs = [spec if spec.update is None else replace(spec, update=next(new)) for spec in specs]
+        definition.inputs = [
+            spec if spec.update is None else replace(spec, update=next(new)) for spec in specs
+        ]
     _report_unused(variables, set(pending), on_unused_input)
     return definition
 

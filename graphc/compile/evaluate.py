@@ -11,7 +11,11 @@ from graphc.graph.traversal import ancestors
 
 def evaluate(variable: Any, values: Mapping[Any, Any]) -> Any:
     """The function is kept on the variable, for the next call with the same inputs."""
-    named = {x.name: x for x in ancestors([variable])} if any(isinstance(k, str) for k in values) else {}
+    named = (
+        {x.name: x for x in ancestors([variable])}
+        if any(isinstance(k, str) for k in values)
+        else {}
+    )
     inputs = tuple(named.get(key, key) for key in values)
     evaluators = vars(variable).setdefault("evaluators", {})
     if inputs not in evaluators:

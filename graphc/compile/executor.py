@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import copy
-import functools
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.plan.builder import Backend, Plan
 from graphc.backends.plan.codegen import Code, finish
 from graphc.backends.plan.memory import Kind, Value, known
@@ -42,13 +40,17 @@ if hasattr(os, "register_at_fork"):
 
 
 def _has_whole_strides(value: Any) -> bool:
-    return not isinstance(value, np.ndarray) or not any(stride % value.itemsize for stride in value.strides)
+    return not isinstance(value, np.ndarray) or not any(
+        stride % value.itemsize for stride in value.strides
+    )
 
 
 class Plans:
     """The plans of one segment."""
 
-    def __init__(self, segment: Segment, partition: Partition, backend: Backend, profile: Any) -> None:
+    def __init__(
+        self, segment: Segment, partition: Partition, backend: Backend, profile: Any
+    ) -> None:
         self.segment, self.backend, self.profile = segment, backend, profile
         self.sizes, self.results = partition.sizes, set(partition.fgraph.outputs)
         self.cache: dict[Any, Any] = {}
@@ -70,7 +72,10 @@ class Plans:
 
     def build(self, arguments: Sequence[Any]) -> Any:
         segment, plan = self.segment, Plan(self.backend)
-        plan.uses_blas = any(type(node.op).__module__.endswith(("blas", "products", "correlation")) for node in segment.nodes)
+        plan.uses_blas = any(
+            type(node.op).__module__.endswith(("blas", "products", "correlation"))
+            for node in segment.nodes
+        )
         names = [f"a{k}" for k in range(len(arguments))]
         values = {
             x: plan.constant(np.array(given)) if x in segment.keyed else plan.argument(name, given)
@@ -116,7 +121,9 @@ class Plans:
         is_viewed = any(reader == "output" or reader.op.view_map for reader, _ in y.clients)
         if not is_borrowed or not (plan.on_device or is_viewed):
             return value
-        distinct = value.view([n if step else min(n, 1) for n, step in zip(value.shape, value.steps)], value.strides)
+        distinct = value.view(
+            [n if step else min(n, 1) for n, step in zip(value.shape, value.steps)], value.strides
+        )
         copied = plan.copied(distinct)
         return copied.view(value.shape, copied.steps)
 
@@ -137,7 +144,10 @@ def _slice(node: Apply, values: Sequence[Any]) -> list[Any]:
 
 
 def build_program(
-    fgraph: FunctionGraph, backend: Backend, runner_for: Callable[[Apply], NodeRunner], profile: Any = None
+    fgraph: FunctionGraph,
+    backend: Backend,
+    runner_for: Callable[[Apply], NodeRunner],
+    profile: Any = None,
 ) -> Any:
     """Return the function from a graph's input values to its output values.
 
@@ -150,7 +160,11 @@ def build_program(
     run, all_plans = code.name(quiet.run), []
 
     def name_of(x: Any) -> str:
-        return code.name(x.data) if isinstance(x, Constant) and x not in names else names.setdefault(x, f"x{len(names)}")
+        return (
+            code.name(x.data)
+            if isinstance(x, Constant) and x not in names
+            else names.setdefault(x, f"x{len(names)}")
+        )
 
     def listed(variables: Sequence[Any]) -> str:
         return "".join(f"{name_of(x)}, " for x in variables)
@@ -162,19 +176,36 @@ def build_program(
     for part in partition.parts:
         if isinstance(part, Segment):
             all_plans.append(plans := Plans(part, partition, backend, profile))
-            layouts = [f"{names[x]}.shape, {names[x]}.{'tobytes()' if x in part.keyed else 'strides'}, " for x in part.inputs if x.ndim or x in part.keyed]
-            code.lines += [f"key = ({''.join(layouts)})", f"plan = {code.name(plans.cache.get)}(key)"]
+            layouts = [
+                f"{names[x]}.shape, {names[x]}.{'tobytes()' if x in part.keyed else 'strides'}, "
+                for x in part.inputs
+                if x.ndim or x in part.keyed
+            ]
+            code.lines += [
+                f"key = ({''.join(layouts)})",
+                f"plan = {code.name(plans.cache.get)}(key)",
+            ]
             given = listed(part.inputs)
-            call = f"{run}(plan, {given}) if plan else {run}({code.name(plans.run_new)}, key, {given})"
+            call = (
+                f"{run}(plan, {given}) if plan else {run}({code.name(plans.run_new)}, key, {given})"
+            )
         else:
             runner = _slice if type(part.op) is Subtensor else runner_for(part)
             runner = profile.timed(runner) if profile else runner
             call = f"{code.name(runner)}({code.name(part)}, [{listed(part.inputs)}])"
-        if part is partition.parts[-1] and part.outputs == fgraph.outputs and isinstance(part, Segment):
+        if (
+            part is partition.parts[-1]
+            and part.outputs == fgraph.outputs
+            and isinstance(part, Segment)
+        ):
             code.lines.append(f"return {call}")
             break
         code.lines.append(f"[{listed(part.outputs)}] = {call}")
-        if done := [x for x in dict.fromkeys(part.inputs) if last_reader[x] is part and x not in kept and x in names]:
+        if done := [
+            x
+            for x in dict.fromkeys(part.inputs)
+            if last_reader[x] is part and x not in kept and x in names
+        ]:
             code.lines.append(f"del {listed(done)}")
     else:
         code.lines.append(f"return [{listed(fgraph.outputs)}]")

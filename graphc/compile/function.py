@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import copy
 import dataclasses
 import operator
@@ -30,9 +29,13 @@ class Function(Rebuilt):
     trust_input = False
     """Accepted for Theano's sake; checking an argument costs too little to skip."""
 
-    def __init__(self, definition: Definition, mode: Mode, name: str | None = None, profile: Any = False) -> None:
+    def __init__(
+        self, definition: Definition, mode: Mode, name: str | None = None, profile: Any = False
+    ) -> None:
         self.definition, self.mode, self.name = definition, mode, name
-        self.profile = profile if isinstance(profile, Profile) else Profile(name) if profile else None
+        self.profile = (
+            profile if isinstance(profile, Profile) else Profile(name) if profile else None
+        )
         self.device_request = config.device
         self.defaults = [
             spec.value if spec.value is None or isinstance(spec.value, SharedVariable)
@@ -42,7 +45,12 @@ class Function(Rebuilt):
         self._shared = definition.shared()
         self._variants: dict[Any, Any] = {}
         self.linked, self._call = self._compile((), self.device_request)
-        self.maker = SimpleNamespace(fgraph=self.linked.fgraph, mode=mode, inputs=definition.inputs, outputs=definition.outputs)
+        self.maker = SimpleNamespace(
+            fgraph=self.linked.fgraph,
+            mode=mode,
+            inputs=definition.inputs,
+            outputs=definition.outputs,
+        )
 
     # A property hands the call straight to the generated code, with no frame in between.
     __call__: Any = property(operator.attrgetter("_call"))
@@ -54,7 +62,9 @@ class Function(Rebuilt):
             fgraph.inputs[position].type = fgraph.inputs[position].type.clone(device="opencl")
         linked = link(fgraph, self.mode, request, self.profile)
         containers = [x.container for x in fgraph.inputs[len(self.defaults) :]]
-        call = write_call(self.definition, containers, linked, self._bind, self._call_on_device, self.defaults)
+        call = write_call(
+            self.definition, containers, linked, self._bind, self._call_on_device, self.defaults
+        )
         if self.profile:
             call = self.profile.attach(call, linked, time.perf_counter() - started)
         return linked, call
@@ -62,7 +72,11 @@ class Function(Rebuilt):
     def _position(self, key: Any) -> int:
         """Find an input by its position, its variable or its name."""
         inputs = self.definition.inputs
-        found = [k for k, spec in enumerate(inputs) if key is spec.variable or (isinstance(key, (str, int)) and key in (k, spec.name))]
+        found = [
+            k
+            for k, spec in enumerate(inputs)
+            if key is spec.variable or (isinstance(key, (str, int)) and key in (k, spec.name))
+        ]
         if len(found) != 1:
             names = [spec.name for spec in inputs if spec.name]
             raise TypeError(f"{len(found) or 'no'} inputs are named {key!r}; the names are {names}")
@@ -72,7 +86,9 @@ class Function(Rebuilt):
         inputs, values = self.definition.inputs, list(given)
         if len(values) > len(inputs):
             expected = ", ".join(describe(spec.variable) for spec in inputs) or "nothing"
-            raise TypeError(f"got {len(values)} arguments, but the function takes {len(inputs)}: {expected}")
+            raise TypeError(
+                f"got {len(values)} arguments, but the function takes {len(inputs)}: {expected}"
+            )
         for name, value in named.items():
             if values[position := self._position(name)] is not MISSING:
                 raise TypeError(f"the input {name!r} was given twice")
@@ -80,18 +96,32 @@ class Function(Rebuilt):
         for position, (spec, default) in enumerate(zip(inputs, self.defaults)):
             if values[position] is MISSING:
                 if default is None:
-                    raise TypeError(f"argument {position} is missing, for {describe(spec.variable)}")
-                values[position] = default.get_value() if isinstance(default, SharedVariable) else copy.copy(default)
+                    raise TypeError(
+                        f"argument {position} is missing, for {describe(spec.variable)}"
+                    )
+                values[position] = (
+                    default.get_value()
+                    if isinstance(default, SharedVariable)
+                    else copy.copy(default)
+                )
         return values
 
     def _call_on_device(self, *arguments: Any) -> Any:
         """Run a variant of the function that takes these arguments in the device's memory."""
-        values, positions = list(arguments), tuple(k for k, x in enumerate(arguments) if is_device_array(x))
+        values, positions = (
+            list(arguments),
+            tuple(k for k, x in enumerate(arguments) if is_device_array(x)),
+        )
         device = device_of([values[k] for k in positions])
         for position in positions:
-            x, value = self.definition.inputs[position].variable, from_handle(values[position], device)
+            x, value = (
+                self.definition.inputs[position].variable,
+                from_handle(values[position], device),
+            )
             if value.dtype != x.dtype:
-                raise TypeError(f"bad argument {position}, for {describe(x)}: a device array of {value.dtype}")
+                raise TypeError(
+                    f"bad argument {position}, for {describe(x)}: a device array of {value.dtype}"
+                )
             x.type.check_shape(value.shape)
             values[position] = value
         if (positions, device) not in self._variants:
@@ -103,11 +133,17 @@ class Function(Rebuilt):
 
     def __getitem__(self, key: Any) -> Any:
         """Return an input's default, or the value of a shared variable that the function uses."""
-        return key.get_value() if isinstance(key, SharedVariable) else self.defaults[self._position(key)]
+        return (
+            key.get_value()
+            if isinstance(key, SharedVariable)
+            else self.defaults[self._position(key)]
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         position = self._position(key)
-        self.defaults[position] = copy.deepcopy(self.definition.inputs[position].variable.type.filter(value))
+        self.defaults[position] = copy.deepcopy(
+            self.definition.inputs[position].variable.type.filter(value)
+        )
 
     def get_shared(self) -> list[Any]:
         """List the shared variables that the function reads or updates."""
@@ -126,21 +162,35 @@ class Function(Rebuilt):
             if old not in self._shared:
                 raise ValueError(f"{old} is not a shared variable of this function")
             if not isinstance(new, SharedVariable) or new.type != old.type:
-                raise TypeError(f"{describe(old)} can be swapped only for a shared variable of its type")
+                raise TypeError(
+                    f"{describe(old)} can be swapped only for a shared variable of its type"
+                )
         definition = self.parameters()["definition"].substituted(swap or {})
         definition.updates = [] if delete_updates else definition.updates
         return Function(definition, self.mode, name or self.name, profile)
 
     def parameters(self) -> dict[str, Any]:
-        inputs = [dataclasses.replace(spec, value=value) for spec, value in zip(self.definition.inputs, self.defaults)]
-        return {"definition": dataclasses.replace(self.definition, inputs=inputs), "mode": self.mode, "name": self.name}
+        inputs = [
+            dataclasses.replace(spec, value=value)
+            for spec, value in zip(self.definition.inputs, self.defaults)
+        ]
+        return {
+            "definition": dataclasses.replace(self.definition, inputs=inputs),
+            "mode": self.mode,
+            "name": self.name,
+        }
 
     def launches(self) -> list[Any]:
         """List the kernel launches of the plans made last, those of inner graphs included."""
         found, pending = [], [self.linked]
         for linked in pending:
             pending += [inner for graphs in linked.inner.values() for inner in graphs]
-            found += [launch for plans in getattr(linked.program, "plans", ()) if plans.latest for launch in plans.latest.launches]
+            found += [
+                launch
+                for plans in getattr(linked.program, "plans", ())
+                if plans.latest
+                for launch in plans.latest.launches
+            ]
         return found
 
     def kernel_source(self) -> str:
@@ -182,5 +232,16 @@ def function(
     out. An in-place op in the graph is made pure, so ``accept_inplace`` changes nothing.
     """
     policy = on_unused_input or config.on_unused_input
-    definition = define(inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast, policy)
-    return Function(definition, get_mode(mode), name, config.profile if profile is None else profile)
+    definition = define(
+        inputs,
+        outputs,
+        updates,
+        givens,
+        no_default_updates,
+        rebuild_strict,
+        allow_input_downcast,
+        policy,
+    )
+    return Function(
+        definition, get_mode(mode), name, config.profile if profile is None else profile
+    )

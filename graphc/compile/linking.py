@@ -15,7 +15,6 @@ from graphc.backends.opencl import discovery, support
 from graphc.backends.plan.builder import Backend
 from graphc.compile.executor import NodeRunner, build_program
 from graphc.compile.mode import Mode
-from graphc.config import config
 from graphc.control.inner import InnerGraphOp
 from graphc.errors import DeviceWarning
 from graphc.graph import Apply, FunctionGraph
@@ -40,7 +39,9 @@ class Linked:
 
 @functools.cache
 def _warn_of_doubles(device: str) -> None:
-    message = f"{device} has no double precision, so float64 work runs on the host; set floatX=float32"
+    message = (
+        f"{device} has no double precision, so float64 work runs on the host; set floatX=float32"
+    )
     warnings.warn(message, DeviceWarning, stacklevel=2)
 
 
@@ -70,7 +71,11 @@ def _choose_backend(mode: Mode, request: str, needs_device: bool) -> tuple[Backe
     if device is None:
         return Backend(), Target(), False
     moves = asked or (not device.shares_memory and "gpu" not in mode.exclude)
-    return Backend(lambda: device, asked or mode.linker == "opencl"), _target(device.info, device.argument_bytes), moves
+    return (
+        Backend(lambda: device, asked or mode.linker == "opencl"),
+        _target(device.info, device.argument_bytes),
+        moves,
+    )
 
 
 def _quietly(node: Apply, values: Sequence[Any]) -> list[Any]:
@@ -78,17 +83,31 @@ def _quietly(node: Apply, values: Sequence[Any]) -> list[Any]:
         return perform(node, values)
 
 
-def link(fgraph: FunctionGraph, mode: Mode, request: str, profile: Any = None, log: RewriteLog | None = None) -> Linked:
+def link(
+    fgraph: FunctionGraph,
+    mode: Mode,
+    request: str,
+    profile: Any = None,
+    log: RewriteLog | None = None,
+) -> Linked:
     """Optimize the graph in place, for the device that a value of ``config.device`` requests."""
     needs_device = bool(fgraph.resident) or any(x.type.device != "host" for x in fgraph.inputs)
     backend, target, moves = _choose_backend(mode, request, needs_device)
     linked = Linked(fgraph, log or mode.new_log(), target, backend)
-    optimize(fgraph, mode.include | {"gpu"} if moves else mode.include - {"gpu"}, mode.exclude, target, linked.log)
+    optimize(
+        fgraph,
+        mode.include | {"gpu"} if moves else mode.include - {"gpu"},
+        mode.exclude,
+        target,
+        linked.log,
+    )
 
     def runner_for(node: Apply) -> NodeRunner:
         if not isinstance(node.op, InnerGraphOp):
             return _quietly
-        linked.inner[node] = [link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs]
+        linked.inner[node] = [
+            link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs
+        ]
         return functools.partial(_run_inner, [inner.program for inner in linked.inner[node]])
 
     if mode.uses_kernels or moves:

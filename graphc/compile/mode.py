@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Self
 
 from graphc.config import config
@@ -29,7 +29,7 @@ class Mode(Rebuilt):
     Theano's linkers and optimizers are accepted too, and mean the nearest of these.
     """
 
-    translate_tags: Callable[[Iterable[str]], list[str]] = staticmethod(list)
+    translate_tags: Any = list
     """Maps the tags that a user gives to graphc's own."""
 
     def __init__(
@@ -48,7 +48,12 @@ class Mode(Rebuilt):
         self.include, self.exclude = frozenset([*tags, *include]), frozenset(exclude)
 
     def parameters(self) -> dict[str, Any]:
-        return {"linker": self.linker, "optimizer": None, "include": sorted(self.include), "exclude": sorted(self.exclude)}
+        return {
+            "linker": self.linker,
+            "optimizer": None,
+            "include": sorted(self.include),
+            "exclude": sorted(self.exclude),
+        }
 
     @property
     def uses_kernels(self) -> bool:
@@ -87,11 +92,18 @@ class Mode(Rebuilt):
         return twin
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(linker={self.linker!r}, include={sorted(self.include)}, exclude={sorted(self.exclude)})"
+        tags = f"include={sorted(self.include)}, exclude={sorted(self.exclude)}"
+        return f"{type(self).__name__}(linker={self.linker!r}, {tags})"
 
 
 FAST_RUN, FAST_COMPILE = Mode(), Mode("numpy", "fast_compile")
-MODES = {"FAST_RUN": FAST_RUN, "FAST_COMPILE": FAST_COMPILE, "NUMPY": Mode("numpy"), "OPENCL": Mode("opencl"), "Mode": FAST_RUN}
+MODES = {
+    "FAST_RUN": FAST_RUN,
+    "FAST_COMPILE": FAST_COMPILE,
+    "NUMPY": Mode("numpy"),
+    "OPENCL": Mode("opencl"),
+    "Mode": FAST_RUN,
+}
 
 
 def get_mode(mode: Mode | str | None) -> Mode:

@@ -42,7 +42,9 @@ class Profile:
         self.nodes: dict[Apply, NodeTime] = collections.defaultdict(NodeTime)
         self.calls = self.peak_bytes = 0
         self.seconds = self.compile_seconds = self.planning_seconds = self._mark = 0.0
-        self.events: collections.deque[tuple[Any, float, float]] = collections.deque(maxlen=_EVENTS_KEPT)
+        self.events: collections.deque[tuple[Any, float, float]] = collections.deque(
+            maxlen=_EVENTS_KEPT
+        )
         self.log: Any = None
 
     def attach(self, call: Callable[..., Any], linked: Any, seconds: float) -> Callable[..., Any]:
@@ -64,7 +66,9 @@ class Profile:
         self.peak_bytes = max(self.peak_bytes, plan.peak_bytes)
 
     def note_traffic(self, node: Apply, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.nodes[node].nbytes = 0 if node.op.view_map else sum(map(_own_bytes, [*inputs, *outputs]))
+        self.nodes[node].nbytes = (
+            0 if node.op.view_map else sum(map(_own_bytes, [*inputs, *outputs]))
+        )
 
     def add_kernel(self, node: Apply, seconds: float) -> None:
         self.nodes[node].kernel_seconds += seconds
@@ -90,7 +94,9 @@ class Profile:
         return run
 
     def __str__(self) -> str:
-        ran = sorted(((n, t) for n, t in self.nodes.items() if t.calls), key=lambda pair: -pair[1].seconds)
+        ran = sorted(
+            ((n, t) for n, t in self.nodes.items() if t.calls), key=lambda pair: -pair[1].seconds
+        )
         total = sum(entry.seconds for _, entry in ran) or 1.0
         moved = [entry for node, entry in ran if type(node.op).__name__ in ("ToDevice", "ToHost")]
         lines = [
@@ -103,13 +109,21 @@ class Profile:
         ]
         for node, entry in ran:
             each = entry.seconds / entry.calls
-            figures = f"{entry.seconds / total:6.1%} {each * 1e6:10.1f} {entry.kernel_seconds / entry.calls * 1e6:10.1f}"
-            lines.append(f"{figures} {entry.nbytes:13,} {entry.nbytes / max(each, 1e-9) / 1e9:7.2f}  {str(node.op)[:70]}")
+            in_kernels = entry.kernel_seconds / entry.calls
+            figures = f"{entry.seconds / total:6.1%} {each * 1e6:10.1f} {in_kernels * 1e6:10.1f}"
+            lines.append(
+                f"{figures} {entry.nbytes:13,} {entry.nbytes / max(each, 1e-9) / 1e9:7.2f}  {str(node.op)[:70]}"
+            )
             lines.append(f"{'':52}{origin(node.outputs[0])}")
         lines += ["", f"compiled in {self.compile_seconds * 1e3:.1f} ms"]
-        lines += [f"{seconds * 1e3:9.2f} ms  stage {name}" for name, seconds in self.log.seconds_by_stage.items()]
+        lines += [
+            f"{seconds * 1e3:9.2f} ms  stage {name}"
+            for name, seconds in self.log.seconds_by_stage.items()
+        ]
         slowest = sorted(self.log.seconds_by_rule.items(), key=lambda item: -item[1])[:8]
-        return "\n".join([*lines, *[f"{seconds * 1e3:9.2f} ms  rule {name}" for name, seconds in slowest]])
+        return "\n".join(
+            [*lines, *[f"{seconds * 1e3:9.2f} ms  rule {name}" for name, seconds in slowest]]
+        )
 
     def summary(self, file: Any = None, **_: Any) -> None:
         """Print the table."""
@@ -118,7 +132,15 @@ class Profile:
     def chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the latest calls in the format that Perfetto and ``chrome://tracing`` open."""
         events = [
-            {"name": str(node.op)[:200], "ph": "X", "pid": 0, "tid": 0, "ts": start * 1e6, "dur": (end - start) * 1e6, "args": {"line": origin(node.outputs[0])}}
+            {
+                "name": str(node.op)[:200],
+                "ph": "X",
+                "pid": 0,
+                "tid": 0,
+                "ts": start * 1e6,
+                "dur": (end - start) * 1e6,
+                "args": {"line": origin(node.outputs[0])},
+            }
             for node, start, end in self.events
         ]
         with open(path, "w", encoding="utf-8") as file:

@@ -43,7 +43,13 @@ class Partition:
         self.writes = {
             node: written
             for node in self.nodes
-            if (written := [states[r] for (k,) in node.op.destroy_map.values() if (r := roots.get(node.inputs[k], node.inputs[k])) in states])
+            if (
+                written := [
+                    states[r]
+                    for (k,) in node.op.destroy_map.values()
+                    if (r := roots.get(node.inputs[k], node.inputs[k])) in states
+                ]
+            )
         }
         self.tail = set(self.writes)
         for node in self.nodes:
@@ -68,17 +74,23 @@ class Partition:
         """A slice that moves with the data runs by itself, so that each position needs no plan."""
         on_host = node.outputs[0].type.device == "host"
         if isinstance(node.op, Subtensor) or (isinstance(node.op, IncSubtensor) and on_host):
-            return planner_for(node) is not None and all(map(self._is_known, self._needed_sizes(node)))
+            return planner_for(node) is not None and all(
+                map(self._is_known, self._needed_sizes(node))
+            )
         return planner_for(node) is not None
 
     def _earlier(self, node: Apply) -> list[Apply]:
-        return [x.owner for x in node.inputs if x.owner is not None] + self.fgraph.after.get(node, [])
+        return [x.owner for x in node.inputs if x.owner is not None] + self.fgraph.after.get(
+            node, []
+        )
 
     def _assign_stages(self, nodes: Sequence[Apply], lowest: int) -> None:
         for node in nodes:
             stage = max([lowest, *[self.stage[other] for other in self._earlier(node)]])
             if node in self.planned:
-                computed = [x.owner for x in self._needed_sizes(node) if x.owner and not self._is_known(x)]
+                computed = [
+                    x.owner for x in self._needed_sizes(node) if x.owner and not self._is_known(x)
+                ]
                 stage = max([stage, *[self.stage[owner] + 1 for owner in computed]])
             self.stage[node] = stage + (stage % 2 != (node in self.planned))
 
@@ -87,10 +99,22 @@ class Partition:
         waited_for = {other for others in self.fgraph.after.values() for other in others}
         for node in reversed(self.nodes):
             is_view = node.op.virtual or (node.op.view_map and not node.op.fails_on_values(node))
-            if is_view and node in self.planned and node not in waited_for and node not in self.tail:
+            if (
+                is_view
+                and node in self.planned
+                and node not in waited_for
+                and node not in self.tail
+            ):
                 readers = [reader for y in node.outputs for reader, _ in y.clients]
-                first = min(self.last if reader == "output" else self.stage[reader] for reader in readers)
-                if not any(y in self._needed_sizes(r) for y in node.outputs for r in readers if r != "output"):
+                first = min(
+                    self.last if reader == "output" else self.stage[reader] for reader in readers
+                )
+                if not any(
+                    y in self._needed_sizes(r)
+                    for y in node.outputs
+                    for r in readers
+                    if r != "output"
+                ):
                     self.stage[node] = max(self.stage[node], min(first - 1 + first % 2, self.last))
 
     def _parts(self) -> list[Segment | Apply]:
@@ -98,7 +122,11 @@ class Partition:
         for position, node in enumerate(self.nodes):
             if node not in self.planned:
                 parts.append(node)
-            elif position and self.stage[self.nodes[position - 1]] == self.stage[node] and isinstance(parts[-1], Segment):
+            elif (
+                position
+                and self.stage[self.nodes[position - 1]] == self.stage[node]
+                and isinstance(parts[-1], Segment)
+            ):
                 parts[-1].nodes.append(node)
             else:
                 parts.append(Segment([node]))
@@ -117,7 +145,9 @@ class Partition:
         segment.keyed = {x for x in segment.inputs if x in needed or self._is_known(x)}
         if writing := [k for k, node in enumerate(segment.nodes) if node in self.tail]:
             segment.first_write = writing[0]
-            segment.checked_early = [node for node in segment.nodes[writing[0] :] if self._can_check_early(node)]
+            segment.checked_early = [
+                node for node in segment.nodes[writing[0] :] if self._can_check_early(node)
+            ]
 
     def _can_check_early(self, node: Apply) -> bool:
         found = indices_to_check(node)
@@ -129,7 +159,11 @@ class Partition:
         written: set[int] = set()
         for node in self.nodes:
             written.update(self.writes.get(node, ()))
-            can_fail = node.op.fails_on_values(node) and not self._can_check_early(node) and node not in self.sizes
+            can_fail = (
+                node.op.fails_on_values(node)
+                and not self._can_check_early(node)
+                and node not in self.sizes
+            )
             if node in self.tail and (self.stage[node] != self.last or can_fail):
                 at_risk |= written
         return at_risk

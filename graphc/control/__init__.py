@@ -1,4 +1,13 @@
 """Ops that hold an inner graph: loops, branches, and graphs packed as ops."""
 
 from graphc.control.builders import OpFromGraph, as_op, clone
-from graphc.control.scan import OrderedUpdates, foldl, foldr, map, reduce, scan, scan_checkpoints, until
+from graphc.control.scanning import (
+    OrderedUpdates,
+    foldl,
+    foldr,
+    map,
+    reduce,
+    scan,
+    scan_checkpoints,
+    until,
+)

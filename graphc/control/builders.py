@@ -23,7 +23,9 @@ from graphc.tensor import as_tensor_variable
 def as_pairs(items: Any, what: str) -> list[tuple[Any, Any]]:
     """Return a dict's items, or a list of pairs as it is."""
     listed = list(items.items() if isinstance(items, Mapping) else items or ())
-    if not all(isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], Variable) for p in listed):
+    if not all(
+        isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], Variable) for p in listed
+    ):
         raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs")
     return [(old, new) for old, new in listed]
 
@@ -70,7 +72,9 @@ class OpFromGraph(InnerGraphOp):
         self.implicit = [x for x in leaves if not isinstance(x, Constant)]
         for x in self.implicit:
             if not isinstance(x, SharedVariable):
-                raise MissingInputError(f"the outputs depend on {describe(x)}, which is not an input")
+                raise MissingInputError(
+                    f"the outputs depend on {describe(x)}, which is not an input"
+                )
         self.graph = InnerGraph(*_plain_copy([*inputs, *self.implicit], outputs))
 
     @property
@@ -129,7 +133,11 @@ class FromFunctionOp(Op):
     """A Python function of arrays, as an op with no gradient."""
 
     def __init__(
-        self, function: Callable[..., Any], itypes: Sequence[Any], otypes: Sequence[Any], shapes: Any = None
+        self,
+        function: Callable[..., Any],
+        itypes: Sequence[Any],
+        otypes: Sequence[Any],
+        shapes: Any = None,
     ) -> None:
         self.function, self.itypes, self.otypes, self.shapes = function, itypes, otypes, shapes
 
@@ -162,4 +170,6 @@ class _Module:
 
 def as_op(itypes: Any, otypes: Any, infer_shape: Any = None) -> Callable[..., FromFunctionOp]:
     """Return a decorator that makes an op of a Python function of arrays."""
-    return functools.partial(FromFunctionOp, itypes=as_list(itypes), otypes=as_list(otypes), shapes=infer_shape)
+    return functools.partial(
+        FromFunctionOp, itypes=as_list(itypes), otypes=as_list(otypes), shapes=infer_shape
+    )

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphc.control.scan import scan
+from graphc.control.scanning import scan
 from graphc.gradient.reverse import as_list, grad, shaped_like
 from graphc.graph.trace import describe
 from graphc.tensor import arange
 
 
 def jacobian(
-    expression: Any, wrt: Any, consider_constant: Sequence[Any] | None = None, disconnected_inputs: str = "raise"
+    expression: Any,
+    wrt: Any,
+    consider_constant: Sequence[Any] | None = None,
+    disconnected_inputs: str = "raise",
 ) -> Any:
     """The gradient of each element of a vector, stacked."""
     if expression.ndim > 1:
@@ -27,7 +30,10 @@ def jacobian(
 
 
 def hessian(
-    cost: Any, wrt: Any, consider_constant: Sequence[Any] | None = None, disconnected_inputs: str = "raise"
+    cost: Any,
+    wrt: Any,
+    consider_constant: Sequence[Any] | None = None,
+    disconnected_inputs: str = "raise",
 ) -> Any:
     """The second derivatives of a scalar, for a vector or for each in a list."""
     if any(x.ndim != 1 for x in as_list(wrt)):

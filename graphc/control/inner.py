@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -74,7 +73,10 @@ class Branch(InnerGraphOp):
 
     def make_node(self, *inputs: Any) -> Apply:
         pairs = zip(self.if_true.outputs, self.if_false.outputs)
-        kinds = [a.type if a.type == b.type else a.type.clone(broadcastable=a.broadcastable) for a, b in pairs]
+        kinds = [
+            a.type if a.type == b.type else a.type.clone(broadcastable=a.broadcastable)
+            for a, b in pairs
+        ]
         return Apply(self, inputs, [kind.make_variable() for kind in kinds])
 
     def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from graphc.control.inner import InnerGraph, InnerGraphOp, Program
-from graphc.graph import Apply, Constant, SharedVariable
+from graphc.graph import Apply, Constant
 from graphc.graph.cloning import substitute
 from graphc.graph.op import Shapes, parametrized
-from graphc.graph.traversal import ancestors, graph_inputs
+from graphc.graph.traversal import ancestors
 from graphc.tensor import TensorType
 from graphc.tensor.shapes import as_size
 
@@ -105,7 +105,9 @@ class _Stack:
             self.shape = value.shape
             self.array = self.count and np.empty((self.count, *value.shape), value.dtype)
         if value.shape != self.shape:
-            raise ValueError(f"a loop's output changed its shape from {self.shape} to {value.shape}")
+            raise ValueError(
+                f"a loop's output changed its shape from {self.shape} to {value.shape}"
+            )
         if self.count:
             self.array[self.filled] = value
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from graphc.gradient.reverse import backpropagate, is_discrete
 from graphc.graph import NullType, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.traversal import toposort
-from graphc.tensor import TensorType, concatenate, patternbroadcast, set_subtensor
+from graphc.tensor import TensorType, concatenate, set_subtensor
 from graphc.tensor.shapes import size_at
 
 
@@ -43,7 +42,9 @@ def _histories(loop: Loop, outputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]
     """Return the number of steps taken, and the value that each state had before each."""
     stacks = dict(zip(loop.emitted, outputs[len(loop.initial) :]))
     if missing := [y for y in loop.following.values() if y not in stacks]:
-        stacks.update(zip(missing, dataclasses.replace(loop, emitted=missing, keep=None).build()[1]))
+        stacks.update(
+            zip(missing, dataclasses.replace(loop, emitted=missing, keep=None).build()[1])
+        )
     taken = loop.n_steps if loop.condition is None else size_at(next(iter(stacks.values())), 0)
     return taken, {
         state: concatenate([first[None], stacks[loop.following[state]]])[:-1]
@@ -51,7 +52,9 @@ def _histories(loop: Loop, outputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]
     }
 
 
-def _step_gradients(loop: Loop, incoming: list[tuple[Any, Any]], carried: dict[Any, Any]) -> dict[Any, Any]:
+def _step_gradients(
+    loop: Loop, incoming: list[tuple[Any, Any]], carried: dict[Any, Any]
+) -> dict[Any, Any]:
     """Differentiate one step. States that receive a gradient are added to ``carried``."""
     wrt = [*loop.sequences, *loop.initial, *loop.invariants]
     while True:
@@ -59,7 +62,9 @@ def _step_gradients(loop: Loop, incoming: list[tuple[Any, Any]], carried: dict[A
         for y, g in [*incoming, *[(loop.following[state], g) for state, g in carried.items()]]:
             seeds[y] = seeds[y] + g if y in seeds else g
         found = {x: g for x, g in zip(wrt, backpropagate(seeds, wrt)) if not is_disconnected(g)}
-        reached = [s for s in loop.initial if s in found and s not in carried and not is_discrete(s)]
+        reached = [
+            s for s in loop.initial if s in found and s not in carried and not is_discrete(s)
+        ]
         if not reached:
             return found
         carried.update({state: state.type.make_variable() for state in reached})
@@ -81,32 +86,49 @@ def loop_gradient(loop: Loop, outputs: Sequence[Any], output_grads: Sequence[Any
         if not is_disconnected(g) and not is_discrete(y):
             incoming.append((y, _element_of(g)))
             back.sequences[incoming[-1][1]] = backwards(g)
-    last = {s: g for s, g in zip(loop.initial, output_grads) if not is_disconnected(g) and not is_discrete(s)}
+    last = {
+        s: g
+        for s, g in zip(loop.initial, output_grads)
+        if not is_disconnected(g) and not is_discrete(s)
+    }
     carried = {state: state.type.make_variable() for state in last}
     found = _step_gradients(loop, incoming, carried)
     nulls = {x: g for x, g in found.items() if isinstance(g.type, NullType)}
     if poisoned := [nulls[state] for state in carried if state in nulls]:
-        return [disconnected(), *[poisoned[0]] * (len(loop.sequences) + len(loop.initial) + len(loop.invariants))]
+        return [
+            disconnected(),
+            *[poisoned[0]] * (len(loop.sequences) + len(loop.initial) + len(loop.invariants)),
+        ]
 
     for state, g in carried.items():
         back.initial[g] = last[state] if state in last else zero_gradient(loop.initial[state])
         back.following[g] = found[state] if state in found else zero_gradient(state)
-    totals = {x: found[x].type.make_variable() for x in loop.invariants if x in found and x not in nulls}
+    totals = {
+        x: found[x].type.make_variable() for x in loop.invariants if x in found and x not in nulls
+    }
     for x, total in totals.items():
-        back.initial[total], back.following[total] = zero_gradient(loop.invariants[x]), total + found[x]
+        back.initial[total], back.following[total] = (
+            zero_gradient(loop.invariants[x]),
+            total + found[x],
+        )
     scanned = [x for x in loop.sequences if x in found and x not in nulls]
     back.emitted = [found[x] for x in scanned]
     finals, stacks = back.build()
 
     gradients = {**nulls, **{x: finals[total] for x, total in totals.items()}}
     for state, g in carried.items():
-        gradients[state] = finals[g] if count is taken else scalar.switch(count < taken, 0, finals[g])
+        gradients[state] = (
+            finals[g] if count is taken else scalar.switch(count < taken, 0, finals[g])
+        )
     for x, stack in zip(scanned, stacks):
         gradients[x] = stack[::-1]
         if count is not taken or loop.condition is not None:
             gradients[x] = set_subtensor(zero_gradient(loop.sequences[x])[window], stack[::-1])
     given = {**loop.sequences, **loop.initial, **loop.invariants}
-    return [disconnected(), *[gradients[x] if x in gradients else _zero(outer) for x, outer in given.items()]]
+    return [
+        disconnected(),
+        *[gradients[x] if x in gradients else _zero(outer) for x, outer in given.items()],
+    ]
 
 
 def _zero(x: Any) -> Any:

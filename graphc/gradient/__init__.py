@@ -7,7 +7,12 @@ from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.gradient.forward import Rop
 from graphc.gradient.reverse import Lop, grad, subgraph_grad
 from graphc.gradient.steering import (
-    consider_constant, disconnected_grad, grad_clip, grad_scale, undefined_grad, zero_grad,
+    consider_constant,
+    disconnected_grad,
+    grad_clip,
+    grad_scale,
+    undefined_grad,
+    zero_grad,
 )
 from graphc.graph.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
 

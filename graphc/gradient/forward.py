@@ -8,7 +8,11 @@ from typing import Any
 from graphc.errors import NullTypeGradError
 from graphc.gradient.masked import zero_gradient
 from graphc.gradient.reverse import (
-    as_list, backpropagate, is_discrete, report_disconnected, shaped_like,
+    as_list,
+    backpropagate,
+    is_discrete,
+    report_disconnected,
+    shaped_like,
 )
 from graphc.graph import Apply, NullType, Op
 from graphc.graph.markers import is_disconnected
@@ -32,7 +36,9 @@ def _tangents(node: Apply, points: Sequence[Any]) -> Sequence[Any]:
     probes = {y: zero_gradient(y) for y in node.outputs if not is_discrete(y)}
     moving = {x: point for x, point in zip(node.inputs, points) if point is not None}
     seeds: dict[Any, Any] = {}
-    for g, point in zip(_checked(backpropagate(probes, list(moving), node.inputs)), moving.values()):
+    for g, point in zip(
+        _checked(backpropagate(probes, list(moving), node.inputs)), moving.values()
+    ):
         if g is not None:
             seeds[g] = seeds[g] + point if g in seeds else point
     stops = [*probes.values(), *node.inputs, *node.outputs]
@@ -64,6 +70,10 @@ def Rop(
     for y in as_list(f):
         if y not in connected:
             report_disconnected(as_list(wrt)[0], disconnected_outputs, str(y))
-        missing = None if y not in connected and return_disconnected.lower() == "none" else zero_gradient(y)
+        missing = (
+            None
+            if y not in connected and return_disconnected.lower() == "none"
+            else zero_gradient(y)
+        )
         results.append(missing if tangents.get(y) is None else tangents[y])
     return shaped_like(f, results)

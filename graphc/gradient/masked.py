@@ -14,13 +14,14 @@ from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, zeros_like
 from graphc.tensor.branching import IfElse
 from graphc.tensor.reduction import sum_broadcast_axes
 
-
 Guard = tuple[tuple[Any, bool], ...]
 """The conditions of nested ``ifelse`` branches, outermost first, each with the outcome needed."""
 
 
 def zero_gradient(x: Any) -> Any:
-    return zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
+    return (
+        zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
+    )
 
 
 @dataclass(frozen=True)

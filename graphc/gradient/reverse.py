@@ -13,7 +13,13 @@ from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
 from graphc.graph.traversal import toposort
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
-from graphc.tensor import TensorType, as_tensor_variable, cast, ones_like, patternbroadcast, zeros_like
+from graphc.tensor import (
+    TensorType,
+    as_tensor_variable,
+    cast,
+    ones_like,
+    patternbroadcast,
+)
 
 
 def is_discrete(x: Any) -> bool:
@@ -57,7 +63,9 @@ def _op_terms(node: Apply, gradients: Sequence[Masked | None]) -> list[Masked]:
     if not isinstance(returned, (list, tuple)) or len(returned) != node.nin:
         raise ValueError(f"{node.op}.grad must return a list of {node.nin} gradients")
     if not all(isinstance(term, Variable) for term in returned):
-        raise TypeError(f"{node.op}.grad must return variables; see grad_undefined and DisconnectedType")
+        raise TypeError(
+            f"{node.op}.grad must return variables; see grad_undefined and DisconnectedType"
+        )
     return [Masked(term) for term in returned]
 
 
@@ -86,16 +94,24 @@ def backpropagate(
         ]
         if not any(wanted):
             continue
-        terms = _terms(node, [gradients.get(y) if on else None for y, on in zip(node.outputs, live)])
+        terms = _terms(
+            node, [gradients.get(y) if on else None for y, on in zip(node.outputs, live)]
+        )
         for x, term, needed in zip(node.inputs, terms, wanted):
             if not needed or (term and is_disconnected(term.raw)):
                 continue
             connected.add(x)
             if term and not (x in gradients and _is_null(gradients[x])):
                 term = _conformed(term, x, node.op)
-                gradients[x] = gradients[x].plus(term, x) if x in gradients and not _is_null(term) else term
+                gradients[x] = (
+                    gradients[x].plus(term, x) if x in gradients and not _is_null(term) else term
+                )
     return [
-        gradients[x].unguarded(x).value if x in gradients else zero_gradient(x) if x in connected else disconnected()
+        gradients[x].unguarded(x).value
+        if x in gradients
+        else zero_gradient(x)
+        if x in connected
+        else disconnected()
         for x in wrt
     ]
 
@@ -106,7 +122,13 @@ def as_list(items: Any) -> list[Any]:
 
 def shaped_like(model: Any, items: Sequence[Any]) -> Any:
     """Return the items as a list, a tuple or the only one, whichever ``model`` is."""
-    return tuple(items) if isinstance(model, tuple) else list(items) if isinstance(model, list) else items[0]
+    return (
+        tuple(items)
+        if isinstance(model, tuple)
+        else list(items)
+        if isinstance(model, list)
+        else items[0]
+    )
 
 
 def report_disconnected(x: Any, policy: str, what: str = "the cost") -> None:
@@ -140,14 +162,19 @@ def grad(
     for x in variables:
         if not isinstance(x, Variable):
             raise TypeError(f"a gradient is taken for a variable or a list of them, got {x!r}")
-    seeds = {y: g if isinstance(g, Variable) else as_tensor_variable(g) for y, g in (known_grads or {}).items()}
+    seeds = {
+        y: g if isinstance(g, Variable) else as_tensor_variable(g)
+        for y, g in (known_grads or {}).items()
+    }
     seeds = {y: g for y, g in seeds.items() if not is_disconnected(g)}
     if cost is None and known_grads is None:
         raise ValueError("grad needs a cost or known_grads")
     if cost is not None:
         cost = as_tensor_variable(cost)
         if cost.ndim:
-            raise TypeError(f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()")
+            raise TypeError(
+                f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()"
+            )
         seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
     results = []
     for x, g in zip(variables, backpropagate(seeds, variables, list(consider_constant or ()))):

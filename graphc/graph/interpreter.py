@@ -48,7 +48,7 @@ def evaluate(inputs: Sequence[Any], outputs: Sequence[Any], arguments: Sequence[
     values = dict(zip(inputs, arguments))
 
     def value_of(x: Any) -> Any:
-        return values[x] if x in values else x.data
+        return values.get(x, x.data)
 
     for node in toposort(outputs, inputs):
         values.update(zip(node.outputs, perform_purely(node, [value_of(x) for x in node.inputs])))

@@ -30,7 +30,10 @@ def user_trace() -> list[list[Frame]]:
 
 def origin(variable: Variable) -> str:
     """Say where the variable was built, as ``file:line: code``."""
-    trace = getattr(variable.tag, "trace", None)
+    return line_of(getattr(variable.tag, "trace", None))
+
+
+def line_of(trace: list[list[Frame]] | None) -> str:
     if not trace:
         return "an unknown line"
     file, line = trace[0][-1][:2]

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from graphc.graph.stable import Refilled, current_pass
 
-
 _TRANSIENT = ("clients", "evaluators", "indexed_from", "size_sources")
 
 

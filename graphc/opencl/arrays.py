@@ -32,7 +32,11 @@ def to_device(array: Any) -> Any:
 
 def to_host(array: Any) -> np.ndarray:
     """Return a NumPy array with the values of a host or device array, strided or not."""
-    return from_handle(array, device_of([array])).to_host() if is_device_array(array) else as_numbers(array)
+    return (
+        from_handle(array, device_of([array])).to_host()
+        if is_device_array(array)
+        else as_numbers(array)
+    )
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,7 +78,11 @@ def elementwise_kernel(out: Any, expression: str, inputs: Sequence[Any]) -> Any:
     shapes = [x.shape if is_device_array(x) else np.shape(x) for x in inputs]
     if np.broadcast_shapes(out.shape, *shapes) != out.shape:
         raise ValueError(f"inputs of shapes {shapes} do not fit an output of shape {out.shape}")
-    device = device_of([x for x in (out, *inputs) if is_device_array(x)]) if is_device_array(out) else None
+    device = (
+        device_of([x for x in (out, *inputs) if is_device_array(x)])
+        if is_device_array(out)
+        else None
+    )
     result = _compute(_expression(expression, out.dtype.name), inputs, device)
     if device is None:
         out[...] = result
@@ -84,7 +92,9 @@ def elementwise_kernel(out: Any, expression: str, inputs: Sequence[Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _with_options(name: str, numbers: tuple[Any, ...], options: tuple[Any, ...]) -> Callable[..., Any]:
+def _with_options(
+    name: str, numbers: tuple[Any, ...], options: tuple[Any, ...]
+) -> Callable[..., Any]:
     def build(*inputs: Any) -> Any:
         supply = iter(inputs)
         operands = [next(supply) if given is None else given[1] for given in numbers]
@@ -99,7 +109,11 @@ class DeviceNamespace:
     asarray = staticmethod(to_device)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("_") or not hasattr(np, name) or not hasattr(tensor, UFUNC_NAMES.get(name, name)):
+        if (
+            name.startswith("_")
+            or not hasattr(np, name)
+            or not hasattr(tensor, UFUNC_NAMES.get(name, name))
+        ):
             raise AttributeError(f"graphc cannot run numpy.{name} on a device; use to_host first")
 
         def call(*operands: Any, **options: Any) -> Any:
@@ -107,7 +121,11 @@ class DeviceNamespace:
             arrays = [x for x, flag in zip(operands, is_array) if flag]
             held = [x for x in arrays if is_device_array(x)]
             numbers = tuple(None if flag else (repr(x), x) for x, flag in zip(operands, is_array))
-            return _compute(_with_options(name, numbers, tuple(options.items())), arrays, device_of(held) if held else current_device())
+            return _compute(
+                _with_options(name, numbers, tuple(options.items())),
+                arrays,
+                device_of(held) if held else current_device(),
+            )
 
         return call
 

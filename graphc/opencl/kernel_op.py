@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from graphc.backends.plan.planners import planner
 from graphc.backends.plan.planners.loops import performed
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells
-from graphc.opencl.runtime import current_device, is_available
+from graphc.opencl.runtime import current_device
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*$', re.MULTILINE)
 _DEEPEST_INCLUDE = 32
@@ -30,11 +29,17 @@ def _with_includes(text: str, folders: Sequence[Path], chain: tuple[Path, ...] =
 
     def pasted(match: re.Match[str]) -> str:
         nearby = [chain[-1].parent] if chain else []
-        path = next((p for folder in (*nearby, *folders) if (p := folder / match.group(1)).is_file()), None)
+        path = next(
+            (p for folder in (*nearby, *folders) if (p := folder / match.group(1)).is_file()), None
+        )
         if path is None:
             return match.group()
         path = path.resolve()
-        return "" if path in chain else _with_includes(path.read_text("utf-8"), folders, (*chain, path))
+        return (
+            ""
+            if path in chain
+            else _with_includes(path.read_text("utf-8"), folders, (*chain, path))
+        )
 
     return _INCLUDE.sub(pasted, text)
 
@@ -72,7 +77,11 @@ class KernelOp(Op):
         self.itypes, self.otypes, self.output_shapes = itypes, otypes, output_shapes
         self.scalar_dtypes, self.scalars = scalar_dtypes, scalars
         self.global_size, self.local_size = global_size, local_size
-        self.options, self.defines, self.include_dirs = list(options), dict(defines or {}), list(include_dirs)
+        self.options, self.defines, self.include_dirs = (
+            list(options),
+            dict(defines or {}),
+            list(include_dirs),
+        )
         self.gradient, self.numpy_form = gradient, numpy_form
 
     def text(self) -> str:
@@ -86,12 +95,23 @@ class KernelOp(Op):
     def launcher(self, device: Any, shapes: Sequence[tuple[int, ...]]) -> Callable[..., None]:
         """Return what launches the kernel on buffers, for inputs of these shapes."""
         queue = device.queue_for()
-        kernel = device.cl.Kernel(device.kernels.program(self.text(), self.options, queue.device), self.name)
-        numbers = [np.dtype(kind).type(n) for kind, n in zip(self.scalar_dtypes, self.scalars(*shapes), strict=True)]
+        kernel = device.cl.Kernel(
+            device.kernels.program(self.text(), self.options, queue.device), self.name
+        )
+        numbers = [
+            np.dtype(kind).type(n)
+            for kind, n in zip(self.scalar_dtypes, self.scalars(*shapes), strict=True)
+        ]
         wanted = len(shapes) + len(self.otypes or ()) + len(numbers)
         if kernel.num_args != wanted:
-            raise TypeError(f"the kernel {self.name} takes {kernel.num_args} arguments, but the op passes {wanted}")
-        grid = tuple(self.global_size(*shapes) if self.global_size else [int(np.prod(self.output_shapes(*shapes)[0]))])
+            raise TypeError(
+                f"the kernel {self.name} takes {kernel.num_args} arguments, but the op passes {wanted}"
+            )
+        grid = tuple(
+            self.global_size(*shapes)
+            if self.global_size
+            else [int(np.prod(self.output_shapes(*shapes)[0]))]
+        )
         group = self.local_size(*shapes) if callable(self.local_size) else self.local_size
 
         def launch(*buffers: Any) -> None:
@@ -110,7 +130,10 @@ class KernelOp(Op):
             results = [np.array(y) for y in ([computed] if node.nout == 1 else computed)]
         else:
             device, shapes = current_device(), [x.shape for x in inputs]
-            blanks = [np.empty(shape, y.dtype) for shape, y in zip(self.output_shapes(*shapes), node.outputs)]
+            blanks = [
+                np.empty(shape, y.dtype)
+                for shape, y in zip(self.output_shapes(*shapes), node.outputs)
+            ]
             held = [DeviceArray.from_host(device, x) for x in (*inputs, *blanks)]
             self.launcher(device, shapes)(*[x.memory.buffer for x in held])
             results = [y.to_host() for y in held[len(inputs) :]]
@@ -137,9 +160,18 @@ def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
     if device is None or not (plan.on_device or device.shares_memory):
         return performed(plan, node, inputs, output_shapes)
     # A device argument's offset is known only when the plan runs, and the kernel takes none.
-    usable = (Kind.TEMPORARY, Kind.CONSTANT) if plan.on_device else (Kind.TEMPORARY, Kind.CONSTANT, Kind.ARGUMENT)
-    operands = [x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x) for x in inputs]
-    results = [plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)]
+    usable = (
+        (Kind.TEMPORARY, Kind.CONSTANT)
+        if plan.on_device
+        else (Kind.TEMPORARY, Kind.CONSTANT, Kind.ARGUMENT)
+    )
+    operands = [
+        x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x)
+        for x in inputs
+    ]
+    results = [
+        plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
+    ]
     launch = node.op.launcher(device, shapes)
 
     def run(*pointers: Any) -> None:

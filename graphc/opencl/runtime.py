@@ -50,7 +50,23 @@ def runtime_info() -> str:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
     device, reason = _choice()
-    found = [f"  {d}: {d.kind}, {'with' if d.fp64 else 'no'} float64; {d.platform}" for d in discovery.devices()]
-    chosen = f"{device.info}, with the {device.schedule} schedule" if device else "none, so NumPy runs everything"
+    found = [
+        f"  {d}: {d.kind}, {'with' if d.fp64 else 'no'} float64; {d.platform}"
+        for d in discovery.devices()
+    ]
+    chosen = (
+        f"{device.info}, with the {device.schedule} schedule"
+        if device
+        else "none, so NumPy runs everything"
+    )
     held = f"{len(cache.keys())} entries, {cache.size() / 2**20:.1f} MB"
-    return "\n".join([", ".join(versions), "devices:", *(found or ["  none"]), f"in use: {chosen}", f"why: {reason}", f"cache: {cache.folder} ({held})"])
+    return "\n".join(
+        [
+            ", ".join(versions),
+            "devices:",
+            *(found or ["  none"]),
+            f"in use: {chosen}",
+            f"why: {reason}",
+            f"cache: {cache.folder} ({held})",
+        ]
+    )

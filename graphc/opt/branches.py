@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc.control.inner import Branch, InnerGraph
-from graphc.graph import Apply, Constant, FunctionGraph
-from graphc.graph.cloning import substitute
+from graphc.graph import Apply, FunctionGraph
 from graphc.graph.traversal import ancestors, toposort
 from graphc.tensor.branching import IfElse
 

@@ -102,10 +102,12 @@ class Rewriter:
                 raise
             except Exception as error:
                 where = f"{node.op}, built at {origin(node.outputs[0])}"
-                raise RewriteError(f"the rule {rule.name!r} failed on {where}: {error!r}") from error
+                raise RewriteError(
+                    f"the rule {rule.name!r} failed on {where}: {error!r}"
+                ) from error
             finally:
                 self.log.seconds_by_rule[rule.name] += time.perf_counter() - started
-            self.log.fired.append((rule.name, node.outputs[0].tag))
+            self.log.fired.append((rule.name, getattr(node.outputs[0].tag, "trace", None)))
             self._spend(rule)
             return added
         return None

@@ -71,7 +71,9 @@ class _Overwriter:
             candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
             for position in candidates:
                 if node.inputs[position] is state:
-                    if self.is_free(node, current.index, position) and self.can_run_last(node, state):
+                    if self.is_free(node, current.index, position) and self.can_run_last(
+                        node, state
+                    ):
                         self.overwrite(node, current.index, position)
                     return
             if candidates != [0] or len(node.inputs[0].clients) != 1:
@@ -80,9 +82,13 @@ class _Overwriter:
 
     def reuse_temporaries(self) -> None:
         order = {node: k for k, node in enumerate(self.fgraph.toposort())}
-        last = {root: max(nodes, key=order.__getitem__) for root, nodes in self.readers.items() if nodes}
+        last = {
+            root: max(nodes, key=order.__getitem__) for root, nodes in self.readers.items() if nodes
+        }
         # Shared state must not end up in memory that the caller can still reach.
-        given = set() if self.fgraph.updates else {self.fgraph.inputs[k] for k in self.fgraph.mutable}
+        given = (
+            set() if self.fgraph.updates else {self.fgraph.inputs[k] for k in self.fgraph.mutable}
+        )
         for node in order:
             for output, position in node.op.inplace_candidates(node):
                 root = self.root(node.inputs[position])

@@ -14,7 +14,7 @@ class RewriteLog:
 
     def __init__(self) -> None:
         self.fired: list[tuple[str, Any]] = []
-        """Each rule that fired, with the tag of what it replaced."""
+        """Each rule that fired, with the trace of what it replaced."""
         self.unfused: list[tuple[Any, Any, str]] = []
         """Neighbours that were not fused: a producer, its reader, and why."""
         self.seconds_by_rule: collections.defaultdict[str, float] = collections.defaultdict(float)

@@ -9,9 +9,9 @@ from graphc.opt.target import Target
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, ToDevice, ToHost
-from graphc.tensor.windows import Windows
 from graphc.tensor.creation import Extent, FlatIndex
 from graphc.tensor.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
+from graphc.tensor.windows import Windows
 
 
 def _on_device(x: Any) -> bool:
@@ -25,8 +25,8 @@ def _prefers_host(node: Apply, operands: list[Any]) -> bool:
     if node.op.view_map or isinstance(node.op, MakeVector):
         return True
     if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast):
-        if node.out.type.numpy_dtype.itemsize < operands[0].type.numpy_dtype.itemsize:
-            return True
+        narrows = node.out.type.numpy_dtype.itemsize < operands[0].type.numpy_dtype.itemsize
+        return narrows or not node.out.ndim
     return all(not x.ndim and x.dtype in discrete_dtypes for x in operands)
 
 
@@ -35,7 +35,11 @@ def _wanted_on_device(x: Any, target: Target) -> bool:
     stack = [x]
     while stack:
         for node, position in stack.pop().clients:
-            if isinstance(node, Apply) and target.has_kernel(node) and position not in target.host_inputs(node):
+            if (
+                isinstance(node, Apply)
+                and target.has_kernel(node)
+                and position not in target.host_inputs(node)
+            ):
                 if node.op.view_map:
                     stack.extend(node.outputs)
                 elif not isinstance(node.op, (Shape, ShapeAt)):
@@ -76,5 +80,7 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
             for y in node.outputs:
                 y.type = y.type.clone(device="opencl")
     for position, y in enumerate(list(fgraph.outputs)):
-        is_resident = position in fgraph.updates and _on_device(fgraph.inputs[fgraph.updates[position]])
+        is_resident = position in fgraph.updates and _on_device(
+            fgraph.inputs[fgraph.updates[position]]
+        )
         need("output", position, y, is_resident or position in fgraph.resident)

@@ -14,7 +14,9 @@ from graphc.tensor import Elemwise
 STAGES = ("canonicalize", "stabilize", "loops", "specialize", "lower")
 """The stages that rules run in, in order. Those of the first also run in the next three."""
 
-PASS_TAGS = frozenset({"fast_run", "fast_compile", "merge", "fusion", "gpu", "inplace", "unsafe", "fast_math"})
+PASS_TAGS = frozenset(
+    {"fast_run", "fast_compile", "merge", "fusion", "gpu", "inplace", "unsafe", "fast_math"}
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +106,8 @@ def select(stage: str, include: Set[str], exclude: Set[str]) -> list[Rule]:
     return [
         r
         for r in RULES.values()
-        if r.stage == stage and (r.name in include or is_selected(r.tags | {r.name}, include, exclude))
+        if r.stage == stage
+        and (r.name in include or is_selected(r.tags | {r.name}, include, exclude))
     ]
 
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 from graphc.backends.plan.planners import planner_for
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
-from graphc.graph.trace import origin
+from graphc.graph.trace import line_of, origin
 from graphc.printing.subjects import printable
 
 
@@ -27,11 +26,20 @@ def _at(node: Any) -> str:
 
 def _section(title: str, entries: Iterable[str]) -> list[str]:
     counted = collections.Counter(map(printable, entries))
-    return [title, *([f"  {entry}{f' (x{n})' * (n > 1)}" for entry, n in counted.items()] or ["  nothing"]), ""]
+    return [
+        title,
+        *([f"  {entry}{f' (x{n})' * (n > 1)}" for entry, n in counted.items()] or ["  nothing"]),
+        "",
+    ]
 
 
 def _why_on_host(node: Any, linked: Any, launched: set[Any]) -> str | None:
-    if node in launched or node.op.view_map or node.op.virtual or node.outputs[0].type.device != "host":
+    if (
+        node in launched
+        or node.op.view_map
+        or node.op.virtual
+        or node.outputs[0].type.device != "host"
+    ):
         return None
     if isinstance(node.op, InnerGraphOp):
         return "it steers its inner graph from the host"
@@ -56,13 +64,22 @@ def explain(function: Function) -> Text:
     fused = []
     for node, _ in nodes:
         if traces := getattr(node.tag, "traces", None):
-            lines = [origin(SimpleNamespace(tag=SimpleNamespace(trace=[frames]))) for frames in traces]  # type: ignore[arg-type]
+            lines = [line_of([frames]) for frames in traces]
             fused += [str(node.op)[:200], *[f"  from {line}" for line in lines]]
     sections = [
-        _section("Rules that fired", (f"{name} at {origin(SimpleNamespace(tag=tag))}" for g in graphs for name, tag in g.log.fired)),  # type: ignore[arg-type]
+        _section(
+            "Rules that fired",
+            (f"{name} at {line_of(trace)}" for g in graphs for name, trace in g.log.fired),
+        ),
         _section("Fused", fused),
-        _section("Not fused", (f"{_at(a)} and {_at(b)}: {why}" for g in graphs for a, b, why in g.log.unfused)),
+        _section(
+            "Not fused",
+            (f"{_at(a)} and {_at(b)}: {why}" for g in graphs for a, b, why in g.log.unfused),
+        ),
         _section("In place", (_at(node) for node, _ in nodes if node.op.destroy_map)),
-        _section("On the host", (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, launched)))),
+        _section(
+            "On the host",
+            (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, launched))),
+        ),
     ]
     return Text("\n".join(line for section in sections for line in section))

@@ -19,19 +19,26 @@ from graphc.opt.log import RewriteLog
 from graphc.printing.subjects import marks, outputs_of, printable
 
 
-def _snapshot(name: str, outputs: list[Any], notes: dict[Any, list[str]] | None = None) -> dict[str, Any]:
+def _snapshot(
+    name: str, outputs: list[Any], notes: dict[Any, list[str]] | None = None
+) -> dict[str, Any]:
     items = [*graph_inputs(outputs), *toposort(outputs)]
     numbers = {item: number for number, item in enumerate(items)}
     nodes = []
     for item in items:
         is_node = isinstance(item, Apply)
-        x = item.outputs[0] if is_node else item
-        details = [" ".join([str(y.type), *marks(y), y.name or ""]) for y in (item.outputs if is_node else [x])]
+        x: Any = item.outputs[0] if is_node else item
+        details = [
+            " ".join([str(y.type), *marks(y), y.name or ""])
+            for y in (item.outputs if is_node else [x])
+        ]
         nodes.append(
             {
                 "label": printable(str(item.op if is_node else x)),
                 "inputs": [numbers[v.owner or v] for v in item.inputs] if is_node else [],
-                "details": "\n".join([*details, f"built at {origin(x)}", *(notes or {}).get(item, [])]),
+                "details": "\n".join(
+                    [*details, f"built at {origin(x)}", *(notes or {}).get(item, [])]
+                ),
             }
         )
     return {"name": name, "nodes": nodes}
@@ -55,7 +62,9 @@ def _stages(subject: Any) -> list[dict[str, Any]]:
     notes: dict[Any, list[str]] = {}
     for node, entry in subject.profile.nodes.items() if subject.profile else ():
         if entry.calls:
-            notes[node] = [f"{entry.seconds / entry.calls * 1e6:.1f} us a call, {entry.nbytes:,} bytes"]
+            notes[node] = [
+                f"{entry.seconds / entry.calls * 1e6:.1f} us a call, {entry.nbytes:,} bytes"
+            ]
     for launch in subject.launches():
         source = program_source([launch.spec])
         notes.setdefault(launch.node, []).append("\n" + source[source.index("kernel void") :])
@@ -68,7 +77,12 @@ def report(subject: Any, path: str | os.PathLike[str] | None = None) -> str:
     Kernels show once the function has been called, and times if it has ``profile=True``.
     """
     data = json.dumps(_stages(subject)).replace("<", "\\u003c")
-    page = resources.files("graphc.printing").joinpath("report.html").read_text("utf-8").replace("STAGES_AS_JSON", data)
+    page = (
+        resources.files("graphc.printing")
+        .joinpath("report.html")
+        .read_text("utf-8")
+        .replace("STAGES_AS_JSON", data)
+    )
     if path is not None:
         Path(path).write_text(page, encoding="utf-8")
     return page

@@ -15,7 +15,9 @@ _LONGEST_REPEAT = 200
 def _index(entry: Any) -> str:
     if not isinstance(entry, slice):
         return str(entry)
-    parts = (entry.start, entry.stop) if entry.step is None else (entry.start, entry.stop, entry.step)
+    parts = (
+        (entry.start, entry.stop) if entry.step is None else (entry.start, entry.stop, entry.step)
+    )
     return ":".join("" if part is None else str(part) for part in parts)
 
 
@@ -25,9 +27,16 @@ def _formula(op: Any, operands: list[str]) -> str:
         name = str(op.scalar_op)
         if name in INFIX:
             return f"({operands[0]} {INFIX[name]} {operands[1]})"
-        return f"(-{listed})" if name == "neg" else f"{'fill' if name == 'second' else name.rstrip('_')}({listed})"
+        return (
+            f"(-{listed})"
+            if name == "neg"
+            else f"{'fill' if name == 'second' else name.rstrip('_')}({listed})"
+        )
     if isinstance(op, DimShuffle):
-        if op.kept == sorted(op.kept) and "x" not in op.new_order[len(op.new_order) - len(op.kept) :]:
+        if (
+            op.kept == sorted(op.kept)
+            and "x" not in op.new_order[len(op.new_order) - len(op.kept) :]
+        ):
             return listed
         return f"{listed}.T" if op.new_order == (1, 0) else f"{listed}.dimshuffle{op.new_order}"
     if isinstance(op, Subtensor):
@@ -46,5 +55,7 @@ def pp(x: Any) -> str:
         if len(formula) > _LONGEST_REPEAT and node is not x.owner:
             definitions.append(f"t{len(definitions)} = {formula}")
             formula = f"t{len(definitions) - 1}"
-        text.update({y: formula if node.nout == 1 else f"{formula}[{y.index}]" for y in node.outputs})
+        text.update(
+            {y: formula if node.nout == 1 else f"{formula}[{y.index}]" for y in node.outputs}
+        )
     return "\n".join([*definitions, text.get(x) or str(x)])

@@ -40,11 +40,17 @@ def to_dot(subject: Any, max_label_size: int = 70) -> str:
     numbers = {item: number for number, item in enumerate(graph)}
     for item, label in graph.nodes(data="label"):
         is_node = isinstance(item, Apply)
-        label = " ".join([label, *[f"({mark})" for mark in marks(item.outputs[0] if is_node else item)]])
-        lines.append(f"  n{numbers[item]} [label={_quoted(label, max_label_size)}, shape={'box' if is_node else 'ellipse'}];")
+        label = " ".join(
+            [label, *[f"({mark})" for mark in marks(item.outputs[0] if is_node else item)]]
+        )
+        lines.append(
+            f"  n{numbers[item]} [label={_quoted(label, max_label_size)}, shape={'box' if is_node else 'ellipse'}];"
+        )
     for source, reader, x in graph.edges(data="variable"):
         label = f"{x.name}: {x.type}" if x.name and x.owner else str(x.type)
-        lines.append(f"  n{numbers[source]} -> n{numbers[reader]} [label={_quoted(label, max_label_size)}];")
+        lines.append(
+            f"  n{numbers[source]} -> n{numbers[reader]} [label={_quoted(label, max_label_size)}];"
+        )
     return "\n".join([*lines, "}", ""])
 
 
@@ -61,7 +67,9 @@ def pydotprint(
     image = to_dot(fct, max_label_size).encode()
     if format != "dot":
         if shutil.which("dot") is None:
-            raise RuntimeError("drawing needs Graphviz's `dot`; install it, or use format='dot' or graphc.report")
+            raise RuntimeError(
+                "drawing needs Graphviz's `dot`; install it, or use format='dot' or graphc.report"
+            )
         done = subprocess.run(["dot", f"-T{format}"], input=image, capture_output=True)
         if done.returncode:
             raise RuntimeError(f"dot failed: {done.stderr.decode(errors='replace')}")

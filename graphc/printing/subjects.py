@@ -23,7 +23,11 @@ def outputs_of(subject: Any) -> list[Any]:
 
 def running_order(subject: Any) -> dict[Apply, int]:
     fgraph = subject.maker.fgraph if isinstance(subject, Function) else subject
-    return {node: k for k, node in enumerate(fgraph.toposort())} if isinstance(fgraph, FunctionGraph) else {}
+    return (
+        {node: k for k, node in enumerate(fgraph.toposort())}
+        if isinstance(fgraph, FunctionGraph)
+        else {}
+    )
 
 
 def printable(text: str) -> str:

@@ -22,8 +22,16 @@ def _letters(number: int) -> str:
 
 
 class _Tree:
-    def __init__(self, file: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool) -> None:
-        self.file, self.depth, self.print_type, self.ids, self.stop_on_name = file, depth, print_type, ids, stop_on_name
+    def __init__(
+        self, file: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool
+    ) -> None:
+        self.file, self.depth, self.print_type, self.ids, self.stop_on_name = (
+            file,
+            depth,
+            print_type,
+            ids,
+            stop_on_name,
+        )
         self.numbers: dict[Any, int] = {}
         self.expanded: set[Any] = set()
         self.holders: list[Any] = []
@@ -55,7 +63,12 @@ class _Tree:
 
 
 def debugprint(
-    obj: Any, depth: int = -1, print_type: bool = False, file: Any = None, ids: str = "CHAR", stop_on_name: bool = False
+    obj: Any,
+    depth: int = -1,
+    print_type: bool = False,
+    file: Any = None,
+    ids: str = "CHAR",
+    stop_on_name: bool = False,
 ) -> Any:
     """Print a variable, node, graph or function, or a list of those, as a tree.
 
@@ -64,14 +77,18 @@ def debugprint(
     """
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(f"ids is 'CHAR', 'int', 'id' or '', got {ids!r}")
-    tree = _Tree(io.StringIO() if file == "str" else file or sys.stdout, depth, print_type, ids, stop_on_name)
+    tree = _Tree(
+        io.StringIO() if file == "str" else file or sys.stdout, depth, print_type, ids, stop_on_name
+    )
     compiled: dict[Any, Any] = {}
     for subject in obj if isinstance(obj, (list, tuple)) else [obj]:
         tree.write(outputs_of(subject), running_order(subject))
         compiled.update(subject.linked.inner if isinstance(subject, Function) else {})
     for node in tree.holders:
         for k, graph in enumerate(node.op.graphs):
-            print(f"\nInner graph of {printable(str(node.op))} {tree.identify(node)}", file=tree.file)
+            print(
+                f"\nInner graph of {printable(str(node.op))} {tree.identify(node)}", file=tree.file
+            )
             if node in compiled:
                 graph = compiled[node][k].fgraph
                 compiled.update(compiled[node][k].inner)

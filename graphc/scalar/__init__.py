@@ -1,22 +1,93 @@
-"""Scalar functions, one definition each. Every one is an attribute here under its name."""
+"""Scalar functions, one definition each."""
 
-from typing import Any
-
-from graphc.scalar import basic, complex_parts, elementary, philox, special
-from graphc.scalar.basic import Cast, cast
+from graphc.scalar.basic import (
+    Cast,
+    abs_,
+    add,
+    and_,
+    cast,
+    ceil,
+    eq,
+    floor,
+    ge,
+    gt,
+    identity,
+    int_div,
+    inv,
+    invert,
+    isinf,
+    isnan,
+    le,
+    left_shift,
+    lt,
+    maximum,
+    minimum,
+    mod,
+    mul,
+    neg,
+    neq,
+    or_,
+    pow,
+    right_shift,
+    round_half_away_from_zero,
+    round_half_to_even,
+    second,
+    sgn,
+    sqr,
+    sub,
+    switch,
+    true_div,
+    trunc,
+    xor,
+)
+from graphc.scalar.complex_parts import angle, complex_ as complex, conj, imag, real
 from graphc.scalar.composite import Composite
 from graphc.scalar.dtypes import upcast
+from graphc.scalar.elementary import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    cos,
+    cosh,
+    exp,
+    exp2,
+    expm1,
+    log,
+    log1p,
+    log2,
+    log10,
+    sigmoid,
+    sin,
+    sinh,
+    softplus,
+    sqrt,
+    tan,
+    tanh,
+)
 from graphc.scalar.op import Primitive, ScalarOp
 from graphc.scalar.operators import SCALAR_OPS
+from graphc.scalar.philox import random_bits
+from graphc.scalar.special import (
+    erf,
+    erfc,
+    erfcinv,
+    erfcx,
+    erfinv,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaln,
+    i0,
+    i1,
+    iv,
+    j0,
+    j1,
+    jv,
+    psi,
+    tri_gamma,
+)
 from graphc.scalar.type import ScalarConstant, ScalarType, ScalarVariable, as_scalar
-
-
-def __getattr__(name: str) -> Any:
-    try:
-        return SCALAR_OPS[name]
-    except KeyError:
-        raise AttributeError(f"module 'graphc.scalar' has no attribute {name!r}") from None
-
-
-def __dir__() -> list[str]:
-    return sorted([*globals(), *SCALAR_OPS])

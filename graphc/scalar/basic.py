@@ -58,13 +58,16 @@ def _comparable(dtypes: Dtypes, result: str) -> Dtypes:
     return common, common
 
 
-def flat(*operands: Any) -> Any:
+Partial = Callable[..., Any]
+
+
+def _flat(*operands: Any) -> Any:
     """The partial of a function that is constant between its jumps."""
     return second(operands[-1], like(operands[-1], 0))
 
 
-def _whole(*operands: Any) -> Any:
-    return operands[-1]
+flat: Partial = _flat
+_whole: Partial = lambda *operands: operands[-1]  # noqa: E731
 
 
 def _integer_safe_power(base: Any, exponent: Any) -> Any:
@@ -101,7 +104,7 @@ true_div = Primitive(
 int_div: Primitive = Primitive(
     "int_div", np.floor_divide, [flat, flat], dtype=_at_least_int8, complex=False, cost=20
 )
-mod = Primitive(
+mod: Primitive = Primitive(
     "mod",
     np.remainder,
     [_whole, lambda a, b, y, g: -g * (a // b)],

@@ -23,7 +23,9 @@ def _tri_gamma(x: Any) -> Any:
     # SciPy's own series takes time in proportion to -x, so reflect.
     wide = np.asarray(x, "float64")
     positive = scipy.special.zeta(2, np.where(wide <= 0, 1 - wide, wide))
-    return np.where(wide <= 0, (np.pi / np.sin(np.pi * (wide - np.rint(wide)))) ** 2 - positive, positive)
+    return np.where(
+        wide <= 0, (np.pi / np.sin(np.pi * (wide - np.rint(wide)))) ** 2 - positive, positive
+    )
 
 
 erf = _special("erf", "erf", lambda x, y: like(y, _ERF_SLOPE) * exp(-sqr(x)))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import scipy.sparse
 
 from graphc import tensor
-from graphc.graph import Apply, Op, disconnected
+from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, parametrized
 from graphc.scalar.dtypes import upcast
-from graphc.sparse.type import SparseType, as_sparse_or_tensor_variable, as_sparse_variable, is_sparse
+from graphc.sparse.type import (
+    SparseType,
+    as_sparse_or_tensor_variable,
+    as_sparse_variable,
+    is_sparse,
+)
 from graphc.tensor.host import plain
 
 
@@ -35,7 +38,9 @@ class SparseOp(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         result = self.compute(*inputs)
-        outputs[0][0] = result.toarray() if is_sparse(result) and not is_sparse(node.out) else result
+        outputs[0][0] = (
+            result.toarray() if is_sparse(result) and not is_sparse(node.out) else result
+        )
 
 
 def _like(g: Any, x: Any) -> Any:
@@ -125,7 +130,10 @@ class SparseDot(SparseOp):
         for_x = tensor.outer(g, y) if y.ndim == 1 else dot(g, y.T)
         for_y = tensor.outer(x, g) if x.ndim == 1 else dot(x.T, g)
         pairs = ((for_x, x), (for_y, y))
-        return [_like(mul(Pattern()(v), part) if self.structured and is_sparse(v) else part, v) for part, v in pairs]
+        return [
+            _like(mul(Pattern()(v), part) if self.structured and is_sparse(v) else part, v)
+            for part, v in pairs
+        ]
 
 
 @parametrized
@@ -176,7 +184,9 @@ def dot(x: Any, y: Any) -> Any:
 
 def structured_dot(x: Any, y: Any) -> Any:
     product = SparseDot(structured=True)(x, y)
-    return Convert(as_sparse_variable(x).format)(product) if is_sparse(x) and is_sparse(y) else product
+    return (
+        Convert(as_sparse_variable(x).format)(product) if is_sparse(x) and is_sparse(y) else product
+    )
 
 
 def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Any:

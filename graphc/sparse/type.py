@@ -11,7 +11,7 @@ import scipy.sparse
 
 from graphc.graph import Constant, SharedVariable, Type, Variable
 from graphc.scalar.dtypes import dtype_name
-from graphc.tensor import as_tensor_variable, shape, unbroadcast
+from graphc.tensor import as_tensor_variable, shape
 from graphc.tensor.conversion import to_array
 
 

@@ -6,30 +6,84 @@ from typing import Any
 from graphc.errors import NotScalarConstantError
 from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import (
-    all_dtypes, complex_dtypes, continuous_dtypes, discrete_dtypes, float_dtypes, int_dtypes,
-    integer_dtypes, uint_dtypes,
+    all_dtypes,
+    complex_dtypes,
+    continuous_dtypes,
+    discrete_dtypes,
+    float_dtypes,
+    int_dtypes,
+    integer_dtypes,
+    uint_dtypes,
 )
 from graphc.tensor import blas, extra_ops, fft, indexing, nlinalg, nnet, random, signal, slinalg
 from graphc.tensor.arithmetic import (
-    allclose, betaln, ceil_intdiv, chi2sf, clip, complex_from_polar, deg2rad, divmod, gammal, gammau,
-    iround, isclose, isfinite, largest, logaddexp, rad2deg, round, smallest,
+    allclose,
+    betaln,
+    ceil_intdiv,
+    chi2sf,
+    clip,
+    complex_from_polar,
+    deg2rad,
+    divmod,
+    gammal,
+    gammau,
+    iround,
+    isclose,
+    isfinite,
+    largest,
+    logaddexp,
+    rad2deg,
+    round,
+    smallest,
 )
 from graphc.tensor.assembly import (
-    concatenate, horizontal_stack, repeat, roll, split, stack, stacklists, tile, vertical_stack,
+    concatenate,
+    horizontal_stack,
+    repeat,
+    roll,
+    split,
+    stack,
+    stacklists,
+    tile,
+    vertical_stack,
 )
 from graphc.tensor.axes import (
-    addbroadcast, flatten, moveaxis, ravel, shape_padaxis, shape_padleft, shape_padright,
-    specify_shape, squeeze, swapaxes, transpose, unbroadcast,
+    addbroadcast,
+    flatten,
+    moveaxis,
+    ravel,
+    shape_padaxis,
+    shape_padleft,
+    shape_padright,
+    specify_shape,
+    squeeze,
+    swapaxes,
+    transpose,
+    unbroadcast,
 )
 from graphc.tensor.checks import Assert, PdbBreakpoint, assert_op
 from graphc.tensor.constructors import CONSTRUCTORS, tensor
-from graphc.tensor.contraction import batched_dot, batched_tensordot, dot, einsum, matmul, outer, tensordot
+from graphc.tensor.contraction import (
+    batched_dot,
+    batched_tensordot,
+    dot,
+    einsum,
+    matmul,
+    outer,
+    tensordot,
+)
 from graphc.tensor.creation import Alloc, alloc, fill, ones, ones_like, second, zeros, zeros_like
 from graphc.tensor.cumulative import cumprod, cumsum
 from graphc.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace
 from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.expression import from_expression
-from graphc.tensor.extra_ops import bartlett, bincount, ravel_multi_index, searchsorted, unravel_index
+from graphc.tensor.extra_ops import (
+    bartlett,
+    bincount,
+    ravel_multi_index,
+    searchsorted,
+    unravel_index,
+)
 from graphc.tensor.gather import Gather, Scatter
 from graphc.tensor.indexing import choose, inc_subtensor, set_subtensor, take, take_along_axis
 from graphc.tensor.joining import Join, join
@@ -42,13 +96,24 @@ from graphc.tensor.shapes import Reshape, Shape, get_vector_length, reshape, sha
 from graphc.tensor.slicing import IncSubtensor, Subtensor
 from graphc.tensor.softmax import logsumexp
 from graphc.tensor.sorting import (
-    argsort, argtopk, flatnonzero, nonzero, nonzero_values, sort, topk, topk_and_argtopk,
+    argsort,
+    argtopk,
+    flatnonzero,
+    nonzero,
+    nonzero_values,
+    sort,
+    topk,
+    topk_and_argtopk,
 )
 from graphc.tensor.statistics import cov, max_and_argmax, norm, ptp, std, var
 from graphc.tensor.transfer import ToDevice, ToHost
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import (
-    TensorConstant, TensorSharedVariable, TensorVariable, as_tensor_variable, constant,
+    TensorConstant,
+    TensorSharedVariable,
+    TensorVariable,
+    as_tensor_variable,
+    constant,
 )
 from graphc.tensor.views import DimShuffle, Rebroadcast, patternbroadcast
 

@@ -88,7 +88,9 @@ def logaddexp(a: Any, b: Any) -> Any:
     """``log(exp(a) + exp(b))``, without overflow."""
     a, b = as_float(a, b)
     high, low = scalar.switch(a > b, a, b), scalar.switch(a > b, b, a)
-    return scalar.switch(scalar.isinf(high), high + scalar.maximum(low, high), high + scalar.softplus(low - high))
+    return scalar.switch(
+        scalar.isinf(high), high + scalar.maximum(low, high), high + scalar.softplus(low - high)
+    )
 
 
 def betaln(a: Any, b: Any) -> Any:

@@ -26,7 +26,9 @@ class IfElse(Op):
         condition = as_tensor_variable(condition)
         if condition.ndim:
             raise TypeError("ifelse needs a scalar condition; use switch to choose by element")
-        options = [x if isinstance(x, Variable) else as_tensor_variable(x) for x in values]
+        options: list[Any] = [
+            x if isinstance(x, Variable) else as_tensor_variable(x) for x in values
+        ]
         for k, (a, b) in enumerate(zip(options[: self.count], options[self.count :], strict=True)):
             if isinstance(a.type, TensorType) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
                 pattern = [p and q for p, q in zip(a.broadcastable, b.broadcastable)]
@@ -34,7 +36,9 @@ class IfElse(Op):
             elif a.type != b.type:
                 raise TypeError(f"the branches of ifelse differ in type: {a.type} and {b.type}")
         kinds = [
-            x.type.clone(broadcastable=x.broadcastable) if isinstance(x.type, TensorType) else x.type
+            x.type.clone(broadcastable=x.broadcastable)
+            if isinstance(x.type, TensorType)
+            else x.type
             for x in options[: self.count]
         ]
         return Apply(self, [condition, *options], [kind.make_variable() for kind in kinds])

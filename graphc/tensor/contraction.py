@@ -10,12 +10,11 @@ from typing import Any
 from graphc import scalar
 from graphc.tensor.axes import flatten
 from graphc.tensor.checks import Assert
-from graphc.tensor.creation import fill, extent
+from graphc.tensor.creation import extent, fill
 from graphc.tensor.diagonals import diagonal
 from graphc.tensor.products import BatchedDot, Dot
 from graphc.tensor.shapes import normalize_axis, product_of, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left, patternbroadcast
 
 
 def _contract(a: Any, b: Any, a_axes: Sequence[int], b_axes: Sequence[int], batch: int = 0) -> Any:
@@ -116,7 +115,9 @@ def _parse(subscripts: str, operands: Sequence[Any]) -> tuple[list[Term], str]:
     specs = inputs.split(",")
     if len(specs) != len(operands):
         raise ValueError(f"{subscripts!r} names {len(specs)} operands, got {len(operands)}")
-    if any(set(spec.replace("...", "", 1)) - set(string.ascii_letters) for spec in [*specs, output]):
+    if any(
+        set(spec.replace("...", "", 1)) - set(string.ascii_letters) for spec in [*specs, output]
+    ):
         raise ValueError(f"subscripts are letters and one '...' at most, got {subscripts!r}")
     hidden = [x.ndim - len(spec) + 3 if "..." in spec else 0 for spec, x in zip(specs, operands)]
     dots = "".join(chr(0x100 + k) for k in range(max(hidden)))

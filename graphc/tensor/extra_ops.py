@@ -40,7 +40,9 @@ def diff(x: Any, n: int = 1, axis: int = -1) -> Any:
     return x
 
 
-def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Any:
+def bincount(
+    x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False
+) -> Any:
     """How often each number occurs in a vector, or the sum of the weights of its occurrences."""
     from graphc.tensor.joining import join
 
@@ -102,7 +104,9 @@ class Unique(HostOp):
     def output_types(self, x: Any) -> list[Any]:
         pattern = [False]
         if self.axis is not None:
-            pattern = [flag and k != along(x, self.axis)[1] for k, flag in enumerate(x.broadcastable)]
+            pattern = [
+                flag and k != along(x, self.axis)[1] for k, flag in enumerate(x.broadcastable)
+            ]
         extras = self.return_index + self.return_inverse + self.return_counts
         return [x.type.clone(broadcastable=pattern), *[plain("int64", 1)] * extras]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,14 @@ from graphc.tensor.checks import Assert
 from graphc.tensor.creation import fill
 from graphc.tensor.elemwise import cast
 from graphc.tensor.gather import Gather, Scatter
-from graphc.tensor.shapes import MakeVector, Reshape, Shape, as_size, reshape_like, size_at, sizes_of
+from graphc.tensor.shapes import (
+    Reshape,
+    Shape,
+    as_size,
+    reshape_like,
+    size_at,
+    sizes_of,
+)
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
@@ -43,7 +49,7 @@ def _expand(x: Any, key: Any) -> list[Any]:
     given = [_as_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
     masks = {e for e in given if isinstance(e, Variable) and e.type.dtype == "bool"}
     named = [e for e in given if e is not None and e is not Ellipsis]
-    used = sum(e.ndim if isinstance(e, Variable) and e in masks else 1 for e in named)
+    used = sum(e.type.ndim if isinstance(e, Variable) and e in masks else 1 for e in named)
     if used > x.ndim or sum(entry is Ellipsis for entry in given) > 1:
         raise IndexError(f"too many indices for {describe(x)}")
     entries: list[Any] = []
@@ -96,7 +102,9 @@ def _advanced(x: Any, entries: Sequence[Any]) -> Any:
     cuts = [e if isinstance(e, slice) else slice(None) for e in entries if e is not None]
     x = _with_new_axes(_sliced(x, cuts), entries)
     order = picking + [axis for axis in range(x.ndim) if axis not in picking]
-    picked = Gather()(x if order == sorted(order) else x.dimshuffle(order), *[entries[k] for k in picking])
+    picked = Gather()(
+        x if order == sorted(order) else x.dimshuffle(order), *[entries[k] for k in picking]
+    )
     # As in NumPy, adjacent index arrays put their axes where they stand; others put them first.
     start, rank = picking[0], picked.ndim - x.ndim + len(picking)
     if start == 0 or picking[-1] - start != len(picking) - 1:
@@ -113,7 +121,7 @@ def getitem(x: Any, key: Any) -> Any:
             return _picked(x, key)
         if not -measured.ndim <= key < measured.ndim:
             raise IndexError(f"{describe(measured)} has no axis {key}")
-        return _noting_source(size_at(measured, key), x, key)
+        return _noting_source(size_at(measured, int(key)), x, key)
     return _noting_source(_picked(x, key), x, key)
 
 

@@ -151,7 +151,7 @@ class SVD(MatrixOp):
         return [2, 1, 2] if self.compute_uv else [1]
 
     def compute(self, x: Any) -> Any:
-        return np.linalg.svd(x, self.full_matrices, self.compute_uv)
+        return np.linalg.svd(x, self.full_matrices) if self.compute_uv else np.linalg.svdvals(x)
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         if self.compute_uv and not all(map(is_disconnected, output_grads[::2])):
@@ -164,7 +164,12 @@ class LeastSquares(HostOp):
     """NumPy's ``lstsq``: the solution, residuals, rank and singular values."""
 
     def output_types(self, x: Any, y: Any, rcond: Any) -> list[Any]:
-        return [plain("float64", y.ndim), plain("float64", 1), plain("int64", 0), plain("float64", 1)]
+        return [
+            plain("float64", y.ndim),
+            plain("float64", 1),
+            plain("int64", 0),
+            plain("float64", 1),
+        ]
 
     def compute(self, x: Any, y: Any, rcond: Any) -> Any:
         return np.linalg.lstsq(x, y, float(rcond))

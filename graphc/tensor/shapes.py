@@ -189,7 +189,7 @@ def as_size(size: Any) -> Any:
     size = as_tensor_variable(size)
     if size.ndim or size.dtype not in discrete_dtypes:
         raise TypeError(f"a size or index must be an integer scalar, got {describe(size)}")
-    if isinstance(size, Constant) and size.dtype == "int64":
+    if isinstance(size, Constant) and size.type.dtype == "int64":
         return size
     known = uniform_value(size)
     return cast(size, "int64") if known is None else SIZE.make_constant(min(int(known), 2**63 - 1))
@@ -256,9 +256,14 @@ def size_arithmetic(nodes: Sequence[Apply]) -> set[Apply]:
     """Find the nodes, given in running order, whose small results follow from shapes alone."""
     found: set[Apply] = set()
     for node in nodes:
-        known = [x.owner in found or (isinstance(x, Constant) and np.size(x.data) <= 32) for x in node.inputs]
+        known = [
+            x.owner in found or (isinstance(x, Constant) and np.size(x.data) <= 32)
+            for x in node.inputs
+        ]
         is_small = node.op.keeps_small and not node.op.destroy_map
-        is_reader = isinstance(node.op, _ShapeReader) and isinstance(node.inputs[0].type, TensorType)
+        is_reader = isinstance(node.op, _ShapeReader) and isinstance(
+            node.inputs[0].type, TensorType
+        )
         if is_reader or (is_small and all(known)):
             found.add(node)
     return found

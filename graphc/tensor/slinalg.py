@@ -50,7 +50,9 @@ class Cholesky(MatrixOp):
         inner = tril(dot(factor.T, g)) / (1 + identity)
         s = solve_upper_triangular(factor.T, solve_upper_triangular(factor.T, inner.T).T)
         total = tril(s + s.T) / (1 + identity)
-        return [scalar.switch(failed, scalar.op.like(total, np.nan), total if self.lower else total.T)]
+        return [
+            scalar.switch(failed, scalar.op.like(total, np.nan), total if self.lower else total.T)
+        ]
 
 
 @parametrized

@@ -74,7 +74,10 @@ class LogSoftmax(Normalizer):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (g,) = output_grads
-        return [g - Softmax(self.axes, self.keeps_infinities)(inputs[0]) * g.sum(self.axes, keepdims=True)]
+        return [
+            g
+            - Softmax(self.axes, self.keeps_infinities)(inputs[0]) * g.sum(self.axes, keepdims=True)
+        ]
 
 
 class LogSumExp(Normalizer):

@@ -79,7 +79,9 @@ def argtopk(
     """The positions of the ``kth`` largest elements, or for a negative ``kth`` the smallest."""
     x, axis = along(x, axis)
     kth, size = as_size(kth), x.shape[axis]
-    cut = slice(scalar.switch(kth > 0, scalar.maximum(size - kth, 0), 0), scalar.switch(kth > 0, size, -kth))
+    cut = slice(
+        scalar.switch(kth > 0, scalar.maximum(size - kth, 0), 0), scalar.switch(kth > 0, size, -kth)
+    )
     return argsort(x, axis)[(*[slice(None)] * axis, cut)].astype(idx_dtype)
 
 

@@ -17,7 +17,9 @@ from graphc.config import change_flags
 @pytest.fixture
 def rng(request: Any) -> np.random.Generator:
     """A generator seeded by the test's name, and by ``GRAPHC_TEST_SEED`` if that is set."""
-    return np.random.default_rng([zlib.crc32(request.node.name.encode()), int(os.environ.get("GRAPHC_TEST_SEED", 0))])
+    return np.random.default_rng(
+        [zlib.crc32(request.node.name.encode()), int(os.environ.get("GRAPHC_TEST_SEED", 0))]
+    )
 
 
 @pytest.fixture(params=["numpy", "default", "cpu-schedule", "gpu-schedule"])

@@ -18,7 +18,9 @@ class GradientError(AssertionError):
     """A symbolic gradient differs from finite differences."""
 
 
-def _differences(cost: Callable[..., Any], point: list[np.ndarray], moved: np.ndarray, eps: float) -> np.ndarray:
+def _differences(
+    cost: Callable[..., Any], point: list[np.ndarray], moved: np.ndarray, eps: float
+) -> np.ndarray:
     slopes = np.empty(moved.shape)
     for index in np.ndindex(moved.shape):
         centre, ends = moved[index], []
@@ -55,16 +57,28 @@ def verify_grad(
     output = fun(*inputs)
     if isinstance(output, (list, tuple)):
         raise TypeError("verify_grad takes a function with one output")
-    coarsest = min((x.dtype for x in (*inputs, output) if x.dtype in _TOLERANCES), key=list(_TOLERANCES).index)
+    coarsest = min(
+        (x.dtype for x in (*inputs, output) if x.dtype in _TOLERANCES), key=list(_TOLERANCES).index
+    )
     abs_tol, rel_tol = (_TOLERANCES[coarsest] if tol is None else tol for tol in (abs_tol, rel_tol))
     options: dict[str, Any] = {"mode": mode, "on_unused_input": "ignore"}
     shape = function(inputs, output, **options)(*point).shape
     for _ in range(n_tests):
         cost = (output * np.asarray(rng.uniform(0.5, 1.5, shape))).sum()
         value = function(inputs, cost, **options)
-        gradients = function(inputs, grad(cost, inputs, disconnected_inputs="ignore"), **options)(*point)
+        gradients = function(inputs, grad(cost, inputs, disconnected_inputs="ignore"), **options)(
+            *point
+        )
         for position, (moved, symbolic) in enumerate(zip(point, gradients)):
-            numeric = _differences(value, point, moved, eps or float(np.finfo(coarsest).eps) ** (1 / 3))
-            allowed = np.maximum(abs_tol, rel_tol * (abs(numeric) + abs(symbolic))) if symbolic.shape == numeric.shape else -1
+            numeric = _differences(
+                value, point, moved, eps or float(np.finfo(coarsest).eps) ** (1 / 3)
+            )
+            allowed = (
+                np.maximum(abs_tol, rel_tol * (abs(numeric) + abs(symbolic)))
+                if symbolic.shape == numeric.shape
+                else -1
+            )
             if symbolic.shape != numeric.shape or not (abs(symbolic - numeric) <= allowed).all():
-                raise GradientError(f"the gradient for input {position} is\n{symbolic}\nbut finite differences give\n{numeric}")
+                raise GradientError(
+                    f"the gradient for input {position} is\n{symbolic}\nbut finite differences give\n{numeric}"
+                )

@@ -63,23 +63,31 @@ def same_graph(first: Any, second: Any) -> bool:
 def assert_rewrites(rule: Rule | str, before: Any, after: Any) -> None:
     """Raise ``AssertionError`` unless the rule turns the first graph into the second."""
     if not same_graph(got := rewritten(before, rule), after):
-        raise AssertionError(f"got\n{debugprint(got, file='str')}but expected\n{debugprint(after, file='str')}")
+        raise AssertionError(
+            f"got\n{debugprint(got, file='str')}but expected\n{debugprint(after, file='str')}"
+        )
 
 
 def _input(name: str, dtype: str) -> Any:
     patterns = {"s": (), "row": (True, False), "col": (False, True)}
-    return TensorType("int32" if name == "count" else dtype, patterns.get(name, (False, False)))(name)
+    return TensorType("int32" if name == "count" else dtype, patterns.get(name, (False, False)))(
+        name
+    )
 
 
 def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list[list[Any]]]:
     """Yield each example, in each dtype that it can be built in."""
 
     def from_pattern(pattern: Any, dtype: str) -> Any:
-        fresh = {x: TensorType(dtype, (False,) * (x.ndim or 2))(x.name) for x in _variables([pattern])}
+        fresh = {
+            x: TensorType(dtype, (False,) * (x.ndim or 2))(x.name) for x in _variables([pattern])
+        }
         return substitute([pattern], fresh, strict=False)
 
     def from_example(example: Any, dtype: str) -> Any:
-        return as_list(example(*[_input(name, dtype) for name in inspect.signature(example).parameters]))
+        return as_list(
+            example(*[_input(name, dtype) for name in inspect.signature(example).parameters])
+        )
 
     patterns = [(from_pattern, target) for target in rule.targets if isinstance(target, Variable)]
     for build, source in [*patterns, *[(from_example, example) for example in examples]]:
@@ -94,14 +102,20 @@ def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list
 
 def _arguments(inputs: Sequence[Any], awkward: bool) -> Iterator[list[np.ndarray]]:
     rng = np.random.default_rng(0)
-    draws = [(lambda shape: rng.uniform(0.25, 3, shape), 3)]
+    draws: list[tuple[Any, int]] = [(lambda shape: rng.uniform(0.25, 3, shape), 3)]
     if awkward:
-        draws += [(lambda shape: rng.uniform(-3, 3, shape), 3), (np.ones, 0)]
+        draws += [(lambda shape: rng.uniform(-3, 3, shape), 3), (lambda shape: np.ones(shape), 0)]
         draws += [(lambda shape: rng.choice(_AWKWARD, shape), 3)] * 8
     for draw, size in draws:
-        values = [np.asarray(draw([size if n is None else n for n in x.type.shape])) for x in inputs]
+        values = [
+            np.asarray(draw([size if n is None else n for n in x.type.shape])) for x in inputs
+        ]
         yield [
-            (value if x.dtype.startswith("float") else np.nan_to_num(value, posinf=99, neginf=-99).astype("int64")).astype(x.dtype)
+            (
+                value
+                if x.dtype.startswith("float")
+                else np.nan_to_num(value, posinf=99, neginf=-99).astype("int64")
+            ).astype(x.dtype)
             for x, value in zip(inputs, values)
         ]
 
@@ -120,7 +134,9 @@ def check_rule(rule: Rule | str, *examples: Callable[..., Any]) -> None:
         for outputs in variants:
             inputs, (results, fired) = _variables(outputs), _apply([rule], outputs)
             if not fired and outputs is variants[0]:
-                raise AssertionError(f"{rule.name} does not fire on example {checked}:\n{debugprint(outputs, file='str')}")
+                raise AssertionError(
+                    f"{rule.name} does not fire on example {checked}:\n{debugprint(outputs, file='str')}"
+                )
             for arguments in _arguments(inputs, "unsafe" not in rule.tags):
                 try:
                     before = evaluate(inputs, outputs, arguments)
@@ -128,6 +144,8 @@ def check_rule(rule: Rule | str, *examples: Callable[..., Any]) -> None:
                     continue  # such as the maximum of nothing
                 for old, new in zip(before, evaluate(inputs, results, arguments)):
                     if not are_close(new, old, forgive_overflow=rule.stage == "stabilize"):
-                        raise AssertionError(f"on {arguments}, {rule.name} turns\n{old!r}\ninto\n{new!r}")
+                        raise AssertionError(
+                            f"on {arguments}, {rule.name} turns\n{old!r}\ninto\n{new!r}"
+                        )
     if not checked:
         raise AssertionError(f"{rule.name} has no examples to check")

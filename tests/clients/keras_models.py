@@ -16,7 +16,13 @@ labels = np.eye(3)[np.arange(24) % 3]
 def losses(shape, *hidden, is_random=False):
     """Return the loss before training and, unless dropout makes it random, after."""
     data = rng.randn(24, *shape).astype("float32")
-    model = models.Sequential([layers.Activation("linear", input_shape=shape), *hidden, layers.Dense(3, activation="softmax")])
+    model = models.Sequential(
+        [
+            layers.Activation("linear", input_shape=shape),
+            *hidden,
+            layers.Dense(3, activation="softmax"),
+        ]
+    )
     for layer in model.layers:
         if not isinstance(layer, layers.BatchNormalization):
             layer.set_weights([0.3 * rng.randn(*w.shape) for w in layer.get_weights()])
@@ -32,7 +38,11 @@ def losses(shape, *hidden, is_random=False):
     return [before] if is_random else [before, after]
 
 
-convolution = [layers.Conv2D(4, 3, padding="same"), layers.BatchNormalization(), layers.Activation("relu")]
+convolution = [
+    layers.Conv2D(4, 3, padding="same"),
+    layers.BatchNormalization(),
+    layers.Activation("relu"),
+]
 head = [layers.MaxPooling2D(), layers.Dropout(0.2), layers.Flatten()]
 figures = {
     "mlp": losses((5,), layers.Dense(8, activation="relu")),

@@ -11,7 +11,9 @@ if __name__ == "__main__":
     x = rng.randn(120)
     y = rng.randn(6)[group] + 0.7 * x + 0.3 * rng.randn(120)
     with pm.Model() as model:
-        intercepts = pm.Normal("intercepts", pm.Normal("centre", 0, 2), pm.Gamma("spread", 4, 4), shape=6)
+        intercepts = pm.Normal(
+            "intercepts", pm.Normal("centre", 0, 2), pm.Gamma("spread", 4, 4), shape=6
+        )
         slope, noise = pm.Normal("slope", 0, 2), pm.HalfCauchy("noise", 1)
         pm.Normal("y", intercepts[group] + slope * x, noise, observed=y)
         figures = {
@@ -20,7 +22,9 @@ if __name__ == "__main__":
             "map": [float(pm.find_MAP(progressbar=False)["slope"])],
         }
         trace = pm.sample(250, tune=250, chains=2, cores=2, random_seed=1, progressbar=False)
-        fitted = pm.fit(6000, random_seed=1, progressbar=False, obj_optimizer=pm.adam(learning_rate=0.01))
+        fitted = pm.fit(
+            6000, random_seed=1, progressbar=False, obj_optimizer=pm.adam(learning_rate=0.01)
+        )
         for draws in (trace, fitted.sample(500)):
             assert abs(draws["slope"].mean() - figures["map"][0]) < 0.05
     with pm.Model() as model:

@@ -13,7 +13,9 @@ import numpy as np
 import graphc
 import graphc.tensor as T
 
-DTYPES = ["float64"] * 4 + ["float32"] * 3 + ["int8", "int32", "int64", "uint8", "bool", "complex128"]
+DTYPES = (
+    ["float64"] * 4 + ["float32"] * 3 + ["int8", "int32", "int64", "uint8", "bool", "complex128"]
+)
 BACKENDS = {
     "numpy": ("NUMPY", (), "auto"),
     "default": ("FAST_RUN", (), "auto"),
@@ -28,7 +30,9 @@ def _axes(r, x):
 
 
 def _rows(r, x):
-    return T.as_tensor([r.randrange(-9, 9) for _ in range(r.choice([1, 2, 5]))]) % x.shape[0] - x.shape[0] * r.randrange(2)
+    return T.as_tensor([r.randrange(-9, 9) for _ in range(r.choice([1, 2, 5]))]) % x.shape[
+        0
+    ] - x.shape[0] * r.randrange(2)
 
 
 def _cut(r):
@@ -41,8 +45,14 @@ def _branch(r, x, y):
 
 # All are exact on small dyadic numbers, so no difference can be put down to rounding.
 STEPS = [
-    *[lambda r, x, y, op=op: op(x, y) for op in (T.add, T.add, T.sub, T.mul, T.maximum, T.minimum, T.lt, T.eq, T.fill)],
-    *[lambda r, x, y, op=op: op(x) for op in (T.neg, T.abs_, T.sgn, T.floor, T.isnan, T.zeros_like)],
+    *[
+        lambda r, x, y, op=op: op(x, y)
+        for op in (T.add, T.add, T.sub, T.mul, T.maximum, T.minimum, T.lt, T.eq, T.fill)
+    ],
+    *[
+        lambda r, x, y, op=op: op(x)
+        for op in (T.neg, T.abs_, T.sgn, T.floor, T.isnan, T.zeros_like)
+    ],
     lambda r, x, y: r.choice([x * 1, x + 0, x / 2, 2 - x, x**2, x * np.float32(-0.5)]),
     lambda r, x, y: T.switch(x > 0, y, x),
     lambda r, x, y: x.astype(r.choice(["float64", "bool"])),
@@ -64,7 +74,9 @@ STEPS = [
     lambda r, x, y: x + T.arange(x.shape[-1]),
     lambda r, x, y: T.dot(x, y.T) if x.ndim <= 2 else x,
     lambda r, x, y: y - 0.5 * T.dot(T.dot(y, x.T), x),
-    lambda r, x, y: graphc.scan(lambda row, total: T.maximum(row, -total), x, x[0])[0][r.choice([-1, slice(None)])],
+    lambda r, x, y: graphc.scan(lambda row, total: T.maximum(row, -total), x, x[0])[0][
+        r.choice([-1, slice(None)])
+    ],
     lambda r, x, y: graphc.grad((x * y).sum(), x),
     _branch,
 ]
@@ -72,11 +84,21 @@ STEPS = [
 
 def _array(r, shape, dtype):
     rng = np.random.default_rng(r.randrange(2**32))
-    value = (rng.integers(-4, 5, shape) / (2 if dtype.startswith(("f", "c")) else 1)).astype("int64" if dtype == "uint8" else dtype).astype(dtype)
+    value = (
+        (rng.integers(-4, 5, shape) / (2 if dtype.startswith(("f", "c")) else 1))
+        .astype("int64" if dtype == "uint8" else dtype)
+        .astype(dtype)
+    )
     if dtype.startswith("float") and value.size and r.random() < 0.2:
         value.flat[rng.integers(value.size, size=2)] = r.choice([np.nan, np.inf, -np.inf])
     if value.ndim and r.random() < 0.4:
-        value = r.choice([np.asfortranarray, lambda a: a[::-1].copy()[::-1], lambda a: np.repeat(a, 2, -1)[..., ::2]])(value)
+        value = r.choice(
+            [
+                np.asfortranarray,
+                lambda a: a[::-1].copy()[::-1],
+                lambda a: np.repeat(a, 2, -1)[..., ::2],
+            ]
+        )(value)
     return np.asarray(value)
 
 
@@ -88,8 +110,14 @@ def random_case(r, sizes=(0, 1, 2, 3, 3, 5, 5, 7)):
     given, pool = {}, []
     for _ in range(r.randint(1, 3)):
         pattern = [r.random() < 0.2 for _ in shape]
-        value = _array(r, [1 if flag else size for flag, size in zip(pattern, shape)], r.choice(DTYPES))
-        pool.append(graphc.shared(value, broadcastable=pattern) if r.random() < 0.3 else T.tensor(value.dtype, pattern))
+        value = _array(
+            r, [1 if flag else size for flag, size in zip(pattern, shape)], r.choice(DTYPES)
+        )
+        pool.append(
+            graphc.shared(value, broadcastable=pattern)
+            if r.random() < 0.3
+            else T.tensor(value.dtype, pattern)
+        )
         given[pool[-1]] = pool[-1].tag.test_value = value
     with graphc.change_flags(compute_test_value="raise"):
         for _ in range(r.randint(2, 14)):
@@ -98,14 +126,22 @@ def random_case(r, sizes=(0, 1, 2, 3, 3, 5, 5, 7)):
             except (TypeError, ValueError, IndexError):
                 continue  # the operands do not suit this step
             value = graphc.graph.eager.get_test_value(made)
-            if value.size < 50_000 and np.abs(value[np.isfinite(value)], dtype=None).max(initial=0) < 2000:
+            if (
+                value.size < 50_000
+                and np.abs(value[np.isfinite(value)], dtype=None).max(initial=0) < 2000
+            ):
                 pool.append(made)
     updates = {}
     for x in (x for x in given if hasattr(x, "get_value")):
         if fitting := [y for y in pool if y.type == x.type]:
             updates[x] = r.choice(fitting)
     inputs = [x for x in given if not hasattr(x, "get_value")]
-    return inputs, [given[x] for x in inputs], [pool[-1], *r.sample(pool, min(len(pool), r.randrange(3)))], updates
+    return (
+        inputs,
+        [given[x] for x in inputs],
+        [pool[-1], *r.sample(pool, min(len(pool), r.randrange(3)))],
+        updates,
+    )
 
 
 def compare(case, backend, *tags):
@@ -117,11 +153,15 @@ def compare(case, backend, *tags):
         for x, start in zip(updates, starts):
             x.set_value(start)
         with graphc.change_flags({"opencl.schedule": schedule}):
-            results = graphc.function(inputs, outputs, updates=updates, mode=mode, on_unused_input="ignore")(*values)
+            results = graphc.function(
+                inputs, outputs, updates=updates, mode=mode, on_unused_input="ignore"
+            )(*values)
         runs.append([*results, *[x.get_value() for x in updates]])
     for got, expected in zip([*runs[1], *values], [*runs[0], *before]):
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-        if got.dtype.kind == "c":  # which part of a complex number is nan depends on the order of work
+        if (
+            got.dtype.kind == "c"
+        ):  # which part of a complex number is nan depends on the order of work
             got, expected = (np.where(np.isfinite(z), z, np.nan) for z in (got, expected))
         np.testing.assert_allclose(got, expected, 1e-5, 1e-4)
 

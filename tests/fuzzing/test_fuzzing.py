@@ -12,7 +12,9 @@ from graphc.config import parse_flags
 from graphc.opt import rule, unregister
 from tests.fuzzing.graphs import KERNEL_SIZES, compare, random_case
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+SEEDED = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "default"])
@@ -44,14 +46,52 @@ def test_the_fuzzer_finds_a_planted_rule():
 
 def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):
     write = Blocks.block
-    monkeypatch.setattr(Blocks, "block", lambda self, header, *rest: write(self, header.replace("if (i", "if (1 + i"), *rest))
+    monkeypatch.setattr(
+        Blocks,
+        "block",
+        lambda self, header, *rest: write(self, header.replace("if (i", "if (1 + i"), *rest),
+    )
     monkeypatch.setattr(device.kernels, "built", type(device.kernels.built)())
     with pytest.raises(AssertionError):
         for seed in range(60):
             compare(random_case(random.Random(seed), (17, 33)), "cpu")
 
 
-TOKENS = [*"in0 in1 in9 out = 1 2.5f 1e9 99999999999999999999 ( ) ? : , + - * / % < == && | ~ ! ; exp pow float".split(), "\u03c3", '"']
+TOKENS = [
+    *[
+        "in0",
+        "in1",
+        "in9",
+        "out",
+        "=",
+        "1",
+        "2.5f",
+        "1e9",
+        "99999999999999999999",
+        "(",
+        ")",
+        "?",
+        ":",
+        ",",
+        "+",
+        "-",
+        "*",
+        "/",
+        "%",
+        "<",
+        "==",
+        "&&",
+        "|",
+        "~",
+        "!",
+        ";",
+        "exp",
+        "pow",
+        "float",
+    ],
+    "\u03c3",
+    '"',
+]
 
 
 @settings(SEEDED, max_examples=1500)

@@ -37,7 +37,12 @@ def test_a_missing_device_is_an_error_when_it_is_asked_for():
 
 def test_the_cache_spares_builds_and_survives_a_crowd_and_damage(python, tmp_path):
     flags = f"cache_dir={tmp_path / 'cache'}"
-    crowd = [subprocess.Popen([sys.executable, "-c", RUN_A_KERNEL], env=os.environ | {"GRAPHC_FLAGS": flags}) for _ in range(8)]
+    crowd = [
+        subprocess.Popen(
+            [sys.executable, "-c", RUN_A_KERNEL], env=os.environ | {"GRAPHC_FLAGS": flags}
+        )
+        for _ in range(8)
+    ]
     assert [process.wait() for process in crowd] == [0] * 8
     assert "builds 0" in python(RUN_A_KERNEL, GRAPHC_FLAGS=flags)
     assert (tmp_path / "cache").stat().st_mode & 0o077 == 0
@@ -59,7 +64,10 @@ def test_the_cache_has_a_limit_and_copes_with_a_folder_it_cannot_write(tmp_path)
         cache.clear()
         assert cache.keys() == []
     (tmp_path / "file").touch()
-    with graphc.change_flags(cache_dir=tmp_path / "file"), pytest.warns(UserWarning, match="cannot write"):
+    with (
+        graphc.change_flags(cache_dir=tmp_path / "file"),
+        pytest.warns(UserWarning, match="cannot write"),
+    ):
         cache.put(keys[0], b"")
 
 
@@ -67,7 +75,9 @@ def test_training_moves_only_the_batch_and_the_loss(device, rng):
     x, w = T.fmatrix(), graphc.shared(rng.random((6, 6), "float32"))
     loss = (T.tanh(x.dot(w)) ** 2).mean()
     mode = graphc.compile.get_default_mode().including("gpu")
-    step = graphc.function([x], loss, updates={w: w - np.float32(0.1) * graphc.grad(loss, w)}, mode=mode)
+    step = graphc.function(
+        [x], loss, updates={w: w - np.float32(0.1) * graphc.grad(loss, w)}, mode=mode
+    )
     batch = rng.random((5, 6), "float32")
     first, before = step(batch), device.counts.bytes_moved
     assert step(batch) < first
@@ -85,7 +95,9 @@ def test_device_arrays_pass_through_functions_without_transfers(device, rng):
     np.testing.assert_array_equal(graphc.to_host(second), value[::-1] + value[::-1].T)
     assert graphc.get_array_module(value) is np
     xp = graphc.get_array_module(value, held)
-    np.testing.assert_allclose(graphc.to_host(xp.sum(xp.multiply(held, 2), axis=0)), 2 * value.sum(0))
+    np.testing.assert_allclose(
+        graphc.to_host(xp.sum(xp.multiply(held, 2), axis=0)), 2 * value.sum(0)
+    )
 
 
 def test_the_users_own_queue(device):
@@ -107,13 +119,19 @@ def test_elementwise_kernel_writes_into_strided_views(rng):
     expected[:, ::2] = np.where(a > 0.5, a * b + 1, -np.sqrt(b))
     for place in (np.array, graphc.to_device):
         out = place(np.zeros((5, 16), "float32"))
-        graphc.elementwise_kernel(out[:, ::2], "out = in0 > .5f ? in0 * in1 + 1.0f : -sqrt(in1);", [place(a), b])
+        graphc.elementwise_kernel(
+            out[:, ::2], "out = in0 > .5f ? in0 * in1 + 1.0f : -sqrt(in1);", [place(a), b]
+        )
         np.testing.assert_allclose(graphc.to_host(out), expected, 1e-6)
 
 
 def test_a_kernel_op_follows_its_included_file(tmp_path):
     (folder := tmp_path / "with space").mkdir()
-    source = '#include "factor.h"\nkernel void scale(global const float *x, global float *y, int n) { int i = get_global_id(0); if (i < n) y[i] = FACTOR * x[i] + SHIFT; }'
+    source = """#include "factor.h"
+    kernel void scale(global const float *x, global float *y, int n) {
+        int i = get_global_id(0);
+        if (i < n) y[i] = FACTOR * x[i] + SHIFT;
+    }"""
     op = KernelOp(
         source,
         "scale",
@@ -131,7 +149,9 @@ def test_a_kernel_op_follows_its_included_file(tmp_path):
     x, values = T.fvector(), np.float32([1, 0, 2, 0, 3])
     for factor, mode in ((2, "FAST_RUN"), (3, "NUMPY"), (4, graphc.Mode().including("gpu"))):
         (folder / "factor.h").write_text(f"#define FACTOR {factor}")
-        assert graphc.function([x], op(x[::2]), mode=mode)(values).tolist() == [factor * k + 1 for k in (1, 2, 3)]
+        assert graphc.function([x], op(x[::2]), mode=mode)(values).tolist() == [
+            factor * k + 1 for k in (1, 2, 3)
+        ]
     assert graphc.grad(op(x).sum(), x).eval({x: values}).tolist() == [3] * 5
     (folder / "factor.h").write_text("#define FACTOR nonsense")
     with pytest.raises(graphc.errors.KernelBuildError, match=r"(?s)nonsense.*   2 #define FACTOR"):

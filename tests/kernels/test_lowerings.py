@@ -9,7 +9,9 @@ from graphc.backends.opencl.device import Device
 from graphc.scalar import SCALAR_OPS
 from tests.kernels.families import FAMILIES, compare
 
-BINARY = "add sub mul true_div int_div mod pow maximum minimum lt ge eq and_ xor left_shift right_shift"
+BINARY = (
+    "add sub mul true_div int_div mod pow maximum minimum lt ge eq and_ xor left_shift right_shift"
+)
 UNARY = "neg abs_ sgn sqr invert isnan isinf round_half_to_even round_half_away_from_zero floor"
 
 
@@ -38,7 +40,9 @@ def extremes(dtype, rng):
     return rng.choice(np.array(choices, kind), 301)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
+)
 def test_arithmetic_on_extreme_values(dtype, rng):
     a, b, outputs = T.vector(dtype=dtype), T.vector(dtype=dtype), []
     for name in (BINARY + " " + UNARY).split():
@@ -46,23 +50,41 @@ def test_arithmetic_on_extreme_values(dtype, rng):
             outputs.append(SCALAR_OPS[name](*(a, b)[: SCALAR_OPS[name].nin]))
         except TypeError:
             continue
-    outputs += [T.switch(a, a, b), a.astype("float16"), T.lt(a, b.astype("int64") if dtype == "uint64" else 1)]
+    outputs += [
+        T.switch(a, a, b),
+        a.astype("float16"),
+        T.lt(a, b.astype("int64") if dtype == "uint64" else 1),
+    ]
     values = extremes(dtype, rng), extremes(dtype, rng)
-    results = [graphc.function([a, b], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")]
+    results = [
+        graphc.function([a, b], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")
+    ]
     for output, got, expected in zip(outputs, *results):
         if got.dtype.kind == "f":
-            np.testing.assert_allclose(got, expected, 4 * np.finfo(got.dtype).eps, err_msg=str(output))
+            np.testing.assert_allclose(
+                got, expected, 4 * np.finfo(got.dtype).eps, err_msg=str(output)
+            )
         else:
             np.testing.assert_array_equal(got, expected, err_msg=str(output))
 
 
 def test_complex_functions(rng, device):
     z, w = T.zvectors("z", "w")
-    names = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh"
-    outputs = [*[getattr(T, name)(z) for name in names.split()], z / w, z**w, abs(z), T.angle(z), (z * T.conj(w)).sum()]
+    names = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh"
+    names += " arcsin arccos arctan arcsinh arccosh arctanh"
+    outputs = [
+        *[getattr(T, name)(z) for name in names.split()],
+        z / w,
+        z**w,
+        abs(z),
+        T.angle(z),
+        (z * T.conj(w)).sum(),
+    ]
     values = rng.normal(size=(2, 11)) + 1j * rng.normal(size=(2, 11))
     launches = device.counts.launches
-    results = [graphc.function([z, w], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")]
+    results = [
+        graphc.function([z, w], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")
+    ]
     assert device.counts.launches > launches
     for output, got, expected in zip(outputs, *results):
         np.testing.assert_allclose(got, expected, 1e-12, err_msg=str(output))
@@ -89,10 +111,15 @@ def test_pairwise_distances_never_hold_the_cube(rng):
 def test_a_device_without_doubles(schedule, device, monkeypatch):
     import dataclasses
 
-    monkeypatch.setattr(device, "info", dataclasses.replace(device.info, fp64=False, id=f"single-{schedule}"))
+    monkeypatch.setattr(
+        device, "info", dataclasses.replace(device.info, fp64=False, id=f"single-{schedule}")
+    )
     x, y = T.fmatrix(), T.dvector()
     mode = graphc.compile.get_mode("OPENCL").including("gpu")
-    with graphc.change_flags({"opencl.schedule": schedule}), pytest.warns(RuntimeWarning, match="no double precision"):
+    with (
+        graphc.change_flags({"opencl.schedule": schedule}),
+        pytest.warns(RuntimeWarning, match="no double precision"),
+    ):
         f = graphc.function([x, y], [x.sum(1), x.T.sum(), T.exp(y)], mode=mode)
         rows, total, powers = f(np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (3, 20)), [0.0])
     assert (rows.tolist(), total, powers) == ([80] * 3, 240, 1)
@@ -122,9 +149,21 @@ graphc.function([x], op(x), mode=mode)(np.arange(8, dtype="float32"))
 @pytest.mark.parametrize("planted", [False, True])
 def test_oclgrind_finds_only_a_planted_race(planted, python, program, tmp_path, pytestconfig):
     log = tmp_path / "oclgrind.log"
-    work = RACE if planted else "for family in FAMILIES.values(): compare(family, mode, np.random.default_rng(0))"
-    environment = {"GRAPHC_FLAGS": "opencl.schedule=gpu,cache_megabytes=0", "PYTHONPATH": str(pytestconfig.rootpath)}
-    environment |= {"PYOPENCL_CTX": "oclgrind", "OCL_ICD_VENDORS": str(tmp_path), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(log)}
+    work = (
+        RACE
+        if planted
+        else "for family in FAMILIES.values(): compare(family, mode, np.random.default_rng(0))"
+    )
+    environment = {
+        "GRAPHC_FLAGS": "opencl.schedule=gpu,cache_megabytes=0",
+        "PYTHONPATH": str(pytestconfig.rootpath),
+    }
+    environment |= {
+        "PYOPENCL_CTX": "oclgrind",
+        "OCL_ICD_VENDORS": str(tmp_path),
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_LOG": str(log),
+    }
     from pathlib import Path
 
     library = next(Path(program("oclgrind")).parents[1].glob("lib/**/liboclgrind-rt-icd.so"))

@@ -27,7 +27,22 @@ FUNCTIONS = {
     "tri_gamma": (lambda x: mp.psi(1, x), (0, 12), 8),
 }
 POSITIVE_ONLY = ("log", "gammaln", "psi", "tri_gamma")
-SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.0, -2.0, -2.5, -1e-30, 0.3, 1e30, -77.7]
+SPECIALS = [
+    np.nan,
+    np.inf,
+    -np.inf,
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    2.0,
+    -2.0,
+    -2.5,
+    -1e-30,
+    0.3,
+    1e30,
+    -77.7,
+]
 
 
 def kernel_results(names, samples, dtype):
@@ -38,7 +53,9 @@ def kernel_results(names, samples, dtype):
 
 def points(name, dtype, rng, count=500):
     info = np.finfo(dtype)
-    anywhere = np.exp(rng.uniform(np.log(float(info.smallest_subnormal)), np.log(float(info.max)), count))
+    anywhere = np.exp(
+        rng.uniform(np.log(float(info.smallest_subnormal)), np.log(float(info.max)), count)
+    )
     anywhere *= 1 if name in POSITIVE_ONLY else rng.choice([-1, 1], count)
     near_zeros = np.pi / 2 * rng.integers(1, 3000, count // 4)
     values = np.concatenate([anywhere, rng.uniform(*FUNCTIONS[name][1], 2 * count + 3), near_zeros])
@@ -48,7 +65,14 @@ def points(name, dtype, rng, count=500):
 def worst_ulp(name, xs, results):
     info, worst = np.finfo(xs.dtype), 0.0
     for x, result in zip(xs.tolist(), results.tolist()):
-        exact = FUNCTIONS[name][0](mp.mpf(x) if name in ("sin", "cos", "tan") or abs(x) < 1e5 or name in POSITIVE_ONLY or name in ("log1p", "softplus") and x > 0 else mp.mpf(np.sign(x) * 1e5))
+        exact = FUNCTIONS[name][0](
+            mp.mpf(x)
+            if name in ("sin", "cos", "tan")
+            or abs(x) < 1e5
+            or name in POSITIVE_ONLY
+            or (name in ("log1p", "softplus") and x > 0)
+            else mp.mpf(np.sign(x) * 1e5)
+        )
         if abs(exact) > float(info.max):
             assert result == np.sign(float(exact)) * np.inf
             continue
@@ -61,7 +85,12 @@ def worst_ulp(name, xs, results):
 def test_error_bounds(dtype, rng):
     samples = [points(name, dtype, rng) for name in FUNCTIONS]
     with mp.workdps(40):
-        errors = dict(zip(FUNCTIONS, map(worst_ulp, FUNCTIONS, samples, kernel_results(FUNCTIONS, samples, dtype))))
+        errors = dict(
+            zip(
+                FUNCTIONS,
+                map(worst_ulp, FUNCTIONS, samples, kernel_results(FUNCTIONS, samples, dtype)),
+            )
+        )
     print({name: round(ulp, 1) for name, ulp in errors.items()})
     assert {name: ulp for name, ulp in errors.items() if ulp > FUNCTIONS[name][2]} == {}
 
@@ -72,14 +101,20 @@ OTHERS = "erfcx erfinv erfcinv gamma sqrt exp2 log2 log10 sinh cosh arcsin arcco
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("names", [list(FUNCTIONS), OTHERS.split()], ids=["own", "others"])
 def test_poles_infinities_and_negative_arguments(names, dtype, rng):
-    values = rng.permutation(np.concatenate([SPECIALS, rng.uniform(-1, 2, 90), rng.uniform(-9, 9, 60)])).astype(dtype)
+    values = rng.permutation(
+        np.concatenate([SPECIALS, rng.uniform(-1, 2, 90), rng.uniform(-9, 9, 60)])
+    ).astype(dtype)
     tolerance = 200 * np.finfo(dtype).eps
     for name, result in zip(names, kernel_results(names, [values] * len(names), dtype)):
         with np.errstate(all="ignore"):
             expected = getattr(graphc.scalar, name).function(values.astype("float64")).astype(dtype)
-        np.testing.assert_allclose(result, expected, tolerance, tolerance * (name in ("gammaln", "psi")), err_msg=name)
+        np.testing.assert_allclose(
+            result, expected, tolerance, tolerance * (name in ("gammaln", "psi")), err_msg=name
+        )
 
 
 def test_the_inverse_error_function_in_its_far_tail():
     tails = np.logspace(-300, 0, 61)
-    np.testing.assert_allclose(kernel_results(["erfcinv"], [tails], "float64")[0], special.erfcinv(tails), 1e-14)
+    np.testing.assert_allclose(
+        kernel_results(["erfcinv"], [tails], "float64")[0], special.erfcinv(tails), 1e-14
+    )

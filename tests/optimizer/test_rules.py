@@ -14,7 +14,11 @@ X = wildcard("x")
 def user_rule():
     """Register rules under their own tag for one test."""
     made = []
-    yield lambda *targets: lambda function: made.append(rule(*targets, tags="mine")(function)) or made[-1]
+    yield (
+        lambda *targets: (
+            lambda function: made.append(rule(*targets, tags="mine")(function)) or made[-1]
+        )
+    )
     for each in made:
         unregister(each.name)
 
@@ -34,7 +38,9 @@ def test_the_harness_catches_a_rule_that_loses_signs(user_rule):
     assert not same_graph(x + 1, x + 2)
     with pytest.raises(AssertionError, match="root_of_square turns"):
         check_rule(root_of_square)
-    checked = graphc.function([x], T.sqrt(T.sqr(x)), mode=graphc.compile.DebugMode().including("mine"))
+    checked = graphc.function(
+        [x], T.sqrt(T.sqr(x)), mode=graphc.compile.DebugMode().including("mine")
+    )
     assert checked([2.0]) == 2
     with pytest.raises(DebugModeError, match="'root_of_square' changed"):
         checked([-2.0])
@@ -62,7 +68,9 @@ def test_debug_mode_catches_a_lying_op(lie):
         itypes = otypes = (T.dvector,)
 
         def perform(self, node, inputs, outputs):
-            outputs[0][0] = inputs[0] if lie == "view_map" else np.negative(inputs[0], inputs[0]).copy()
+            outputs[0][0] = (
+                inputs[0] if lie == "view_map" else np.negative(inputs[0], inputs[0]).copy()
+            )
 
     x = T.dvector()
     with pytest.raises(DebugModeError, match=lie):
@@ -99,8 +107,13 @@ NAIVE = {
 def test_naive_formulas_and_their_gradients_stay_finite(name, dtype, rng):
     x = T.matrix(dtype=dtype)
     cost = NAIVE[name](x).mean()
-    fast, plain = (graphc.function([x], [cost, graphc.grad(cost, x)], mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE"))
-    assert all(np.isfinite(y).all() for y in fast(np.array([[-800, 800, 0], [800, -800, 1]], dtype)))
+    fast, plain = (
+        graphc.function([x], [cost, graphc.grad(cost, x)], mode=mode)
+        for mode in ("FAST_RUN", "FAST_COMPILE")
+    )
+    assert all(
+        np.isfinite(y).all() for y in fast(np.array([[-800, 800, 0], [800, -800, 1]], dtype))
+    )
     mild = rng.normal(size=(2, 3)).astype(dtype)
     for got, expected in zip(fast(mild), plain(mild)):
         np.testing.assert_allclose(got, expected, 1e-4, 1e-6)

@@ -45,7 +45,9 @@ class Operand:
     def numbers(self) -> list[str]:
         """Name what the kernel reads from its numbers for this operand, in order."""
         k, lead = self.number, range(self.access.indexed)
-        strides = [f"s{k}_{axis}" for axis, stride in enumerate(self.access.strides) if stride is None]
+        strides = [
+            f"s{k}_{axis}" for axis, stride in enumerate(self.access.strides) if stride is None
+        ]
         return [*[f"size{k}_{j}" for j in lead], *[f"jump{k}_{j}" for j in lead], *strides]
 
     def stride(self, axis: int) -> str:
@@ -57,7 +59,9 @@ class Operand:
         terms = [f"o{self.number}"]
         for axis in sorted(self.access.axes):
             index = (coordinates or {}).get(axis, f"i{axis}")
-            terms.append(index if self.access.strides[axis] == 1 else f"{index} * {self.stride(axis)}")
+            terms.append(
+                index if self.access.strides[axis] == 1 else f"{index} * {self.stride(axis)}"
+            )
         return " + ".join(terms)
 
     def _lane_offsets(self, stride: str, count: str) -> str:
@@ -69,7 +73,9 @@ class Operand:
         """Return the stride between lanes, and how many lanes are valid."""
         stride = "1" if whole else self.stride(self.blocks.schedule.vector)
         is_short = self.blocks.in_tail and not self.blocks.schedule.overlaps
-        return stride, "count" if is_short and not whole and stride != "0" else str(self.vectors.lanes)
+        return stride, "count" if is_short and not whole and stride != "0" else str(
+            self.vectors.lanes
+        )
 
     def keeping_repeats(self, offset: str, value: str) -> str:
         """Return a vector to store, with the lanes that an overlapping tail repeats left as they are."""
@@ -92,28 +98,42 @@ class Operand:
             return self._decoded(f"({vectors.type(self.stored_as)})(*({at}))")
         if stride == "1" and count != "count":
             return self._decoded(f"{vectors.expand('gc_load', self.stored_as)}({at})")
-        return self._decoded(f"{vectors.expand('gc_load_some', self.stored_as)}({at}, {stride}, {count})")
+        return self._decoded(
+            f"{vectors.expand('gc_load_some', self.stored_as)}({at}, {stride}, {count})"
+        )
 
     def gather(self, places: str) -> str:
         """Read each lane at its own distance from where ``load`` would."""
         places = f"{places} + {self._lane_offsets(*self._run(False))}"
         if self.access.is_positions:
             return f"({self.vectors.type('int64')})({self.offset()}) + {places}"
-        name = self.vectors.expand("gc_gather_half" if self.dtype == "float16" else "gc_gather", self.stored_as)
+        name = self.vectors.expand(
+            "gc_gather_half" if self.dtype == "float16" else "gc_gather", self.stored_as
+        )
         return self._decoded(f"{name}({self.pointer} + {self.offset()}, {places})")
 
     def store(self, offset: str, value: str, whole: bool = False) -> str:
         (stride, count), vectors, at = self._run(whole), self.vectors, f"{self.pointer} + {offset}"
         count = "1" if stride == "0" else count
         if self.dtype == "float16":
-            return f"{vectors.expand('gc_store_half', 'float32')}({at}, {stride}, {count}, {value});"
+            return (
+                f"{vectors.expand('gc_store_half', 'float32')}({at}, {stride}, {count}, {value});"
+            )
         value = vectors.cast(f"(-{value})", "int32", "int8") if self.dtype == "bool" else value
         if stride == "0":
             return f"*({at}) = {value}.s0;"
         if stride == "1" and count != "count":
             return f"{vectors.expand('gc_store', self.stored_as)}({at}, {value});"
-        return f"{vectors.expand('gc_store_some', self.stored_as)}({at}, {stride}, {count}, {value});"
+        return (
+            f"{vectors.expand('gc_store_some', self.stored_as)}({at}, {stride}, {count}, {value});"
+        )
 
     def prefetch(self) -> str:
-        ahead = range(_PREFETCH_BYTES, _PREFETCH_BYTES + self.vectors.lanes * np.dtype(self.dtype).itemsize, 64)
-        return " ".join(f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {k});" for k in ahead)
+        ahead = range(
+            _PREFETCH_BYTES,
+            _PREFETCH_BYTES + self.vectors.lanes * np.dtype(self.dtype).itemsize,
+            64,
+        )
+        return " ".join(
+            f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {k});" for k in ahead
+        )

@@ -9,17 +9,20 @@ from graphc.backends.opencl.scopes import Blocks, Scope
 from graphc.scalar.fused import Reduce, identity_of
 
 
-
 class Accumulator:
     """Without double precision, a float64 sum is a float32 and the error that it has gathered."""
 
-    def __init__(self, fold: Reduce, fp64: bool, blocks: Blocks, vectors: Vectors, scope: Scope) -> None:
+    def __init__(
+        self, fold: Reduce, fp64: bool, blocks: Blocks, vectors: Vectors, scope: Scope
+    ) -> None:
         self.fold, self.blocks, self.vectors = fold, blocks, vectors
         compensated = fold.acc_dtype == "float64" and not fp64
         self.dtype = "float32" if compensated or fold.acc_dtype == "float16" else fold.acc_dtype
         self.type = vectors.type(self.dtype)
         self.identity = vectors.literal(identity_of(fold.scalar_op, self.dtype), self.dtype)
-        self.parts = [blocks.declare(self.type, self.identity, scope) for _ in range(1 + compensated)]
+        self.parts = [
+            blocks.declare(self.type, self.identity, scope) for _ in range(1 + compensated)
+        ]
 
     def combined(self, a: str, b: str) -> str:
         return self.vectors.primitive(self.fold.scalar_op.name, self.dtype, [a, b])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.strided import Strided, dense_strides, layout_of
+from graphc.backends.strided import Strided, dense_strides
 
 
 class Allocation:

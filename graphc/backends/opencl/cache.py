@@ -66,7 +66,9 @@ class DiskCache:
             os.replace(temporary, path)
             self._trim()
         except OSError as error:
-            warnings.warn(f"graphc cannot write to its cache in {self.folder}: {error.strerror}", stacklevel=1)
+            warnings.warn(
+                f"graphc cannot write to its cache in {self.folder}: {error.strerror}", stacklevel=1
+            )
             if temporary:
                 self._remove(Path(temporary))
 

@@ -38,7 +38,9 @@ class Pair:
         return Pair(-self.re, -self.im)
 
     def __mul__(self, other: Pair) -> Pair:
-        return Pair(self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re)
+        return Pair(
+            self.re * other.re - self.im * other.im, self.re * other.im + self.im * other.re
+        )
 
     def __truediv__(self, other: Pair) -> Pair:
         """Smith's method, which squares nothing."""
@@ -47,7 +49,9 @@ class Pair:
         ratio = switch(eq(large, 0), 0, small / large)
         scale = switch(eq(large, 0), 0, large + small * ratio)
         re = switch(flat, self.re + self.im * ratio, self.re * ratio + self.im)
-        return Pair(re / scale, switch(flat, self.im - self.re * ratio, self.im * ratio - self.re) / scale)
+        return Pair(
+            re / scale, switch(flat, self.im - self.re * ratio, self.im * ratio - self.re) / scale
+        )
 
     def number(self, re: float) -> Pair:
         return Pair(as_scalar(like(self.re, re)), as_scalar(like(self.re, 0)))
@@ -76,7 +80,9 @@ def _exp(z: Pair) -> Pair:
 
 
 def _expm1(z: Pair) -> Pair:
-    return Pair(scalar.expm1(z.re) * scalar.cos(z.im) - 2 * scalar.sqr(scalar.sin(z.im / 2)), _exp(z).im)
+    return Pair(
+        scalar.expm1(z.re) * scalar.cos(z.im) - 2 * scalar.sqr(scalar.sin(z.im / 2)), _exp(z).im
+    )
 
 
 def _log(z: Pair) -> Pair:
@@ -92,7 +98,9 @@ def _sqrt(z: Pair) -> Pair:
 
 def _power(z: Pair, p: Pair) -> Pair:
     of_zero = eq(z.re, 0) & eq(z.im, 0) & (p.re > 0)
-    return _where(eq(p.re, 0) & eq(p.im, 0), z.number(1), _where(of_zero, z.number(0), _exp(p * _log(z))))
+    return _where(
+        eq(p.re, 0) & eq(p.im, 0), z.number(1), _where(of_zero, z.number(0), _exp(p * _log(z)))
+    )
 
 
 def _sinh(z: Pair) -> Pair:
@@ -116,7 +124,9 @@ def _roots(z: Pair) -> tuple[Pair, Pair]:
 
 def _arcsin(z: Pair) -> Pair:
     a, b = _roots(z)
-    return Pair(scalar.arctan2(z.re, a.re * b.re - a.im * b.im), scalar.arcsinh(a.re * b.im - a.im * b.re))
+    return Pair(
+        scalar.arctan2(z.re, a.re * b.re - a.im * b.im), scalar.arcsinh(a.re * b.im - a.im * b.re)
+    )
 
 
 def _arccos(z: Pair) -> Pair:
@@ -131,7 +141,10 @@ def _arccosh(z: Pair) -> Pair:
 
 def _arctanh(z: Pair) -> Pair:
     re = scalar.log1p(4 * abs(z.re) / (scalar.sqr(1 - abs(z.re)) + z.im * z.im)) / 4
-    return Pair(switch(z.re < 0, -re, re), scalar.arctan2(2 * z.im, (1 - z.re) * (1 + z.re) - z.im * z.im) / 2)
+    return Pair(
+        switch(z.re < 0, -re, re),
+        scalar.arctan2(2 * z.im, (1 - z.re) * (1 + z.re) - z.im * z.im) / 2,
+    )
 
 
 def _rotated(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
@@ -208,7 +221,10 @@ def _lowered(node: Apply, operands: Sequence[Any]) -> Any:
         return _each(lambda *parts: op(*parts, *operands[count:]), *operands[:count])
     if isinstance(op, Reduce) and op.scalar_op == scalar.add:
         fold = dataclasses.replace(op, dtype=real_part(op.dtype), acc_dtype=real_part(op.acc_dtype))
-        return _each(fold, operands[0] if isinstance(operands[0], Pair) else _converted(operands[0], "complex128"))
+        return _each(
+            fold,
+            operands[0] if isinstance(operands[0], Pair) else _converted(operands[0], "complex128"),
+        )
     if op.name not in _FORMS or not isinstance(op, scalar.Primitive):
         raise NotImplementedError(f"no kernel computes {op} on complex numbers")
     wanted = op.operand_dtypes(tuple(x.dtype for x in node.inputs), dtype)
@@ -216,7 +232,11 @@ def _lowered(node: Apply, operands: Sequence[Any]) -> Any:
 
 
 def is_complex(body: Composite) -> bool:
-    values = (*body.inputs, *body.outputs, *(x for node in body.nodes for x in (*node.inputs, node.out)))
+    values = (
+        *body.inputs,
+        *body.outputs,
+        *(x for node in body.nodes for x in (*node.inputs, node.out)),
+    )
     return any(x.dtype in complex_dtypes for x in values)
 
 
@@ -225,7 +245,10 @@ def real_body(body: Composite) -> Composite:
     """Return the body with two inputs for each complex one, and likewise for its outputs."""
     values: dict[Any, Any] = {}
     for x in body.inputs:
-        parts = [ScalarType(real_part(x.dtype)).make_variable() for _ in range(1 + (x.dtype in complex_dtypes))]
+        parts = [
+            ScalarType(real_part(x.dtype)).make_variable()
+            for _ in range(1 + (x.dtype in complex_dtypes))
+        ]
         values[x] = Pair(*parts) if len(parts) == 2 else parts[0]
 
     def value_of(x: Any) -> Any:
@@ -239,15 +262,23 @@ def real_body(body: Composite) -> Composite:
             values[node.out] = _lowered(node, operands)
         else:
             values[node.out] = node.clone_with_new_inputs(operands).out
-    inputs, outputs = ([part for x in xs for part in _parts(value_of(x))] for xs in (body.inputs, body.outputs))
+    inputs, outputs = (
+        [part for x in xs for part in _parts(value_of(x))] for xs in (body.inputs, body.outputs)
+    )
     return Composite(inputs, outputs)
 
 
 def _halves(value: Value) -> list[Value]:
     if value.dtype.kind != "c":
         return [value]
-    dtype, strides = np.dtype(real_part(value.dtype.name)), tuple(2 * stride for stride in value.strides)
-    return [Strided(value.memory, dtype, value.shape, strides, 2 * value.offset + part) for part in (0, 1)]
+    dtype, strides = (
+        np.dtype(real_part(value.dtype.name)),
+        tuple(2 * stride for stride in value.strides),
+    )
+    return [
+        Strided(value.memory, dtype, value.shape, strides, 2 * value.offset + part)
+        for part in (0, 1)
+    ]
 
 
 def real_loop(loop: Loop) -> Loop:

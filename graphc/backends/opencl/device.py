@@ -34,7 +34,9 @@ class Counts:
 class Device:
     """``serial_queue``, if there is one, runs kernels on the calling thread, and survives a fork."""
 
-    def __init__(self, info: DeviceInfo, queue: Any, serial_queue: Any, shares_memory: bool) -> None:
+    def __init__(
+        self, info: DeviceInfo, queue: Any, serial_queue: Any, shares_memory: bool
+    ) -> None:
         import pyopencl
 
         self.cl: Any = pyopencl
@@ -46,10 +48,16 @@ class Device:
         self.group_limit = min(limits.max_work_group_size, limits.max_work_item_sizes[0])
         self.local_bytes, self.argument_bytes = limits.local_mem_size, limits.max_parameter_size
         exact = limits.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self.build_options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact and info.kind != "cpu")]
+        self.build_options = [
+            "-w",
+            *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact and info.kind != "cpu"),
+        ]
         self.counts, self.kernels, self.pool = Counts(), Kernels(self), Pool(self.allocate)
         flags = self.cl.mem_flags
-        self._wrap_flags = {False: flags.READ_ONLY | flags.USE_HOST_PTR, True: flags.READ_WRITE | flags.USE_HOST_PTR}
+        self._wrap_flags = {
+            False: flags.READ_ONLY | flags.USE_HOST_PTR,
+            True: flags.READ_WRITE | flags.USE_HOST_PTR,
+        }
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
@@ -57,7 +65,9 @@ class Device:
     def open(cls, info: DeviceInfo, device: Any, twin: Any, shares_memory: bool) -> Device:
         import pyopencl as cl
 
-        members = [device] if twin is None or twin == device or not shares_memory else [device, twin]
+        members = (
+            [device] if twin is None or twin == device or not shares_memory else [device, twin]
+        )
         context = cl.Context(members)
         queues = [cl.CommandQueue(context, member) for member in members]
         return cls(info, queues[0], queues[-1] if twin in members else None, shares_memory)
@@ -68,17 +78,24 @@ class Device:
 
     def _after_fork(self) -> None:
         """The runtime's threads are gone; only the serial queue still works."""
-        self.queue, self.queues = self.serial_queue, [q for q in [self.serial_queue] if q is not None]
+        self.queue, self.queues = (
+            self.serial_queue,
+            [q for q in [self.serial_queue] if q is not None],
+        )
         self.kernels.lock = threading.RLock()
         self.shares_memory &= self.serial_queue is not None
 
     def queue_for(self, threaded: bool = True) -> Any:
         if self.queue is None:
-            raise DeviceError(f"{self.info} cannot be used after a fork; start workers with 'spawn'")
+            raise DeviceError(
+                f"{self.info} cannot be used after a fork; start workers with 'spawn'"
+            )
         return self.queue if threaded or self.serial_queue is None else self.serial_queue
 
     def profiling_queue(self, like: Any) -> Any:
-        return self.cl.CommandQueue(self.context, like.device, self.cl.command_queue_properties.PROFILING_ENABLE)
+        return self.cl.CommandQueue(
+            self.context, like.device, self.cl.command_queue_properties.PROFILING_ENABLE
+        )
 
     @property
     def schedule(self) -> str:
@@ -86,7 +103,10 @@ class Device:
         return automatic if config.opencl.schedule == "auto" else config.opencl.schedule
 
     def can_run(self, loop: Loop) -> bool:
-        fits = all(value.memory.nbytes <= self.largest_allocation for value in (*loop.operands, *loop.results))
+        fits = all(
+            value.memory.nbytes <= self.largest_allocation
+            for value in (*loop.operands, *loop.results)
+        )
         return fits and can_render(loop.body, self.info.fp64)
 
     def lower(self, loop: Loop, plan: Any) -> None:
@@ -102,17 +122,21 @@ class Device:
     def constant_buffer(self, array: np.ndarray) -> Any:
         if self.shares_memory:
             return self.wrap(array, writable=False)
-        return self.cl.Buffer(self.context, self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR, 0, array)
+        return self.cl.Buffer(
+            self.context, self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR, 0, array
+        )
 
     def allocate(self, nbytes: int) -> DeviceBlock:
         for _ in range(2):
             try:
                 buffer = self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, nbytes)
                 # Drivers allocate lazily; make a failure show here, where it can be handled.
-                self.cl.enqueue_migrate_mem_objects(self.queue_for(), [buffer], self.cl.mem_migration_flags.CONTENT_UNDEFINED)
+                self.cl.enqueue_migrate_mem_objects(
+                    self.queue_for(), [buffer], self.cl.mem_migration_flags.CONTENT_UNDEFINED
+                )
                 return DeviceBlock(self, buffer)
             except self.cl.Error as error:
-                cause, pooled = error, self.pool.held
+                cause, _pooled = error, self.pool.held
                 self.queue_for().finish()
                 self.pool.clear()
         raise MemoryError(
@@ -137,7 +161,9 @@ class Device:
         self.cl.enqueue_copy(self.queue_for(), array, buffer, src_offset=offset * array.itemsize)
 
     def copy(self, destination: Any, source: Any, start: int, nbytes: int) -> None:
-        self.cl.enqueue_copy(self.queue_for(), destination, source, src_offset=start, byte_count=nbytes)
+        self.cl.enqueue_copy(
+            self.queue_for(), destination, source, src_offset=start, byte_count=nbytes
+        )
 
     def __repr__(self) -> str:
         return f"Device({self.info})"

@@ -14,12 +14,10 @@ import sys
 import threading
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from graphc.backends.opencl import probe
 from graphc.backends.opencl.cache import cache, key_for
-from graphc.config import config
 from graphc.errors import DeviceError, DeviceWarning
 
 _PROBE_SECONDS = 120
@@ -62,11 +60,29 @@ def _fingerprint() -> Any:
     """Gather all that the list of devices, and whether they work, is likely to depend on."""
     spec = importlib.util.find_spec("pyopencl")
     home = os.path.dirname(spec.origin) if spec and spec.origin else ""
-    folders = [os.path.join(home, ".libs"), "/etc/OpenCL/vendors", os.environ.get("OCL_ICD_VENDORS", "")]
-    files = [home, *[path for folder in folders if folder for path in sorted(glob.glob(f"{folder}/*.icd"))]]
+    folders = [
+        os.path.join(home, ".libs"),
+        "/etc/OpenCL/vendors",
+        os.environ.get("OCL_ICD_VENDORS", ""),
+    ]
+    files = [
+        home,
+        *[path for folder in folders if folder for path in sorted(glob.glob(f"{folder}/*.icd"))],
+    ]
     stamps = [(path, os.stat(path).st_mtime) for path in files if os.path.exists(path)]
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(("OCL_", "POCL_", "CUDA_", "OCLGRIND", "LD_")))
-    return stamps, settings, shutil.which("ld"), _processor(), platform.release(), sorted(glob.glob("/dev/dri/*") + glob.glob("/dev/nvidia?"))
+    settings = sorted(
+        item
+        for item in os.environ.items()
+        if item[0].startswith(("OCL_", "POCL_", "CUDA_", "OCLGRIND", "LD_"))
+    )
+    return (
+        stamps,
+        settings,
+        shutil.which("ld"),
+        _processor(),
+        platform.release(),
+        sorted(glob.glob("/dev/dri/*") + glob.glob("/dev/nvidia?")),
+    )
 
 
 @functools.cache
@@ -78,12 +94,21 @@ def _ask(*arguments: str) -> tuple[Any, str | None]:
     command = [sys.executable, "-P", probe.__file__, *arguments]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS, env=environment)
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+            env=environment,
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         return None, str(error)
     if done.returncode:
         lines = done.stderr.strip().splitlines()
-        return None, " ".join(lines[-2:])[-300:] or f"the runtime crashed with status {done.returncode}"
+        return None, " ".join(lines[-2:])[
+            -300:
+        ] or f"the runtime crashed with status {done.returncode}"
     answer = done.stdout.splitlines()[-1]
     cache.put(key, answer.encode())
     return json.loads(answer), None
@@ -92,11 +117,20 @@ def _ask(*arguments: str) -> tuple[Any, str | None]:
 def devices() -> list[DeviceInfo]:
     """List the devices, whether or not they work."""
     platforms = _ask()[0] or []
-    return [DeviceInfo(f"opencl{p}:{d}", **facts) for p, found in enumerate(platforms) for d, facts in enumerate(found)]
+    return [
+        DeviceInfo(f"opencl{p}:{d}", **facts)
+        for p, found in enumerate(platforms)
+        for d, facts in enumerate(found)
+    ]
 
 
 def _preference(info: DeviceInfo) -> int:
-    is_bundled = "Portable" in info.platform and "RELOC" in info.platform and "DISTRO" in info.platform and "debian" not in info.platform
+    is_bundled = (
+        "Portable" in info.platform
+        and "RELOC" in info.platform
+        and "DISTRO" in info.platform
+        and "debian" not in info.platform
+    )
     return 0 if info.kind == "gpu" else 1 if is_bundled else 2
 
 
@@ -107,7 +141,7 @@ def candidates(request: str) -> list[DeviceInfo]:
     if ":" in request:
         return [info for info in devices() if info.id == request]
     if chosen := os.environ.get("PYOPENCL_CTX"):
-        wanted = (chosen.split(",")[0].lower().split(":") + ["0"])[:2]
+        wanted = ([*chosen.split(",")[0].lower().split(":"), "0"])[:2]
 
         def fits(part: str, number: str, name: str) -> bool:
             return part == number if part.isdigit() else part in name.lower()
@@ -115,7 +149,14 @@ def candidates(request: str) -> list[DeviceInfo]:
         return [
             info
             for info in devices()
-            if all(map(fits, wanted, info.id.removeprefix("opencl").split(":"), (info.platform, info.name)))
+            if all(
+                map(
+                    fits,
+                    wanted,
+                    info.id.removeprefix("opencl").split(":"),
+                    (info.platform, info.name),
+                )
+            )
         ]
     return sorted(devices(), key=_preference)
 
@@ -131,24 +172,32 @@ def _open(info: DeviceInfo, shares_memory: bool) -> Any:
         if info.id not in _opened:
             number, position = map(int, info.id.removeprefix("opencl").split(":"))
             found, twin = probe.load_platforms()[number]
-            _opened[info.id] = Device.open(info, found[position], twin, shares_memory and info.kind == "cpu")
+            _opened[info.id] = Device.open(
+                info, found[position], twin, shares_memory and info.kind == "cpu"
+            )
         return _opened[info.id]
 
 
 @functools.cache
 def choose(request: str) -> tuple[Any, str]:
     """Return the first allowed device that works, or ``None``; and the reason for that choice."""
-    faults = []
+    faults: list[str] = []
     for info in candidates(request):
         shares_memory, fault = _ask(*info.id.removeprefix("opencl").split(":"))
         if fault is None:
-            why = f"config.device is {request}" if ":" in request else "it is the first that works of a GPU, the bundled PoCL and any other"
+            why = (
+                f"config.device is {request}"
+                if ":" in request
+                else "it is the first that works of a GPU, the bundled PoCL and any other"
+            )
             return _open(info, shares_memory), "; ".join([*faults, why])
         faults.append(f"{info} does not work: {fault}")
     if request == "cpu":
         return None, "config.device is cpu"
     listed = ", ".join(map(str, devices())) or _ask()[1] or "none"
-    return None, "; ".join(faults) or f"no OpenCL device fits {os.environ.get('PYOPENCL_CTX') or request!r} (found: {listed})"
+    return None, "; ".join(
+        faults
+    ) or f"no OpenCL device fits {os.environ.get('PYOPENCL_CTX') or request!r} (found: {listed})"
 
 
 @functools.cache
@@ -162,7 +211,9 @@ def device_for(request: str, required: bool = False) -> Any:
         return _opened[request]
     device, reason = choose(request)
     if device is None and (required or request not in ("auto", "cpu")):
-        raise DeviceError(f"there is no OpenCL device to use: {reason}. {_ADVICE.split('. Set')[0]}.")
+        raise DeviceError(
+            f"there is no OpenCL device to use: {reason}. {_ADVICE.split('. Set')[0]}."
+        )
     if device is None and request == "auto":
         _warn_once(reason)
     return device

@@ -5,8 +5,6 @@ A boolean is an ``int`` mask of all ones or none. A float16 is a ``float`` that 
 
 from __future__ import annotations
 
-import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +17,14 @@ from graphc.scalar import Cast, Primitive
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neq": "!="}
 
 _ANY = {"identity": "{0}", "conj": "{0}", "real": "{0}", "imag": "(T)(0)"}
-_NUMBERS = {**_ANY, "add": "{0} + {1}", "sub": "{0} - {1}", "mul": "{0} * {1}", "sqr": "{0} * {0}", "neg": "-{0}"}
+_NUMBERS = {
+    **_ANY,
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "sqr": "{0} * {0}",
+    "neg": "-{0}",
+}
 _BITS = {"and_": "{0} & {1}", "or_": "{0} | {1}", "xor": "{0} ^ {1}", "invert": "~{0}"}
 _WHOLE = {"round_half_to_even": "{0}", "round_half_away_from_zero": "{0}"}
 
@@ -50,7 +55,10 @@ _SIGNED = {
     "pow": "gc_signed_power({0}, {1})",
     "right_shift": "{0} >> (as_U({1}) < (U)(WIDTH) ? {1} : (T)(WIDTH - 1))",
 }  # fmt: skip
-_OWN_MATHS = "sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma"
+_OWN_MATHS = """
+    sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan
+    erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma
+"""
 _BUILT_IN = "floor ceil trunc exp2 log2 log10 sinh cosh"
 _FLOAT = {
     **_NUMBERS,
@@ -116,7 +124,11 @@ class Vectors:
         return f"({self.type(dtype)})({text})"
 
     def _converted(self, text: str, source: str, target: str) -> str:
-        return text if self.type(source) == self.type(target) else f"CONVERT({self.type(target)}, {text})"
+        return (
+            text
+            if self.type(source) == self.type(target)
+            else f"CONVERT({self.type(target)}, {text})"
+        )
 
     def mask(self, text: str, dtype: str) -> str:
         """Turn the result of comparing vectors of this dtype into a boolean."""
@@ -131,7 +143,9 @@ class Vectors:
         if target == "bool":
             return self.mask(f"{text} != {self.literal(0, source)}", source)
         if source == "bool":
-            return f"({self.select(text, self.literal(1, target), self.literal(0, target), target)})"
+            return (
+                f"({self.select(text, self.literal(1, target), self.literal(0, target), target)})"
+            )
         if target == "float16":
             wide = "float64" if source == "float64" else "float32"
             return f"{self.expand('gc_round_to_half', wide)}({self._converted(text, source, wide)})"
@@ -151,13 +165,19 @@ class Vectors:
         if isinstance(op, Cast):
             return self.cast(names[0], node.inputs[0].dtype, result)
         wanted = _operand_dtypes(node)
-        operands = [self.cast(name, x.dtype, dtype) for name, x, dtype in zip(names, node.inputs, wanted)]
+        operands = [
+            self.cast(name, x.dtype, dtype) for name, x, dtype in zip(names, node.inputs, wanted)
+        ]
         if op.name in _COMPARISONS:
             return self._comparison(_COMPARISONS[op.name], operands, wanted)
         if op.name in ("isnan", "isinf"):
             test = "{0} != {0}" if op.name == "isnan" else "gc_abs({0}) == (T)(INFINITY)"
             is_float = wanted[0].startswith("float")
-            return self.mask(self.expand(test, wanted[0]).format(*operands), wanted[0]) if is_float else self.literal(0, "bool")
+            return (
+                self.mask(self.expand(test, wanted[0]).format(*operands), wanted[0])
+                if is_float
+                else self.literal(0, "bool")
+            )
         if op.name == "switch":
             return self.select(operands[0], operands[1], operands[2], wanted[1])
         return self.cast(f"({self.primitive(op.name, wanted[0], operands)})", wanted[0], result)

@@ -26,9 +26,11 @@ kernel void NAME(global const long *numbers, global const E *a, const long a_at,
         for (int n = y * SIDE + x; n < DEPTH * 4 * SIDE; n += SIDE * SIDE) {
             // Neighbouring work-items read along whichever axis is dense.
             int k = a_across == 1 ? n % DEPTH : n / (4 * SIDE), m = a_across == 1 ? n / DEPTH : n % (4 * SIDE);
-            a_tile[k][m] = top + m < rows && start + k < depth ? a[(top + m) * a_down + (start + k) * a_across] : 0;
+            a_tile[k][m] = top + m < rows && start + k < depth
+                ? a[(top + m) * a_down + (start + k) * a_across] : 0;
             k = b_down == 1 ? n % DEPTH : n / (4 * SIDE), m = b_down == 1 ? n / DEPTH : n % (4 * SIDE);
-            b_tile[k][m] = left + m < columns && start + k < depth ? b[(start + k) * b_down + (left + m) * b_across] : 0;
+            b_tile[k][m] = left + m < columns && start + k < depth
+                ? b[(start + k) * b_down + (left + m) * b_across] : 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int k = 0; k < DEPTH; k++)
@@ -54,19 +56,28 @@ class GemmSpec:
     side: int
 
     def render(self, name: str, library: Library) -> str:
-        text = _SOURCE.replace("NAME", name).replace("SIDE", str(self.side)).replace("DEPTH", str(_DEPTH))
+        text = (
+            _SOURCE.replace("NAME", name)
+            .replace("SIDE", str(self.side))
+            .replace("DEPTH", str(_DEPTH))
+        )
         return library.specialize(text, self.dtype, 4)
 
 
 def multiply(a: Value, b: Value, out: Value, plan: Any, device: Any) -> bool:
     """Plan ``out = a @ b`` for stacks of matrices, unless a plain loop suits them better."""
     count, rows, columns = out.shape
-    if device.schedule != "gpu" or out.dtype.name not in ("float32", "float64") or min(rows, columns, a.shape[2]) <= _THIN:
+    if (
+        device.schedule != "gpu"
+        or out.dtype.name not in ("float32", "float64")
+        or min(rows, columns, a.shape[2]) <= _THIN
+    ):
         return False
     fitting = [
         side
         for side in (16, 8, 4, 2, 1)
-        if side * side <= device.group_limit and 2 * _DEPTH * (4 * side + 1) * out.dtype.itemsize <= device.local_bytes // 2
+        if side * side <= device.group_limit
+        and 2 * _DEPTH * (4 * side + 1) * out.dtype.itemsize <= device.local_bytes // 2
     ]
     if not fitting or count > 65535:
         return False
@@ -74,6 +85,15 @@ def multiply(a: Value, b: Value, out: Value, plan: Any, device: Any) -> bool:
     grid = (-(-columns // (4 * side)) * side, -(-rows // (4 * side)) * side, count)
     numbers = [rows, a.shape[2], columns, *a.steps, *b.steps, *out.steps]
     a, b = (plan.copied(x) if x.memory.kind.name == "POSITIONS" else x for x in (a, b))
-    launch = Launch(device, GemmSpec(out.dtype.name, side), [a, b, out], numbers, grid, (side, side, 1), waits=False, node=plan.node)
+    launch = Launch(
+        device,
+        GemmSpec(out.dtype.name, side),
+        [a, b, out],
+        numbers,
+        grid,
+        (side, side, 1),
+        waits=False,
+        node=plan.node,
+    )
     plan.step("{}()", launch, writes=[out])
     return True

@@ -15,7 +15,14 @@ def to_handle(array: DeviceArray) -> Any:
     # The buffer leaves the pool for good: views of the handle keep only the buffer alive.
     device.pool.disown(array.memory)
     strides = tuple(stride * item for stride in array.strides)
-    handle = pyopencl.array.Array(queue, array.shape, array.dtype, data=array.memory.buffer, offset=array.offset * item, strides=strides)
+    handle = pyopencl.array.Array(
+        queue,
+        array.shape,
+        array.dtype,
+        data=array.memory.buffer,
+        offset=array.offset * item,
+        strides=strides,
+    )
     handle.add_event(device.cl.enqueue_marker(queue))
     return handle
 
@@ -23,14 +30,23 @@ def to_handle(array: DeviceArray) -> Any:
 def from_handle(handle: Any, device: Any) -> DeviceArray:
     """View a handle's memory, once the work that writes it has finished."""
     item = handle.dtype.itemsize
-    if any(distance % item for distance in (handle.offset, *handle.strides)) or not handle.dtype.isnative:
+    if (
+        any(distance % item for distance in (handle.offset, *handle.strides))
+        or not handle.dtype.isnative
+    ):
         raise TypeError("a device array must have native byte order, and offsets of whole elements")
     handle.finish()
     if handle.queue is not None and handle.queue != device.queue:
         handle.queue.finish()
     buffer = handle.base_data if handle.base_data is not None else device.allocate(64).buffer
     strides = tuple(stride // item for stride in handle.strides)
-    return DeviceArray(Allocation(device, buffer), handle.dtype, tuple(handle.shape), strides, handle.offset // item)
+    return DeviceArray(
+        Allocation(device, buffer),
+        handle.dtype,
+        tuple(handle.shape),
+        strides,
+        handle.offset // item,
+    )
 
 
 def device_of(handles: list[Any]) -> Any:
@@ -39,5 +55,7 @@ def device_of(handles: list[Any]) -> Any:
 
     found = list(dict.fromkeys(discovery.holder_of(handle) for handle in handles))
     if len(found) > 1:
-        raise ValueError(f"the operands are on different devices, {found[0].info} and {found[1].info}; move one with to_device")
+        raise ValueError(
+            f"the operands are on different devices, {found[0].info} and {found[1].info}; move one with to_device"
+        )
     return found[0]

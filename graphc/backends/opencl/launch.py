@@ -53,7 +53,13 @@ class Launch:
         queue, counts = self.queue, self.device.counts
         if self.profile:
             return functools.partial(self._run_timed, self.device.profiling_queue(queue))
-        enqueue = functools.partial(self.device.cl.enqueue_nd_range_kernel, queue, self.kernel, self.global_size, self.local_size)
+        enqueue = functools.partial(
+            self.device.cl.enqueue_nd_range_kernel,
+            queue,
+            self.kernel,
+            self.global_size,
+            self.local_size,
+        )
         finish = queue.finish if self.waits else lambda: None
 
         def run() -> None:
@@ -70,7 +76,9 @@ class Launch:
         self.device.counts.launches += 1
         self.queue.finish()
         try:
-            event = self.device.cl.enqueue_nd_range_kernel(queue, self.kernel, self.global_size, self.local_size)
+            event = self.device.cl.enqueue_nd_range_kernel(
+                queue, self.kernel, self.global_size, self.local_size
+            )
         finally:
             queue.finish()
         self.profile.add_kernel(self.node, (event.profile.end - event.profile.start) * 1e-9)

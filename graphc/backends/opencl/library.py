@@ -1,9 +1,10 @@
 """The helper functions in ``lib/*.cl``, specialised to each vector type that a program uses.
 
 There, ``T`` is the vector type, ``E`` its element, ``M`` and ``U`` the signed and unsigned integer
-vectors of the same width, ``F`` and ``L`` float and long vectors, and ``LANES`` and ``WIDTH`` the number of lanes and of bits in one. Each
-``gc_`` name gets the type as a suffix, and each decimal literal its precision. Other capitals
-come from ``lib/constants.json``; a polynomial there is applied to a variable, as in ``P_EXP(r)``.
+vectors of the same width, ``F`` and ``L`` float and long vectors, and ``LANES`` and ``WIDTH`` the
+number of lanes and of bits in one. Each ``gc_`` name gets the type as a suffix, and each decimal
+literal its precision. Other capitals come from ``lib/constants.json``; a polynomial there is
+applied to a variable, as in ``P_EXP(r)``.
 """
 
 from __future__ import annotations
@@ -45,7 +46,9 @@ _PREAMBLE = """\
 #define ANY_OF_16(m) ANY_OF_8((m).lo | (m).hi)
 #pragma OPENCL FP_CONTRACT ON
 """
-_WORDS = re.compile(r"\b(P_[A-Z0-9_]+)\((\w+)\)|(?<![\w.])\d+\.\d+(?:e-?\d+)?(?![\w.])|\b[A-Za-z_]\w*\b")
+_WORDS = re.compile(
+    r"\b(P_[A-Z0-9_]+)\((\w+)\)|(?<![\w.])\d+\.\d+(?:e-?\d+)?(?![\w.])|\b[A-Za-z_]\w*\b"
+)
 
 
 @functools.cache
@@ -70,7 +73,11 @@ def _polynomial(coefficients: list[float], x: str, element: str) -> str:
     """Horner's rule in the square of ``x``, for the even and the odd terms, to halve the latency."""
 
     def horner(terms: list[float], variable: str) -> str:
-        return functools.reduce(lambda inner, c: f"({_number(c, element)} + {variable} * {inner})", terms[-2::-1], _number(terms[-1], element))
+        return functools.reduce(
+            lambda inner, c: f"({_number(c, element)} + {variable} * {inner})",
+            terms[-2::-1],
+            _number(terms[-1], element),
+        )
 
     if len(coefficients) < 8:
         return horner(coefficients, x)
@@ -121,4 +128,6 @@ class Library:
 
     def source(self) -> str:
         """Multiply-adds may contract inside the library, but never across the user's operations."""
-        return "\n".join([_PREAMBLE, *self.definitions.values(), "#pragma OPENCL FP_CONTRACT OFF\n"])
+        return "\n".join(
+            [_PREAMBLE, *self.definitions.values(), "#pragma OPENCL FP_CONTRACT OFF\n"]
+        )

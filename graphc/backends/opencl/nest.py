@@ -66,7 +66,11 @@ def nest_of(loop: Loop) -> Nest:
     runs: list[list[int]] = []
     for axis in _memory_order(loop):
         outer = runs[-1][-1] if runs else None
-        if outer is not None and role(outer) == role(axis) and all(own[outer] == own[axis] * loop.shape[axis] for own in steps):
+        if (
+            outer is not None
+            and role(outer) == role(axis)
+            and all(own[outer] == own[axis] * loop.shape[axis] for own in steps)
+        ):
             runs[-1].append(axis)
         else:
             runs.append([axis])
@@ -78,13 +82,22 @@ def nest_of(loop: Loop) -> Nest:
         lead = value.ndim - len(loop.shape)
         strides = [own[run[-1]] for run in runs]
         extents = [size if stride else 1 for size, stride in zip(shape, strides)]
-        return value.view([*value.shape[:lead], *extents, *spare], [*value.strides[:lead], *strides, *spare])
+        return value.view(
+            [*value.shape[:lead], *extents, *spare], [*value.strides[:lead], *strides, *spare]
+        )
 
     def renumbered(axes: Sequence[int]) -> list[int]:
         return [number for number, run in enumerate(runs) if run[0] in axes]
 
     views, count = list(map(viewed, values, steps)), len(loop.operands)
-    merged = Loop((*shape, *spare), loop.body, tuple(views[:count]), tuple(views[count:]), tuple(renumbered(loop.serial)), loop.carries)
+    merged = Loop(
+        (*shape, *spare),
+        loop.body,
+        tuple(views[:count]),
+        tuple(views[count:]),
+        tuple(renumbered(loop.serial)),
+        loop.carries,
+    )
     return Nest(merged, tuple(frozenset(renumbered(fold)) for fold in folds))
 
 
@@ -120,11 +133,16 @@ class Tiling:
     def counts(self, shape: Sequence[int]) -> dict[int, int]:
         """The last tile takes what is left; with overlap, that is at least a whole vector."""
         spare = {self.schedule.vector: self.schedule.lanes - 1} if self.schedule.overlaps else {}
-        return {axis: -(-(shape[axis] - spare.get(axis, 0)) // tile) for axis, tile in self.tiles.items()}
+        return {
+            axis: -(-(shape[axis] - spare.get(axis, 0)) // tile)
+            for axis, tile in self.tiles.items()
+        }
 
 
 def widest_bytes(body: Composite) -> int:
-    dtypes = {x.dtype for node in body.nodes for x in (*node.inputs, node.out)} | {x.dtype for x in body.outputs}
+    dtypes = {x.dtype for node in body.nodes for x in (*node.inputs, node.out)} | {
+        x.dtype for x in body.outputs
+    }
     return 8 if "float64" in dtypes or dtypes <= {"int64", "uint64", "bool"} else 4
 
 

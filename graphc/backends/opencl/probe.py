@@ -15,14 +15,18 @@ from collections.abc import Iterator
 from typing import Any
 
 _SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
-_TEST = "kernel void k(global float8 *x) { x[get_global_id(0)] = x[get_global_id(0)] * 2.0f + 1.0f; }"
+_TEST = (
+    "kernel void k(global float8 *x) { x[get_global_id(0)] = x[get_global_id(0)] * 2.0f + 1.0f; }"
+)
 
 
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
     """Ask PoCL for its single-threaded device too, and undo its changes to signal handlers."""
     added = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
-    numbers = [getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGINT") if hasattr(signal, name)]
+    numbers = [
+        getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGINT") if hasattr(signal, name)
+    ]
     handlers = {number: signal.getsignal(number) for number in numbers}
     os.environ.update(added)
     try:
@@ -59,7 +63,11 @@ def describe(device: Any) -> dict[str, Any]:
         "name": device.name.strip(),
         "platform": f"{device.platform.name}, {' '.join(device.platform.version.split())}",
         "driver": device.driver_version,
-        "kind": "gpu" if device.type & 4 and not device.type & 2 else "cpu" if device.type & 2 else "other",
+        "kind": "gpu"
+        if device.type & 4 and not device.type & 2
+        else "cpu"
+        if device.type & 2
+        else "other",
         "fp64": "cl_khr_fp64" in device.extensions,
     }
 

@@ -34,9 +34,13 @@ class Kernels:
     def create(self, specs: Sequence[Any], target: Any) -> list[Any]:
         """Return a new kernel object for each spec. Those not yet built go into one program."""
         with self.lock:
-            if missing := [spec for spec in dict.fromkeys(specs) if (spec, target) not in self.built]:
+            if missing := [
+                spec for spec in dict.fromkeys(specs) if (spec, target) not in self.built
+            ]:
                 program = self.build(program_source(missing), self.device.build_options, target)
-                self.built.update({(spec, target): (program, f"k{k}") for k, spec in enumerate(missing)})
+                self.built.update(
+                    {(spec, target): (program, f"k{k}") for k, spec in enumerate(missing)}
+                )
             kernels = [self.device.cl.Kernel(*self.built[spec, target]) for spec in specs]
             while len(self.built) > _REMEMBERED:
                 self.built.popitem(last=False)
@@ -50,7 +54,12 @@ class Kernels:
             return self.built[key][0]
 
     def key(self, source: str, options: Sequence[str], target: Any) -> str:
-        identity = target.platform.version, target.name, target.driver_version, self.device.info.host
+        identity = (
+            target.platform.version,
+            target.name,
+            target.driver_version,
+            self.device.info.host,
+        )
         return key_for(source, tuple(options), identity)
 
     def build(self, source: str, options: Sequence[str], target: Any) -> Any:
@@ -75,7 +84,9 @@ class Kernels:
         except cl.Error as error:
             log = program.get_build_info(target, cl.program_build_info.LOG)
             listing = "\n".join(f"{n:4} {line}" for n, line in enumerate(source.splitlines(), 1))
-            raise KernelBuildError(f"{target.name} cannot build this program: {error}\n{log}\n{listing}") from None
+            raise KernelBuildError(
+                f"{target.name} cannot build this program: {error}\n{log}\n{listing}"
+            ) from None
         if config.cache_megabytes:
             self.unsaved.append((key, program, target))
         return program
@@ -84,7 +95,7 @@ class Kernels:
         """Cache new programs. Call it after they have run, as PoCL finishes compiling only then."""
         with self.lock:
             while self.unsaved:
-                key, program, target = self.unsaved.pop()
+                key, program, _target = self.unsaved.pop()
                 for queue in self.device.queues:
                     queue.finish()
                 info = self.device.cl.program_info

@@ -38,7 +38,11 @@ class KernelSpec:
 
 def _reads(node: Apply) -> list[Any]:
     """List the inputs whose values a node needs; tables and a fill's model are not among them."""
-    return node.inputs[1:] if node.op == scalar.second or isinstance(node.op, (Lookup, Put)) else node.inputs
+    return (
+        node.inputs[1:]
+        if node.op == scalar.second or isinstance(node.op, (Lookup, Put))
+        else node.inputs
+    )
 
 
 class _Writer:
@@ -46,17 +50,28 @@ class _Writer:
         self.spec, self.body, self.schedule = spec, spec.body, spec.schedule
         # Where a lane can be computed twice over, one loop serves the last vector too.
         repeatable = not any(a.overwrites for a in spec.accesses) and (
-            not spec.folds or (spec.schedule.vector in spec.schedule.outer and set(spec.folds) == {frozenset(spec.schedule.inner)})
+            not spec.folds
+            or (
+                spec.schedule.vector in spec.schedule.outer
+                and set(spec.folds) == {frozenset(spec.schedule.inner)}
+            )
         )
-        self.blocks, self.vectors = Blocks(spec.schedule, repeatable), Vectors(spec.schedule.lanes, library)
-        self.operands = [Operand(k, access, self.blocks, self.vectors) for k, access in enumerate(spec.accesses)]
+        self.blocks, self.vectors = (
+            Blocks(spec.schedule, repeatable),
+            Vectors(spec.schedule.lanes, library),
+        )
+        self.operands = [
+            Operand(k, access, self.blocks, self.vectors) for k, access in enumerate(spec.accesses)
+        ]
         self.sources = dict(zip(self.body.inputs, self.operands))
         self.folds = dict(zip(reductions(self.body), spec.folds))
         self.row = frozenset(spec.schedule.inner)
         self.everywhere = self.row | set(spec.schedule.outer)
         self.varies = self._variation()
         self.depth = depths(self.body)
-        self.stores = list(zip(self.body.outputs[len(spec.carries) :], self.operands[self.body.nin :]))
+        self.stores = list(
+            zip(self.body.outputs[len(spec.carries) :], self.operands[self.body.nin :])
+        )
         self.stashed: dict[Any, Operand] = {}
 
     def _variation(self) -> dict[Any, frozenset[int]]:
@@ -90,10 +105,22 @@ class _Writer:
         if isinstance(x, Constant):
             return self.vectors.literal(x.data, x.type.dtype)
         operand = self.stashed.get(x) or self.sources[x]
-        streams = scope is self.blocks.stack[-1] and scope.axis == self.schedule.vector and not scope.is_tail
-        if self.schedule.prefetch and streams and x in self.sources and operand.access.axes == self.everywhere:
-            if operand.stride(self.schedule.vector) == "1" and not operand.access.is_positions:
-                self.blocks.add(operand.prefetch(), scope)
+        streams = (
+            scope is self.blocks.stack[-1]
+            and scope.axis == self.schedule.vector
+            and not scope.is_tail
+        )
+        if (
+            (
+                self.schedule.prefetch
+                and streams
+                and x in self.sources
+                and operand.access.axes == self.everywhere
+            )
+            and operand.stride(self.schedule.vector) == "1"
+            and not operand.access.is_positions
+        ):
+            self.blocks.add(operand.prefetch(), scope)
         return operand.load(operand.offset())
 
     def _computed(self, node: Apply, scope: Scope) -> str:
@@ -115,7 +142,13 @@ class _Writer:
             wraps = vectors.literal(-(index.dtype != "uint64"), "int64")
             check = vectors.expand("gc_checked_index", "int64")
             text = f"{check}({wide}, {wraps}, size{number}_{axis}, fault + fault_at) * jump{number}_{axis}"
-            terms.append(self.blocks.declare(vectors.type("int64"), text, self.blocks.outermost_for(self.varies.get(index, ()))))
+            terms.append(
+                self.blocks.declare(
+                    vectors.type("int64"),
+                    text,
+                    self.blocks.outermost_for(self.varies.get(index, ())),
+                )
+            )
         return f"({' + '.join(terms)})"
 
     def _is_partial(self, y: Any) -> bool:
@@ -130,21 +163,30 @@ class _Writer:
 
     def _write(self, stores: list[tuple[Any, Operand]]) -> None:
         """Compute everything before storing anything, as a result may overwrite an operand."""
-        is_step = [self._is_partial(y) or (y.owner is not None and isinstance(y.owner.op, Put)) for y, _ in stores]
-        names = [self.value(_reads(y.owner)[0] if step else y) for (y, _), step in zip(stores, is_step)]
+        is_step = [
+            self._is_partial(y) or (y.owner is not None and isinstance(y.owner.op, Put))
+            for y, _ in stores
+        ]
+        names = [
+            self.value(_reads(y.owner)[0] if step else y) for (y, _), step in zip(stores, is_step)
+        ]
         for (y, result), step, name in zip(stores, is_step, names):
             if not step:
                 only_one = self.schedule.team and self.row.isdisjoint(result.access.axes)
                 if result.access.overwrites or result in self.stashed.values():
                     name = result.keeping_repeats(result.offset(), name)
-                self.blocks.add("if (member == 0) " * bool(only_one) + result.store(result.offset(), name))
+                self.blocks.add(
+                    "if (member == 0) " * bool(only_one) + result.store(result.offset(), name)
+                )
             elif self._is_partial(y):
                 self._add_to_partial(y.owner, name, result)
             else:
                 self._put(y.owner, name, result)
 
     def _put(self, node: Apply, name: str, table: Operand) -> None:
-        offset = self.blocks.declare("long", f"{table.offset()} + {self._places(node.inputs[0], node.inputs[2:])}.s0")
+        offset = self.blocks.declare(
+            "long", f"{table.offset()} + {self._places(node.inputs[0], node.inputs[2:])}.s0"
+        )
         if not node.op.overwrite:
             kind, dtype = self.vectors.type(table.dtype), table.dtype
             old = self.blocks.declare(kind, table.load(offset))
@@ -157,7 +199,9 @@ class _Writer:
         scope, across = blocks.outermost_for(result.access.axes - fold), schedule.vector in fold
         tiles = {axis: f"tile{axis}" if axis in schedule.outer else "0" for axis in fold}
         if (node, result) not in scope.names:
-            total = scope.names[node, result] = Accumulator(node.op, True, blocks, self.vectors, scope)  # type: ignore[assignment]
+            total = scope.names[node, result] = Accumulator(
+                node.op, True, blocks, self.vectors, scope
+            )  # type: ignore[assignment]
 
             def flush() -> None:
                 old = blocks.declare(total.type, result.load(result.offset(tiles), across))
@@ -170,16 +214,41 @@ class _Writer:
 
     def _stash_candidates(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
         """Pick costly values that an earlier pass can leave in a result's memory for a later one."""
-        free = [r for y, r in stores if not self._is_partial(y) and not r.access.overwrites and r.access.axes == self.everywhere]
+        free = [
+            r
+            for y, r in stores
+            if not self._is_partial(y)
+            and not r.access.overwrites
+            and r.access.axes == self.everywhere
+        ]
         folded = [node.out for node in self.folds]
-        final = ancestors([_reads(y.owner)[0] if self._is_partial(y) else y for y, _ in stores], folded)
-        earlier = set(ancestors([n.inputs[0] for n in self.folds if self.depth[n.out] == last - 1 and not self._is_partial(n.out)], folded))
+        final = ancestors(
+            [_reads(y.owner)[0] if self._is_partial(y) else y for y, _ in stores], folded
+        )
+        earlier = set(
+            ancestors(
+                [
+                    n.inputs[0]
+                    for n in self.folds
+                    if self.depth[n.out] == last - 1 and not self._is_partial(n.out)
+                ],
+                folded,
+            )
+        )
         chosen: dict[Any, Operand] = {}
         for x in final:
             if x in earlier and x not in folded and not self.row.isdisjoint(self.varies.get(x, ())):
-                cost = sum(v.owner.op.cost for v in ancestors([x], [*folded, *chosen]) if v.owner and v not in folded and v not in chosen)
+                cost = sum(
+                    v.owner.op.cost
+                    for v in ancestors([x], [*folded, *chosen])
+                    if v.owner and v not in folded and v not in chosen
+                )
                 result = next((r for r in free if r.dtype == x.dtype), None)
-                if result and cost >= _WORTH_STASHING and x in ancestors([y for y, _ in stores], [*folded, *chosen]):
+                if (
+                    result
+                    and cost >= _WORTH_STASHING
+                    and x in ancestors([y for y, _ in stores], [*folded, *chosen])
+                ):
                     chosen[x] = result
                     free.remove(result)
         return chosen
@@ -194,7 +263,9 @@ class _Writer:
         stash = self._stash_candidates(each, last) if last > 1 else {}
         states = [self.body.inputs[k] for k in spec.carries]
         for x in states:
-            blocks.stack[-1].names[x] = blocks.declare(self.vectors.type(x.dtype), self.sources[x].load(self.sources[x].offset()))
+            blocks.stack[-1].names[x] = blocks.declare(
+                self.vectors.type(x.dtype), self.sources[x].load(self.sources[x].offset())
+            )
         for number in range(1, last + 1):
             totals = {
                 node: Accumulator(node.op, spec.fp64, blocks, self.vectors, blocks.stack[-1])
@@ -202,25 +273,42 @@ class _Writer:
                 if self.depth[node.out] == number
             }
             self.stashed = stash if number == last else {}
-            work = functools.partial(self._pass, totals, stash if number == last - 1 else {}, each if number == last else [], states)
+            work = functools.partial(
+                self._pass,
+                totals,
+                stash if number == last - 1 else {},
+                each if number == last else [],
+                states,
+            )
             blocks.loops(self.schedule.inner, work)
             for node, total in totals.items():
                 if self.schedule.vector in self.row:
                     total.across_lanes()
                 if self.schedule.team:
                     total.across_team(self.schedule.team)
-                blocks.stack[-1].names[node.out] = blocks.declare(self.vectors.type(node.out.dtype), total.result())
+                blocks.stack[-1].names[node.out] = blocks.declare(
+                    self.vectors.type(node.out.dtype), total.result()
+                )
         self.stashed = {}
         self._write([pair for pair in self.stores if pair not in each])
 
-    def _pass(self, totals: dict[Apply, Accumulator], stash: dict[Any, Operand], stores: list[Any], states: list[Any]) -> None:
+    def _pass(
+        self,
+        totals: dict[Apply, Accumulator],
+        stash: dict[Any, Operand],
+        stores: list[Any],
+        states: list[Any],
+    ) -> None:
         blocks = self.blocks
         for node, total in totals.items():
             masked = blocks.in_tail and self.schedule.vector in self.row
             total.add([total.term(self.value(node.inputs[0]), node.inputs[0].dtype, masked)])
         for x, result in stash.items():
             blocks.add(result.store(result.offset(), self.value(x)))
-        following = [blocks.declare(self.vectors.type(x.dtype), self.value(y)) for x, y in zip(states, self.body.outputs)]
+        following = [
+            blocks.declare(self.vectors.type(x.dtype), self.value(y))
+            for x, y in zip(states, self.body.outputs)
+        ]
         self._write(stores)
         for x, name in zip(states, following):
             blocks.add(f"{blocks.find(x)} = {name};")
@@ -230,8 +318,15 @@ class _Writer:
         add("long rest = task;")
         for axis in reversed(schedule.outer):
             is_last = axis == schedule.outer[0]
-            add(f"const long tile{axis} = rest;" if is_last else f"const long tile{axis} = rest % tiles{axis}; rest /= tiles{axis};")
-            add(f"const long from{axis} = tile{axis} * span{axis}, to{axis} = tile{axis} + 1 < tiles{axis} ? from{axis} + span{axis} : n{axis};")
+            add(
+                f"const long tile{axis} = rest;"
+                if is_last
+                else f"const long tile{axis} = rest % tiles{axis}; rest /= tiles{axis};"
+            )
+            add(
+                f"const long from{axis} = tile{axis} * span{axis}, "
+                f"to{axis} = tile{axis} + 1 < tiles{axis} ? from{axis} + span{axis} : n{axis};"
+            )
         self.blocks.loops(schedule.outer, self._rows)
         for close in self.blocks.stack[0].closing:
             close()
@@ -242,16 +337,25 @@ class _Writer:
         numbers = [f"n{axis}" for axis in sorted(self.everywhere)]
         numbers += [f"{what}{axis}" for axis in schedule.outer for what in ("span", "tiles")]
         numbers += [number for operand in self.operands for number in operand.numbers()]
-        parameters = ["global const long *numbers", *[operand.parameters() for operand in self.operands]]
+        parameters = [
+            "global const long *numbers",
+            *[operand.parameters() for operand in self.operands],
+        ]
         parameters += ["global long *fault, const long fault_at"] * has_indices(self.body)
         lines = [f"const long {number} = numbers[{k}];" for k, number in enumerate(numbers)]
         lines.append(f"long i{schedule.vector};")
         work = self.blocks.stack[0].lines
         if schedule.team:
-            lines += ["const long task = get_group_id(0);", "const int member = get_local_id(0);", *work]
+            lines += [
+                "const long task = get_group_id(0);",
+                "const int member = get_local_id(0);",
+                *work,
+            ]
         else:
             tasks = " * ".join(f"tiles{axis}" for axis in schedule.outer) or "1"
-            lines.append(f"for (long task = get_global_id(0); task < {tasks}; task += get_global_size(0)) {{")
+            lines.append(
+                f"for (long task = get_global_id(0); task < {tasks}; task += get_global_size(0)) {{"
+            )
             lines += [*[f"    {line}" for line in work], "}"]
         header = f"kernel void {name}(\n        " + ",\n        ".join(parameters) + ") {"
         return "\n    ".join([header, *lines]) + "\n}\n"

@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from graphc.backends.opencl.nest import Nest, Schedule, Tiling, has_indices, widest_bytes
-from graphc.backends.plan.loop import reductions
 from graphc.backends.plan.memory import Kind, Value
 from graphc.scalar.fused import Lookup
 
@@ -21,7 +20,10 @@ _LATENCY_BOUND = 16
 
 def _nanoseconds(nest: Nest) -> float:
     traffic = sum(min(value.size, nest.loop.size) * value.dtype.itemsize for value in nest.values)
-    return traffic / 40 + nest.loop.size * (1 + nest.loop.body.cost) * widest_bytes(nest.loop.body) / 160
+    return (
+        traffic / 40
+        + nest.loop.size * (1 + nest.loop.body.cost) * widest_bytes(nest.loop.body) / 160
+    )
 
 
 def _lanes(nest: Nest, axis: int) -> int:
@@ -36,22 +38,39 @@ def _lanes(nest: Nest, axis: int) -> int:
 def worth_packing(nest: Nest, value: Value, axis: int) -> bool:
     """Say whether a small operand is read so often that a copy, dense along the axis, pays."""
     is_plain = value.ndim == len(nest.shape) and value.memory.kind is not Kind.POSITIONS
-    return is_plain and nest.loop.steps(value)[axis] not in (0, 1) and value.size * _REUSE_WORTH_PACKING <= nest.loop.size
+    return (
+        is_plain
+        and nest.loop.steps(value)[axis] not in (0, 1)
+        and value.size * _REUSE_WORTH_PACKING <= nest.loop.size
+    )
 
 
 def _vector_cost(nest: Nest, axis: int, row: frozenset[int]) -> float:
     """Estimate the instructions for each element, if vectors run along this axis."""
-    loop, lanes, size = nest.loop, min(_lanes(nest, axis), 64 // widest_bytes(nest.loop.body)), min(nest.shape[axis], _LONG)
+    loop, lanes, size = (
+        nest.loop,
+        min(_lanes(nest, axis), 64 // widest_bytes(nest.loop.body)),
+        min(nest.shape[axis], _LONG),
+    )
     registers = max(lanes * widest_bytes(loop.body) / 32, 1)
     work = (1.0 + loop.body.cost) * registers
     for position, value in enumerate(nest.values):
         steps, is_operand = loop.steps(value), position < len(loop.operands)
-        share = 1 / math.prod(min(n, _LONG) for k, n in enumerate(nest.shape) if k in row and k != axis and not steps[k])
+        share = 1 / math.prod(
+            min(n, _LONG)
+            for k, n in enumerate(nest.shape)
+            if k in row and k != axis and not steps[k]
+        )
         is_dense = steps[axis] == 1 or (is_operand and worth_packing(nest, value, axis))
-        work += share * (0 if not steps[axis] else registers if is_dense else (2 if is_operand else 3) * lanes)
+        work += share * (
+            0 if not steps[axis] else registers if is_dense else (2 if is_operand else 3) * lanes
+        )
     for node in loop.body.nodes:
         for index in node.inputs[1:] if isinstance(node.op, Lookup) else ():
-            if index in loop.body.inputs and loop.steps(loop.operands[loop.body.inputs.index(index)])[axis]:
+            if (
+                index in loop.body.inputs
+                and loop.steps(loop.operands[loop.body.inputs.index(index)])[axis]
+            ):
                 work += 3 * lanes
     total = work * -(-size // lanes)
     if axis in row:
@@ -73,7 +92,11 @@ def _suits_rows(nest: Nest, row: frozenset[int], units: int) -> bool:
         return False
     vector = vector_axis(nest, row)
     reads_little = max(value.nbytes for value in nest.loop.operands) <= 1 << 19
-    return vector in row or reads_little or any(isinstance(node.op, Lookup) for node in nest.loop.body.nodes)
+    return (
+        vector in row
+        or reads_little
+        or any(isinstance(node.op, Lookup) for node in nest.loop.body.nodes)
+    )
 
 
 def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
@@ -85,7 +108,10 @@ def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
         axis
         for value in nest.values
         for axis, step in enumerate(loop.steps(value))
-        if step == 1 and axis in tiles and abs(loop.steps(value)[vector]) >= 16 and shape[axis] >= 16
+        if step == 1
+        and axis in tiles
+        and abs(loop.steps(value)[vector]) >= 16
+        and shape[axis] >= 16
     }
     if crossing and vector in tiles and not partial and not crossing & set(loop.serial):
         # A transpose: square tiles use all of each cache line before it is evicted.
@@ -94,7 +120,13 @@ def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
             tiles = {axis: min(2 * tile, shape[axis]) for axis, tile in tiles.items()}
         tasks //= math.prod(-(-shape[axis] // tile) for axis, tile in tiles.items())
     for axis in schedule.outer:
-        grain = 4 * schedule.lanes if axis == vector else 32 if any(axis in fold for fold in partial) else 1
+        grain = (
+            4 * schedule.lanes
+            if axis == vector
+            else 32
+            if any(axis in fold for fold in partial)
+            else 1
+        )
         if tasks > 1 and axis not in loop.serial:
             tile = min(-(-tiles[axis] // (tasks * grain)) * grain, tiles[axis])
             tasks, tiles[axis] = -(-tasks // -(-tiles[axis] // tile)), tile
@@ -125,7 +157,20 @@ def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
         if nest.extent(later) >= 16:
             outer = [axis for axis in outer if axis != vector] + [vector]
     lanes = _lanes(nest, vector)
-    schedule = Schedule(tuple(outer), tuple(inner), vector, lanes, prefetch=True, overlaps=nest.shape[vector] >= lanes)
+    schedule = Schedule(
+        tuple(outer),
+        tuple(inner),
+        vector,
+        lanes,
+        prefetch=True,
+        overlaps=nest.shape[vector] >= lanes,
+    )
     # BLAS's threads spin for a while after a product, and would fight with the kernel's.
-    threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (10 if beside_blas else 1)
-    return Tiling(schedule, _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1), threaded)
+    threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (
+        10 if beside_blas else 1
+    )
+    return Tiling(
+        schedule,
+        _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1),
+        threaded,
+    )

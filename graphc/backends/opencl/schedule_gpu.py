@@ -30,7 +30,10 @@ def needs_two_stages(nest: Nest, device: Any) -> bool:
     if len(set(nest.folds)) != 1 or not device.info.fp64:
         return False
     row = nest.folds[0]
-    rows, longest = nest.loop.size // nest.extent(row), max((nest.shape[axis] for axis in row), default=1)
+    rows, longest = (
+        nest.loop.size // nest.extent(row),
+        max((nest.shape[axis] for axis in row), default=1),
+    )
     if _shares_rows(nest, row):
         return rows < _BUSY and longest >= LONG_ROW
     return rows < _BUSY * _GROUP and longest >= LONG_ROW // 16
@@ -51,5 +54,11 @@ def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
     vector = outer[-1]
     for value in nest.values:  # a transpose goes by 4 x 4 tiles, so that both sides move 16 bytes
         steps = loop.steps(value)
-        tiles.update({axis: _LANES for axis in outer if steps[axis] == 1 and steps[vector] and axis not in loop.serial})
+        tiles.update(
+            {
+                axis: _LANES
+                for axis in outer
+                if steps[axis] == 1 and steps[vector] and axis not in loop.serial
+            }
+        )
     return Tiling(Schedule(outer, inner, vector, _LANES), {**tiles, vector: _LANES}, group=group)

@@ -49,7 +49,9 @@ class Blocks:
         return f"v{self.counter}"
 
     def find(self, key: Any) -> str | None:
-        return next((scope.names[key] for scope in reversed(self.stack) if key in scope.names), None)
+        return next(
+            (scope.names[key] for scope in reversed(self.stack) if key in scope.names), None
+        )
 
     def outermost_for(self, axes: Any) -> Scope:
         """Return the outermost scope in which the position along all these axes is known."""
@@ -77,15 +79,28 @@ class Blocks:
 
         if axis != schedule.vector:
             once = schedule.team and axis in schedule.outer
-            header = f"const long {i} = {start};" if once else f"for (long {i} = {start}; {i} < {end}; {i}++)"
+            header = (
+                f"const long {i} = {start};"
+                if once
+                else f"for (long {i} = {start}; {i} < {end}; {i}++)"
+            )
             self.block(header, Scope(axis), inside)
             return
         start = f"member * {lanes}" if schedule.team else start
         step = lanes * (schedule.team or 1)
         if not self.needs_tail:
             place = f"{i} = next + {lanes} <= {end} ? next : {end} - {lanes};"
-            self.block(f"for (long next = {start}; next < {end}; next += {step})", Scope(axis, lines=[place]), inside)
+            self.block(
+                f"for (long next = {start}; next < {end}; next += {step})",
+                Scope(axis, lines=[place]),
+                inside,
+            )
             return
-        self.block(f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})", Scope(axis), inside)
-        lines = [f"const int count = {end} - {i};", *[f"{i} = {end} - {lanes};"] * schedule.overlaps]
+        self.block(
+            f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})", Scope(axis), inside
+        )
+        lines = [
+            f"const int count = {end} - {i};",
+            *[f"{i} = {end} - {lanes};"] * schedule.overlaps,
+        ]
         self.block(f"if ({i} < {end})", Scope(axis, True, lines), inside)

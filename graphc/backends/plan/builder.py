@@ -73,7 +73,9 @@ class Plan:
         storage = Storage(Kind.POSITIONS, 8 * math.prod(shape))
         return Strided(storage, np.dtype("int64"), tuple(shape), dense_strides(shape))
 
-    def allocate(self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None) -> Value:
+    def allocate(
+        self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None
+    ) -> Value:
         """Make a temporary; ``order`` lists its axes from the slowest in memory."""
         kind = np.dtype(dtype)
         storage = Storage(Kind.TEMPORARY, math.prod(shape) * kind.itemsize, self.on_device)
@@ -124,7 +126,9 @@ class Plan:
     def apply(self, function: Callable[..., Any], result: Value, *operands: Value) -> None:
         """Compute ``result = function(*operands)``, elementwise, from values of its rank or none."""
         aligned = tuple(x[(None,) * (result.ndim - x.ndim)] for x in operands)
-        self.run(Loop(result.shape, body_of(function, *[x.dtype for x in operands]), aligned, (result,)))
+        self.run(
+            Loop(result.shape, body_of(function, *[x.dtype for x in operands]), aligned, (result,))
+        )
 
     def copy(self, destination: Value, source: Value) -> None:
         self.apply(_itself, destination, source)
@@ -150,6 +154,8 @@ class Plan:
 
 def layout_order(values: Sequence[Value]) -> list[int]:
     """List the axes from slowest to fastest, as the fullest of some equally ranked values has them."""
-    model = max(values, key=lambda value: math.prod(n for n, step in zip(value.shape, value.steps) if step))
+    model = max(
+        values, key=lambda value: math.prod(n for n, step in zip(value.shape, value.steps) if step)
+    )
     moving = iter([axis for axis in model.order() if model.steps[axis]])
     return [next(moving) if step else axis for axis, step in enumerate(model.steps)]

@@ -96,15 +96,26 @@ class _Printer:
         if storage in self.started:
             return
         self.started.add(storage)
-        is_tiny = storage in self.for_kernels and not storage.on_device and storage.nbytes <= _CHEAPER_TO_COPY
+        is_tiny = (
+            storage in self.for_kernels
+            and not storage.on_device
+            and storage.nbytes <= _CHEAPER_TO_COPY
+        )
         if storage.kind is Kind.TEMPORARY:
             self.live_bytes += storage.nbytes
             self.peak_bytes = max(self.peak_bytes, self.live_bytes)
             if is_tiny or (storage not in self.escaping and storage.nbytes <= _KEPT_SIZE):
                 self.keep(storage)
-        elif storage.kind is Kind.ARGUMENT and is_tiny and not storage.is_written and self.keep(storage):
+        elif (
+            storage.kind is Kind.ARGUMENT
+            and is_tiny
+            and not storage.is_written
+            and self.keep(storage)
+        ):
             if storage.nbytes and storage.whole.is_dense(storage.whole.order()):
-                self.code.lines.append(f"    {self.code.name(storage.whole.array_in(self.kept[storage].flat))}[...] = {storage.source}")
+                self.code.lines.append(
+                    f"    {self.code.name(storage.whole.array_in(self.kept[storage].flat))}[...] = {storage.source}"
+                )
             else:
                 del self.kept[storage]
 
@@ -116,7 +127,9 @@ class _Printer:
         size, _ = key = self.size_class(storage)
         if not self.free[key] and self.kept_bytes + size <= _KEPT_TOTAL:
             self.kept_bytes += size
-            self.free[key].append(self.device.allocate(size) if storage.on_device else HostBlock(size))
+            self.free[key].append(
+                self.device.allocate(size) if storage.on_device else HostBlock(size)
+            )
         if self.free[key]:
             self.kept[storage] = self.free[key].pop()
         return storage in self.kept
@@ -133,7 +146,10 @@ class _Printer:
     def block(self, storage: Storage) -> str:
         """Return the expression for a temporary's pooled block."""
         pool = self.device.pool if storage.on_device else HOST_POOL
-        return self.local(storage, "block", lambda: f"{self.code.name(pool.take)}({storage.nbytes})") + "[0]"
+        return (
+            self.local(storage, "block", lambda: f"{self.code.name(pool.take)}({storage.nbytes})")
+            + "[0]"
+        )
 
     def flat(self, storage: Storage) -> str:
         """Return the expression for a contiguous host array that spans a storage."""
@@ -143,7 +159,9 @@ class _Printer:
                 return storage.source
             return self.local(storage, "flat", lambda: f"{name(flat_span)}({storage.source})")
         if storage.kind is Kind.POSITIONS:
-            return self.local(storage, "flat", lambda: f"{name(np.arange)}({storage.nbytes // 8}, dtype='int64')")
+            return self.local(
+                storage, "flat", lambda: f"{name(np.arange)}({storage.nbytes // 8}, dtype='int64')"
+            )
         if storage.nbytes > _CHEAPER_TO_COPY:
             return self.block(storage) + ".flat"
         return self.local(storage, "flat", lambda: f"{name(np.empty)}({storage.nbytes}, 'uint8')")
@@ -158,19 +176,29 @@ class _Printer:
             if key == (whole.dtype, whole.shape, whole.steps, whole.offset):
                 return storage.source
         if not value.size:
-            return self.local(storage, key, lambda: f"{name(np.empty)}({value.shape}, {name(value.dtype)})")
+            return self.local(
+                storage, key, lambda: f"{name(np.empty)}({value.shape}, {name(value.dtype)})"
+            )
         if storage.kind is Kind.CONSTANT:
             return name(value.array_in(storage.source))
         if storage in self.kept and storage not in self.escaping.intersection(self.arguments):
             return name(value.array_in(self.kept[storage].flat))
-        is_all = storage.kind is Kind.TEMPORARY and value.nbytes == storage.nbytes and value.is_dense()
+        is_all = (
+            storage.kind is Kind.TEMPORARY and value.nbytes == storage.nbytes and value.is_dense()
+        )
         if is_all and storage.nbytes <= _CHEAPER_TO_COPY and not self.locals[storage]:
-            made = self.local(storage, key, lambda: f"{name(np.empty)}({value.shape}, {name(value.dtype)})")
+            made = self.local(
+                storage, key, lambda: f"{name(np.empty)}({value.shape}, {name(value.dtype)})"
+            )
             return self.locals[storage].setdefault("flat", made)
         item = value.dtype.itemsize
         layout = f"{value.offset * item}, {tuple(stride * item for stride in value.strides)}"
         return self.local(
-            storage, key, lambda: f"{name(np.ndarray)}({value.shape}, {name(value.dtype)}, {self.flat(storage)}, {layout})"
+            storage,
+            key,
+            lambda: (
+                f"{name(np.ndarray)}({value.shape}, {name(value.dtype)}, {self.flat(storage)}, {layout})"
+            ),
         )
 
     @functools.cached_property
@@ -188,11 +216,17 @@ class _Printer:
         if storage.kind is Kind.CONSTANT:
             return device.constant_buffer(storage.source)
         if storage.on_device:
-            return (f"{storage.source}.memory" if storage.kind is Kind.ARGUMENT else self.block(storage)) + ".buffer"
+            return (
+                f"{storage.source}.memory" if storage.kind is Kind.ARGUMENT else self.block(storage)
+            ) + ".buffer"
         if storage.kind is Kind.TEMPORARY and storage.nbytes > _CHEAPER_TO_COPY:
             return f"{self.block(storage)}.buffer_for({self.code.name(device)})"
         is_written = storage.is_written or storage.kind is Kind.TEMPORARY
-        return self.local(storage, "buffer", lambda: f"{self.code.name(device.wrap)}({self.flat(storage)}, {is_written})")
+        return self.local(
+            storage,
+            "buffer",
+            lambda: f"{self.code.name(device.wrap)}({self.flat(storage)}, {is_written})",
+        )
 
     def offset(self, value: Value) -> Any:
         """Return a value's offset in its buffer, or the expression for it."""
@@ -218,7 +252,9 @@ class _Printer:
             else:
                 item.fix(2 * position + 1, buffer)
             if isinstance(offset, str):
-                self.code.lines.append(f"    {setter}({2 * position + 2}, {name(np.int64)}({offset}))")
+                self.code.lines.append(
+                    f"    {setter}({2 * position + 2}, {name(np.int64)}({offset}))"
+                )
             else:
                 item.fix(2 * position + 2, np.int64(offset))
         return name(item.runner())
@@ -227,13 +263,20 @@ class _Printer:
         storage, name = value.memory, self.code.name
         self.start(storage)
         if storage.on_device:
-            taken = f"{storage.source}.memory" if storage.kind is Kind.ARGUMENT else self.block(storage) + ".token"
-            return f"{name(DeviceArray)}({taken}, {name(value.dtype)}, {value.shape}, {value.strides}, {self.offset(value)})"
+            taken = (
+                f"{storage.source}.memory"
+                if storage.kind is Kind.ARGUMENT
+                else self.block(storage) + ".token"
+            )
+            layout = f"{value.shape}, {value.strides}, {self.offset(value)}"
+            return f"{name(DeviceArray)}({taken}, {name(value.dtype)}, {layout})"
         is_ours = storage in self.kept and storage.kind is Kind.TEMPORARY
         return self.array(value) + (".copy('K')" if is_ours else "")
 
 
-def finish(plan: Plan, parameters: Sequence[str], outputs: Sequence[Value], profile: Any = None) -> Callable[..., Any]:
+def finish(
+    plan: Plan, parameters: Sequence[str], outputs: Sequence[Value], profile: Any = None
+) -> Callable[..., Any]:
     """Build the plan's kernels, and return the function from its arguments to its outputs."""
     launches = [item for step in plan.steps for item in step.arguments if isinstance(item, Launch)]
     after_first_run = bind_kernels(launches, profile)
@@ -247,12 +290,22 @@ def finish(plan: Plan, parameters: Sequence[str], outputs: Sequence[Value], prof
         for storage in dict.fromkeys(value.memory for value, _ in _values_in(step)):
             if printer.last_step[storage] == index:
                 printer.end(storage)
-        if profile and (index + 1 == len(plan.steps) or plan.steps[index + 1].node is not step.node):
+        if profile and (
+            index + 1 == len(plan.steps) or plan.steps[index + 1].node is not step.node
+        ):
             code.lines.append(f"    {code.name(profile.ticker(step.node))}()")
     code.lines.append(f"    return [{', '.join([printer.result(value) for value in outputs])}]")
-    code.lines += ["except Exception as error:", f"    {code.name(functools.partial(_blame, nodes))}(error)", "    raise"]
+    code.lines += [
+        "except Exception as error:",
+        f"    {code.name(functools.partial(_blame, nodes))}(error)",
+        "    raise",
+    ]
     function: Any = code.function(", ".join(parameters))
-    function.launches, function.after_first_run, function.peak_bytes = launches, after_first_run, printer.peak_bytes
+    function.launches, function.after_first_run, function.peak_bytes = (
+        launches,
+        after_first_run,
+        printer.peak_bytes,
+    )
     return function
 
 

@@ -75,13 +75,18 @@ def body_of(function: Callable[..., Any], *dtypes: Any) -> Composite:
     return Composite(inputs, outputs if isinstance(outputs, list) else [outputs])
 
 
-def part_of(loop: Loop, outputs: Sequence[Any], results: Sequence[Value], given: dict[Any, Value]) -> Loop:
+def part_of(
+    loop: Loop, outputs: Sequence[Any], results: Sequence[Value], given: dict[Any, Value]
+) -> Loop:
     """Return the loop that computes only these values of the body, from those in ``given``."""
     leaves = [x for x in ancestors(outputs, given) if x in given]
     fresh = {x: x.type.make_variable() for x in leaves}
     body = Composite(list(fresh.values()), substitute(outputs, fresh))
     extents = [loop.extents(value) for value in (*[given[x] for x in leaves], *results)]
-    shape = [size if any(own[axis] != 1 for own in extents) else 1 for axis, size in enumerate(loop.shape)]
+    shape = [
+        size if any(own[axis] != 1 for own in extents) else 1
+        for axis, size in enumerate(loop.shape)
+    ]
     return Loop(tuple(shape), body, tuple(given[x] for x in leaves), tuple(results))
 
 
@@ -91,7 +96,9 @@ def split(loop: Loop, allocate: Callable[[Sequence[int], str], Value]) -> list[L
     pending, depth = list(zip(loop.stored, loop.results)), depths(loop.body)
     stages: dict[Any, list[Any]] = {}
     for node in sorted(reductions(loop.body), key=lambda node: depth[node.out]):
-        stages.setdefault((depth[node.out], node.op.axes, _shape_of(loop, node.inputs[0])), []).append(node.out)
+        stages.setdefault(
+            (depth[node.out], node.op.axes, _shape_of(loop, node.inputs[0])), []
+        ).append(node.out)
     parts = []
     for outputs in stages.values():
         results = []

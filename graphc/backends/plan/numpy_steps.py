@@ -23,12 +23,19 @@ def saving(loop: Loop) -> float:
     """Estimate how many nanoseconds longer NumPy takes than a kernel that is already running."""
     calls = each = 0.0
     for node in loop.body.nodes:
-        is_plain = isinstance(node.op, Cast) or isinstance(getattr(node.op, "function", None), np.ufunc)
+        is_plain = isinstance(node.op, Cast) or isinstance(
+            getattr(node.op, "function", None), np.ufunc
+        )
         calls += 1 if is_plain else 4
         each += 0.1 + 0.07 * node.op.cost if is_plain else 0.6 + 0.1 * node.op.cost
     # NumPy is slow to start on each run of adjacent elements, and a kernel uses all cores.
-    runs = min((n for value in loop.results for n, step in zip(value.shape, value.steps) if step == 1), default=1)
-    if len(loop.shape) > 1 and not all(x.size in (1, loop.size) and x.is_dense() for x in loop.operands):
+    runs = min(
+        (n for value in loop.results for n, step in zip(value.shape, value.steps) if step == 1),
+        default=1,
+    )
+    if len(loop.shape) > 1 and not all(
+        x.size in (1, loop.size) and x.is_dense() for x in loop.operands
+    ):
         each += 8 / max(runs, 4)
     return 500 * calls + loop.size * (max(each - 0.17, 0) + 0.1 * (loop.size > 1 << 18))
 
@@ -45,23 +52,37 @@ class _Writer:
     def __init__(self, loop: Loop, plan: Plan) -> None:
         self.loop, self.plan = loop, plan
         self.tables = dict(zip(loop.body.inputs, loop.operands))
-        self.terms: dict[Any, tuple[str, list[Any]]] = {x: ("{}", [_trimmed(v)]) for x, v in self.tables.items()}
-        self.shapes: dict[Any, tuple[int, ...]] = {x: _trimmed(v).shape for x, v in self.tables.items()}
+        self.terms: dict[Any, tuple[str, list[Any]]] = {
+            x: ("{}", [_trimmed(v)]) for x, v in self.tables.items()
+        }
+        self.shapes: dict[Any, tuple[int, ...]] = {
+            x: _trimmed(v).shape for x, v in self.tables.items()
+        }
 
     def term(self, x: Any, dtype: str | None = None) -> tuple[str, list[Any]]:
         if isinstance(x, Constant):
             return "{}", [np.asarray(x.data).astype(dtype or x.type.dtype)]
         text, arguments = self.terms[x]
-        return (text, arguments) if dtype in (None, x.dtype) else (text + ".astype({})", [*arguments, np.dtype(dtype)])
+        return (
+            (text, arguments)
+            if dtype in (None, x.dtype)
+            else (text + ".astype({})", [*arguments, np.dtype(dtype)])
+        )
 
-    def call(self, function: Any, terms: list[tuple[str, list[Any]]], brackets: str = "%s") -> tuple[str, list[Any]]:
+    def call(
+        self, function: Any, terms: list[tuple[str, list[Any]]], brackets: str = "%s"
+    ) -> tuple[str, list[Any]]:
         listed = brackets % ", ".join(text for text, _ in terms)
         return f"{{}}({listed})", [function, *[a for _, arguments in terms for a in arguments]]
 
     def is_plain_lookup(self, node: Apply) -> bool:
         """Say whether NumPy's own indexing, which lets a huge uint64 wrap, does all that is needed."""
         is_whole = set(self.loop.extents(self.tables[node.inputs[0]])) <= {1}
-        return isinstance(node.op, Lookup) and is_whole and all(x.dtype != "uint64" for x in node.inputs[1:])
+        return (
+            isinstance(node.op, Lookup)
+            and is_whole
+            and all(x.dtype != "uint64" for x in node.inputs[1:])
+        )
 
     def expression(self, node: Apply, out: Value | None) -> tuple[tuple[str, list[Any]], bool]:
         """Return the expression for a node, and whether it writes to ``out``."""
@@ -85,29 +106,42 @@ class _Writer:
             converted = [self.term(x, kind) for x, kind in zip(node.inputs, wanted)]
             if op == scalar.switch:
                 return self.call(np.where, converted), False
-            if isinstance(op.function, np.ufunc) and op.function.resolve_dtypes((*map(np.dtype, wanted), None))[-1] == dtype:
+            if (
+                isinstance(op.function, np.ufunc)
+                and op.function.resolve_dtypes((*map(np.dtype, wanted), None))[-1] == dtype
+            ):
                 keyword = "out={}" if op in (scalar.maximum, scalar.minimum) else "{}"
-                return self.call(op.function, converted + ([(keyword, [out])] if out else [])), out is not None
+                return self.call(
+                    op.function, converted + ([(keyword, [out])] if out else [])
+                ), out is not None
         text, arguments = self.call(op.evaluate, terms, "[%s], {}")
         return (text + "[0]", [*arguments, (dtype,)]), False
 
     def reduction(self, node: Apply) -> tuple[str, list[Any]]:
         op, (x,), rank = node.op, node.inputs, len(self.loop.shape)
         have = (1,) * rank + self.shapes.get(x, ())
-        full = tuple(self.loop.shape[axis] if axis in op.axes else have[axis - rank] for axis in range(rank))
+        full = tuple(
+            self.loop.shape[axis] if axis in op.axes else have[axis - rank] for axis in range(rank)
+        )
         operand = self.term(x)
         if self.shapes.get(x) != full:
             operand = self.call(np.broadcast_to, [operand, ("{}", [full])])
         self.shapes[node.out] = tuple(1 if axis in op.axes else n for axis, n in enumerate(full))
         options = "{}, {}, None, True", [op.axes, np.dtype(op.acc_dtype)]
         text, arguments = self.call(op.scalar_op.function.reduce, [operand, options])
-        return (text, arguments) if op.dtype == op.acc_dtype else (text + ".astype({})", [*arguments, np.dtype(op.dtype)])
+        return (
+            (text, arguments)
+            if op.dtype == op.acc_dtype
+            else (text + ".astype({})", [*arguments, np.dtype(op.dtype)])
+        )
 
     def shape_after(self, node: Apply) -> tuple[int, ...]:
         inputs = node.inputs[1:] if node.op == scalar.second else node.inputs
         shapes = [self.shapes.get(x, ()) for x in inputs]
         if isinstance(node.op, (Lookup, Put)):
-            shapes[0] = () if self.is_plain_lookup(node) else self.loop.extents(self.tables[node.inputs[0]])
+            shapes[0] = (
+                () if self.is_plain_lookup(node) else self.loop.extents(self.tables[node.inputs[0]])
+            )
         return np.broadcast_shapes(*shapes)
 
     def write(self) -> None:
@@ -132,7 +166,12 @@ class _Writer:
             if is_stored or isinstance(node.op, Put):
                 pending = [other for other in pending if other is not pair]
             for x in set(node.inputs) if loop.size > _WORTH_FREEING else ():
-                if x.owner and last_reader[x] is node and x not in loop.stored and not self.terms[x][1]:
+                if (
+                    x.owner
+                    and last_reader[x] is node
+                    and x not in loop.stored
+                    and not self.terms[x][1]
+                ):
                     plan.step(f"{self.terms[x][0]} = None")
         for k, (y, _) in enumerate(pending):
             if overwrites and len(pending) > 1:  # it may still be an operand's own memory

@@ -30,7 +30,7 @@ def _body(group: Group, members: Sequence[Apply]) -> tuple[dict[Read, Any], dict
         axes, op = group.members[node], node.op
         if isinstance(op, CAReduce):
             folded = tuple(sorted(a for k in op.axis if (a := axes[k]) is not None))
-            step = Reduce(op.scalar_op, folded, op.dtype, op.acc_dtype, op.allow_empty)
+            step: Any = Reduce(op.scalar_op, folded, op.dtype, op.acc_dtype, op.allow_empty)
         else:
             step = Lookup() if isinstance(op, Gather) else op.scalar_op
         key = (step, *[scalar_for(*read) for read in reads_of(node, axes)])
@@ -43,16 +43,24 @@ def _body(group: Group, members: Sequence[Apply]) -> tuple[dict[Read, Any], dict
 
 def _aligned(reads: Sequence[Read], layout: Axes) -> list[Any]:
     """View each operand with the given axes of the domain."""
-    orders = [[axes.index(a) if a is not None and a in axes else "x" for a in layout] for _, axes in reads]
+    orders = [
+        [axes.index(a) if a is not None and a in axes else "x" for a in layout] for _, axes in reads
+    ]
     return [
-        x if order == [k if a is not None else "x" for k, a in enumerate(axes)] else x.dimshuffle(order)
+        x
+        if order == [k if a is not None else "x" for k, a in enumerate(axes)]
+        else x.dimshuffle(order)
         for (x, axes), order in zip(reads, orders)
     ]
 
 
 def _as_one_op(inputs: Sequence[Any], output: Any) -> Any:
     step = output.owner
-    return step.op if step.inputs == list(inputs) and step.op.nin == len(inputs) else Composite(inputs, [output])
+    return (
+        step.op
+        if step.inputs == list(inputs) and step.op.nin == len(inputs)
+        else Composite(inputs, [output])
+    )
 
 
 def fused_outputs(group: Group, members: Sequence[Apply]) -> list[tuple[Any, Any]]:
@@ -65,7 +73,13 @@ def fused_outputs(group: Group, members: Sequence[Apply]) -> list[tuple[Any, Any
     if reads and not others and len(set(layouts)) == 1:
         body = Composite(scalars, [values[y] for y in results])
         node = Elemwise(body).make_node(*_aligned(reads, layouts[0]))
-    elif reads and others == members[-1:] and results == others[0].outputs and isinstance(op := others[0].op, CAReduce) and values[results[0]].owner.inputs[0].owner:
+    elif (
+        reads
+        and others == members[-1:]
+        and results == others[0].outputs
+        and isinstance(op := others[0].op, CAReduce)
+        and values[results[0]].owner.inputs[0].owner
+    ):
         before = _as_one_op(scalars, values[results[0]].owner.inputs[0])
         fold = CAReduce(op.scalar_op, op.axis, op.dtype, op.acc_dtype, before, op.allow_empty)
         node = fold.make_node(*_aligned(reads, group.members[others[0]]))

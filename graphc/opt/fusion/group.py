@@ -78,7 +78,9 @@ class Group:
     def of(cls, node: Apply, uses: collections.Counter[Any]) -> Group:
         numbers = iter(range(len(domain_pattern(node))))
         axes = tuple([None if flag else next(numbers) for flag in domain_pattern(node)])
-        reads = collections.Counter(r for r in reads_of(node, axes) if not is_literal(r[0]) or r[1].count(None) < len(r[1]))
+        reads = collections.Counter(
+            r for r in reads_of(node, axes) if not is_literal(r[0]) or r[1].count(None) < len(r[1])
+        )
         offers = {y: (result_axes(node, axes), uses[y]) for y in node.outputs}
         group = cls(len(axes) - axes.count(None), {node: axes}, reads, offers, set(), 6)
         if isinstance(node.op, CAReduce):
@@ -87,7 +89,7 @@ class Group:
         return group
 
     def missing(self, axes: Iterable[int | None]) -> frozenset[int]:
-        return frozenset(range(self.ndim)).difference(axes)  # type: ignore[arg-type]
+        return frozenset(range(self.ndim)).difference(axes)
 
     def _correspondence(self, other: Group) -> dict[int, int]:
         """Match the other's axes to ours, by the values that pass between us or that both read."""
@@ -119,8 +121,13 @@ class Group:
         else:
             folds.update(frozenset(names[axis] for axis in fold) for fold in other.folds)
             rows.add(None if other.row is None else frozenset(names[axis] for axis in other.row))
-        offers = {**self.offers, **{x: (_renamed(a, names), n) for x, (a, n) in other.offers.items()}}
-        reads = self.reads + collections.Counter({(x, _renamed(a, names)): n for (x, a), n in other.reads.items()})
+        offers = {
+            **self.offers,
+            **{x: (_renamed(a, names), n) for x, (a, n) in other.offers.items()},
+        }
+        reads = self.reads + collections.Counter(
+            {(x, _renamed(a, names)): n for (x, a), n in other.reads.items()}
+        )
         for x, axes in [read for read in reads if read[0] in offers]:
             if offers[x][0] != axes:
                 return "one reads the other's result in another order"
@@ -137,7 +144,9 @@ class Group:
         if len(reads) + len(offers) > max_operands:
             return "the kernel would have too many operands"
         row = rows.pop() if rows else None
-        return Group(self.ndim, self.members, reads, offers, folds, self.cost + other.cost, row), names
+        return Group(
+            self.ndim, self.members, reads, offers, folds, self.cost + other.cost, row
+        ), names
 
     def absorb(self, other: Group, names: dict[int, int]) -> None:
         self.members.update({node: _renamed(axes, names) for node, axes in other.members.items()})

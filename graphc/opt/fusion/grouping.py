@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from graphc.graph import Apply, Constant, FunctionGraph
+from graphc.graph import Apply, FunctionGraph
 from graphc.opt.fusion.emit import fused_outputs
-from graphc.opt.fusion.group import Group, domain_pattern, reads_of
+from graphc.opt.fusion.group import Group
 from graphc.opt.fusion.order import Order
 from graphc.opt.log import RewriteLog
 from graphc.opt.target import Target
@@ -21,7 +21,9 @@ _SIBLINGS_TRIED = 3
 def _is_fusable(node: Apply, target: Target) -> bool:
     if not isinstance(node.op, (Elemwise, CAReduce, Gather)) or node.op.destroy_map:
         return False
-    return getattr(node.op, "pre_scalar_op", None) is None and (target.has_kernel(node) or not target.has_device)
+    return getattr(node.op, "pre_scalar_op", None) is None and (
+        target.has_kernel(node) or not target.has_device
+    )
 
 
 def _recompute_expansions(fgraph: FunctionGraph, fusable: set[Apply]) -> None:
@@ -29,8 +31,14 @@ def _recompute_expansions(fgraph: FunctionGraph, fusable: set[Apply]) -> None:
     for node in reversed(fgraph.toposort()):
         if node not in fusable or not isinstance(node.op, Elemwise) or node.nout != 1:
             continue
-        stored = [x for x in node.inputs if not (x.owner and x.owner.op.virtual and not x.owner.op.view_map)]
-        if node.op.scalar_op.cost > _CHEAP or any(x.broadcastable == node.out.broadcastable for x in stored):
+        stored = [
+            x
+            for x in node.inputs
+            if not (x.owner and x.owner.op.virtual and not x.owner.op.view_map)
+        ]
+        if node.op.scalar_op.cost > _CHEAP or any(
+            x.broadcastable == node.out.broadcastable for x in stored
+        ):
             continue
         for reader, position in node.out.clients[1:]:
             if len(node.out.clients) > 1:
@@ -91,7 +99,9 @@ class _Grouper:
 def fuse(fgraph: FunctionGraph, target: Target, log: RewriteLog) -> None:
     # Arithmetic on sizes stays apart, so that a plan can do it once and for all.
     sizes = size_arithmetic(fgraph.toposort())
-    fusable = {node for node in fgraph.apply_nodes if node not in sizes and _is_fusable(node, target)}
+    fusable = {
+        node for node in fgraph.apply_nodes if node not in sizes and _is_fusable(node, target)
+    }
     _recompute_expansions(fgraph, fusable)
     nodes = [node for node in fgraph.toposort() if not isinstance(node.op, DimShuffle)]
     uses = collections.Counter(_source(x) for node in nodes for x in node.inputs)

@@ -32,10 +32,12 @@ def remove_added_zero(node: Apply) -> Any:
     """``x + 0`` is ``x`` for integers; for floats it would change the sign of -0.0."""
     if node.out.dtype not in discrete_dtypes:
         return None
-    return next((x for x, zero in (node.inputs, node.inputs[::-1]) if constant_value(zero) == 0), None)
+    return next(
+        (x for x, zero in (node.inputs, node.inputs[::-1]) if constant_value(zero) == 0), None
+    )
 
 
-@rule(scalar.neg, examples=[lambda x: -(-x)])  # noqa: B002
+@rule(scalar.neg, examples=[lambda x: scalar.neg(-x)])
 def remove_double_negation(node: Apply) -> Any:
     """``-(-x)`` is ``x``."""
     inner = node.inputs[0].owner
@@ -67,7 +69,13 @@ def square(x: Any) -> Any:
 @rule(
     scalar.pow,
     stage="specialize",
-    examples=[lambda x: x**0, lambda x: x**10, lambda x: x**-3, lambda x: x**0.5, lambda x: x**-1.5],
+    examples=[
+        lambda x: x**0,
+        lambda x: x**10,
+        lambda x: x**-3,
+        lambda x: x**0.5,
+        lambda x: x**-1.5,
+    ],
 )
 def expand_power(node: Apply) -> Any:
     """A small whole or half power becomes products and a square root."""

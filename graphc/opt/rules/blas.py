@@ -23,7 +23,9 @@ def _scaled(x: Any) -> tuple[Any, Any]:
             x, alpha = negated[0], -alpha
             continue
         pair = operands_of(x, scalar.mul) or []
-        factors = [(a, b) for a, b in zip(pair, pair[::-1]) if all(a.broadcastable) and b.type == x.type]
+        factors = [
+            (a, b) for a, b in zip(pair, pair[::-1]) if all(a.broadcastable) and b.type == x.type
+        ]
         if not factors:
             break
         x, alpha = factors[0][1], alpha * cast(factors[0][0].dimshuffle(), x.dtype)
@@ -43,9 +45,9 @@ def scale_dot22(node: Apply) -> Any:
     """A scalar factor joins a ``Dot22``, unless it would widen the dtype."""
     for factor, product in (node.inputs, node.inputs[::-1]):
         inner = product.owner
-        if inner and isinstance(inner.op, Dot22) and len(product.clients) == 1:
-            if all(factor.broadcastable) and product.type == node.out.type:
-                return Dot22Scalar()(*inner.inputs, factor.dimshuffle())
+        fits = all(factor.broadcastable) and product.type == node.out.type
+        if fits and inner and isinstance(inner.op, Dot22) and len(product.clients) == 1:
+            return Dot22Scalar()(*inner.inputs, factor.dimshuffle())
     return None
 
 
@@ -81,5 +83,5 @@ def accumulate_product(node: Apply) -> Any:
         inner = product.owner
         if inner and isinstance(inner.op, (Dot, Dot22Scalar)) and len(product.clients) == 1:
             alpha = alpha * inner.inputs[2] if inner.nin == 3 else alpha
-            return _accumulated(z, alpha, *inner.inputs[:2], beta)
+            return _accumulated(z, alpha, inner.inputs[0], inner.inputs[1], beta)
     return None

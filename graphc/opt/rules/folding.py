@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,9 @@ ALWAYS = ("fast_run", "fast_compile")
 @rule(Op, tags=ALWAYS, examples=[lambda x: x * scalar.exp(constant(2.0))])
 def constant_folding(node: Apply) -> Any:
     """A node whose inputs are all constant is computed now. One that raises is left to run."""
-    if not all(isinstance(x, Constant) for x in node.inputs) or not node.op.do_constant_folding(node):
+    if not all(isinstance(x, Constant) for x in node.inputs) or not node.op.do_constant_folding(
+        node
+    ):
         return None
     try:
         values = perform_purely(node, [x.data for x in node.inputs])
@@ -57,7 +58,11 @@ def merge_casts(node: Apply) -> Any:
     if x.owner is None or not isinstance(getattr(x.owner.op, "scalar_op", None), Cast):
         return None
     first, middle = x.owner.inputs[0].type.numpy_dtype, x.type.numpy_dtype
-    rounds = first.kind in "iu" and middle.kind in "fc" and (first.itemsize == 8 or node.out.type.numpy_dtype.kind in "iu")
+    rounds = (
+        first.kind in "iu"
+        and middle.kind in "fc"
+        and (first.itemsize == 8 or node.out.type.numpy_dtype.kind in "iu")
+    )
     return x.owner.inputs[0] if np.can_cast(first, middle) and not rounds else None
 
 
@@ -66,7 +71,7 @@ def remove_true_assertion(node: Apply) -> Any:
     """An assertion whose conditions are known to hold is removed."""
 
     def holds(condition: Any) -> bool:
-        operands = condition.owner.inputs if condition.owner else ()
+        operands = condition.owner.inputs if condition.owner else []
         if getattr(condition.owner and condition.owner.op, "scalar_op", None) == scalar.eq:
             return operands[0] is operands[1] and operands[0].dtype == "int64"
         return bool(constant_value(condition))
@@ -80,7 +85,11 @@ def remove_assertion(node: Apply) -> Any:
     return node.inputs[0]
 
 
-@rule(scalar.switch, IfElse, examples=[lambda x, row: scalar.switch(0, x, row), lambda x: ifelse(1, x, x + x)])
+@rule(
+    scalar.switch,
+    IfElse,
+    examples=[lambda x, row: scalar.switch(0, x, row), lambda x: ifelse(1, x, x + x)],
+)
 def decide_condition(node: Apply) -> Any:
     """A ``switch`` or ``ifelse`` with a constant condition becomes the branch that it takes."""
     decided = constant_value(node.inputs[0])

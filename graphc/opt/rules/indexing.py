@@ -10,13 +10,29 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
-from graphc.tensor import IncSubtensor, Rebroadcast, Scatter, Subtensor, inc_subtensor, stack, zeros_like
+from graphc.tensor import (
+    IncSubtensor,
+    Rebroadcast,
+    Scatter,
+    Subtensor,
+    inc_subtensor,
+    stack,
+    zeros_like,
+)
 from graphc.tensor.known import constant_value, uniform_value
 from graphc.tensor.shapes import MakeVector, ShapeAt
-from graphc.tensor.slicing import SYMBOLIC, Slice, fill_pattern
+from graphc.tensor.slicing import Slice, fill_pattern
 
 
-@rule(Subtensor, examples=[lambda x: x[:], lambda x: x[0::1], lambda x: x[::-1][::-1], lambda x: x[: x.shape[0]]])
+@rule(
+    Subtensor,
+    examples=[
+        lambda x: x[:],
+        lambda x: x[0::1],
+        lambda x: x[::-1][::-1],
+        lambda x: x[: x.shape[0]],
+    ],
+)
 def remove_whole_slice(node: Apply) -> Any:
     """A slice that takes everything is removed, and so are two reversals."""
     x, *bounds = node.inputs
@@ -32,13 +48,21 @@ def remove_whole_slice(node: Apply) -> Any:
     return x
 
 
-@rule(Subtensor, examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: stack([x.size, x.size + 1])[::-1]])
+@rule(
+    Subtensor,
+    examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: stack([x.size, x.size + 1])[::-1]],
+)
 def pick_from_vector(node: Apply) -> Any:
     """Indexing a vector that was made of scalars picks from those."""
     source = node.inputs[0].owner
     if source is not None and isinstance(source.op, Rebroadcast):
         source = source.inputs[0].owner
-    if source is None or not isinstance(source.op, MakeVector) or node.nin > 1 or not node.op.pattern:
+    if (
+        source is None
+        or not isinstance(source.op, MakeVector)
+        or node.nin > 1
+        or not node.op.pattern
+    ):
         return None
     (key,) = fill_pattern(node.op.pattern, [])
     if isinstance(key, slice):
@@ -49,15 +73,24 @@ def pick_from_vector(node: Apply) -> Any:
 def sparse_increment(x: Any) -> Apply | None:
     """Return the node that computes ``x`` by adding to parts of an array of zeros."""
     node = x.owner
-    if node is None or not isinstance(node.op, (IncSubtensor, Scatter)) or node.op.set_instead_of_inc:
+    if (
+        node is None
+        or not isinstance(node.op, (IncSubtensor, Scatter))
+        or node.op.set_instead_of_inc
+    ):
         return None
     return node if uniform_value(node.inputs[0]) == 0 else None
 
 
 def _scaled_increment(x: Any) -> tuple[Apply | None, Any]:
-    for factor, other in ((pair, pair[::-1]) if (pair := operands_of(x, scalar.mul)) else ()):
+    for factor, other in (pair, pair[::-1]) if (pair := operands_of(x, scalar.mul)) else ():
         scale = constant_value(factor)
-        if scale is not None and np.isfinite(scale) and other.type == x.type and len(other.clients) == 1:
+        if (
+            scale is not None
+            and np.isfinite(scale)
+            and other.type == x.type
+            and len(other.clients) == 1
+        ):
             return sparse_increment(other), scale
     return sparse_increment(x), None
 

@@ -16,22 +16,38 @@ from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
 from graphc.scalar import Composite, ScalarType
-from graphc.tensor import CAReduce, DimShuffle, Dot, Elemwise, Subtensor, dot, tensordot
+from graphc.tensor import (
+    CAReduce,
+    DimShuffle,
+    Dot,
+    Elemwise,
+    Subtensor,
+    dot,
+    shape_padleft,
+    tensordot,
+)
 from graphc.tensor.creation import Extent
-from graphc.tensor.slicing import SYMBOLIC, Slice
+from graphc.tensor.slicing import Slice
 
 
 def _rebuilt(loop: Loop, states: list[Any], emitted: list[int | None]) -> list[Any]:
     """Build the loop; return the outputs for the old states, and for each old emitted value."""
     finals, stacks = loop.build() if loop.results() else ({}, [])
-    return [finals.get(state) for state in states] + [k if k is None else stacks[k] for k in emitted]
+    return [finals.get(state) for state in states] + [
+        k if k is None else stacks[k] for k in emitted
+    ]
 
 
 def _steps_read(stack: Any) -> int | None:
     """How many of its last steps a stack's readers need; ``None`` means all."""
     counts = []
     for reader, position in stack.clients:
-        if reader == "output" or not isinstance(reader.op, Subtensor) or position or not reader.op.pattern:
+        if (
+            reader == "output"
+            or not isinstance(reader.op, Subtensor)
+            or position
+            or not reader.op.pattern
+        ):
             return None
         first = reader.op.pattern[0]
         start = first.start if isinstance(first, Slice) and first[1:] == (None, None) else first
@@ -45,16 +61,28 @@ def _running_sum(x: Any) -> Any:
     return scan(lambda row, total: [total + row, row * 2], x, [x.sum(0), None])[0][0]
 
 
-@rule(Scan, stage="loops", tags=("fast_run", "fast_compile"), examples=[lambda x: _running_sum(x)[-2:]])
+@rule(
+    Scan,
+    stage="loops",
+    tags=("fast_run", "fast_compile"),
+    examples=[lambda x: _running_sum(x)[-2:]],
+)
 def prune_loop(node: Apply) -> Any:
     """A loop drops the values that nothing needs, and stores only the steps that are read."""
     loop = Loop.of(node.op, node.inputs)
     states, stacks = list(loop.initial), node.outputs[node.op.n_states :]
     read = [k for k, stack in enumerate(stacks) if stack.clients]
-    loop.emitted, loop.keep = [loop.emitted[k] for k in read], [_steps_read(stacks[k]) for k in read]
+    loop.emitted, loop.keep = (
+        [loop.emitted[k] for k in read],
+        [_steps_read(stacks[k]) for k in read],
+    )
     needed = {state for state, final in zip(states, node.outputs) if final.clients}
     while True:
-        roots = [*loop.emitted, *[loop.following[s] for s in needed], *loop.results()[len(states) + len(read) :]]
+        roots = [
+            *loop.emitted,
+            *[loop.following[s] for s in needed],
+            *loop.results()[len(states) + len(read) :],
+        ]
         reached = needed | set(states).intersection(ancestors(roots))
         if reached == needed:
             break
@@ -62,14 +90,20 @@ def prune_loop(node: Apply) -> Any:
     if len(needed) == len(states) and tuple(loop.keep) == node.op.keep:
         return None
     loop.initial = {state: first for state, first in loop.initial.items() if state in needed}
-    return _rebuilt(loop, states, [read.index(k) if k in read else None for k in range(len(stacks))])
+    return _rebuilt(
+        loop, states, [read.index(k) if k in read else None for k in range(len(stacks))]
+    )
 
 
 def _unchanged_outputs(loop: Loop) -> list[Any]:
     return _rebuilt(loop, list(loop.initial), list(range(len(loop.emitted))))
 
 
-@rule(Scan, stage="loops", examples=[lambda x, y: scan(lambda row, m: row * scalar.exp(m).sum(), x, None, y * 2)[0]])
+@rule(
+    Scan,
+    stage="loops",
+    examples=[lambda x, y: scan(lambda row, m: row * scalar.exp(m).sum(), x, None, y * 2)[0]],
+)
 def hoist_invariants(node: Apply) -> Any:
     """Work that is the same at every step is done once, and constants move into the body."""
     loop = Loop.of(node.op, node.inputs)
@@ -93,21 +127,34 @@ def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any
     if stepped != [True] + [False] * (node.nin - 1):
         return None
     if isinstance(op, DimShuffle):
-        return x.dimshuffle([0, *[axis if isinstance(axis, str) else axis + 1 for axis in op.new_order]])
+        return x.dimshuffle(
+            [0, *[axis if isinstance(axis, str) else axis + 1 for axis in op.new_order]]
+        )
     if isinstance(op, CAReduce) and op.pre_scalar_op is None:
         return CAReduce(op.scalar_op, [axis + 1 for axis in op.axis], op.dtype, op.acc_dtype)(x)
     return tensordot(x, operands[1], 1) if isinstance(op, Dot) else None
 
 
-@rule(Scan, stage="loops", examples=[lambda x, y: scan(lambda row, h: h * dot(row, y.T), x, x.sum(1))[0]])
+@rule(
+    Scan,
+    stage="loops",
+    examples=[lambda x, y: scan(lambda row, h: h * dot(row, y.T), x, x.sum(1))[0]],
+)
 def hoist_sequence_work(node: Apply) -> Any:
     """Products of a sequence's elements with an invariant become one product before the loop."""
     loop = Loop.of(node.op, node.inputs)
     whole, products = dict(loop.sequences), {}
     for inner in toposort(loop.results()) if loop.condition is None else ():
         stepped = [x in whole for x in inner.inputs]
-        operands = [whole.get(x, loop.invariants.get(x, x if isinstance(x, Constant) else None)) for x in inner.inputs]
-        if any(stepped) and None not in operands and (made := _for_all_steps(inner, operands, stepped)) is not None:
+        operands = [
+            whole.get(x, loop.invariants.get(x, x if isinstance(x, Constant) else None))
+            for x in inner.inputs
+        ]
+        if (
+            any(stepped)
+            and None not in operands
+            and (made := _for_all_steps(inner, operands, stepped)) is not None
+        ):
             whole[inner.out] = made
             if isinstance(inner.op, Dot):
                 products[inner.out] = inner.out.type.make_variable()
@@ -139,7 +186,9 @@ def multiply_after_loop(node: Apply) -> Any:
     """A state that only sums a product at each step becomes one product after the loop."""
     loop = Loop.of(node.op, node.inputs)
     results, count = loop.results(), len(loop.emitted)
-    reads = collections.Counter([*results, *(x for inner in toposort(results) for x in inner.inputs)])
+    reads = collections.Counter(
+        [*results, *(x for inner in toposort(results) for x in inner.inputs)]
+    )
     moved: dict[Any, list[int]] = {}
     for state, following in list(loop.following.items()):
         terms = _terms(following)
@@ -147,7 +196,9 @@ def multiply_after_loop(node: Apply) -> Any:
             continue
         products = [x for x in terms if x.owner and isinstance(x.owner.op, Dot)]
         if products and all(reads[x] == 1 for x in ancestors([following], terms) if x not in terms):
-            loop.following[state] = functools.reduce(scalar.add, [x for x in terms if x not in products])
+            loop.following[state] = functools.reduce(
+                scalar.add, [x for x in terms if x not in products]
+            )
             moved[state] = list(range(len(loop.emitted), len(loop.emitted) + 2 * len(products), 2))
             for left, right in (x.owner.inputs for x in products):
                 loop.emitted += [left.T, right]
@@ -159,12 +210,19 @@ def multiply_after_loop(node: Apply) -> Any:
         # The sizes come from the state, as the stacks of a loop of no steps have none.
         for k in starts:
             length = stacks[k].shape[0] * stacks[k].shape[1]
-            left, right = (stacks[k + side].reshape([length, loop.initial[state].shape[side]]) for side in (0, 1))
+            left, right = (
+                stacks[k + side].reshape([length, loop.initial[state].shape[side]])
+                for side in (0, 1)
+            )
             finals[state] = finals[state] + dot(left.T, right)
     return [*finals.values(), *stacks[:count]]
 
 
-@rule(Scan, stage="lower", examples=[lambda x, s: scan(lambda row, h: scalar.tanh(h * s + row), x, x.sum(0))[0]])
+@rule(
+    Scan,
+    stage="lower",
+    examples=[lambda x, s: scan(lambda row, h: scalar.tanh(h * s + row), x, x.sum(0))[0]],
+)
 def loop_as_recurrence(node: Apply) -> Any:
     """A loop of elementwise ops becomes one kernel with the loop inside."""
     loop = Loop.of(node.op, node.inputs)
@@ -174,30 +232,50 @@ def loop_as_recurrence(node: Apply) -> Any:
         return None
     if any(final.clients for final in node.outputs[: len(states)]) or set(node.op.keep) - {None, 1}:
         return None
-    if not all(isinstance(step.op, Elemwise) for step in steps) or len({y.broadcastable for y in results}) > 1:
+    if (
+        not all(isinstance(step.op, Elemwise) for step in steps)
+        or len({y.broadcastable for y in results}) > 1
+    ):
         return None
     if not _has_one_shape(results, steps, loop):
         return None
     given = {**{x: first[None] for x, first in loop.initial.items()}, **loop.sequences}
     given.update({x: outer[None] for x, outer in loop.invariants.items()})
-    given.update({x: x[None] for x in ancestors(results) if isinstance(x, Constant) and x.data.size != 1})
+    given.update(
+        {
+            x: shape_padleft(x)
+            for x in ancestors(results)
+            if isinstance(x, Constant) and x.data.size != 1
+        }
+    )
     values = {x: ScalarType(x.dtype).make_variable() for x in given}
     inputs = [ScalarType("bool").make_variable(), *values.values()]
     for x in ancestors(results):
         if isinstance(x, Constant) and x not in values:
-            values[x] = ScalarType(x.dtype).make_constant(x.data.flat[0])
+            values[x] = ScalarType(x.type.dtype).make_constant(x.data.flat[0])
     for step in steps:
         outputs = [ScalarType(y.dtype).make_variable() for y in step.outputs]
-        values.update(zip(step.outputs, Apply(step.op.scalar_op, [values[x] for x in step.inputs], outputs).outputs))
-    op = Recurrence(Composite(inputs, [values[y] for y in results]), len(states), tuple(map(bool, node.op.keep)))
+        values.update(
+            zip(
+                step.outputs,
+                Apply(step.op.scalar_op, [values[x] for x in step.inputs], outputs).outputs,
+            )
+        )
+    op = Recurrence(
+        Composite(inputs, [values[y] for y in results]), len(states), tuple(map(bool, node.op.keep))
+    )
     clock = Extent([False, *[True] * results[0].ndim])(loop.n_steps, *[1] * results[0].ndim)
     return [None] * len(states) + op(clock, *given.values(), return_list=True)
 
 
 def _has_one_shape(results: list[Any], steps: list[Apply], loop: Loop) -> bool:
     """Say whether the results must all be equally shaped, as one of them depends on every input."""
-    inputs = {x for x in (*loop.sequences, *loop.initial, *loop.invariants) if not all(x.broadcastable)}
+    inputs = {
+        x for x in (*loop.sequences, *loop.initial, *loop.invariants) if not all(x.broadcastable)
+    }
     pattern = results[0].broadcastable
     linked = [{x for x in ancestors([y]) if x in inputs} for y in results]
     widest = max(linked, key=len)
-    return widest == inputs and (all(pattern) or all(any(x.broadcastable == pattern for x in own) for own in linked))
+    return widest == inputs and (
+        all(pattern) or all(any(x.broadcastable == pattern for x in own) for own in linked)
+    )

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphc import scalar
-from graphc.gradient import grad
 from graphc.graph import Apply
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
@@ -17,8 +16,8 @@ from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
 from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather, Scatter, cast, constant
 from graphc.tensor.known import constant_value
-from graphc.tensor.reduction import restore_axes, without_axes
-from graphc.tensor.softmax import Softmax, softmax
+from graphc.tensor.reduction import restore_axes
+from graphc.tensor.softmax import Softmax
 
 _MAX_FACTORS = 16
 _MAX_DEPTH = 3
@@ -58,7 +57,9 @@ def _is_extreme(x: Any) -> bool:
 def _same(a: Any, b: Any) -> bool:
     if a is b or (_argument(a, sigmoid) or a) == (_argument(b, sigmoid) or b):
         return True
-    return bool(a.owner and b.owner and a.owner.op == b.owner.op and a.owner.inputs == b.owner.inputs)
+    return bool(
+        a.owner and b.owner and a.owner.op == b.owner.op and a.owner.inputs == b.owner.inputs
+    )
 
 
 def _kept_sum_of_exp(x: Any) -> tuple[Any, tuple[int, ...]] | None:
@@ -66,7 +67,11 @@ def _kept_sum_of_exp(x: Any) -> tuple[Any, tuple[int, ...]] | None:
     if x.owner is None or not isinstance(x.owner.op, DimShuffle):
         return None
     found = summed_exponent(x.owner.inputs[0])
-    return found if found and found[1] and restore_axes(x.owner.inputs[0], found[1]).owner.op == x.owner.op else None
+    return (
+        found
+        if found and found[1] and restore_axes(x.owner.inputs[0], found[1]).owner.op == x.owner.op
+        else None
+    )
 
 
 def _shuffled(x: Any, order: Any) -> Any:
@@ -93,13 +98,29 @@ class Product:
             node = x.owner if x.dtype in float_dtypes else None
             op = node.op.scalar_op if node and isinstance(node.op, Elemwise) else None
             if node and op in (scalar.mul, scalar.true_div):
-                stack += [(node.inputs[1], inverted != (op == scalar.true_div), order), (node.inputs[0], inverted, order)]
-            elif node and (op in (scalar.neg, scalar.inv) or (isinstance(op, Cast) and node.inputs[0].dtype in float_dtypes)):
+                stack += [
+                    (node.inputs[1], inverted != (op == scalar.true_div), order),
+                    (node.inputs[0], inverted, order),
+                ]
+            elif node and (
+                op in (scalar.neg, scalar.inv)
+                or (isinstance(op, Cast) and node.inputs[0].dtype in float_dtypes)
+            ):
                 product.negative ^= op == scalar.neg
                 stack.append((node.inputs[0], inverted != (op == scalar.inv), order))
-            elif node and isinstance(node.op, DimShuffle) and operands_of(node.inputs[0], scalar.true_div):
+            elif (
+                node
+                and isinstance(node.op, DimShuffle)
+                and operands_of(node.inputs[0], scalar.true_div)
+            ):
                 own = node.op.new_order
-                stack.append((node.inputs[0], inverted, own if order is None else [a if a == "x" else own[a] for a in order]))
+                stack.append(
+                    (
+                        node.inputs[0],
+                        inverted,
+                        own if order is None else [a if a == "x" else own[a] for a in order],
+                    )
+                )
             else:
                 (product.bottom if inverted else product.top).append(_shuffled(x, order))
         for x, inverted, order in stack:
@@ -117,9 +138,13 @@ class Product:
         """Return the factor that replaces a divisor and whatever cancels against it."""
         if argument := _one_plus_exp(divisor):
             return _sigmoid_of(argument[0], not argument[1])
-        if (_is_softmax(divisor) or _argument(divisor, sigmoid)) and self.take(lambda x: _same(x, divisor)):
+        if (_is_softmax(divisor) or _argument(divisor, sigmoid)) and self.take(
+            lambda x: _same(x, divisor)
+        ):
             return scalar.switch(scalar.isnan(divisor), divisor, 1)
-        if (found := _kept_sum_of_exp(divisor)) and self.take(lambda x: operands_of(x, exp) == [found[0]]):
+        if (found := _kept_sum_of_exp(divisor)) and self.take(
+            lambda x: operands_of(x, exp) == [found[0]]
+        ):
             return Softmax(found[1], keeps_infinities=True)(found[0])
         return None
 
@@ -152,7 +177,9 @@ class Product:
 
     def build(self, dtype: str) -> Any:
         dtype = upcast(dtype, *[x.dtype for x in self.top + self.bottom if x.dtype in float_dtypes])
-        top = [cast(x, dtype) for x in self.top if constant_value(x) != 1 or not all(x.broadcastable)]
+        top = [
+            cast(x, dtype) for x in self.top if constant_value(x) != 1 or not all(x.broadcastable)
+        ]
         result = functools.reduce(scalar.mul, top) if top else constant(1, dtype=dtype)
         result = functools.reduce(scalar.true_div, [cast(x, dtype) for x in self.bottom], result)
         return -result if self.negative else result
@@ -167,7 +194,11 @@ def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
         for product in products:
             product.top += factors
         simplified = [product.simplify(depth + 1) for product in products]
-        return x.owner.op(*[product.build(x.dtype) for product in products]) if any(simplified) else None
+        return (
+            x.owner.op(*[product.build(x.dtype) for product in products])
+            if any(simplified)
+            else None
+        )
     write = sparse_increment(x)
     if write and isinstance(write.op, Scatter) and all(f.type == x.type for f in factors):
         zeros, amount, *indices = write.inputs
@@ -199,10 +230,16 @@ def cancel_extreme_factors(node: Apply) -> Any:
     return product.build(node.out.dtype) if product.simplify() else None
 
 
-@rule(CAReduce, stage="stabilize", examples=[lambda x, y: (y / exp(x).sum(1, keepdims=True)).sum(1)])
+@rule(
+    CAReduce, stage="stabilize", examples=[lambda x, y: (y / exp(x).sum(1, keepdims=True)).sum(1)]
+)
 def divide_after_summing(node: Apply) -> Any:
     """A sum of exponentials that divides each term of a sum moves out, to meet its numerator."""
-    if node.op.scalar_op != scalar.add or node.op.pre_scalar_op or node.inputs[0].dtype not in float_dtypes:
+    if (
+        node.op.scalar_op != scalar.add
+        or node.op.pre_scalar_op
+        or node.inputs[0].dtype not in float_dtypes
+    ):
         return None
     product, axes = Product.of(node.inputs[0]), node.op.axis
     for divisor in product.bottom:

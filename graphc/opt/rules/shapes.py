@@ -8,8 +8,22 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
-from graphc.tensor import Alloc, CAReduce, DimShuffle, Elemwise, Rebroadcast, Reshape, Shape, TensorType
-from graphc.tensor import addbroadcast, alloc, cast, fill, ones_like, unbroadcast
+from graphc.tensor import (
+    Alloc,
+    CAReduce,
+    DimShuffle,
+    Elemwise,
+    Rebroadcast,
+    Reshape,
+    Shape,
+    TensorType,
+    addbroadcast,
+    alloc,
+    cast,
+    fill,
+    ones_like,
+    unbroadcast,
+)
 from graphc.tensor.creation import Extent
 from graphc.tensor.reduction import without_axes
 from graphc.tensor.shapes import MakeVector, ShapeAt, as_size, product_of, size_at, sizes_of
@@ -29,7 +43,9 @@ def _inferred_size(x: Any, axis: int) -> Any:
     if x.type.shape[axis] is not None:
         return as_size(x.type.shape[axis])
     try:
-        shapes = node and [sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs]
+        shapes = node and [
+            sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs
+        ]
         shape = node and node.op.infer_shape(node, shapes)[x.index]
     except NotImplementedError:
         return None
@@ -59,7 +75,9 @@ def _is_extent(x: Any) -> bool:
     return x.owner is not None and isinstance(x.owner.op, Extent)
 
 
-@rule(Elemwise, examples=[lambda x, row: fill(scalar.exp(x), row), lambda x, row: ones_like(x) * row])
+@rule(
+    Elemwise, examples=[lambda x, row: fill(scalar.exp(x), row), lambda x, row: ones_like(x) * row]
+)
 def lift_fill(node: Apply) -> Any:
     """A fill moves after the arithmetic on it, and needs only the shape of its model."""
     if node.op.scalar_op == scalar.second:
@@ -95,7 +113,11 @@ def merge_shuffles(node: Apply) -> Any:
 def merge_rebroadcasts(node: Apply) -> Any:
     """Changes of broadcast pattern that undo each other are removed."""
     (x,) = node.inputs
-    if x.owner is not None and isinstance(x.owner.op, Rebroadcast) and x.owner.inputs[0].type == node.out.type:
+    if (
+        x.owner is not None
+        and isinstance(x.owner.op, Rebroadcast)
+        and x.owner.inputs[0].type == node.out.type
+    ):
         return x.owner.inputs[0]
     return x if x.type == node.out.type else None
 
@@ -122,7 +144,12 @@ def remove_trivial_reduction(node: Apply) -> Any:
 def sum_of_fill(node: Apply) -> Any:
     """Summing a value along the axes that it was spread over is a multiplication."""
     x, op, value = node.inputs[0], node.op, _unfilled(node.inputs[0])
-    if op.scalar_op != scalar.add or op.pre_scalar_op or value is x or not x.dtype == op.acc_dtype == "float64":
+    if (
+        op.scalar_op != scalar.add
+        or op.pre_scalar_op
+        or value is x
+        or not x.dtype == op.acc_dtype == "float64"
+    ):
         return None
     if not all(value.broadcastable[axis] for axis in op.axis):
         return None

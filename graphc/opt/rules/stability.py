@@ -11,8 +11,8 @@ from graphc.opt.rule import rule
 from graphc.scalar.dtypes import float_dtypes
 from graphc.tensor import CAReduce, DimShuffle, Gather, Reshape, Subtensor, cast, logsumexp
 from graphc.tensor.arithmetic import logaddexp
-from graphc.tensor.reduction import restore_axes, without_axes
-from graphc.tensor.softmax import LogSoftmax, LogSumExp, Normalizer, Softmax, softmax
+from graphc.tensor.reduction import restore_axes
+from graphc.tensor.softmax import LogSoftmax, Normalizer, Softmax, softmax
 
 X, Y = wildcard("x"), wildcard("y")
 exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.softplus
@@ -110,7 +110,11 @@ def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:
 @rule(
     log,
     stage="stabilize",
-    examples=[lambda x: log(softmax(x))[:1], lambda x: log(softmax(x).T[:1]), lambda x: log(exp(x).sum(1))],
+    examples=[
+        lambda x: log(softmax(x))[:1],
+        lambda x: log(softmax(x).T[:1]),
+        lambda x: log(exp(x).sum(1)),
+    ],
 )
 def log_of_normalizer(node: Apply) -> Any:
     """The logarithm of a softmax or of a sum of exponentials, or of a part of one, is computed whole."""
@@ -121,7 +125,12 @@ def log_of_normalizer(node: Apply) -> Any:
     return found and _selected(logsumexp(*found), path)
 
 
-@rule(Softmax, LogSoftmax, stage="stabilize", examples=[lambda x: softmax(x - x.max(1, keepdims=True))])
+@rule(
+    Softmax,
+    LogSoftmax,
+    stage="stabilize",
+    examples=[lambda x: softmax(x - x.max(1, keepdims=True))],
+)
 def remove_softmax_shift(node: Apply) -> Any:
     """A softmax subtracts the maximum itself."""
     operands = operands_of(node.inputs[0], scalar.sub)
@@ -131,11 +140,21 @@ def remove_softmax_shift(node: Apply) -> Any:
     x, top = operands[0], shuffle.inputs[0].owner
     if top is None or not isinstance(top.op, CAReduce) or top.inputs != [x] or not _is_real(x):
         return None
-    restores = restore_axes(top.out, node.op.axes).owner.op == shuffle.op if top.op.axis == node.op.axes else False
-    return type(node.op)(node.op.axes)(x) if restores and top.op.scalar_op == scalar.maximum else None
+    restores = (
+        restore_axes(top.out, node.op.axes).owner.op == shuffle.op
+        if top.op.axis == node.op.axes
+        else False
+    )
+    return (
+        type(node.op)(node.op.axes)(x) if restores and top.op.scalar_op == scalar.maximum else None
+    )
 
 
-@rule(Normalizer, stage="specialize", examples=[lambda x: softmax(x), lambda x: logsumexp(x, 0), lambda x: LogSoftmax((1,))(x)])
+@rule(
+    Normalizer,
+    stage="specialize",
+    examples=[lambda x: softmax(x), lambda x: logsumexp(x, 0), lambda x: LogSoftmax((1,))(x)],
+)
 def expand_normalizer(node: Apply) -> Any:
     """Softmax and its kin become elementwise ops and reductions, which fuse."""
     return node.op.expand(node.inputs[0])

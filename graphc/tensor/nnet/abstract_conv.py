@@ -118,12 +118,16 @@ def convolve_to_weights(
     maps = _operand(output_grad, rank, None, "output gradients")
     op = CorrelateToFilters(*_geometry(rank, subsample, filter_dilation, num_groups))
     space = as_sizes(filter_shape[-rank:], rank)
-    return _flipped(op(pad(images, _margins(border_mode, space, op.dilation)), maps, *space), filter_flip)
+    return _flipped(
+        op(pad(images, _margins(border_mode, space, op.dilation)), maps, *space), filter_flip
+    )
 
 
 def _refuse_unshared(unshared: bool) -> None:
     if unshared:
-        raise NotImplementedError("graphc has no unshared convolution; use images2neibs and a product")
+        raise NotImplementedError(
+            "graphc has no unshared convolution; use images2neibs and a product"
+        )
 
 
 def conv2d(
@@ -182,11 +186,17 @@ def conv2d_transpose(
 ) -> Any:
     """The transpose of the ``conv2d`` that maps ``output_shape`` to the shape of ``input``."""
     options = border_mode, input_dilation, filter_flip, filter_dilation, num_groups
-    return conv2d_grad_wrt_inputs(input, filters, output_shape, filter_shape, *options, unshared=unshared)
+    return conv2d_grad_wrt_inputs(
+        input, filters, output_shape, filter_shape, *options, unshared=unshared
+    )
 
 
 def get_conv_output_shape(
-    image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
+    image_shape: Any,
+    kernel_shape: Any,
+    border_mode: Any,
+    subsample: Any,
+    filter_dilation: Any = None,
 ) -> tuple[Any, ...]:
     """The shape of a convolution's result; ``None`` stands for a size that is not known."""
     rank = len(subsample)
@@ -235,7 +245,9 @@ def _separable(rank: int) -> Any:
     ) -> Any:
         """Convolve each channel by itself, and then mix the channels."""
         options = border_mode, subsample, filter_flip, filter_dilation, num_channels
-        maps = convolve(rank, input, depthwise_filters, input_shape, depthwise_filter_shape, *options)
+        maps = convolve(
+            rank, input, depthwise_filters, input_shape, depthwise_filter_shape, *options
+        )
         return convolve(rank, maps, pointwise_filters, None, pointwise_filter_shape)
 
     return separable

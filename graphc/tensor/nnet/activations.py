@@ -20,7 +20,9 @@ def relu(x: Any, alpha: Any = 0) -> Any:
     x = as_tensor_variable(x)
     if isinstance(alpha, (int, float)) and alpha == 0:
         return scalar.switch(x > 0, x, scalar.switch(x < 0, 0, 0.5 * x))
-    return scalar.switch(x > 0, x, scalar.switch(x < 0, alpha * x, 0.5 * (1 + as_tensor_variable(alpha)) * x))
+    return scalar.switch(
+        x > 0, x, scalar.switch(x < 0, alpha * x, 0.5 * (1 + as_tensor_variable(alpha)) * x)
+    )
 
 
 def elu(x: Any, alpha: Any = 1) -> Any:

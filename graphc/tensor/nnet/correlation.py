@@ -33,7 +33,9 @@ class CorrelationOp(Op):
         dtype = upcast(first.dtype, second.dtype)
         pattern = self.leading(first.broadcastable, second.broadcastable)
         output = TensorType(dtype, [*pattern, *[False] * len(self.steps)]).make_variable()
-        return Apply(self, [cast(first, dtype), cast(second, dtype), *map(as_size, space)], [output])
+        return Apply(
+            self, [cast(first, dtype), cast(second, dtype), *map(as_size, space)], [output]
+        )
 
     def leading(self, first: Sequence[bool], second: Sequence[bool]) -> tuple[bool, bool]:
         """Say whether each of the output's first two axes is broadcastable."""
@@ -47,7 +49,9 @@ class CorrelationOp(Op):
         axes = zip(images[2:], filters[2:], self.steps, self.dilation)
         return images[0], filters[0], *[(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in axes]
 
-    def checked_shapes(self, first: Shape, second: Shape, space: Shape) -> tuple[Shape, Shape, Shape]:
+    def checked_shapes(
+        self, first: Shape, second: Shape, space: Shape
+    ) -> tuple[Shape, Shape, Shape]:
         images, filters, maps = self.shapes(first, second, space)
         if images[1] != filters[1] * self.groups or filters[0] % self.groups:
             raise ValueError(
@@ -72,7 +76,7 @@ class CorrelationOp(Op):
     def _grouped(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(len(x), self.groups, x.shape[1] // self.groups, math.prod(x.shape[2:]))
 
-    def _taps(self, filters: np.ndarray, offset: Sequence[int]) -> np.ndarray:
+    def _taps(self, filters: Any, offset: Sequence[int]) -> np.ndarray:
         taps = filters[(..., *offset)]
         return taps.reshape(self.groups, len(taps) // self.groups, taps.shape[1])
 

@@ -17,7 +17,15 @@ from graphc.tensor.checks import Assert
 from graphc.tensor.creation import FlatIndex, extent, fill
 from graphc.tensor.elemwise import cast
 from graphc.tensor.random.samplers import Sample
-from graphc.tensor.shapes import as_size, as_sizes, make_vector, product_of, reshape, size_at, sizes_of
+from graphc.tensor.shapes import (
+    as_size,
+    as_sizes,
+    make_vector,
+    product_of,
+    reshape,
+    size_at,
+    sizes_of,
+)
 from graphc.tensor.sorting import argsort
 from graphc.tensor.variable import as_tensor_variable, shared
 
@@ -76,12 +84,19 @@ class RandomStreams:
     def _unit(self, sizes: list[Any], dtype: str) -> Any:
         """Draw uniformly from between 0 and 1, never either."""
         digits = np.finfo(dtype).nmant
-        whole = cast(self._bits(sizes) >> np.uint8(64 - digits), "int32" if digits < 31 else "int64")
+        whole = cast(
+            self._bits(sizes) >> np.uint8(64 - digits), "int32" if digits < 31 else "int64"
+        )
         steps = cast(whole, dtype)
         return (steps + like(steps, 0.5)) * like(steps, 2.0**-digits)
 
     def uniform(
-        self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
+        self,
+        size: Any = None,
+        low: Any = 0.0,
+        high: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
     ) -> Any:
         low, high = as_tensor_variable(low), as_tensor_variable(high)
         dtype = dtype_name(dtype or upcast(config.floatX, low.dtype, high.dtype))
@@ -89,7 +104,12 @@ class RandomStreams:
         return self._drawn(cast(low + (high - low) * unit, dtype))
 
     def normal(
-        self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
+        self,
+        size: Any = None,
+        avg: Any = 0.0,
+        std: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
     ) -> Any:
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
         dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
@@ -101,17 +121,29 @@ class RandomStreams:
         return self._drawn(cast(avg + std * standard, dtype))
 
     def truncated_normal(
-        self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
+        self,
+        size: Any = None,
+        avg: Any = 0.0,
+        std: Any = 1.0,
+        ndim: int | None = None,
+        dtype: Any = None,
     ) -> Any:
         """A normal cut at twice its deviation, and widened so that ``std`` is the result's."""
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
         dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
         unit = self._unit(_shape(size, ndim, avg, std), upcast(dtype, "float32"))
-        standard = scalar.erfinv((2 * unit - 1) * like(unit, _TRUNCATED_MASS)) * like(unit, math.sqrt(2) / TRUNCATED_DEVIATION)
+        standard = scalar.erfinv((2 * unit - 1) * like(unit, _TRUNCATED_MASS)) * like(
+            unit, math.sqrt(2) / TRUNCATED_DEVIATION
+        )
         return self._drawn(cast(avg + std * standard, dtype))
 
     def binomial(
-        self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: int | None = None, dtype: Any = "int64"
+        self,
+        size: Any = None,
+        n: Any = 1,
+        p: Any = 0.5,
+        ndim: int | None = None,
+        dtype: Any = "int64",
     ) -> Any:
         p, sizes = as_tensor_variable(p), _shape(size, ndim, n, p)
         if isinstance(n, int) and n == 1:
@@ -133,14 +165,23 @@ class RandomStreams:
     ) -> Any:
         """Count ``n`` draws among the last axis of ``pvals``."""
         pvals = as_tensor_variable(pvals)
-        return self._sampled("multinomial", _shape(size, ndim, n, pvals[..., 0]), 1, dtype, n, pvals)
+        return self._sampled(
+            "multinomial", _shape(size, ndim, n, pvals[..., 0]), 1, dtype, n, pvals
+        )
 
-    def _sampled(self, name: str, sizes: list[Any], extra: int, dtype: Any, *parameters: Any) -> Any:
+    def _sampled(
+        self, name: str, sizes: list[Any], extra: int, dtype: Any, *parameters: Any
+    ) -> Any:
         op = Sample(name, len(sizes) + extra)
         return self._drawn(cast(op(self._new_state(), make_vector(sizes), *parameters), dtype))
 
     def random_integers(
-        self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
+        self,
+        size: Any = None,
+        low: Any = 0,
+        high: Any = 1,
+        ndim: int | None = None,
+        dtype: Any = "int64",
     ) -> Any:
         """Whole numbers from ``low`` to ``high``, both included."""
         low, high = cast(low, "int64"), cast(high, "int64")
@@ -179,7 +220,9 @@ class RandomStreams:
         if p is not None:
             p = cast(p, "float64")
             valid = scalar.eq(size_at(p, 0), count), (p >= 0).all(), abs(p.sum() - 1) < 1e-4
-            p = Assert("p needs a probability for each item, adding up to 1", "ValueError")(p, *valid)
+            p = Assert("p needs a probability for each item, adding up to 1", "ValueError")(
+                p, *valid
+            )
         if not replace:
             # The earliest of exponential clocks with rates p are a draw without replacement.
             times = -scalar.log(self._unit([count], "float64")) / (1 if p is None else p)

@@ -21,5 +21,7 @@ def conv2d(
     if images.ndim not in (2, 3) or kernels.ndim not in (2, 3):
         raise TypeError(f"expected 2 or 3 dimensions, got {images.type} and {kernels.type}")
     stacks = [x[None, None] if x.ndim == 2 else x[:, None] for x in (images, kernels)]
-    result = abstract_conv.conv2d(*stacks, border_mode=border_mode, subsample=subsample)
+    result = abstract_conv.conv2d(
+        stacks[0], stacks[1], border_mode=border_mode, subsample=subsample
+    )
     return result[0 if images.ndim == 2 else slice(None), 0 if kernels.ndim == 2 else slice(None)]

@@ -23,7 +23,9 @@ def _overhang(size: Any, window: Any, step: Any) -> Any:
     return scalar.maximum((count - 1) * step + window - size, 0)
 
 
-def _pool(rank: int, input: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str) -> Any:
+def _pool(
+    rank: int, input: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str
+) -> Any:
     x = as_tensor_variable(input)
     if x.ndim < rank:
         raise TypeError(f"pooling over {rank} axes needs as many dimensions, got {x.type}")
@@ -74,7 +76,9 @@ def pool_2d(
 
     Windows that stick out past the end count, unless ``ignore_border`` is true.
     """
-    ws, stride, pad = (new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding)))
+    ws, stride, pad = (
+        new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding))
+    )
     return _pool(2, input, ws, ignore_border, stride, pad, mode)
 
 
@@ -90,7 +94,9 @@ def pool_3d(
     padding: Any = None,
 ) -> Any:
     """Like ``pool_2d``, over the last three axes."""
-    ws, stride, pad = (new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding)))
+    ws, stride, pad = (
+        new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding))
+    )
     return _pool(3, input, ws, ignore_border, stride, pad, mode)
 
 

@@ -25,10 +25,13 @@ def _patches(op: Any, images: Value, kernel: tuple[int, ...], places: tuple[int,
     (example, channel), space = images.strides[:2], images.strides[2:]
     offsets = [stride * gap for stride, gap in zip(space, op.dilation)]
     jumps = [stride * step for stride, step in zip(space, op.steps)]
-    return images.view([images.shape[1], *kernel, images.shape[0], *places], [channel, *offsets, example, *jumps])
+    return images.view(
+        [images.shape[1], *kernel, images.shape[0], *places], [channel, *offsets, example, *jumps]
+    )
 
 
-def _batches(plan: Plan, images: Any, filters: Any, maps: Any, itemsize: int) -> Iterator[slice]:
+def _batches(plan: Plan, shapes: Any, itemsize: int) -> Iterator[slice]:
+    images, filters, maps = shapes
     each = images[1] * math.prod(filters[2:]) * math.prod(maps[2:]) * itemsize
     count = max((_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(each, 1), 1)
     return (slice(start, start + count) for start in range(0, images[0], count))
@@ -45,7 +48,9 @@ def _as_matrices(plan: Plan, x: Value, groups: int, row_axes: int = 1) -> Value:
 
 
 def _columns(plan: Plan, op: Any, images: Value, filters: Any, maps: Any) -> Value:
-    return _as_matrices(plan, _patches(op, images, filters[2:], maps[2:]), op.groups, len(filters) - 1)
+    return _as_matrices(
+        plan, _patches(op, images, filters[2:], maps[2:]), op.groups, len(filters) - 1
+    )
 
 
 @planner(Correlate)
@@ -54,21 +59,23 @@ def plan_correlation(plan: Plan, node: Apply, images: Value, filters: Value) -> 
     shapes = op.checked_shapes(images.shape, filters.shape, ())
     maps = plan.allocate(shapes[2], images.dtype, [1, 0, *range(2, images.ndim)])
     weights = _as_matrices(plan, filters, op.groups)
-    for part in _batches(plan, *shapes, images.dtype.itemsize):
+    for part in _batches(plan, shapes, images.dtype.itemsize):
         out = _as_matrices(plan, _channels_first(maps[part]), op.groups)
         multiply(plan, weights, _columns(plan, op, images[part], *shapes[1:]), out)
     return maps
 
 
 @planner(CorrelateToFilters, first_size=2)
-def plan_filter_gradient(plan: Plan, node: Apply, images: Value, maps: Value, *space: Value) -> Value:
+def plan_filter_gradient(
+    plan: Plan, node: Apply, images: Value, maps: Value, *space: Value
+) -> Value:
     op = node.op
     shapes = op.checked_shapes(images.shape, maps.shape, tuple(known_ints(space)))
     filters = plan.allocate(shapes[1], images.dtype)
     total = _as_matrices(plan, filters, op.groups)
     if not images.shape[0]:
         plan.fill(total, 0)
-    for part in _batches(plan, *shapes, images.dtype.itemsize):
+    for part in _batches(plan, shapes, images.dtype.itemsize):
         out = plan.allocate(total.shape, total.dtype) if part.start else total
         rows = _as_matrices(plan, _channels_first(maps[part]), op.groups)
         multiply(plan, rows, _columns(plan, op, images[part], *shapes[1:]).mT, out)
@@ -78,13 +85,15 @@ def plan_filter_gradient(plan: Plan, node: Apply, images: Value, maps: Value, *s
 
 
 @planner(CorrelateToImages, first_size=2)
-def plan_image_gradient(plan: Plan, node: Apply, filters: Value, maps: Value, *space: Value) -> Value:
+def plan_image_gradient(
+    plan: Plan, node: Apply, filters: Value, maps: Value, *space: Value
+) -> Value:
     op = node.op
     shapes = op.checked_shapes(filters.shape, maps.shape, tuple(known_ints(space)))
     images = plan.allocate(shapes[0], maps.dtype, [1, 0, *range(2, maps.ndim)])
     plan.fill(images, 0)
     weights = _as_matrices(plan, filters, op.groups).mT
-    for part in _batches(plan, *shapes, maps.dtype.itemsize):
+    for part in _batches(plan, shapes, maps.dtype.itemsize):
         patches = _patches(op, images[part], filters.shape[2:], maps.shape[2:])
         amounts = plan.allocate(patches.shape, maps.dtype)
         rows = _as_matrices(plan, _channels_first(maps[part]), op.groups)

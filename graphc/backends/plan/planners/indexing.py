@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc import scalar
-from graphc.backends.plan.builder import Plan, layout_order
+from graphc.backends.plan.builder import Plan
 from graphc.backends.plan.loop import Loop, body_of
 from graphc.backends.plan.memory import Value, known_ints
 from graphc.backends.plan.planners.loops import performed
@@ -62,9 +61,18 @@ def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[Value]) -> 
 def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
     shape = picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
     result, (table, places) = plan.allocate(shape, x.dtype), _aligned(x, indices)
-    loop = Loop(shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,))
+    loop = Loop(
+        shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
+    )
     if not plan.kernel_device(result.size, result.size - 1e5, loop):
-        plan.step("{}({}, {}, " + "{}, " * len(indices) + ")", _gather, x, result, *indices, writes=[result])
+        plan.step(
+            "{}({}, {}, " + "{}, " * len(indices) + ")",
+            _gather,
+            x,
+            result,
+            *indices,
+            writes=[result],
+        )
     elif result.size:
         plan.backend.device().lower(loop, plan)
     else:
@@ -87,7 +95,14 @@ def plan_scatter(plan: Plan, node: Apply, x: Value, y: Value, *indices: Value) -
     if device and loop.size:
         device.lower(loop, plan)
     elif loop.size:
-        plan.step("{}({}, {}, " + "{}, " * len(indices) + ")", node.op.write, result, y, *indices, writes=[result])
+        plan.step(
+            "{}({}, {}, " + "{}, " * len(indices) + ")",
+            node.op.write,
+            result,
+            y,
+            *indices,
+            writes=[result],
+        )
     return result
 
 
@@ -105,7 +120,12 @@ _BLOCK_AXES = "boijk"
 
 def _block_product(start: Any, weights: Any, h: Any, picks_in: Any, picks_out: Any) -> Any:
     terms = Lookup()(weights, picks_in, picks_out) * h
-    return start + Reduce(scalar.add, (2, 3), h.dtype, scalar.upcast(h.dtype, "float32") if h.dtype == "float16" else h.dtype)(terms)
+    return start + Reduce(
+        scalar.add,
+        (2, 3),
+        h.dtype,
+        scalar.upcast(h.dtype, "float32") if h.dtype == "float16" else h.dtype,
+    )(terms)
 
 
 def _block_outer(total: Any, x: Any, y: Any, picks_in: Any, picks_out: Any) -> Any:
@@ -120,7 +140,9 @@ def plan_block_product(plan: Plan, node: Apply, *inputs: Value) -> Value:
 
     def in_domain(x: Value, letters: str) -> Value:
         axes = [letters.find(letter) for letter in "IO" * ("I" in letters) + _BLOCK_AXES]
-        return x.view([1 if a < 0 else x.shape[a] for a in axes], [0 if a < 0 else x.strides[a] for a in axes])
+        return x.view(
+            [1 if a < 0 else x.shape[a] for a in axes], [0 if a < 0 else x.strides[a] for a in axes]
+        )
 
     is_outer = isinstance(op, SparseBlockOuter)
     body = body_of(_block_outer if is_outer else _block_product, *[x.dtype for x in inputs])
@@ -131,5 +153,8 @@ def plan_block_product(plan: Plan, node: Apply, *inputs: Value) -> Value:
         plan.copy(result, *performed(plan, node, inputs, [start.shape]))
     elif loop.size:
         total = in_domain(result, op.axes[0])
-        device.lower(Loop(shape, body, (total, *loop.operands[1:]), (total,), (0, 1, 2) if is_outer else ()), plan)
+        device.lower(
+            Loop(shape, body, (total, *loop.operands[1:]), (total,), (0, 1, 2) if is_outer else ()),
+            plan,
+        )
     return result

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from graphc import scalar
 from graphc.backends.plan.builder import Plan, layout_order
@@ -27,11 +24,15 @@ from graphc.tensor.region import from_domain, to_domain
 
 
 @functools.lru_cache(maxsize=4096)
-def _traced(op: Any, inputs: tuple[str, ...], outputs: tuple[str, ...], fold: Any = None) -> Composite:
+def _traced(
+    op: Any, inputs: tuple[str, ...], outputs: tuple[str, ...], fold: Any = None
+) -> Composite:
     """Wrap a scalar op, keeping the node's own output dtypes, and reduce it if there is a fold."""
     scalars = results = [ScalarType(dtype).make_variable() for dtype in inputs]
     if op is not None:
-        results = Apply(op, scalars, [ScalarType(dtype).make_variable() for dtype in outputs]).outputs
+        results = Apply(
+            op, scalars, [ScalarType(dtype).make_variable() for dtype in outputs]
+        ).outputs
     return Composite(scalars, [fold(*results)] if fold else results)
 
 
@@ -52,7 +53,13 @@ def _domain(node: Apply, operands: Sequence[Value]) -> tuple[int, ...]:
     return broadcast_shapes([x.broadcastable for x in node.inputs], [x.shape for x in operands])
 
 
-def _run_body(plan: Plan, node: Apply, shape: tuple[int, ...], operands: Sequence[Value], shapes: Sequence[Any]) -> list[Value]:
+def _run_body(
+    plan: Plan,
+    node: Apply,
+    shape: tuple[int, ...],
+    operands: Sequence[Value],
+    shapes: Sequence[Any],
+) -> list[Value]:
     """Allocate results that follow the operands' layout, unless they overwrite one, and run."""
     body, overwrites = body_for(node), node.op.destroy_map
     assert body is not None
@@ -96,11 +103,20 @@ def plan_region(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
     return list(map(from_domain, _run_body(plan, node, shape, operands, shapes), op.output_axes))
 
 
-def performed(plan: Plan, node: Apply, inputs: Sequence[Value], shapes: Sequence[Any]) -> list[Value]:
+def performed(
+    plan: Plan, node: Apply, inputs: Sequence[Value], shapes: Sequence[Any]
+) -> list[Value]:
     """Run a node on the host, through ``perform``, when its outputs' shapes are known."""
     results = [plan.allocate(shape, y.dtype) for shape, y in zip(shapes, node.outputs)]
     targets, sources = "{}[...], " * len(results), "{}, " * len(inputs)
-    plan.step(f"{targets}= {{}}({{}}, [{sources}])", *results, perform_purely, node, *inputs, writes=results)
+    plan.step(
+        f"{targets}= {{}}({{}}, [{sources}])",
+        *results,
+        perform_purely,
+        node,
+        *inputs,
+        writes=results,
+    )
     return results
 
 
@@ -110,7 +126,9 @@ def _locating_body(op: Any, axes: tuple[int, ...], dtype: str) -> Composite:
 
     def locate(x: Any, position: Any) -> Any:
         found = scalar.eq(x, Reduce(op, axes, dtype, dtype)(x)) | scalar.neq(x, x)
-        return Reduce(scalar.minimum, axes, "int64", "int64")(scalar.switch(found, position, 2**63 - 1))
+        return Reduce(scalar.minimum, axes, "int64", "int64")(
+            scalar.switch(found, position, 2**63 - 1)
+        )
 
     return body_of(locate, dtype, "int64")
 
@@ -121,7 +139,9 @@ def plan_arg_extremum(plan: Plan, node: Apply, x: Value) -> Value:
     check_not_empty(node.op.scalar_op, x.shape, axes)
     result = plan.allocate(_kept(x.shape, axes), "int64")
     positions = plan.positions([n if axis in axes else 1 for axis, n in enumerate(x.shape)])
-    loop = Loop(x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,))
+    loop = Loop(
+        x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,)
+    )
     # NumPy is quick along the fastest axis, and slow across it.
     if plan.kernel_device(x.size, 0 if x.is_dense() and x.ndim - 1 in axes else 2 * x.size, loop):
         plan.run(loop)
@@ -150,7 +170,9 @@ def _run_serially(plan: Plan, loop: Loop, saving: float) -> bool:
 def plan_cumulative(plan: Plan, node: Apply, x: Value) -> Value:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
     start = plan.constant(identity_of(op.scalar_op, op.acc_dtype(x.dtype.name)))[(None,) * x.ndim]
-    loop = Loop(x.shape, _running_body(op.scalar_op, x.dtype.name), (start, x), (result,), (op.axis,), (0,))
+    loop = Loop(
+        x.shape, _running_body(op.scalar_op, x.dtype.name), (start, x), (result,), (op.axis,), (0,)
+    )
     if not _run_serially(plan, loop, x.size - 1e5):
         plan.step("{}[...] = {}({})", result, op.accumulate, x, writes=[result])
     return result

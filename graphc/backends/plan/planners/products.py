@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,13 @@ def _for_blas(plan: Plan, x: Value) -> Value:
     """BLAS needs one of a matrix's axes to be dense, and the other to step over it."""
     (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
     fits = (across == 1 and down >= columns) or (down == 1 and across >= rows)
-    return x if fits or (1 in (rows, columns) and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0) or x.size < 64 else plan.copied(x)
+    return (
+        x
+        if fits
+        or (1 in (rows, columns) and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0)
+        or x.size < 64
+        else plan.copied(x)
+    )
 
 
 def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
@@ -49,7 +53,14 @@ def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
     a, b, out = (x if x.ndim == 3 else x[None] for x in (a, b, out))
     if not plan.backend.device().multiply(a, b, out, plan):
         shape = (*a.shape, b.shape[-1])
-        plan.run(Loop(shape, body_of(_sum_of_products, a.dtype, b.dtype), (a[..., None], b[:, None]), (out[:, :, None],)))
+        plan.run(
+            Loop(
+                shape,
+                body_of(_sum_of_products, a.dtype, b.dtype),
+                (a[..., None], b[:, None]),
+                (out[:, :, None],),
+            )
+        )
 
 
 def _product(plan: Plan, x: Value, y: Value, order: Any = None) -> Value:
@@ -84,7 +95,9 @@ def _blend(z: Any, alpha: Any, product: Any, beta: Any) -> Any:
 
 
 @planner(Accumulation)
-def plan_accumulation(plan: Plan, node: Apply, z: Value, alpha: Value, x: Value, y: Value, beta: Value) -> Value:
+def plan_accumulation(
+    plan: Plan, node: Apply, z: Value, alpha: Value, x: Value, y: Value, beta: Value
+) -> Value:
     x, y = node.op.factors(x, y)
     node.op.check(z.shape, x.shape, y.shape)
     product = _product(plan, x, y, layout_order([z]) if z.ndim == 2 else None)

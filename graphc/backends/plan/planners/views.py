@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from graphc.backends.opencl.launch import Pointer
@@ -12,7 +10,18 @@ from graphc.backends.plan.memory import Kind, Value, known, known_ints
 from graphc.backends.plan.planners.registry import planner
 from graphc.graph import Apply
 from graphc.graph.aliasing import Copy
-from graphc.tensor import Alloc, Assert, DimShuffle, Join, Rebroadcast, Reshape, Shape, Subtensor, ToDevice, ToHost
+from graphc.tensor import (
+    Alloc,
+    Assert,
+    DimShuffle,
+    Join,
+    Rebroadcast,
+    Reshape,
+    Shape,
+    Subtensor,
+    ToDevice,
+    ToHost,
+)
 from graphc.tensor.creation import Extent, FlatIndex, checked_shape
 from graphc.tensor.shapes import MakeVector, ShapeAt
 from graphc.tensor.slicing import fill_pattern
@@ -103,7 +112,11 @@ def transferred(plan: Plan, x: Value, to_device: bool) -> Value:
     """Copy a value to the other side; only its own elements cross."""
     order = layout_order([x])
     with plan.located(not to_device):
-        if not x.is_dense(order) or x.memory.on_device == to_device or x.memory.kind is Kind.POSITIONS:
+        if (
+            not x.is_dense(order)
+            or x.memory.on_device == to_device
+            or x.memory.kind is Kind.POSITIONS
+        ):
             x = plan.copied(x, order)
     with plan.located(to_device):
         result = plan.allocate(x.shape, x.dtype, order)

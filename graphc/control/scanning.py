@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from graphc import scalar
-from graphc.config import change_flags, config
+from graphc.config import config
 from graphc.control.builders import as_pairs
 from graphc.control.loop import Loop
 from graphc.errors import MissingInputError, MissingTestValueError
 from graphc.gradient.reverse import as_list
-from graphc.graph import Constant, SharedVariable, Variable
+from graphc.graph import SharedVariable, Variable
 from graphc.graph.eager import get_test_value
 from graphc.graph.trace import describe
-from graphc.graph.traversal import ancestors, graph_inputs
+from graphc.graph.traversal import graph_inputs
 from graphc.scalar.dtypes import upcast
 from graphc.tensor import Assert, TensorType, as_tensor_variable, cast, patternbroadcast
 from graphc.tensor.shapes import as_size, size_at
@@ -44,10 +46,8 @@ def _stand_in(outer: Any, pattern: Sequence[bool] | None = None) -> Any:
     """Make the body's variable for a value, with that value's test value."""
     inner = TensorType(outer.dtype, outer.broadcastable if pattern is None else pattern)(outer.name)
     if config.compute_test_value != "off":
-        try:
+        with contextlib.suppress(MissingTestValueError):
             inner.tag.test_value = get_test_value(outer)
-        except MissingTestValueError:
-            pass
     return inner
 
 
@@ -94,7 +94,7 @@ def _add_history(loop: Loop, info: Any) -> tuple[list[Any], list[Any]]:
     values = [initial] if taps == [-1] else [initial[k] for k in range(-min(taps))]
     states = [_stand_in(value) for value in values]
     loop.initial.update(zip(states, values))
-    loop.following.update(zip(states, states[1:]))
+    loop.following.update(itertools.pairwise(states))
     return states, [states[tap] for tap in taps]
 
 
@@ -104,7 +104,10 @@ def _split_returned(returned: Any) -> tuple[list[Any], dict[Any, Any], Any]:
     def is_updates(item: Any) -> bool:
         return isinstance(item, Mapping) or (
             isinstance(item, (list, tuple))
-            and all(isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], SharedVariable) for p in item)
+            and all(
+                isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], SharedVariable)
+                for p in item
+            )
         )
 
     outputs: list[Any] = []
@@ -178,7 +181,9 @@ def scan(
     for sequence in shifted:
         loop.sequences[_stand_in(sequence[0])] = sequence[: loop.n_steps]
     histories = [_add_history(loop, info) for info in _listed(outputs_info)]
-    given = [x if isinstance(x, Variable) else as_tensor_variable(x) for x in _listed(non_sequences)]
+    given = [
+        x if isinstance(x, Variable) else as_tensor_variable(x) for x in _listed(non_sequences)
+    ]
     # A computed non-sequence keeps its value, even if the loop updates what it is computed from.
     loop.invariants = {_stand_in(x): x for x in given if x.owner and isinstance(x.type, TensorType)}
     stand_ins = iter(loop.invariants)
@@ -206,7 +211,9 @@ def scan(
     return results, OrderedUpdates({x: finals[state] for x, state in shared_states.items()})
 
 
-def map(fn: Callable[..., Any], sequences: Any, non_sequences: Any = None, *options: Any, **named: Any) -> Any:
+def map(
+    fn: Callable[..., Any], sequences: Any, non_sequences: Any = None, *options: Any, **named: Any
+) -> Any:
     """Apply ``fn`` to each element of the sequences. Other arguments are those of ``scan``."""
     return scan(fn, sequences, None, non_sequences, None, *options, **named)
 
@@ -225,11 +232,25 @@ def reduce(
     return [stack[-1] for stack in stacks] if isinstance(stacks, list) else stacks[-1], updates
 
 
-def foldl(fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: str | None = None) -> Any:
+def foldl(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> Any:
     return reduce(fn, sequences, outputs_info, non_sequences)
 
 
-def foldr(fn: Callable[..., Any], sequences: Any, outputs_info: Any, non_sequences: Any = None, mode: Any = None, name: str | None = None) -> Any:
+def foldr(
+    fn: Callable[..., Any],
+    sequences: Any,
+    outputs_info: Any,
+    non_sequences: Any = None,
+    mode: Any = None,
+    name: str | None = None,
+) -> Any:
     return reduce(fn, sequences, outputs_info, non_sequences, go_backwards=True)
 
 

@@ -1,0 +1,30 @@
+site_name: graphc
+nav:
+  - Tutorial: index.md
+  - Use:
+      - Coming from Theano: theano.md
+      - Inspecting graphs: inspecting.md
+      - Writing an op or a rule: extending.md
+      - Devices and kernels: devices.md
+      - Saving: saving.md
+      - Dask: dask.md
+  - Reference:
+      - API: api.md
+      - Settings: settings.md
+      - The built-in rules: rule-table.md
+      - What runs where: op-table.md
+  - About:
+      - Performance: performance.md
+      - Guarantees: guarantees.md
+      - Architecture: architecture.md
+theme:
+  name: mkdocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
