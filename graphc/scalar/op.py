@@ -72,6 +72,8 @@ class Primitive(ScalarOp):
     """
 
     __props__ = ("name",)
+    # There is one of each, and rules compare them all the time.
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(
         self,

@@ -294,6 +294,9 @@ def finish(
             index + 1 == len(plan.steps) or plan.steps[index + 1].node is not step.node
         ):
             code.lines.append(f"    {code.name(profile.ticker(step.node))}()")
+    if queued := [launch for launch in launches if not launch.waits]:
+        # Once a call, so that no kernel outlives the plan that holds its memory.
+        code.lines.append(f"    {code.name(queued[0].queue.finish)}()")
     code.lines.append(f"    return [{', '.join([printer.result(value) for value in outputs])}]")
     code.lines += [
         "except Exception as error:",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 
-_SEARCH_LIMIT = 300
+_SEARCH_LIMIT = 100
 
 
 class Order:
