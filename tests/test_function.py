@@ -179,3 +179,9 @@ MISTAKES = {
 def test_a_mistake_is_explained(message):
     with pytest.raises((TypeError, ValueError, AttributeError), match=message):
         MISTAKES[message]()
+
+
+def test_two_fills_in_one_node_keep_their_own_values():
+    m, r = T.dmatrix(), T.drow()
+    joined = T.concatenate([T.fill(m, r), T.fill(m, T.fill(r, r.sum()) + r[:, ::-1])], axis=1)
+    assert joined.eval({m: np.zeros((1, 2)), r: [[1, 2]]}).tolist() == [[1, 2, 5, 4]]

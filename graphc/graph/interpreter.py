@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.graph.trace import add_node_context
 from graphc.graph.traversal import toposort
-from graphc.graph.variable import Apply
+from graphc.graph.variable import Apply, Constant
 
 
 def perform(node: Apply, values: Sequence[Any]) -> list[Any]:
@@ -48,7 +48,7 @@ def evaluate(inputs: Sequence[Any], outputs: Sequence[Any], arguments: Sequence[
     values = dict(zip(inputs, arguments))
 
     def value_of(x: Any) -> Any:
-        return values.get(x, x.data)
+        return x.data if isinstance(x, Constant) else values[x]
 
     for node in toposort(outputs, inputs):
         values.update(zip(node.outputs, perform_purely(node, [value_of(x) for x in node.inputs])))

@@ -170,3 +170,10 @@ def test_oclgrind_finds_only_a_planted_race(planted, python, program, tmp_path, 
     (tmp_path / "oclgrind.icd").write_text(str(library))
     python(OCLGRIND + work, **environment)
     assert "data race" in log.read_text() if planted else log.read_text() == ""
+
+
+def test_an_overlapping_tail_does_not_read_what_was_overwritten():
+    state = graphc.shared(start := np.arange(37.0))
+    f = graphc.function([], state * 3, updates={state: state + 100}, mode="OPENCL")
+    np.testing.assert_array_equal(f(), start * 3)
+    np.testing.assert_array_equal(state.get_value(), start + 100)

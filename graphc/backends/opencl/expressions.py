@@ -49,7 +49,7 @@ _UNSIGNED = {
 _SIGNED = {
     **_UNSIGNED,
     "abs_": "{0} < (T)(0) ? -{0} : {0}",
-    "sgn": "({0} < (T)(0)) - ({0} > (T)(0))",
+    "sgn": "{0} > (T)(0) ? (T)(1) : {0} < (T)(0) ? (T)(-1) : {0}",
     "int_div": "gc_signed_quotient({0}, {1})",
     "mod": "gc_signed_remainder({0}, {1})",
     "pow": "gc_signed_power({0}, {1})",

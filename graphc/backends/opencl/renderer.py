@@ -173,8 +173,7 @@ class _Writer:
         for (y, result), step, name in zip(stores, is_step, names):
             if not step:
                 only_one = self.schedule.team and self.row.isdisjoint(result.access.axes)
-                if result.access.overwrites or result in self.stashed.values():
-                    name = result.keeping_repeats(result.offset(), name)
+                name = result.keeping_repeats(result.offset(), name)
                 self.blocks.add(
                     "if (member == 0) " * bool(only_one) + result.store(result.offset(), name)
                 )
@@ -304,7 +303,8 @@ class _Writer:
             masked = blocks.in_tail and self.schedule.vector in self.row
             total.add([total.term(self.value(node.inputs[0]), node.inputs[0].dtype, masked)])
         for x, result in stash.items():
-            blocks.add(result.store(result.offset(), self.value(x)))
+            kept = result.keeping_repeats(result.offset(), self.value(x))
+            blocks.add(result.store(result.offset(), kept))
         following = [
             blocks.declare(self.vectors.type(x.dtype), self.value(y))
             for x, y in zip(states, self.body.outputs)

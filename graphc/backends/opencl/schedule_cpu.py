@@ -157,13 +157,16 @@ def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
         if nest.extent(later) >= 16:
             outer = [axis for axis in outer if axis != vector] + [vector]
     lanes = _lanes(nest, vector)
+    # A repeated lane could read an index that has been overwritten, and report it as out of range.
+    overwrites = not {x.memory for x in loop.operands}.isdisjoint(y.memory for y in loop.results)
+    overlaps = nest.shape[vector] >= lanes and not (overwrites and has_indices(loop.body))
     schedule = Schedule(
         tuple(outer),
         tuple(inner),
         vector,
         lanes,
         prefetch=True,
-        overlaps=nest.shape[vector] >= lanes,
+        overlaps=overlaps,
     )
     # BLAS's threads spin for a while after a product, and would fight with the kernel's.
     threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (
