@@ -131,6 +131,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "gemm_no_inplace": "graphc.compat.tensors:gemm",
         "gemm_inplace": "graphc.compat.tensors:gemm_inplace",
     },
+    "theano.tensor.extra_ops": {"cpu_contiguous": "graphc.tensor:as_tensor_variable"},
     "theano.tensor.nnet.conv": {"conv2d": "graphc.compat.convolution:old_conv2d"},
     "theano.tensor.signal.downsample": {"max_pool_2d": "graphc.compat.convolution:max_pool_2d"},
 }

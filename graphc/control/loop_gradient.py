@@ -108,7 +108,7 @@ def loop_gradient(loop: Loop, outputs: Sequence[Any], output_grads: Sequence[Any
     }
     for x, total in totals.items():
         back.initial[total], back.following[total] = (
-            zero_gradient(loop.invariants[x]),
+            _zero(loop.invariants[x], total),
             total + found[x],
         )
     scanned = [x for x in loop.sequences if x in found and x not in nulls]
@@ -131,5 +131,7 @@ def loop_gradient(loop: Loop, outputs: Sequence[Any], output_grads: Sequence[Any
     ]
 
 
-def _zero(x: Any) -> Any:
+def _zero(x: Any, like: Any = None) -> Any:
+    if like is not None:
+        return x.zeros_like(like.dtype) if isinstance(x.type, TensorType) else x.zeros_like()
     return zero_gradient(x) if isinstance(x.type, TensorType) else disconnected()

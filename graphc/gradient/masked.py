@@ -46,7 +46,7 @@ class Masked:
         """Turn all but the first ``keep`` guards into branches; ``x`` gives the zeros' shape."""
         if len(self.guard) <= keep or not isinstance(self.raw.type, TensorType):
             return self
-        value, zeros = self.value, zero_gradient(x)
+        value, zeros = self.value, zeros_like(x, self.raw.dtype)
         for condition, outcome in reversed(self.guard[keep:]):
             value = IfElse(1)(condition, *((value, zeros) if outcome else (zeros, value)))
         return Masked(value, None, self.guard[:keep])

@@ -39,7 +39,8 @@ def _conformed(term: Masked, x: Any, source: object) -> Masked:
         raise ValueError(f"{source} gave a gradient of {raw.ndim} dimensions for {describe(x)}")
     if raw.dtype in complex_dtypes and x.dtype not in complex_dtypes:
         raw = raw.real
-    raw = patternbroadcast(cast(raw, gradient_dtype(x.dtype)), x.broadcastable)
+    dtype = gradient_dtype(raw.dtype if is_discrete(x) else x.dtype)
+    raw = patternbroadcast(cast(raw, dtype), x.broadcastable)
     return Masked(raw, term.live, term.guard)
 
 

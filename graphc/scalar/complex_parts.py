@@ -42,8 +42,8 @@ angle = Primitive(
     "angle",
     np.angle,
     [_angle_slope],
-    dtype=lambda dtype: to_float(real_part(dtype)),
-    operands=lambda dtypes, result: (to_float(*dtypes),),
+    dtype=lambda dtype: "float64",
+    operands=lambda dtypes, result: (upcast(*dtypes, result),),
     cost=30,
 )
 conj: Primitive = Primitive("conj", np.conjugate, [lambda z, y, g: conj(g)])

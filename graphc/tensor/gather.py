@@ -18,8 +18,7 @@ from graphc.tensor.elemwise import (
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
 )
-from graphc.tensor.reduction import sum_broadcast_axes
-from graphc.tensor.slicing import check_update, fit_update
+from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
 
@@ -102,7 +101,7 @@ class Scatter(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         x, y, *indices = inputs
         part = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
-        check_update(node.inputs[1], y.shape, part)
+        check_update(y.shape, part)
         check_indices(x.shape, indices)
         outputs[0][0] = x if self.inplace else x.copy()
         self.write(outputs[0][0], y, *indices)
@@ -110,7 +109,7 @@ class Scatter(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (_, y, *indices), (g,) = inputs, output_grads
         kept = Scatter(True)(g, 0, *indices) if self.set_instead_of_inc else g
-        written = sum_broadcast_axes(Gather()(g, *indices), y)
+        written = gradient_for_update(Gather()(g, *indices), y)
         return [kept, written, *(disconnected() for _ in indices)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:

@@ -12,7 +12,7 @@ from graphc import scalar
 from graphc.graph import Constant, Variable
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
-from graphc.tensor.axes import along
+from graphc.tensor.axes import along, unbroadcast
 from graphc.tensor.checks import Assert
 from graphc.tensor.creation import fill
 from graphc.tensor.elemwise import cast
@@ -28,7 +28,7 @@ from graphc.tensor.shapes import (
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
-from graphc.tensor.views import DimShuffle, pad_left, patternbroadcast
+from graphc.tensor.views import DimShuffle, Rebroadcast, pad_left, patternbroadcast
 
 
 def _as_entry(entry: Any) -> Any:
@@ -107,6 +107,8 @@ def _advanced(x: Any, entries: Sequence[Any]) -> Any:
     )
     # As in NumPy, adjacent index arrays put their axes where they stand; others put them first.
     start, rank = picking[0], picked.ndim - x.ndim + len(picking)
+    if len(picking) > 1:  # as in Theano
+        picked = unbroadcast(picked, *range(rank))
     if start == 0 or picking[-1] - start != len(picking) - 1:
         return picked
     axes = list(range(picked.ndim))
@@ -155,6 +157,8 @@ def _written(part: Any, y: Any, overwrite: bool) -> Any:
         elif isinstance(op, DimShuffle):
             new_axes = [axis == "x" or flag for axis, flag in zip(op.new_order, y.broadcastable)]
             y = op.inverse(patternbroadcast(y, new_axes))
+        elif isinstance(op, Rebroadcast):
+            pass
         elif isinstance(op, Reshape):
             y = reshape_like(fill(part, y), node.inputs[0])
         else:

@@ -246,8 +246,9 @@ def mean(
 ) -> Any:
     """Average over the axes. The mean of integers is float64."""
     x = as_tensor_variable(input)
-    if dtype is None:
-        dtype = "float64" if x.dtype in discrete_dtypes else x.dtype
+    if dtype_name(dtype or x.dtype) in discrete_dtypes:
+        x, dtype = cast(x, dtype or x.dtype), "float64"
+    dtype = dtype or x.dtype
     working = "float32" if dtype_name(dtype) == "float16" else scalar.dtypes.to_float(dtype)
     axes = normalize_axes(axis, x.ndim)
     sizes = [size_at(x, position) for position in axes]

@@ -79,7 +79,7 @@ class MakeVector(Op):
         items = [cast(x, self.dtype) for x in inputs]
         if any(item.ndim for item in items):
             raise TypeError("a vector can be made of scalars only")
-        return Apply(self, items, [TensorType(self.dtype, [len(items) == 1]).make_variable()])
+        return Apply(self, items, [TensorType(self.dtype, [False]).make_variable()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.array(inputs, self.dtype)

@@ -11,9 +11,9 @@ from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.tensor.creation import zeros_like
-from graphc.tensor.elemwise import broadcast_shapes, cast
+from graphc.tensor.elemwise import cast
 from graphc.tensor.reduction import sum_broadcast_axes
-from graphc.tensor.shapes import as_size, get_vector_length
+from graphc.tensor.shapes import as_size, get_vector_length, reshape_like
 from graphc.tensor.type import StaticShape
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
@@ -158,7 +158,7 @@ class IncSubtensor(Op):
         x, y, *bounds = inputs
         result = x if self.inplace else x.copy()
         part = select(result, self.pattern, bounds)
-        check_update(node.inputs[1], y.shape, part.shape)
+        check_update(y.shape, part.shape)
         if self.set_instead_of_inc:
             part[...] = y
         else:
@@ -168,7 +168,7 @@ class IncSubtensor(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (_, y, *bounds), (g,) = inputs, output_grads
         kept = IncSubtensor(self.pattern, True)(g, 0, *bounds) if self.set_instead_of_inc else g
-        written = sum_broadcast_axes(Subtensor(self.pattern)(g, *bounds), y)
+        written = gradient_for_update(Subtensor(self.pattern)(g, *bounds), y)
         return [kept, written, *(disconnected() for _ in bounds)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
@@ -199,6 +199,13 @@ def fit_update(y: Any, dtype: str, ndim: int) -> Any:
     return pad_left(cast(y, dtype), ndim)
 
 
-def check_update(y: Any, shape: tuple[int, ...], part: tuple[int, ...]) -> None:
-    """Raise ``ValueError`` unless variable ``y``, of this shape, broadcasts to the part."""
-    broadcast_shapes([(False,) * len(part), y.broadcastable], [part, shape])
+def check_update(shape: tuple[int, ...], part: tuple[int, ...]) -> None:
+    """Raise ``ValueError`` unless values of this shape broadcast to the part, as in NumPy."""
+    if any(size not in (1, wanted) for size, wanted in zip(shape, part)):
+        raise ValueError(f"cannot write values of shape {shape} into a part of shape {part}")
+
+
+def gradient_for_update(g: Any, y: Any) -> Any:
+    """The reshape refuses a ``y`` that was stretched along an axis that is not broadcastable."""
+    total = sum_broadcast_axes(g, y)
+    return total if all(y.broadcastable) else reshape_like(total, y)

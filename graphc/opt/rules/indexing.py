@@ -12,7 +12,6 @@ from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
 from graphc.tensor import (
     IncSubtensor,
-    Rebroadcast,
     Scatter,
     Subtensor,
     inc_subtensor,
@@ -55,8 +54,6 @@ def remove_whole_slice(node: Apply) -> Any:
 def pick_from_vector(node: Apply) -> Any:
     """Indexing a vector that was made of scalars picks from those."""
     source = node.inputs[0].owner
-    if source is not None and isinstance(source.op, Rebroadcast):
-        source = source.inputs[0].owner
     if (
         source is None
         or not isinstance(source.op, MakeVector)
@@ -66,7 +63,7 @@ def pick_from_vector(node: Apply) -> Any:
         return None
     (key,) = fill_pattern(node.op.pattern, [])
     if isinstance(key, slice):
-        return Rebroadcast(node.out.type.shape)(source.op(*source.inputs[key]))
+        return source.op(*source.inputs[key])
     return source.inputs[key] if -source.nin <= key < source.nin else None
 
 

@@ -35,7 +35,7 @@ def shape_as_sizes(node: Apply) -> Any:
     (x,) = node.inputs
     if not isinstance(x.type, TensorType):
         return None
-    return unbroadcast(MakeVector("int64")(*sizes_of(x)), 0)
+    return MakeVector("int64")(*sizes_of(x))
 
 
 def _inferred_size(x: Any, axis: int) -> Any:

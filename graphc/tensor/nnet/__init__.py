@@ -18,10 +18,12 @@ from graphc.tensor.nnet.bn import batch_normalization
 from graphc.tensor.nnet.losses import (
     binary_crossentropy,
     categorical_crossentropy,
+    confusion_matrix,
     crossentropy_categorical_1hot,
     crossentropy_softmax_1hot,
     crossentropy_softmax_1hot_with_bias,
     h_softmax,
     sigmoid_binary_crossentropy,
+    softmax_with_bias,
 )
 from graphc.tensor.softmax import LogSoftmax, Softmax, logsoftmax, softmax

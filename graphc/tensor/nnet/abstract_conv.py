@@ -271,6 +271,7 @@ def bilinear_upsampling(
     if frac_ratio is not None or ratio is None:
         raise NotImplementedError("bilinear_upsampling takes a whole `ratio` only")
     x, ratio = _operand(input, 2, None, "images"), as_size(ratio)
+    x = x.astype(scalar.upcast(x.dtype, "floatX"))
     for axis in (2, 3):
         place = positions(sizes_of(x)[axis] * ratio) - (ratio - 1) // 2
         share = (place % ratio).astype(x.dtype) / ratio.astype(x.dtype)

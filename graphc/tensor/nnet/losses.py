@@ -6,6 +6,8 @@ from typing import Any
 
 from graphc import scalar
 from graphc.tensor.contraction import dot, tensordot
+from graphc.tensor.extra_ops import Unique
+from graphc.tensor.joining import join
 from graphc.tensor.nnet.blocksparse import sparse_block_dot
 from graphc.tensor.ranges import positions
 from graphc.tensor.shapes import size_at
@@ -71,3 +73,14 @@ def h_softmax(
     picks = group[:, None]
     scores = sparse_block_dot(as_tensor_variable(W2)[None], x[:, None], picks * 0, b2, picks)
     return of_class[rows, group] * softmax(scores[:, 0])[rows, member]
+
+
+def softmax_with_bias(x: Any, b: Any) -> Any:
+    return softmax(as_tensor_variable(x) + b)
+
+
+def confusion_matrix(actual: Any, pred: Any) -> list[Any]:
+    """Count each pair of a true and a predicted label; also return the labels, in order."""
+    labels = Unique()(join(0, actual, pred))
+    rows, columns = (scalar.eq(x[:, None], labels).astype("int64") for x in (actual, pred))
+    return [dot(rows.T, columns), labels]

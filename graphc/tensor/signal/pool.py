@@ -51,7 +51,7 @@ def _pool(
 
     if mode == "max":
         return windowed(x, identity_of(scalar.maximum, x.dtype)).max(axes)
-    total = windowed(x).sum(axes, dtype=x.dtype)
+    total = windowed(x).sum(axes, dtype=x.dtype if mode == "sum" else None)
     if mode == "sum":
         return total
     if ignore_border and (mode == "average_inc_pad" or all(p == 0 for p, _ in known)):

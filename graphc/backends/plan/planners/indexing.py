@@ -25,7 +25,7 @@ from graphc.tensor.slicing import check_update, fill_pattern
 @planner(IncSubtensor, first_size=2)
 def plan_slice_write(plan: Plan, node: Apply, x: Value, y: Value, *bounds: Value) -> Value:
     key = fill_pattern(node.op.pattern, known_ints(bounds))
-    check_update(node.inputs[1], y.shape, x[key].shape)
+    check_update(y.shape, x[key].shape)
     result = plan.writable(x, node.op.inplace)
     (plan.copy if node.op.set_instead_of_inc else plan.add)(result[key], y)
     return result
@@ -83,7 +83,7 @@ def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
 @planner(Scatter)
 def plan_scatter(plan: Plan, node: Apply, x: Value, y: Value, *indices: Value) -> Value:
     shape = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
-    check_update(node.inputs[1], y.shape, shape)
+    check_update(y.shape, shape)
     result = plan.writable(x, node.op.inplace)
     table, places = _aligned(result, indices)
     body = body_of(Put(node.op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
