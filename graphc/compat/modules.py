@@ -119,11 +119,13 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "FunctionGraph": "graphc.graph:FunctionGraph",
         "sparse_grad": "graphc.tensor:as_tensor_variable",
     },
+    "theano.gof.graph": {"is_same_graph": "graphc.testing:same_graph"},
     "theano.gpuarray": {"pygpu": None, "pygpu_activated": False},
     "theano.gpuarray.dnn": _NO_DNN,
     "theano.misc.pkl_utils": {"dump": "pickle:dump", "load": "pickle:load"},
     "theano.sandbox.cuda": {"cuda_available": False, "cuda_enabled": False},
     "theano.sandbox.cuda.dnn": _NO_DNN,
+    "theano.scan_module.scan_utils": {"equal_computations": "graphc.testing:same_graph"},
     "theano.tensor.blas": {
         "_dot22": "graphc.compat.tensors:dot22",
         "_dot22scalar": "graphc.compat.tensors:dot22scalar",

@@ -20,12 +20,15 @@ from graphc.compile.segments import Partition, Segment
 from graphc.graph import Apply, Constant, FunctionGraph
 from graphc.graph.interpreter import perform_purely
 from graphc.graph.trace import add_node_context
-from graphc.tensor import Subtensor
+from graphc.tensor import BatchedDot, Dot, Subtensor
+from graphc.tensor.blas import Accumulation, Dot22Scalar
+from graphc.tensor.nnet.correlation import CorrelationOp
 from graphc.tensor.slicing import select
 
 NodeRunner = Callable[[Apply, Sequence[Any]], Sequence[Any]]
 
 _PLANS_KEPT = 24
+_PRODUCTS = (Dot, BatchedDot, Dot22Scalar, Accumulation, CorrelationOp)
 _ALL_PLANS: weakref.WeakSet[Plans] = weakref.WeakSet()
 
 
@@ -72,10 +75,7 @@ class Plans:
 
     def build(self, arguments: Sequence[Any]) -> Any:
         segment, plan = self.segment, Plan(self.backend)
-        plan.uses_blas = any(
-            type(node.op).__module__.endswith(("blas", "products", "correlation"))
-            for node in segment.nodes
-        )
+        plan.uses_blas = any(isinstance(node.op, _PRODUCTS) for node in segment.nodes)
         names = [f"a{k}" for k in range(len(arguments))]
         values = {
             x: plan.constant(np.array(given)) if x in segment.keyed else plan.argument(name, given)

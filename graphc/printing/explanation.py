@@ -11,6 +11,7 @@ from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
 from graphc.graph.trace import line_of, origin
 from graphc.printing.subjects import printable
+from graphc.tensor.shapes import size_arithmetic
 
 
 class Text(str):
@@ -33,9 +34,9 @@ def _section(title: str, entries: Iterable[str]) -> list[str]:
     ]
 
 
-def _why_on_host(node: Any, linked: Any, launched: set[Any]) -> str | None:
+def _why_on_host(node: Any, linked: Any, accounted: set[Any]) -> str | None:
     if (
-        node in launched
+        node in accounted
         or node.op.view_map
         or node.op.virtual
         or node.outputs[0].type.device != "host"
@@ -60,7 +61,8 @@ def explain(function: Function) -> Text:
     for linked in graphs:
         graphs += [inner for group in linked.inner.values() for inner in group]
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
-    launched = {launch.node for launch in function.launches()}
+    accounted = {launch.node for launch in function.launches()}
+    accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
     fused = []
     for node, _ in nodes:
         if traces := getattr(node.tag, "traces", None):
@@ -79,7 +81,7 @@ def explain(function: Function) -> Text:
         _section("In place", (_at(node) for node, _ in nodes if node.op.destroy_map)),
         _section(
             "On the host",
-            (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, launched))),
+            (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, accounted))),
         ),
     ]
     return Text("\n".join(line for section in sections for line in section))

@@ -43,7 +43,7 @@ def _contract(a: Any, b: Any, a_axes: Sequence[int], b_axes: Sequence[int], batc
 
 
 def _axis_pairs(a: Any, b: Any, axes: Any, batch: int) -> tuple[list[int], list[int]]:
-    if not isinstance(axes, (list, tuple)):
+    if not hasattr(axes, "__len__"):
         if not 0 <= axes <= min(a.ndim, b.ndim) - batch:
             raise ValueError(f"cannot sum over {axes} axes of {a.type} and {b.type}")
         return list(range(a.ndim - axes, a.ndim)), list(range(batch, batch + axes))

@@ -35,7 +35,7 @@ def losses(shape, *hidden, is_random=False):
         model.save(os.path.join(folder, "model.h5"))
         loaded = models.load_model(os.path.join(folder, "model.h5"))
     np.testing.assert_allclose(loaded.predict(data), model.predict(data), rtol=1e-5)
-    return [before] if is_random else [before, after]
+    return [float(before)] if is_random else [float(before), float(after)]
 
 
 convolution = [

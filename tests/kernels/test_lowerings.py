@@ -177,3 +177,14 @@ def test_an_overlapping_tail_does_not_read_what_was_overwritten():
     f = graphc.function([], state * 3, updates={state: state + 100}, mode="OPENCL")
     np.testing.assert_array_equal(f(), start * 3)
     np.testing.assert_array_equal(state.get_value(), start + 100)
+
+
+def test_a_mean_loss_and_its_gradient_take_one_pass(rng):
+    x = T.fvector()
+    loss = T.nnet.softplus(x).mean()
+    f = graphc.function([x], [loss, graphc.grad(loss, x)])
+    data = rng.standard_normal(100_003, "float32")
+    value, slopes = f(data)
+    np.testing.assert_allclose(value, np.logaddexp(0, data).mean(), 1e-5)
+    np.testing.assert_allclose(slopes, 1 / (1 + np.exp(-data)) / len(data), 1e-5)
+    assert len(f.launches()) == 1

@@ -136,7 +136,7 @@ class Device:
                 )
                 return DeviceBlock(self, buffer)
             except self.cl.Error as error:
-                cause, _pooled = error, self.pool.held
+                cause = error
                 self.queue_for().finish()
                 self.pool.clear()
         raise MemoryError(

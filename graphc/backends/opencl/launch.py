@@ -69,7 +69,6 @@ class Launch:
             finally:  # even on Ctrl-C: the kernel must not outlive the memory that it writes
                 finish()
 
-        run.launch = self  # type: ignore[attr-defined]
         return run
 
     def _run_timed(self, queue: Any) -> None:

@@ -15,7 +15,7 @@ from graphc.backends.opencl.launch import Launch, Pointer
 from graphc.backends.opencl.nest import Nest, Tiling, has_indices, nest_of
 from graphc.backends.opencl.renderer import Access, KernelSpec
 from graphc.backends.plan.builder import Plan
-from graphc.backends.plan.loop import Loop, body_of, reductions, split
+from graphc.backends.plan.loop import Loop, body_of, peel, reductions, split
 from graphc.backends.plan.memory import Kind, Value
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce, identity_of
@@ -39,7 +39,7 @@ def lower(loop: Loop, plan: Plan, device: Any) -> None:
         _launch(
             _packed(nest, tiling, plan) if module is schedule_cpu else nest, tiling, plan, device
         )
-    elif len(parts := split(loop, plan.allocate)) > 1:
+    elif len(parts := peel(loop, plan.allocate) or split(loop, plan.allocate)) > 1:
         for part in parts:
             plan.run(part)
     else:

@@ -53,6 +53,7 @@ class Plan:
         self.on_device = False
         """Whether its results live in the device's own memory."""
         self.uses_blas = False
+        """Whether BLAS runs in this plan, so that its threads may be spinning."""
 
     def argument(self, name: str, example: Any) -> Value:
         on_device = isinstance(example, Strided)

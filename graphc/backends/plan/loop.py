@@ -115,6 +115,23 @@ def split(loop: Loop, allocate: Callable[[Sequence[int], str], Value]) -> list[L
     return parts
 
 
+def peel(loop: Loop, allocate: Callable[[Sequence[int], str], Value]) -> list[Loop]:
+    """Cut off the work on finished reductions, if none of that goes over the whole domain again."""
+    depth, shapes = depths(loop.body), value_shapes(loop)
+    folded = [node.out for node in reductions(loop.body) if depth[node.out] == 1]
+    pairs = list(zip(loop.stored, loop.results))
+    late = [(y, result) for y, result in pairs if depth.get(y, 0) and y not in folded]
+    revisits = any(depth[node.out] and shapes[node.out] == loop.shape for node in loop.body.nodes)
+    if not late or revisits or any(result.shape == loop.shape for _, result in late):
+        return []
+    early = [pair for pair in pairs if not depth.get(pair[0], 0) or pair[0] in folded]
+    early += [(y, allocate(shapes[y], y.dtype)) for y in folded if y not in loop.stored]
+    given = dict(zip(loop.body.inputs, loop.operands))
+    first = part_of(loop, [y for y, _ in early], [result for _, result in early], given)
+    given.update({y: result for y, result in early if y in folded})
+    return [first, *[part_of(loop, [y], [result], given) for y, result in late]]
+
+
 def value_shapes(loop: Loop) -> dict[Any, tuple[int, ...]]:
     """Return the extents along which each of the body's values varies."""
     shapes = {x: loop.extents(value) for x, value in zip(loop.body.inputs, loop.operands)}

@@ -17,8 +17,6 @@ from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.blas import Accumulation, Dot22Scalar
 from graphc.tensor.products import check_inner_sizes
 
-_THREADED_BLAS = 1 << 18
-
 
 def _sum_of_products(a: Any, b: Any) -> Any:
     wide = "float32" if a.dtype == "float16" else a.dtype
@@ -43,7 +41,6 @@ def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
     if not out.size:
         return
     if not plan.on_device:
-        plan.uses_blas |= out.size * a.shape[-1] > _THREADED_BLAS
         if out.ndim == 3 and out.shape[0] == 1:
             a, b, out = a[0], b[0], out[0]
         a, b = _for_blas(plan, a), _for_blas(plan, b)
