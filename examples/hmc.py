@@ -22,9 +22,9 @@ def energy(position):
 
 
 def leapfrog(position, momentum):
-    halfway = position + STEP / 2 * momentum
-    momentum = momentum - STEP * graphc.grad(energy(halfway), halfway)
-    return halfway + STEP / 2 * momentum, momentum
+    halfway = momentum - STEP / 2 * graphc.grad(energy(position), position)
+    position = position + STEP * halfway
+    return position, halfway - STEP / 2 * graphc.grad(energy(position), position)
 
 
 streams, current = RandomStreams(0), graphc.shared(np.zeros(GROUPS + 2))

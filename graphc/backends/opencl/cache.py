@@ -64,7 +64,8 @@ class DiskCache:
             with open(descriptor, "wb") as file:
                 file.write(hashlib.sha256(key.encode() + data).digest() + data)
             os.replace(temporary, path)
-            self._trim()
+            if config.cache_megabytes:  # 0 turns binaries off; it does not empty the folder
+                self._trim()
         except OSError as error:
             warnings.warn(
                 f"graphc cannot write to its cache in {self.folder}: {error.strerror}", stacklevel=1
