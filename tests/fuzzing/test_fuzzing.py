@@ -32,16 +32,16 @@ def test_kernels_agree_with_the_reference(backend, seed):
 
 
 def test_the_fuzzer_finds_a_planted_rule():
-    @rule(T.maximum, tags="planted")
-    def maximum_that_drops_nan(node):
-        return T.switch(node.inputs[0] > node.inputs[1], *node.inputs)
+    @rule(T.lt, tags="planted")
+    def wrong_on_ties(node):
+        return T.le(*node.inputs)
 
     try:
         with pytest.raises(AssertionError):
             for seed in range(3000):
                 compare(random_case(random.Random(seed)), "numpy", "planted")
     finally:
-        unregister("maximum_that_drops_nan")
+        unregister("wrong_on_ties")
 
 
 def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):

@@ -132,3 +132,10 @@ def test_a_step_of_descent_is_one_gemm_in_place():
     last = f.maker.fgraph.toposort()[-1]
     assert last.op == T.blas.Gemm(inplace=True)
     assert last.inputs[0] is f.maker.fgraph.inputs[1]
+
+
+def test_a_gather_from_a_kept_reduction_makes_no_cycle():
+    x = T.dmatrix()
+    total = x.sum(keepdims=True)
+    f = graphc.function([x], [total[[0]], total[[-1]] + total])
+    assert [y.item() for y in f([[1, 2]])] == [3, 6]

@@ -28,8 +28,6 @@ def behind_shuffles(x: Any, axes: Axes) -> Read:
     axes = tuple([None if flag and (a or 0) >= 0 else a for flag, a in zip(x.broadcastable, axes)])
     while x.owner is not None and isinstance(x.owner.op, DimShuffle):
         order = x.owner.op.new_order
-        if any(own == "x" and axis is not None for own, axis in zip(order, axes)):
-            break
         x = x.owner.inputs[0]
         axes = tuple([axes[order.index(k)] if k in order else None for k in range(x.ndim)])
     return x, axes

@@ -21,6 +21,8 @@ _SIBLINGS_TRIED = 3
 def _is_fusable(node: Apply, target: Target) -> bool:
     if not isinstance(node.op, (Elemwise, CAReduce, Gather)) or node.op.destroy_map:
         return False
+    if isinstance(node.op, Gather) and any(node.inputs[0].broadcastable[: node.nin - 1]):
+        return False  # an indexed axis that a shuffle added cannot be traced to its source
     return getattr(node.op, "pre_scalar_op", None) is None and (
         target.has_kernel(node) or not target.has_device
     )
