@@ -10,7 +10,7 @@ import json
 import mpmath as mp
 import numpy as np
 
-mp.mp.dps = 80
+mp.mp.dps = 110
 
 
 def fit(function, low, high, tolerance, weight=lambda x: 1):
@@ -59,6 +59,13 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
         ),
         "P_LOG": fit(
             of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3), 0, 0.0295, ulp / 2, lambda z: z
+        ),
+        "P_LOG_TAIL": fit(
+            of_root(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5),
+            0,
+            0.0295,
+            ulp / 2000,
+            lambda z: z * z,
         ),
         "P_SIN": fit(
             of_root(lambda r: (mp.sin(r) - r) / r**3), 0, quarter_pi_squared, ulp / 4, lambda z: z
@@ -109,6 +116,7 @@ def constants(dtype, part_bits, erf_limit, erf_centre):
         "MAGNITUDE": 2 ** (info.bits - 1) - 1,
         "FRACTION": 2**info.nmant - 1,
         "LOW_HALF": 2 ** (info.nmant // 2 + 1) - 1,
+        "LOW_TWO_THIRDS": 2 ** (info.nmant + 1 - (info.nmant + 1) // 3) - 1,
         "ROUNDER": 1.5 * 2.0**info.nmant,
         "HALF_GRID": 2.0 ** (info.nmant - 10),
         "SMALLEST_NORMAL": float(info.smallest_normal),

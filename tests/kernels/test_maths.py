@@ -118,3 +118,25 @@ def test_the_inverse_error_function_in_its_far_tail():
     np.testing.assert_allclose(
         kernel_results(["erfcinv"], [tails], "float64")[0], special.erfcinv(tails), 1e-14
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_powers(dtype, rng):
+    x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    power, info = graphc.function([x, y], x**y, mode="OPENCL"), np.finfo(dtype)
+    bases = np.concatenate([points("log", dtype, rng), rng.uniform(0.7, 1.42, 2000).astype(dtype)])
+    logarithms = rng.uniform(
+        np.log(float(info.smallest_subnormal)), np.log(float(info.max)) - 0.1, len(bases)
+    )
+    exponents = (logarithms / np.log(bases.astype("float64"))).astype(dtype)
+    with mp.workdps(40):
+        for base, exponent, result in zip(
+            bases.tolist(), exponents.tolist(), power(bases, exponents)
+        ):
+            exact = mp.mpf(base) ** exponent
+            assert abs(float(result) - exact) <= 4 * mp.mpf(
+                float(np.spacing(info.dtype.type(exact)))
+            )
+    pairs = [grid.ravel().astype(dtype) for grid in np.meshgrid(SPECIALS, [*SPECIALS, 3, -3])]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(power(*pairs), np.power(*pairs), 8 * info.eps)

@@ -56,10 +56,10 @@ _SIGNED = {
     "right_shift": "{0} >> (as_U({1}) < (U)(WIDTH) ? {1} : (T)(WIDTH - 1))",
 }  # fmt: skip
 _OWN_MATHS = """
-    sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan
+    floor sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan
     erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma
 """
-_BUILT_IN = "floor ceil trunc exp2 log2 log10 sinh cosh"
+_BUILT_IN = "trunc exp2 log2 log10 sinh cosh"
 _FLOAT = {
     **_NUMBERS,
     **{name: f"gc_{name}({{0}})" for name in _OWN_MATHS.split()},
@@ -74,7 +74,8 @@ _FLOAT = {
     "int_div": "gc_floor_quotient({0}, {1})",
     "mod": "gc_floor_remainder({0}, {1})",
     "pow": "gc_pow({0}, {1})",
-    "round_half_to_even": "rint({0})",
+    "round_half_to_even": "gc_nearest({0})",
+    "ceil": "-gc_floor(-{0})",
     "round_half_away_from_zero": "round({0})",
     "arctan2": "atan2({0}, {1})",
     "angle": "atan2((T)(0), {0})",

@@ -20,6 +20,17 @@ INLINE T gc_sqrt(T x) {
 #endif
 }
 
+// The nearest whole number, ties going to the even one.
+INLINE T gc_nearest(T x) {
+    T size = gc_abs(x), grid = (T)(ROUNDER / 1.5);
+    return size < grid ? gc_with_sign((size + grid) - grid, x) : x;
+}
+
+INLINE T gc_floor(T x) {
+    T nearest = gc_nearest(x);
+    return nearest > x ? nearest - 1.0 : nearest;
+}
+
 // Adding ROUNDER leaves a small number's nearest whole number in the low bits of the sum.
 INLINE T gc_two_to(T rounded) {
     return as_T((as_U(rounded) + BIAS) << MANTISSA);
@@ -51,15 +62,25 @@ INLINE T gc_exp_rest(T x, T n) {
     return r + r * r * P_EXP(r);
 }
 
-// Scaling in two halves reaches both the subnormal numbers and infinity.
+// 2^n (1 + rest). Scaling in two halves reaches both the subnormal numbers and infinity.
+INLINE T gc_scaled(T rest, T rounded) {
+    T part = (rounded - ROUNDER) * 0.5 + ROUNDER;
+    T first = gc_two_to(part);
+    return (first + first * rest) * gc_two_to(as_T(as_U(rounded) - as_U(part)));
+}
+
 INLINE T gc_exp(T x) {
     x = EXP_LOWEST > x ? (T)(EXP_LOWEST) : x;
     x = EXP_HIGHEST < x ? (T)(EXP_HIGHEST) : x;
     T rounded = x * LOG2_E + ROUNDER;
-    T n = rounded - ROUNDER;
-    T part = n * 0.5 + ROUNDER;
-    T first = gc_two_to(part);
-    return (first + first * gc_exp_rest(x, n)) * gc_two_to(as_T(as_U(rounded) - as_U(part)));
+    return gc_scaled(gc_exp_rest(x, rounded - ROUNDER), rounded);
+}
+
+// exp(lead + trail), without rounding the sum.
+INLINE T gc_exp_sum(T lead, T trail) {
+    T rounded = (lead + trail) * LOG2_E + ROUNDER, n = rounded - ROUNDER;
+    T r = (lead - n * LN2_HIGH) + (trail - n * LN2_LOW);
+    return gc_scaled(r + r * r * P_EXP(r), rounded);
 }
 
 INLINE T gc_expm1(T x) {
@@ -85,12 +106,18 @@ INLINE T gc_sigmoid(T x) {
     return (x < 0.0 ? small : (T)(1.0)) / (1.0 + small);
 }
 
-// With x = 2^n (1 + f) and s = f / (2 + f), log(1 + f) is 2 artanh(s), and 2 s is f - s f.
-INLINE T gc_log(T x) {
+// Write x as 2^n (1 + f), with 1 + f within a factor of the root of 2 from 1, and return f.
+INLINE T gc_log_parts(T x, T *n) {
     M subnormal = x < SMALLEST_NORMAL;
     U bits = as_U(subnormal ? x * 18014398509481984.0 : x) + (as_U((T)(1.0)) - as_U((T)(ROOT_HALF)));
-    T n = as_T((bits >> MANTISSA) | as_U((T)(ROUNDER))) - (subnormal ? (T)(ROUNDER + BIAS + 54) : (T)(ROUNDER + BIAS));
-    T f = as_T((bits & FRACTION) + as_U((T)(ROOT_HALF))) - 1.0;
+    T bias = subnormal ? (T)(ROUNDER + BIAS + 54) : (T)(ROUNDER + BIAS);
+    *n = as_T((bits >> MANTISSA) | as_U((T)(ROUNDER))) - bias;
+    return as_T((bits & FRACTION) + as_U((T)(ROOT_HALF))) - 1.0;
+}
+
+// With s = f / (2 + f), log(1 + f) is 2 artanh(s), and 2 s is f - s f.
+INLINE T gc_log(T x) {
+    T n, f = gc_log_parts(x, &n);
     T s = f / (2.0 + f);
     T z = s * s;
     T result = n * LN2_HIGH + (f - (s * (f - z * P_LOG(z)) - n * LN2_LOW));
@@ -149,6 +176,34 @@ INLINE T gc_tan(T x) {
     return gc_trig(x, 2);
 }
 
+// The leading half of a number's bits, so that the product of two such is exact.
+INLINE T gc_high(T x) {
+    return as_T(as_M(x) & ~LOW_HALF);
+}
+
+// For finite y, and finite x above 0. The logarithm is carried as high + low, as y magnifies its error.
+INLINE T gc_positive_pow(T x, T y) {
+    T n, f = gc_log_parts(x, &n);
+    T inverse = 1.0 / (2.0 + f), s = f * inverse, z = s * s;
+    T top = as_T(as_M(s) & ~LOW_TWO_THIRDS), cube = top * top * top;
+    T rest = (((f - 2.0 * top) - top * gc_high(f)) - top * (f - gc_high(f))) * inverse;
+    T third = gc_high(0.6666666666666666 * cube);
+    T small = (2.0 * cube - 3.0 * third) * 0.3333333333333333 + s * z * z * P_LOG_TAIL(z) + n * LN2_LOW;
+    small += rest * (2.0 + 0.6666666666666666 * (z + s * top + top * top));
+    T high = gc_high(n * LN2_HIGH + 2.0 * top + third + small);
+    T low = (((n * LN2_HIGH - high) + 2.0 * top) + third) + small;
+    T lead = gc_high(y) * high, trail = (y - gc_high(y)) * high + y * low;
+    M far = gc_abs(lead) > 1.1 * -EXP_LOWEST;
+    return gc_exp_sum(far ? gc_with_sign((T)(1.1 * -EXP_LOWEST), lead) : lead, far ? (T)(0.0) : trail);
+}
+
 INLINE T gc_pow(T x, T y) {
-    return pow(x, y);
+    T size = gc_abs(x), power = gc_abs(y), result = gc_positive_pow(size, y);
+    if (!gc_any(~((x > 0.0) & (x < INFINITY) & (power < INFINITY)))) return result;
+    M limit = (size == 0.0) | (size == INFINITY) | (power == INFINITY);
+    result = limit ? size == 1.0 ? size : (size > 1.0) == (y > 0.0) ? (T)(INFINITY) : (T)(0.0) : result;
+    M whole = gc_nearest(y) == y;
+    result = whole & (gc_nearest(0.5 * y) != 0.5 * y) ? gc_with_sign(result, x) : result;
+    result = (x != x) | (y != y) | ((x < 0.0) & ~whole & ~limit) ? (T)(NAN) : result;
+    return (y == 0.0) | (x == 1.0) ? (T)(1.0) : result;
 }

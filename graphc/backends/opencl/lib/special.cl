@@ -2,7 +2,7 @@
 
 // exp(sign * x * x), with the square split so that its rounding is not magnified.
 INLINE T gc_exp_square(T x, E sign) {
-    T high = as_T(as_M(x) & ~LOW_HALF);
+    T high = gc_high(x);
     return gc_exp(sign * high * high) * gc_exp(sign * (x - high) * (x + high));
 }
 
@@ -69,8 +69,7 @@ INLINE T gc_gammaln_right(T x) {
 
 // pi times the distance from x to the nearest whole number.
 INLINE T gc_turn(T x) {
-    T whole = gc_abs(x) < ROUNDER / 1.5 ? gc_with_sign((gc_abs(x) + ROUNDER / 1.5) - ROUNDER / 1.5, x) : x;
-    return 3.141592653589793 * (x - whole);
+    return 3.141592653589793 * (x - gc_nearest(x));
 }
 
 OUTLINE T gc_gammaln_left(T x) {
