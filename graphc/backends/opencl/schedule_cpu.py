@@ -88,7 +88,7 @@ def _suits_rows(nest: Nest, row: frozenset[int], units: int) -> bool:
     rows, length = nest.loop.size // nest.extent(row), nest.extent(row)
     if length <= _LONG:
         return True
-    if rows < 2 * units and length > 4096:
+    if rows < 2 * units and _nanoseconds(nest) > _THREADED_NANOSECONDS:
         return False
     vector = vector_axis(nest, row)
     reads_little = max(value.nbytes for value in nest.loop.operands) <= 1 << 19
