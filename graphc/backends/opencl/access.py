@@ -10,7 +10,7 @@ from graphc.backends.opencl.expressions import Vectors
 from graphc.backends.opencl.library import ELEMENT_TYPES
 from graphc.backends.opencl.scopes import Blocks
 
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 2048
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import importlib.util
@@ -165,16 +166,40 @@ _opened: dict[str, Any] = {}
 _lock = threading.RLock()
 
 
+def _native_threads() -> set[int]:
+    """List the threads that Python did not start, where the system shows them."""
+    every = {int(os.path.basename(path)) for path in glob.glob("/proc/self/task/*")}
+    return every - {thread.native_id or 0 for thread in threading.enumerate()}
+
+
+def _spread(workers: set[int], units: int) -> None:
+    """Pin PoCL's workers to a core each: Linux tends to wake them on one, which halves their speed."""
+    if (
+        len(workers) % units
+        or "POCL_AFFINITY" in os.environ
+        or not hasattr(os, "sched_setaffinity")
+    ):
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    if units >= len(cores):  # with fewer workers, every process would crowd the same few cores
+        for position, worker in enumerate(sorted(workers)):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(worker, {cores[position % len(cores)]})
+
+
 def _open(info: DeviceInfo, shares_memory: bool) -> Any:
     from graphc.backends.opencl.device import Device
 
     with _lock:
         if info.id not in _opened:
             number, position = map(int, info.id.removeprefix("opencl").split(":"))
+            earlier = _native_threads()
             found, twin = probe.load_platforms()[number]
             _opened[info.id] = Device.open(
                 info, found[position], twin, shares_memory and info.kind == "cpu"
             )
+            if info.kind == "cpu" and "Portable" in info.platform:
+                _spread(_native_threads() - earlier, _opened[info.id].units)
         return _opened[info.id]
 
 

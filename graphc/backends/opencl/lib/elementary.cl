@@ -92,12 +92,14 @@ INLINE T gc_expm1(T x) {
     return gc_abs(x) < 1.0e-20 ? x : result;
 }
 
+// An error in the reduction grows with n but counts for less by 2^-n, so one step of it will do.
 INLINE T gc_tanh(T x) {
-    T twice = 2.0 * gc_abs(x);
-    twice = 40.0 < twice ? (T)(40.0) : twice;
-    T rounded = twice * LOG2_E + ROUNDER;
-    T scale = gc_two_to(rounded);
-    T grown = scale * gc_exp_rest(twice, rounded - ROUNDER) + (scale - 1.0);
+    T size = gc_abs(x);
+    size = 20.0 < size ? (T)(20.0) : size;
+    T rounded = size * (2.0 * LOG2_E) + (ROUNDER + BIAS);
+    T r = (size + size) - (rounded - (ROUNDER + BIAS)) * 0.6931471805599453;
+    T scale = as_T(as_U(rounded) << MANTISSA);
+    T grown = scale * (r + r * r * P_EXP(r)) + (scale - 1.0);
     return gc_with_sign(grown / (grown + 2.0), x);
 }
 
