@@ -185,3 +185,15 @@ def test_two_fills_in_one_node_keep_their_own_values():
     m, r = T.dmatrix(), T.drow()
     joined = T.concatenate([T.fill(m, r), T.fill(m, T.fill(r, r.sum()) + r[:, ::-1])], axis=1)
     assert joined.eval({m: np.zeros((1, 2)), r: [[1, 2]]}).tolist() == [[1, 2, 5, 4]]
+
+
+def test_threads_run_different_kernels_at_once():
+    def work(size):
+        x, data = T.dvector(), np.arange(float(size))
+        f = graphc.function([x], [x * 2 + size, (x * x).sum()], mode="OPENCL")
+        for _ in range(200):
+            line, total = f(data)
+            assert (line[-1], total) == (3 * size - 2, (size - 1) * size * (2 * size - 1) // 6)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, [301, 2003, 200_003, 250_001]))

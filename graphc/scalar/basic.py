@@ -58,16 +58,17 @@ def _comparable(dtypes: Dtypes, result: str) -> Dtypes:
     return common, common
 
 
-Partial = Callable[..., Any]
-
-
-def _flat(*operands: Any) -> Any:
+def flat(*operands: Any) -> Any:
     """The partial of a function that is constant between its jumps."""
     return second(operands[-1], like(operands[-1], 0))
 
 
-flat: Partial = _flat
-_whole: Partial = lambda *operands: operands[-1]  # noqa: E731
+def _whole(*operands: Any) -> Any:
+    return operands[-1]
+
+
+def _negated(*operands: Any) -> Any:
+    return -operands[-1]
 
 
 def _integer_safe_power(base: Any, exponent: Any) -> Any:
@@ -89,7 +90,7 @@ def _power_slope_in_exponent(x: Any, p: Any, y: Any, g: Any) -> Any:
 
 
 add: Primitive = Primitive("add", np.add, [_whole, _whole], associative=True)
-sub = Primitive("sub", np.subtract, [_whole, lambda a, b, y, g: -g], dtype=_not_bool)
+sub = Primitive("sub", np.subtract, [_whole, _negated], dtype=_not_bool)
 mul = Primitive(
     "mul", np.multiply, [lambda a, b, y, g: g * b, lambda a, b, y, g: g * a], associative=True
 )
@@ -107,7 +108,7 @@ int_div: Primitive = Primitive(
 mod: Primitive = Primitive(
     "mod",
     np.remainder,
-    [_whole, lambda a, b, y, g: -g * (a // b)],
+    (_whole, lambda a, b, y, g: -g * (a // b)),
     dtype=_at_least_int8,
     complex=False,
     cost=20,
@@ -119,7 +120,7 @@ pow = Primitive(
     dtype=_at_least_int8,
     cost=40,
 )
-neg = Primitive("neg", np.negative, [lambda x, y, g: -g], dtype=_not_bool)
+neg = Primitive("neg", np.negative, [_negated], dtype=_not_bool)
 identity = Primitive("identity", np.array, [_whole])
 abs_ = unary("abs_", np.abs, lambda x, y: sgn(x), dtype=real_part, operands=unconverted)
 sgn: Primitive = Primitive("sgn", np.sign, [flat], dtype=_not_bool, complex=False)
@@ -187,7 +188,7 @@ round_half_away_from_zero = _rounding("round_half_away_from_zero", _round_half_a
 switch: Primitive = Primitive(
     "switch",
     np.where,
-    [flat, lambda c, a, b, y, g: switch(c, g, 0), lambda c, a, b, y, g: switch(c, 0, g)],
+    (flat, lambda c, a, b, y, g: switch(c, g, 0), lambda c, a, b, y, g: switch(c, 0, g)),
     dtype=lambda condition, *branches: upcast(*branches),
     operands=lambda dtypes, result: ("bool", result, result),
 )

@@ -26,6 +26,9 @@ FUNCTIONS = {
     "psi": (mp.digamma, (0, 12), 8),
     "tri_gamma": (lambda x: mp.psi(1, x), (0, 12), 8),
 }
+# Beyond these arguments the result no longer changes, and mpmath only gets slow.
+SATURATED = dict.fromkeys(["exp", "expm1", "tanh", "sigmoid", "erf", "erfc"], (-1e5, 1e5))
+SATURATED["softplus"] = (-1e5, np.inf)
 POSITIVE_ONLY = ("log", "gammaln", "psi", "tri_gamma")
 SPECIALS = [
     np.nan,
@@ -65,14 +68,7 @@ def points(name, dtype, rng, count=500):
 def worst_ulp(name, xs, results):
     info, worst = np.finfo(xs.dtype), 0.0
     for x, result in zip(xs.tolist(), results.tolist()):
-        exact = FUNCTIONS[name][0](
-            mp.mpf(x)
-            if name in ("sin", "cos", "tan")
-            or abs(x) < 1e5
-            or name in POSITIVE_ONLY
-            or (name in ("log1p", "softplus") and x > 0)
-            else mp.mpf(np.sign(x) * 1e5)
-        )
+        exact = FUNCTIONS[name][0](mp.mpf(np.clip(x, *SATURATED.get(name, (-np.inf, np.inf)))))
         if abs(exact) > float(info.max):
             assert result == np.sign(float(exact)) * np.inf
             continue

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,83 +116,91 @@ def _raise_if_set(fault: np.ndarray) -> None:
         raise IndexError("an index is out of range for the axis that it indexes")
 
 
+def _partial_result(
+    nest: Nest, tiling: Tiling, plan: Plan, fold: Reduce, axes: frozenset[int], result: Value
+) -> Value:
+    """Make room for a reduction's total in each tile, and along a last axis in each lane."""
+    counts, vector, rank = tiling.counts(nest.shape), tiling.schedule.vector, len(nest.shape)
+    shape = [counts.get(axis, 1) if axis in axes else n for axis, n in enumerate(result.shape)]
+    lanes = tiling.schedule.lanes if vector in axes else 1
+    order = sorted(range(rank), key=lambda axis: (axis not in axes, axis == vector))
+    partial = plan.allocate([*shape, lanes], fold.acc_dtype, [*order, rank])
+    plan.fill(partial, identity_of(fold.scalar_op, fold.acc_dtype))
+    return partial
+
+
+def _access(
+    loop: Loop, value: Value, overwrites: bool = False, tiled: Collection[int] = ()
+) -> Access:
+    """Along the ``tiled`` axes, having just one tile must not make another kernel."""
+    strides = tuple(
+        step if step in (0, 1) and axis not in tiled else None
+        for axis, step in enumerate(loop.steps(value))
+    )
+    is_positions = value.memory.kind is Kind.POSITIONS
+    return Access(value.dtype.name, strides, value.ndim - len(loop.shape), is_positions, overwrites)
+
+
+def _numbers(
+    loop: Loop, tiling: Tiling, values: Sequence[Value], accesses: Sequence[Access]
+) -> list[int]:
+    """List the sizes and strides in the order in which the renderer reads them."""
+    counts, numbers = tiling.counts(loop.shape), list(loop.shape)
+    for axis in tiling.schedule.outer:
+        numbers += [tiling.tiles[axis], counts[axis]]
+    for value, access in zip(values, accesses):
+        numbers += [*value.shape[: access.indexed], *value.strides[: access.indexed]]
+        numbers += [step for step, fixed in zip(loop.steps(value), access.strides) if fixed is None]
+    return numbers
+
+
+@contextlib.contextmanager
+def _fault_flags(loop: Loop, plan: Plan, device: Any) -> Iterator[list[Value]]:
+    """Clear a flag before a kernel that checks indices, and raise afterwards if that set it."""
+    flag = plan.allocate([1], "int64")
+    if not has_indices(loop.body):
+        yield []
+    elif plan.on_device:
+        plan.step("{}({}, {})", device.write, Pointer(flag), np.zeros(1, "int64"))
+        yield [flag]
+        plan.step("{}({}, {})", _raise_if_noted, device, Pointer(flag))
+    else:
+        plan.step("{}[0] = 0", flag)
+        yield [flag]
+        plan.step("{}({})", _raise_if_set, flag)
+
+
 def _launch(nest: Nest, tiling: Tiling, plan: Plan, device: Any) -> None:
-    loop, schedule, rank = nest.loop, tiling.schedule, len(nest.shape)
-    counts, fold_of = tiling.counts(nest.shape), dict(zip(reductions(loop.body), nest.folds))
-    results, partials = list(loop.results), []
-    for position, y in enumerate(loop.stored):
-        fold: Any = fold_of.get(y.owner)
-        if fold is not None and fold != frozenset(schedule.inner):
-            shape = [
-                counts.get(axis, 1) if axis in fold else n
-                for axis, n in enumerate(results[position].shape)
-            ]
-            order = [
-                *sorted(range(rank), key=lambda axis: (axis not in fold, axis == schedule.vector)),
-                rank,
-            ]
-            partial = plan.allocate(
-                [*shape, schedule.lanes if schedule.vector in fold else 1],
-                y.owner.op.acc_dtype,
-                order,
-            )
-            plan.fill(partial, identity_of(y.owner.op.scalar_op, y.owner.op.acc_dtype))
-            partials.append((y.owner.op, partial, results[position][..., None]))
-            results[position] = partial[..., 0]
-    values = [*loop.operands, *results]
-    numbers = [
-        *nest.shape,
-        *[n for axis in schedule.outer for n in (tiling.tiles[axis], counts[axis])],
-    ]
-    accesses = []
-    for position, value in enumerate(values):
-        lead, steps = value.ndim - rank, loop.steps(value)
-        kinds = tuple(step if step in (0, 1) else None for step in steps)
-        # Whether a partial result has one tile along an axis must not change the kernel.
-        if position >= len(loop.operands) and any(
-            value.memory is partial.memory for _, partial, _ in partials
-        ):
-            fold = fold_of[loop.stored[position - len(loop.operands)].owner]
-            kinds = tuple(None if axis in fold else kind for axis, kind in enumerate(kinds))
-        numbers += [
-            *value.shape[:lead],
-            *value.strides[:lead],
-            *[s for s, kind in zip(steps, kinds) if kind is None],
-        ]
-        is_alias = position >= len(loop.operands) and any(
-            x.memory is value.memory for x in loop.operands
-        )
-        accesses.append(
-            Access(value.dtype.name, kinds, lead, value.memory.kind is Kind.POSITIONS, is_alias)
-        )
-    if checks := has_indices(loop.body):
-        values.append(plan.allocate([1], "int64"))
-        if plan.on_device:
-            plan.step("{}({}, {})", device.write, Pointer(values[-1]), np.zeros(1, "int64"))
+    loop, schedule = nest.loop, tiling.schedule
+    axes_of = dict(zip(reductions(loop.body), nest.folds))
+    read = {x.memory for x in loop.operands}
+    results, unfinished, accesses = [], [], [_access(loop, x) for x in loop.operands]
+    for y, result in zip(loop.stored, loop.results):
+        axes = axes_of.get(y.owner)
+        if axes is None or axes == frozenset(schedule.inner):
+            results.append(result)
+            accesses.append(_access(loop, result, overwrites=result.memory in read))
         else:
-            plan.step("{}[0] = 0", values[-1])
-    tasks = math.prod(counts.values())
-    groups = (
-        tasks if schedule.team or tiling.group == 1 else min(-(-tasks // tiling.group), _MAX_GROUPS)
-    )
-    spec = KernelSpec(
-        loop.body, nest.folds, loop.carries, tuple(accesses), schedule, device.info.fp64
-    )
-    sizes = (groups * tiling.group,), (tiling.group,)
-    launch = Launch(
-        device,
-        spec,
-        values,
-        numbers,
-        *sizes,
-        tiling.threaded or plan.on_device,
-        not plan.on_device,
-        plan.node,
-    )
-    plan.step("{}()", launch, writes=results)
-    if checks and plan.on_device:
-        plan.step("{}({}, {})", _raise_if_noted, device, Pointer(values[-1]))
-    elif checks:
-        plan.step("{}({})", _raise_if_set, values[-1])
-    for fold_op, partial, result in partials:
-        _finish(plan, fold_op, partial, result)
+            partial = _partial_result(nest, tiling, plan, y.owner.op, axes, result)
+            unfinished.append((y.owner.op, partial, result[..., None]))
+            results.append(partial[..., 0])
+            accesses.append(_access(loop, results[-1], tiled=axes))
+    values, fp64 = [*loop.operands, *results], device.info.fp64
+    groups = math.prod(tiling.counts(nest.shape).values())
+    if tiling.group > 1 and not schedule.team:
+        groups = min(-(-groups // tiling.group), _MAX_GROUPS)
+    with _fault_flags(loop, plan, device) as flags:
+        launch = Launch(
+            device,
+            KernelSpec(loop.body, nest.folds, loop.carries, tuple(accesses), schedule, fp64),
+            [*values, *flags],
+            _numbers(loop, tiling, values, accesses),
+            global_size=(groups * tiling.group,),
+            local_size=(tiling.group,),
+            threaded=tiling.threaded or plan.on_device,
+            waits=not plan.on_device,
+            node=plan.node,
+        )
+        plan.step("{}()", launch, writes=results)
+    for fold, partial, result in unfinished:
+        _finish(plan, fold, partial, result)
