@@ -23,7 +23,7 @@ lint: .venv/lint/installed
 	$(call BIN,lint)/lint-imports
 
 docs: .venv/docs/installed
-	$(call BIN,docs)/mkdocs build --strict --quiet
+	$(call BIN,docs)/mkdocs build --strict
 
 .venv/clients/installed: pyproject.toml tests/clients/requirements.txt
 	$(PYTHON) -m venv .venv/clients
