@@ -21,7 +21,6 @@ from graphc.graph.op import Cells
 from graphc.opencl.runtime import current_device
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*$', re.MULTILINE)
-_DEEPEST_INCLUDE = 32
 
 
 def _with_includes(text: str, folders: Sequence[Path], chain: tuple[Path, ...] = ()) -> str:

@@ -152,11 +152,6 @@ def extent(shape: Any) -> Any:
     return Extent([constant_size(size) == 1 for size in sizes])(*sizes)
 
 
-def flat_index(shape: Any) -> Any:
-    """Return an int64 array of this shape that holds each element's position in C order."""
-    return FlatIndex()(extent(shape))
-
-
 def zeros(shape: Any, dtype: Any = None) -> Any:
     return alloc(np.zeros((), dtype_name(dtype)), *as_sizes(shape))
 
