@@ -57,7 +57,7 @@ def test_a_moving_slice_needs_no_new_plan():
     data, i = graphc.shared(np.arange(100.0)), T.lscalar()
     f = graphc.function([i], (data[i * 5 : (i + 1) * 5] * 2).sum())
     assert [f(k) for k in range(20)] == [20 + 50 * k for k in range(20)]
-    assert all(len(plans.cache) == 1 for plans in f.linked.program.plans)
+    assert all(len(plans.cache) == 1 for plans in f.linked.plans)
 
 
 def test_what_users_pass():

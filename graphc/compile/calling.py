@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.backends.opencl.arrays import DeviceArray
-from graphc.backends.plan.codegen import Code
+from graphc.backends.opencl.handles import to_handle
+from graphc.backends.plan.source import Code, listed
 from graphc.compile.definition import Definition
 from graphc.compile.linking import Linked
 from graphc.graph.aliasing import overwritten_inputs
@@ -71,9 +73,114 @@ def _release(locks: Sequence[Any]) -> None:
             return
 
 
+class _CallWriter:
+    """The inputs are ``a0``, ``a1``, ...: first the arguments, and then the shared values."""
+
+    def __init__(self, definition: Definition, linked: Linked, defaults: list[Any]) -> None:
+        self.definition, self.linked, self.defaults = definition, linked, defaults
+        self.code, self.fgraph, count = Code(), linked.fgraph, len(definition.inputs)
+        self.names = [f"a{k}" for k in range(len(self.fgraph.inputs))]
+        self.arguments = self.names[:count]
+        self.containers = {k: x.container for k, x in enumerate(self.fgraph.inputs) if k >= count}
+        self.updated = [k for k, spec in enumerate(definition.inputs) if spec.update is not None]
+
+    def bind_arguments(self, bind: Callable[..., list[Any]]) -> None:
+        code, arguments = self.code, listed(self.arguments)
+        absent = [f"{last} is {code.name(MISSING)}" for last in self.arguments[-1:]]
+        with code.block(f"if {' or '.join(['more', 'named', *absent])}"):
+            code.add(f"[{arguments}] = {code.name(bind)}(({arguments}*more,), named)")
+
+    def convert_arguments(self, elsewhere: Callable[..., Any]) -> None:
+        code = self.code
+        with code.block("try"):
+            for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
+                kind = self.fgraph.inputs[position].type
+                convert = f"{a} = {code.name(functools.partial(_converted, spec, position))}({a})"
+                if kind.device == "host" and type(kind) is TensorType:
+                    code.add(f"if {self._mismatch(a, kind)}: {convert}")
+                elif kind.device == "host":
+                    code.add(convert)
+        with code.block(f"except {code.name(OnDevice)}"):
+            code.add(f"return {code.name(elsewhere)}({listed(self.arguments)})")
+
+    def _mismatch(self, a: str, kind: TensorType) -> str:
+        """Return the test for an argument that cannot be used as it is."""
+        tests = [
+            f"type({a}) is not {self.code.name(np.ndarray)}",
+            f"{a}.dtype is not {self.code.name(kind.numpy_dtype)}",
+            f"{a}.ndim != {kind.ndim}",
+        ]
+        tests += [f"{a}.shape[{k}] != {n}" for k, n in enumerate(kind.shape) if n is not None]
+        return " or ".join(tests)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        code, program = self.code, self.linked.program
+        # Containers are locked in one order everywhere, so that two functions cannot deadlock.
+        locks = sorted((container.lock for container in self.containers.values()), key=id)
+        if len(locks) > 1:
+            with code.block("try"):
+                for lock in locks:
+                    code.add(f"{code.name(lock.acquire)}()")
+                yield
+            with code.block("finally"):
+                code.add(f"{code.name(_release)}({code.name(locks)})")
+        elif locks or self.updated or not (program and program.is_thread_safe):
+            with code.block(f"with {code.name(locks[0] if locks else threading.RLock())}"):
+                yield
+        else:
+            yield
+
+    def read_state(self) -> None:
+        code, overwritten = self.code, overwritten_inputs(self.fgraph)
+        for position, container in self.containers.items():
+            a, held = self.names[position], code.name(container)
+            if self.fgraph.inputs[position].type.device != "host":
+                device = code.name(self.linked.backend.device())
+                code.add(f"{a} = {code.name(_resident_value)}({device}, {held})")
+                continue
+            code.add(f"{a} = {held}.host")
+            if position in overwritten:
+                code.add(f"if {a} is None or {held}.lent: {a} = {code.name(_own_value)}({held})")
+            else:
+                code.add(f"if {a} is None: {a} = {held}.value")
+        for a in (self.names[k] for k in sorted(overwritten & self.fgraph.mutable)):
+            others = listed(other for other in self.names if other != a)
+            code.add(f"{a} = {code.name(_overwritable)}({a}, [{others}])")
+
+    def run(self) -> None:
+        code, linked = self.code, self.linked
+        if linked.program:
+            code.add(f"results = {linked.program.write(code, self.names)}")
+        else:
+            code.add(f"results = {code.name(linked.run)}({listed(self.names)})")
+
+    def write_state(self) -> None:
+        code, fgraph, definition = self.code, self.fgraph, self.definition
+        for output, position in fgraph.updates.items():
+            state, new = fgraph.inputs[position], f"results[{output}]"
+            if fgraph.outputs[output] is not state:
+                held = code.name(self.containers[position])
+                pair = f"{new}, None" if state.type.device == "host" else f"None, {new}"
+                code.add(f"{held}.host, {held}.resident, {held}.lent = {pair}, False")
+        first = len(definition.outputs) + len(definition.updates)
+        for output, position in enumerate(self.updated, first):
+            code.add(f"{code.name(self.defaults)}[{position}] = results[{output}]")
+
+    def return_results(self) -> None:
+        code, packing, count = self.code, self.definition.packing, len(self.definition.outputs)
+        for position in sorted(self.fgraph.resident):
+            code.add(f"results[{position}] = {code.name(to_handle)}(results[{position}])")
+        if packing == "one":
+            code.add("return results[0]")
+        elif packing != "list":
+            code.add(f"return dict(zip({code.name(packing)}, results))")
+        else:
+            code.add("return results" + f"[:{count}]" * (count < len(self.fgraph.outputs)))
+
+
 def write_call(
     definition: Definition,
-    containers: Sequence[Container],
     linked: Linked,
     bind: Callable[..., list[Any]],
     elsewhere: Callable[..., Any],
@@ -84,91 +191,14 @@ def write_call(
     ``bind`` turns positional and named arguments into one for each input, and ``elsewhere`` takes
     a call that has device arrays among them.
     """
-    code, fgraph, count = Code(), linked.fgraph, len(definition.inputs)
-    name, add = code.name, code.lines.append
-    names = [f"a{k}" for k in range(len(fgraph.inputs))]
-    arguments, missing = "".join(f"{a}, " for a in names[:count]), name(MISSING)
-    add(f"if more or named{f' or {names[count - 1]} is {missing}' if count else ''}:")
-    add(f"    [{arguments}] = {name(bind)}(({arguments}*more,), named)")
-    add("try:")
-    for position, (spec, x, a) in enumerate(zip(definition.inputs, fgraph.inputs, names)):
-        convert = f"{a} = {name(functools.partial(_converted, spec, position))}({a})"
-        if x.type.device != "host":
-            continue
-        if type(x.type) is TensorType:
-            tests = [
-                f"type({a}) is not {name(np.ndarray)}",
-                f"{a}.dtype is not {name(x.type.numpy_dtype)}",
-                f"{a}.ndim != {x.ndim}",
-            ]
-            tests += [
-                f"{a}.shape[{axis}] != {size}"
-                for axis, size in enumerate(x.type.shape)
-                if size is not None
-            ]
-            convert = f"if {' or '.join(tests)}: {convert}"
-        add(f"    {convert}")
-    code.lines += [
-        "    pass",
-        f"except {name(OnDevice)}:",
-        f"    return {name(elsewhere)}({arguments})",
-    ]
-
-    # Containers are locked in one order everywhere, so that two functions cannot deadlock.
-    locks = sorted((container.lock for container in containers), key=id) or [threading.RLock()]
-    overwritten, body = overwritten_inputs(fgraph), []
-    for position, container in enumerate(containers, count):
-        held = name(container)
-        if fgraph.inputs[position].type.device != "host":
-            body.append(
-                f"a{position} = {name(_resident_value)}({name(linked.backend.device())}, {held})"
-            )
-        else:
-            slow = f"{name(_own_value)}({held})" if position in overwritten else f"{held}.value"
-            body.append(f"a{position} = {held}.host")
-            body.append(
-                f"if a{position} is None{f' or {held}.lent' * (position in overwritten)}: a{position} = {slow}"
-            )
-    for position in sorted(overwritten & fgraph.mutable):
-        others = ", ".join(a for a in names if a != names[position])
-        body.append(f"a{position} = {name(_overwritable)}(a{position}, [{others}])")
-    body.append(f"results = {name(linked.program)}({', '.join(names)})")
-    for output, position in fgraph.updates.items():
-        held, new = name(containers[position - count]), f"results[{output}]"
-        if fgraph.outputs[output] is not fgraph.inputs[position]:
-            pair = (
-                f"{new}, None" if fgraph.inputs[position].type.device == "host" else f"None, {new}"
-            )
-            body.append(f"{held}.host, {held}.resident = {pair}; {held}.lent = False")
-    updated = [
-        position for position, spec in enumerate(definition.inputs) if spec.update is not None
-    ]
-    for output, position in enumerate(updated, len(definition.outputs) + len(definition.updates)):
-        body.append(f"{name(defaults)}[{position}] = results[{output}]")
-    if len(locks) == 1:
-        code.lines += [f"with {name(locks[0])}:", *[f"    {line}" for line in body]]
-    else:
-        body[:0] = [f"{name(lock.acquire)}()" for lock in locks]
-        code.lines += [
-            "try:",
-            *[f"    {line}" for line in body],
-            "finally:",
-            f"    {name(_release)}({name(locks)})",
-        ]
-
-    for position in sorted(fgraph.resident):
-        from graphc.backends.opencl.handles import to_handle
-
-        add(f"results[{position}] = {name(to_handle)}(results[{position}])")
-    if definition.packing == "one":
-        add("return results[0]")
-    elif definition.packing == "list":
-        add(
-            "return results"
-            if len(definition.outputs) == len(fgraph.outputs)
-            else f"return results[:{len(definition.outputs)}]"
-        )
-    else:
-        add(f"return dict(zip({name(definition.packing)}, results))")
-    parameters = "".join(f"{a}={missing}, " for a in names[:count])
-    return code.function(f"{parameters}{'/, ' if count else ''}*more, **named")
+    writer = _CallWriter(definition, linked, defaults)
+    writer.bind_arguments(bind)
+    writer.convert_arguments(elsewhere)
+    with writer.locked():
+        writer.read_state()
+        writer.run()
+        writer.write_state()
+    writer.return_results()
+    missing = writer.code.name(MISSING)
+    positional = listed(f"{a}={missing}" for a in writer.arguments)
+    return writer.code.function(f"{positional}{'/, ' * bool(positional)}*more, **named")

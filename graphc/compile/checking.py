@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.backends.opencl import discovery, support
 from graphc.backends.plan.builder import Backend
-from graphc.compile.executor import build_program
+from graphc.compile.executor import Program
 from graphc.compile.mode import MODES, Mode
 from graphc.config import config
 from graphc.errors import DebugModeError
@@ -92,10 +92,8 @@ class DebugMode(Mode):
                 fgraph = FunctionGraph(
                     inputs, node.clone_with_new_inputs(inputs).outputs, clone=False
                 )
-                kernels[node] = build_program(
-                    fgraph, Backend(lambda: device, True), lambda _: run_node
-                )
-            return kernels[node](*map(np.array, values))
+                kernels[node] = Program(fgraph, Backend(lambda: device, True), lambda _: run_node)
+            return kernels[node].run(*map(np.array, values))
 
         def run(node: Apply, values: Sequence[Any]) -> Any:
             before = copy.deepcopy(list(values))

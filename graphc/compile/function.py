@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import operator
 import time
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -26,6 +25,10 @@ from graphc.graph.trace import describe
 class Function(Rebuilt):
     """A compiled graph. ``maker.fgraph`` is the optimized graph, and ``profile`` its timings."""
 
+    # As a slot, it hands each call straight to the generated code, with no frame in between.
+    __slots__ = ("__call__",)
+    __call__: Any
+
     trust_input = False
     """Accepted for Theano's sake; checking an argument costs too little to skip."""
 
@@ -44,7 +47,7 @@ class Function(Rebuilt):
         ]  # fmt: skip
         self._shared = definition.shared()
         self._variants: dict[Any, Any] = {}
-        self.linked, self._call = self._compile((), self.device_request)
+        self.linked, self.__call__ = self._compile((), self.device_request)
         self.maker = SimpleNamespace(
             fgraph=self.linked.fgraph,
             mode=mode,
@@ -52,19 +55,13 @@ class Function(Rebuilt):
             outputs=definition.outputs,
         )
 
-    # A property hands the call straight to the generated code, with no frame in between.
-    __call__: Any = property(operator.attrgetter("_call"))
-
     def _compile(self, on_device: Sequence[int], request: str) -> tuple[Linked, Any]:
         started = time.perf_counter()
         fgraph = self.definition.graph(self._shared)
         for position in on_device:
             fgraph.inputs[position].type = fgraph.inputs[position].type.clone(device="opencl")
         linked = link(fgraph, self.mode, request, self.profile)
-        containers = [x.container for x in fgraph.inputs[len(self.defaults) :]]
-        call = write_call(
-            self.definition, containers, linked, self._bind, self._call_on_device, self.defaults
-        )
+        call = write_call(self.definition, linked, self._bind, self._call_on_device, self.defaults)
         if self.profile:
             call = self.profile.attach(call, linked, time.perf_counter() - started)
         return linked, call
@@ -182,16 +179,8 @@ class Function(Rebuilt):
 
     def launches(self) -> list[Any]:
         """List the kernel launches of the plans made last, those of inner graphs included."""
-        found, pending = [], [self.linked]
-        for linked in pending:
-            pending += [inner for graphs in linked.inner.values() for inner in graphs]
-            found += [
-                launch
-                for plans in getattr(linked.program, "plans", ())
-                if plans.latest
-                for launch in plans.latest.launches
-            ]
-        return found
+        latest = [plans.latest for linked in self.linked.with_inner() for plans in linked.plans]
+        return [launch for replay in latest if replay for launch in replay.launches]
 
     def kernel_source(self) -> str:
         """Return the OpenCL C for the shapes that were planned last; empty if no kernel ran."""
@@ -200,8 +189,9 @@ class Function(Rebuilt):
 
     def free(self) -> None:
         """Drop the plans, and with them their working memory."""
-        for plans in getattr(self.linked.program, "plans", ()):
-            plans.cache.clear()
+        for linked in self.linked.with_inner():
+            for plans in linked.plans:
+                plans.clear()
 
     def _repr_html_(self) -> str:
         from graphc.printing import inline_html

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from graphc.backends.numpy.reference import Reference
+from graphc.backends.numpy.reference import NodeRunner, Reference
 from graphc.backends.opencl import discovery, support
 from graphc.backends.plan.builder import Backend
-from graphc.compile.executor import NodeRunner, build_program
+from graphc.compile.executor import Program
 from graphc.compile.mode import Mode
 from graphc.control.inner import InnerGraphOp
 from graphc.errors import DeviceWarning
@@ -27,14 +27,31 @@ from graphc.opt.pipeline import optimize
 
 @dataclass
 class Linked:
-    """An optimized graph, with the function from its input values to its output values."""
+    """An optimized graph, and what runs it: a ``program`` of plans, or else the ``reference``."""
 
     fgraph: FunctionGraph
     log: RewriteLog
     target: Target
     backend: Backend
-    program: Any = None
+    program: Program | None = None
+    reference: Any = None
     inner: dict[Apply, list[Linked]] = field(default_factory=dict)
+
+    @property
+    def run(self) -> Callable[..., list[Any]]:
+        """The function from the graph's input values to its output values."""
+        return self.program.run if self.program else self.reference
+
+    @property
+    def plans(self) -> list[Any]:
+        return list(self.program.plans.values()) if self.program else []
+
+    def with_inner(self) -> list[Linked]:
+        """List this graph, and all that lie within its nodes."""
+        graphs = [self]
+        for linked in graphs:
+            graphs += [inner for group in linked.inner.values() for inner in group]
+        return graphs
 
 
 @functools.cache
@@ -108,15 +125,15 @@ def link(
         linked.inner[node] = [
             link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs
         ]
-        return functools.partial(_run_inner, [inner.program for inner in linked.inner[node]])
+        return functools.partial(_run_inner, [inner.run for inner in linked.inner[node]])
 
     if mode.uses_kernels or moves:
-        linked.program = build_program(fgraph, backend, runner_for, profile)
+        linked.program = Program(fgraph, backend, runner_for, profile)
     else:
         runners = {node: runner_for(node) for node in fgraph.apply_nodes}
         run_node = mode.watch(lambda node, values: runners[node](node, values), linked)
         reference = Reference(fgraph, profile.timed(run_node) if profile else run_node)
-        linked.program = mode.checked_program(reference, linked)
+        linked.reference = mode.checked_program(reference, linked)
     return linked
 
 

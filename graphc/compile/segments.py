@@ -14,7 +14,7 @@ from graphc.tensor import IncSubtensor, Subtensor
 from graphc.tensor.shapes import size_arithmetic
 
 
-@dataclass
+@dataclass(eq=False)
 class Segment:
     """Nodes that one plan covers. Writes to shared state begin with ``nodes[first_write]``."""
 
@@ -141,6 +141,10 @@ class Partition:
         segment.inputs = [x for x in read if x.owner not in inside and not isinstance(x, Constant)]
         made = [y for node in segment.nodes for y in node.outputs]
         segment.outputs = [y for y in made if any(reader not in inside for reader, _ in y.clients)]
+        if set(segment.outputs) == set(
+            self.fgraph.outputs
+        ):  # its list can then be returned as it is
+            segment.outputs = list(dict.fromkeys(self.fgraph.outputs))
         needed = {x for node in segment.nodes for x in self._needed_sizes(node)}
         segment.keyed = {x for x in segment.inputs if x in needed or self._is_known(x)}
         if writing := [k for k, node in enumerate(segment.nodes) if node in self.tail]:

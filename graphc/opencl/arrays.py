@@ -13,6 +13,7 @@ from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.opencl.handles import device_of, from_handle, to_handle
 from graphc.backends.plan.builder import Backend, Plan
 from graphc.backends.plan.codegen import finish
+from graphc.backends.plan.source import Code
 from graphc.compile import Out, function
 from graphc.compile.calling import is_device_array
 from graphc.config import config
@@ -64,7 +65,7 @@ def _copy_on_device(device: Any, out: DeviceArray, source: DeviceArray) -> None:
     plan = Plan(Backend(lambda: device, forced=True))
     plan.on_device = True
     plan.copy(plan.argument("a0", out), plan.argument("a1", source))
-    finish(plan, ["a0", "a1"], [])(out, source)
+    finish(plan, Code(), ["a0", "a1"], []).run(out, source)
     device.queue_for().finish()
 
 

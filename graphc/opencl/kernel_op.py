@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from graphc.backends.opencl.arrays import DeviceArray
-from graphc.backends.opencl.launch import Pointer
 from graphc.backends.plan.builder import Plan
 from graphc.backends.plan.memory import Kind, Value
 from graphc.backends.plan.planners import planner
-from graphc.backends.plan.planners.loops import performed
+from graphc.backends.plan.planners.loops import perform_into
+from graphc.backends.plan.steps import Pointer
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells
 from graphc.opencl.runtime import current_device
@@ -156,8 +156,12 @@ class KernelOp(Op):
 def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
     shapes = [x.shape for x in inputs]
     output_shapes, device = node.op.output_shapes(*shapes), plan.backend.device()
+    results = [
+        plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
+    ]
     if device is None or not (plan.on_device or device.shares_memory):
-        return performed(plan, node, inputs, output_shapes)
+        perform_into(plan, node, inputs, results)
+        return results
     # A device argument's offset is known only when the plan runs, and the kernel takes none.
     usable = (
         (Kind.TEMPORARY, Kind.CONSTANT)
@@ -168,9 +172,6 @@ def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
         x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x)
         for x in inputs
     ]
-    results = [
-        plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
-    ]
     launch = node.op.launcher(device, shapes)
 
     def run(*pointers: Any) -> None:
@@ -179,6 +180,7 @@ def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
         finally:
             device.queue_for().finish()
 
-    values = [*operands, *results]
-    plan.step("{}(" + "{}, " * len(values) + ")", run, *map(Pointer, values), writes=results)
+    for value in (values := [*operands, *results]):
+        value.memory.needs_own_buffer = True
+    plan.call(run, *map(Pointer, values), writes=results)
     return results

@@ -48,7 +48,7 @@ def _why_on_host(node: Any, linked: Any, accounted: set[Any]) -> str | None:
         return "the mode or config.device asks for NumPy, or there is no device"
     if planner_for(node) is None or not linked.target.has_kernel(node):
         return "it has no kernel for these dtypes"
-    if not any(plans.latest for plans in getattr(linked.program, "plans", ())):
+    if not any(plans.latest for plans in linked.plans):
         return "undecided until a call gives it shapes"
     return "NumPy or its BLAS is quicker at the shapes of the last call"
 
@@ -57,9 +57,7 @@ def explain(function: Function) -> Text:
     """Say which rules fired, what fused and what did not, what is in place, and what is on the host."""
     if not isinstance(function, Function):
         raise TypeError(f"explain takes a compiled function, got {function!r}")
-    graphs = [function.linked]
-    for linked in graphs:
-        graphs += [inner for group in linked.inner.values() for inner in group]
+    graphs = function.linked.with_inner()
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
     accounted = {launch.node for launch in function.launches()}
     accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])

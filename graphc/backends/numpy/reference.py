@@ -12,7 +12,7 @@ from graphc.graph import Apply, Constant, FunctionGraph
 from graphc.graph.aliasing import overwritten_inputs
 from graphc.graph.interpreter import perform
 
-NodeRunner = Callable[[Apply, Sequence[Any]], list[Any]]
+NodeRunner = Callable[[Apply, Sequence[Any]], Sequence[Any]]
 
 
 class Reference:

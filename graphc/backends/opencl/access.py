@@ -20,8 +20,8 @@ class Access:
     dtype: str
     strides: tuple[int | None, ...]
     """Along each axis: 0, 1, or ``None`` for a stride that comes as an argument."""
-    indexed: int = 0
-    """How many leading axes a table has."""
+    jumps: tuple[int | None, ...] = ()
+    """The same along the leading axes of a table, which are indexed."""
     is_positions: bool = False
     overwrites: bool = False
 
@@ -38,17 +38,31 @@ class Operand:
         self.dtype, self.pointer = access.dtype, f"p{number}"
         self.stored_as = "int8" if self.dtype == "bool" else self.dtype
 
-    def parameters(self) -> str:
+    @property
+    def pointer_type(self) -> str:
         element = "half" if self.dtype == "float16" else ELEMENT_TYPES[self.stored_as]
-        return f"global {element} *{self.pointer}, const long o{self.number}"
+        return f"global {element} *"
 
     def numbers(self) -> list[str]:
         """Name what the kernel reads from its numbers for this operand, in order."""
-        k, lead = self.number, range(self.access.indexed)
-        strides = [
-            f"s{k}_{axis}" for axis, stride in enumerate(self.access.strides) if stride is None
+        k, access = self.number, self.access
+        return [
+            *[f"size{k}_{axis}" for axis in range(len(access.jumps))],
+            *[f"jump{k}_{axis}" for axis, jump in enumerate(access.jumps) if jump is None],
+            *[f"s{k}_{axis}" for axis, stride in enumerate(access.strides) if stride is None],
         ]
-        return [*[f"size{k}_{j}" for j in lead], *[f"jump{k}_{j}" for j in lead], *strides]
+
+    def distance(self, axis: int, index: str, dtype: str, is_single: bool) -> str:
+        """Check an index into a table, and return how far it leads: for each lane, or for all."""
+        vectors, wide = self.vectors, self.vectors.cast(index, dtype, "int64")
+        wraps = dtype != "uint64"
+        if is_single:
+            check = f"{vectors.expand('gc_checked_single', 'int64')}({wide}.s0, {int(wraps)}"
+        else:
+            mask = vectors.literal(-wraps, "int64")
+            check = f"{vectors.expand('gc_checked_index', 'int64')}({wide}, {mask}"
+        jump = self.access.jumps[axis] or f"jump{self.number}_{axis}"
+        return f"{check}, size{self.number}_{axis}, numbers) * {jump}"
 
     def stride(self, axis: int) -> str:
         known = self.access.strides[axis]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from dataclasses import dataclass
@@ -118,6 +119,11 @@ class Device:
     def wrap(self, memory: Any, writable: bool = True) -> Any:
         """Return a buffer that is the host's own memory."""
         return self.cl.Buffer(self.context, self._wrap_flags[writable], 0, memory)
+
+    @functools.cached_property
+    def placeholder(self) -> Any:
+        """The buffer for an operand that has no memory."""
+        return self.allocate(64).buffer
 
     def constant_buffer(self, array: np.ndarray) -> Any:
         if self.shares_memory:

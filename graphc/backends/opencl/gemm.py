@@ -7,7 +7,7 @@ from typing import Any
 
 from graphc.backends.opencl.launch import Launch
 from graphc.backends.opencl.library import Library
-from graphc.backends.plan.memory import Value
+from graphc.backends.plan.memory import Kind, Value
 
 _SOURCE = """\
 kernel void NAME(global const long *numbers, global const E *a, const long a_at,
@@ -54,6 +54,7 @@ _THIN = 4
 class GemmSpec:
     dtype: str
     side: int
+    is_routine = False
 
     def render(self, name: str, library: Library) -> str:
         text = (
@@ -84,16 +85,7 @@ def multiply(a: Value, b: Value, out: Value, plan: Any, device: Any) -> bool:
     side = fitting[0]
     grid = (-(-columns // (4 * side)) * side, -(-rows // (4 * side)) * side, count)
     numbers = [rows, a.shape[2], columns, *a.steps, *b.steps, *out.steps]
-    a, b = (plan.copied(x) if x.memory.kind.name == "POSITIONS" else x for x in (a, b))
-    launch = Launch(
-        device,
-        GemmSpec(out.dtype.name, side),
-        [a, b, out],
-        numbers,
-        grid,
-        (side, side, 1),
-        waits=False,
-        node=plan.node,
-    )
-    plan.step("{}()", launch, writes=[out])
+    a, b = (plan.copied(x) if x.memory.kind is Kind.POSITIONS else x for x in (a, b))
+    spec = GemmSpec(out.dtype.name, side)
+    plan.launch(Launch(device, spec, [a, b, out], numbers, grid, (side, side, 1), plan.node), [out])
     return True

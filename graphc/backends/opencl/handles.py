@@ -38,7 +38,7 @@ def from_handle(handle: Any, device: Any) -> DeviceArray:
     handle.finish()
     if handle.queue is not None and handle.queue != device.queue:
         handle.queue.finish()
-    buffer = handle.base_data if handle.base_data is not None else device.allocate(64).buffer
+    buffer = handle.base_data if handle.base_data is not None else device.placeholder
     strides = tuple(stride // item for stride in handle.strides)
     return DeviceArray(
         Allocation(device, buffer),

@@ -34,7 +34,9 @@ _PREAMBLE = """\
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 #define PREFETCH(p) __builtin_prefetch((const void *)(size_t)(p))
+#define LIKELY(x) __builtin_expect(x, 1)
 #else
+#define LIKELY(x) (x)
 #define CONVERT(type, x) convert_##type(x)
 #define INLINE
 #define OUTLINE

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
-
-import numpy as np
 
 from graphc.backends.opencl import schedule_cpu, schedule_gpu
 from graphc.backends.opencl.complex_numbers import is_complex, real_loop
-from graphc.backends.opencl.launch import Launch, Pointer
+from graphc.backends.opencl.launch import Launch
 from graphc.backends.opencl.nest import Nest, Tiling, has_indices, nest_of
 from graphc.backends.opencl.renderer import Access, KernelSpec
 from graphc.backends.plan.builder import Plan
@@ -105,17 +102,6 @@ def _in_two_stages(nest: Nest, plan: Plan, device: Any) -> None:
         _finish(plan, y.owner.op, partial, result[..., None])
 
 
-def _raise_if_noted(device: Any, buffer: Any, offset: int) -> None:
-    fault = np.zeros(1, "int64")
-    device.read(buffer, offset, fault)
-    _raise_if_set(fault)
-
-
-def _raise_if_set(fault: np.ndarray) -> None:
-    if fault[0]:
-        raise IndexError("an index is out of range for the axis that it indexes")
-
-
 def _partial_result(
     nest: Nest, tiling: Tiling, plan: Plan, fold: Reduce, axes: frozenset[int], result: Value
 ) -> Value:
@@ -138,36 +124,24 @@ def _access(
         for axis, step in enumerate(loop.steps(value))
     )
     is_positions = value.memory.kind is Kind.POSITIONS
-    return Access(value.dtype.name, strides, value.ndim - len(loop.shape), is_positions, overwrites)
+    jumps = tuple(
+        1 if jump == 1 else None for jump in value.strides[: value.ndim - len(loop.shape)]
+    )
+    return Access(value.dtype.name, strides, jumps, is_positions, overwrites)
 
 
 def _numbers(
     loop: Loop, tiling: Tiling, values: Sequence[Value], accesses: Sequence[Access]
 ) -> list[int]:
-    """List the sizes and strides in the order in which the renderer reads them."""
-    counts, numbers = tiling.counts(loop.shape), list(loop.shape)
+    """List a clear fault flag, and then the sizes and strides as the renderer reads them."""
+    counts, numbers = tiling.counts(loop.shape), [0, *loop.shape]
     for axis in tiling.schedule.outer:
         numbers += [tiling.tiles[axis], counts[axis]]
     for value, access in zip(values, accesses):
-        numbers += [*value.shape[: access.indexed], *value.strides[: access.indexed]]
+        numbers += value.shape[: len(access.jumps)]
+        numbers += [jump for jump, fixed in zip(value.strides, access.jumps) if fixed is None]
         numbers += [step for step, fixed in zip(loop.steps(value), access.strides) if fixed is None]
     return numbers
-
-
-@contextlib.contextmanager
-def _fault_flags(loop: Loop, plan: Plan, device: Any) -> Iterator[list[Value]]:
-    """Clear a flag before a kernel that checks indices, and raise afterwards if that set it."""
-    flag = plan.allocate([1], "int64")
-    if not has_indices(loop.body):
-        yield []
-    elif plan.on_device:
-        plan.step("{}({}, {})", device.write, Pointer(flag), np.zeros(1, "int64"))
-        yield [flag]
-        plan.step("{}({}, {})", _raise_if_noted, device, Pointer(flag))
-    else:
-        plan.step("{}[0] = 0", flag)
-        yield [flag]
-        plan.step("{}({})", _raise_if_set, flag)
 
 
 def _launch(nest: Nest, tiling: Tiling, plan: Plan, device: Any) -> None:
@@ -189,18 +163,21 @@ def _launch(nest: Nest, tiling: Tiling, plan: Plan, device: Any) -> None:
     groups = math.prod(tiling.counts(nest.shape).values())
     if tiling.group > 1 and not schedule.team:
         groups = min(-(-groups // tiling.group), _MAX_GROUPS)
-    with _fault_flags(loop, plan, device) as flags:
-        launch = Launch(
-            device,
-            KernelSpec(loop.body, nest.folds, loop.carries, tuple(accesses), schedule, fp64),
-            [*values, *flags],
-            _numbers(loop, tiling, values, accesses),
-            global_size=(groups * tiling.group,),
-            local_size=(tiling.group,),
-            threaded=tiling.threaded or plan.on_device,
-            waits=not plan.on_device,
-            node=plan.node,
-        )
-        plan.step("{}()", launch, writes=results)
+    is_routine = device.schedule == "cpu" and not plan.on_device
+    launch = Launch(
+        device,
+        KernelSpec(
+            loop.body, nest.folds, loop.carries, tuple(accesses), schedule, fp64, is_routine
+        ),
+        values,
+        _numbers(loop, tiling, values, accesses),
+        global_size=(groups * tiling.group if tiling.threaded else 1,),
+        local_size=(tiling.group,),
+        node=plan.node,
+        on_device=plan.on_device,
+        threaded=tiling.threaded or plan.on_device,
+        checks_indices=has_indices(loop.body),
+    )
+    plan.launch(launch, results)
     for fold, partial, result in unfinished:
         _finish(plan, fold, partial, result)

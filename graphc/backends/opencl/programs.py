@@ -5,22 +5,43 @@ from __future__ import annotations
 import collections
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graphc.backends.opencl import dispatcher
 from graphc.backends.opencl.cache import cache, key_for
 from graphc.backends.opencl.library import Library
 from graphc.config import config
 from graphc.errors import KernelBuildError
 
 _REMEMBERED = 4096
+_PROGRAMS_PER_SPEC = 16
+
+
+def kernels_source(specs: Sequence[Any], library: Library) -> str:
+    """Print the kernels or routines ``k0``, ``k1``, ..., and note their helpers in the library."""
+    parts = [spec.render(f"k{number}", library) for number, spec in enumerate(specs)]
+    if routines := {number: spec for number, spec in enumerate(specs) if spec.is_routine}:
+        parts.append(dispatcher.dispatcher_source(routines))
+    return "\n".join(parts)
 
 
 def program_source(specs: Sequence[Any]) -> str:
-    """Print kernels ``k0``, ``k1``, ..., after the helper functions that they call."""
-    library = Library()
-    kernels = [spec.render(f"k{number}", library) for number, spec in enumerate(specs)]
-    return "\n".join([library.source(), *kernels])
+    kernels = kernels_source(specs, library := Library())
+    return f"{library.source()}\n{kernels}"
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A built program, and the number that each spec has in it."""
+
+    handle: Any
+    numbers: dict[Any, int]
+
+    def entry(self, spec: Any) -> str:
+        """Name the kernel that runs a spec."""
+        return dispatcher.NAME if spec.is_routine else f"k{self.numbers[spec]}"
 
 
 class Kernels:
@@ -28,30 +49,36 @@ class Kernels:
 
     def __init__(self, device: Any) -> None:
         self.device, self.lock = device, threading.RLock()
-        self.built: collections.OrderedDict[Any, tuple[Any, str]] = collections.OrderedDict()
-        self.unsaved: list[tuple[str, Any, Any]] = []
+        self.built: collections.OrderedDict[Any, list[Program]] = collections.OrderedDict()
+        """The programs that hold each spec, or that a user's source gave, on each target."""
+        self.unsaved: list[tuple[str, Any]] = []
 
-    def create(self, specs: Sequence[Any], target: Any) -> list[Any]:
-        """Return a new kernel object for each spec. Those not yet built go into one program."""
+    def _holding(self, specs: Sequence[Any], target: Any) -> Program | None:
+        programs = self.built.get((specs[0], target), ())
+        return next((p for p in programs if all(spec in p.numbers for spec in specs)), None)
+
+    def programs_for(self, groups: Sequence[Sequence[Any]], target: Any) -> list[Any]:
+        """Return a program that holds each group of specs. Those not yet built share a new one."""
         with self.lock:
-            if missing := [
-                spec for spec in dict.fromkeys(specs) if (spec, target) not in self.built
-            ]:
-                program = self.build(program_source(missing), self.device.build_options, target)
-                self.built.update(
-                    {(spec, target): (program, f"k{k}") for k, spec in enumerate(missing)}
-                )
-            kernels = [self.device.cl.Kernel(*self.built[spec, target]) for spec in specs]
+            found = [self._holding(specs, target) for specs in groups]
+            missing = [spec for specs, old in zip(groups, found) if not old for spec in specs]
+            if not (missing := list(dict.fromkeys(missing))):
+                return found
+            handle = self.build(program_source(missing), self.device.build_options, target)
+            new = Program(handle, {spec: number for number, spec in enumerate(missing)})
+            for spec in missing:
+                programs = self.built.setdefault((spec, target), [])
+                programs[:] = [*programs[1 - _PROGRAMS_PER_SPEC :], new]
             while len(self.built) > _REMEMBERED:
                 self.built.popitem(last=False)
-            return kernels
+            return [old or new for old in found]
 
     def program(self, source: str, options: Sequence[str], target: Any) -> Any:
         """Return the program of a source that the user wrote."""
         with self.lock:
             if (key := (source, tuple(options), target)) not in self.built:
-                self.built[key] = self.build(source, options, target), ""
-            return self.built[key][0]
+                self.built[key] = [Program(self.build(source, options, target), {})]
+            return self.built[key][0].handle
 
     def key(self, source: str, options: Sequence[str], target: Any) -> str:
         identity = (
@@ -88,14 +115,14 @@ class Kernels:
                 f"{target.name} cannot build this program: {error}\n{log}\n{listing}"
             ) from None
         if config.cache_megabytes:
-            self.unsaved.append((key, program, target))
+            self.unsaved.append((key, program))
         return program
 
     def save_new(self) -> None:
         """Cache new programs. Call it after they have run, as PoCL finishes compiling only then."""
         with self.lock:
             while self.unsaved:
-                key, program, _target = self.unsaved.pop()
+                key, program = self.unsaved.pop()
                 for queue in self.device.queues:
                     queue.finish()
                 info = self.device.cl.program_info

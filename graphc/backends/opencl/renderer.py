@@ -9,9 +9,10 @@ from typing import Any
 from graphc import scalar
 from graphc.backends.opencl.access import Access, Operand
 from graphc.backends.opencl.accumulators import Accumulator
+from graphc.backends.opencl.dispatcher import ROUTINE_PARAMETERS
 from graphc.backends.opencl.expressions import Vectors
 from graphc.backends.opencl.library import Library
-from graphc.backends.opencl.nest import Schedule, has_indices
+from graphc.backends.opencl.nest import Schedule
 from graphc.backends.opencl.scopes import Blocks, Scope
 from graphc.backends.plan.loop import depths, reductions
 from graphc.graph import Apply, Constant
@@ -31,6 +32,8 @@ class KernelSpec:
     """The operands, and then the results."""
     schedule: Schedule
     fp64: bool
+    is_routine: bool
+    """Whether it is a function for the program's dispatcher to call, rather than a kernel."""
 
     def render(self, name: str, library: Library) -> str:
         return _Writer(self, library).kernel(name)
@@ -56,10 +59,9 @@ class _Writer:
                 and set(spec.folds) == {frozenset(spec.schedule.inner)}
             )
         )
-        self.blocks, self.vectors = (
-            Blocks(spec.schedule, repeatable),
-            Vectors(spec.schedule.lanes, library),
-        )
+        in_use = frozenset(spec.schedule.inner).union(*spec.folds, *[a.axes for a in spec.accesses])
+        self.blocks = Blocks(spec.schedule, repeatable, spec.schedule.vector in in_use)
+        self.vectors = Vectors(spec.schedule.lanes, library)
         self.operands = [
             Operand(k, access, self.blocks, self.vectors) for k, access in enumerate(spec.accesses)
         ]
@@ -129,26 +131,21 @@ class _Writer:
             return names[0]
         if not isinstance(node.op, Lookup):
             return self.vectors.node(node, names)
-        table, places = self.sources[node.inputs[0]], self._places(node.inputs[0], node.inputs[1:])
-        if any(self.schedule.vector in self.varies.get(index, ()) for index in node.inputs[1:]):
-            return table.gather(places)
-        return table.load(f"{table.offset()} + {places}.s0")
+        table, indices = self.sources[node.inputs[0]], node.inputs[1:]
+        if any(self.schedule.vector in self.varies.get(index, ()) for index in indices):
+            return table.gather(self._distance(table, indices, is_single=False))
+        return table.load(f"{table.offset()} + {self._distance(table, indices, is_single=True)}")
 
-    def _places(self, table: Any, indices: list[Any]) -> str:
-        """Return the vector of distances that checked indices stand for."""
-        vectors, number, terms = self.vectors, self.sources[table].number, []
-        for axis, index in enumerate(indices):
-            wide = vectors.cast(self.value(index), index.dtype, "int64")
-            wraps = vectors.literal(-(index.dtype != "uint64"), "int64")
-            check = vectors.expand("gc_checked_index", "int64")
-            text = f"{check}({wide}, {wraps}, size{number}_{axis}, fault + fault_at) * jump{number}_{axis}"
-            terms.append(
-                self.blocks.declare(
-                    vectors.type("int64"),
-                    text,
-                    self.blocks.outermost_for(self.varies.get(index, ())),
-                )
+    def _distance(self, table: Operand, indices: list[Any], is_single: bool) -> str:
+        """Return how far into a table the indices lead: for each lane, or for all."""
+        terms = [
+            self.blocks.declare(
+                "long" if is_single else self.vectors.type("int64"),
+                table.distance(axis, self.value(index), index.dtype, is_single),
+                self.blocks.outermost_for(self.varies.get(index, ())),
             )
+            for axis, index in enumerate(indices)
+        ]
         return f"({' + '.join(terms)})"
 
     def _is_partial(self, y: Any) -> bool:
@@ -183,9 +180,8 @@ class _Writer:
                 self._put(y.owner, name, result)
 
     def _put(self, node: Apply, name: str, table: Operand) -> None:
-        offset = self.blocks.declare(
-            "long", f"{table.offset()} + {self._places(node.inputs[0], node.inputs[2:])}.s0"
-        )
+        distance = self._distance(self.sources[node.inputs[0]], node.inputs[2:], is_single=True)
+        offset = self.blocks.declare("long", f"{table.offset()} + {distance}")
         if not node.op.overwrite:
             kind, dtype = self.vectors.type(table.dtype), table.dtype
             old = self.blocks.declare(kind, table.load(offset))
@@ -337,12 +333,24 @@ class _Writer:
         numbers = [f"n{axis}" for axis in sorted(self.everywhere)]
         numbers += [f"{what}{axis}" for axis in schedule.outer for what in ("span", "tiles")]
         numbers += [number for operand in self.operands for number in operand.numbers()]
-        parameters = [
-            "global const long *numbers",
-            *[operand.parameters() for operand in self.operands],
-        ]
-        parameters += ["global long *fault, const long fault_at"] * has_indices(self.body)
-        lines = [f"const long {number} = numbers[{k}];" for k, number in enumerate(numbers)]
+        if self.spec.is_routine:
+            header = f"OUTLINE void {name}({ROUTINE_PARAMETERS})"
+            numbers += [f"{what}{x.number}" for x in self.operands for what in ("slot", "o")]
+        else:
+            parameters = [
+                f"{x.pointer_type}{x.pointer}, const long o{x.number}" for x in self.operands
+            ]
+            header = (
+                ",\n        ".join([f"kernel void {name}(global long *numbers", *parameters]) + ")"
+            )
+        lines = [f"const long {number} = numbers[{k}];" for k, number in enumerate(numbers, 1)]
+        if self.spec.is_routine:
+            lines += [
+                f"{x.pointer_type}{x.pointer} = ({x.pointer_type})buffers[slot{x.number}];"
+                for x in self.operands
+            ]
+        elif not schedule.team:
+            lines.append("const long first = get_global_id(0), stride = get_global_size(0);")
         lines.append(f"long i{schedule.vector};")
         work = self.blocks.stack[0].lines
         if schedule.team:
@@ -353,9 +361,6 @@ class _Writer:
             ]
         else:
             tasks = " * ".join(f"tiles{axis}" for axis in schedule.outer) or "1"
-            lines.append(
-                f"for (long task = get_global_id(0); task < {tasks}; task += get_global_size(0)) {{"
-            )
+            lines.append(f"for (long task = first; task < {tasks}; task += stride) {{")
             lines += [*[f"    {line}" for line in work], "}"]
-        header = f"kernel void {name}(\n        " + ",\n        ".join(parameters) + ") {"
-        return "\n    ".join([header, *lines]) + "\n}\n"
+        return "\n    ".join([header + " {", *lines]) + "\n}\n"

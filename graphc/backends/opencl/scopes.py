@@ -26,7 +26,8 @@ class Blocks:
     tail, in which only ``count`` lanes are new: the last if the schedule overlaps, else the first.
     """
 
-    def __init__(self, schedule: Schedule, repeatable: bool) -> None:
+    def __init__(self, schedule: Schedule, repeatable: bool, has_lanes: bool) -> None:
+        self.has_lanes = has_lanes
         self.needs_tail = not (schedule.overlaps and repeatable)
         self.schedule, self.stack, self.counter = schedule, [Scope()], 0
 
@@ -63,7 +64,11 @@ class Blocks:
         for close in scope.closing:
             close()
         self.stack.pop()
-        self.stack[-1].lines += [f"{header} {{", *[f"    {line}" for line in scope.lines], "}"]
+        self.stack[-1].lines += [
+            f"{header} {{".lstrip(),
+            *[f"    {line}" for line in scope.lines],
+            "}",
+        ]
 
     def loops(self, axes: tuple[int, ...], body: Callable[[], None]) -> None:
         """Write loops over the axes around a body, which is written once for each variant."""
@@ -85,6 +90,9 @@ class Blocks:
                 else f"for (long {i} = {start}; {i} < {end}; {i}++)"
             )
             self.block(header, Scope(axis), inside)
+            return
+        if not self.has_lanes:
+            self.block("", Scope(axis), inside)
             return
         start = f"member * {lanes}" if schedule.team else start
         step = lanes * (schedule.team or 1)

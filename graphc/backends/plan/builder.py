@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from graphc import scalar
+from graphc.backends.opencl.launch import Launch
 from graphc.backends.plan import numpy_steps
 from graphc.backends.plan.loop import Loop, body_of, reductions, split
 from graphc.backends.plan.memory import Kind, Storage, Value
+from graphc.backends.plan.steps import Step
 from graphc.backends.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.graph import Apply
+from graphc.graph.trace import add_node_context
 from graphc.scalar.fused import identity_of
 
 _SMALLEST_KERNEL = 256
@@ -32,12 +37,21 @@ class Backend:
 
 
 @dataclass
-class Step:
-    """A line of Python. Each ``{}`` stands for an argument: a value's array, or any other object."""
+class _Undecided:
+    """A loop that is not worth a launch of its own, but may be worth a share in one."""
 
-    template: str
-    arguments: Sequence[Any]
-    node: Apply | None
+    loop: Loop
+    saving: float
+    with_numpy: Callable[[], None]
+    node: Apply
+
+
+def _could_share_a_launch(item: Any) -> bool:
+    return isinstance(item, _Undecided) or (isinstance(item, Launch) and item.can_share)
+
+
+def _is_worth_a_launch(size: int, saving: float) -> bool:
+    return size >= _SMALLEST_KERNEL and saving > _LAUNCH_NANOSECONDS
 
 
 def _itself(x: Any) -> Any:
@@ -47,13 +61,15 @@ def _itself(x: Any) -> Any:
 class Plan:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.steps: list[Step] = []
+        self.steps: list[Any] = []
+        """Each a ``Step``, a ``Launch``, or until the plan is settled an undecided loop."""
         self.node: Any = None
         """The node being planned."""
         self.on_device = False
         """Whether its results live in the device's own memory."""
         self.uses_blas = False
         """Whether BLAS runs in this plan, so that its threads may be spinning."""
+        self._small_loops_launch: bool | None = None
 
     def argument(self, name: str, example: Any) -> Value:
         on_device = isinstance(example, Strided)
@@ -82,10 +98,19 @@ class Plan:
         storage = Storage(Kind.TEMPORARY, math.prod(shape) * kind.itemsize, self.on_device)
         return Strided(storage, kind, tuple(shape), dense_strides(shape, order))
 
-    def step(self, template: str, *arguments: Any, writes: Sequence[Value] = ()) -> None:
+    def _append(self, item: Step | Launch, writes: Sequence[Value]) -> None:
         for value in writes:
             value.memory.is_written = True
-        self.steps.append(Step(template, arguments, self.node))
+        self.steps.append(item)
+
+    def step(self, template: str, *arguments: Any, writes: Sequence[Value] = ()) -> None:
+        self._append(Step(template, arguments, self.node), writes)
+
+    def call(self, function: Any, *arguments: Any, writes: Sequence[Value] = ()) -> None:
+        self.step("{}(" + "{}, " * len(arguments) + ")", function, *arguments, writes=writes)
+
+    def launch(self, launch: Launch, writes: Sequence[Value]) -> None:
+        self._append(launch, writes)
 
     @contextlib.contextmanager
     def located(self, on_device: bool) -> Iterator[None]:
@@ -93,26 +118,59 @@ class Plan:
         yield
         self.on_device = previous
 
-    def kernel_device(self, size: int, saving: float, loop: Loop | None = None) -> Any:
-        """Return the device if a kernel should do work that saves so many nanoseconds on NumPy."""
-        worthwhile = size >= _SMALLEST_KERNEL and saving > _LAUNCH_NANOSECONDS
-        if not (self.on_device or self.backend.forced or worthwhile):
-            return None
-        device = self.backend.device()
-        if self.on_device or device is None:
-            return device
-        return device if device.shares_memory and (loop is None or device.can_run(loop)) else None
-
     def run(self, loop: Loop) -> None:
         """Add the steps that carry out a loop."""
         for node in reductions(loop.body):
             node.op.check(loop.shape)
-        if not loop.size:
+        if loop.size:
+            with_numpy = functools.partial(numpy_steps.add_steps, loop, self)
+            self.choose(loop, numpy_steps.saving(loop), with_numpy)
+        else:
             self._run_empty(loop)
-        elif device := self.kernel_device(loop.size, numpy_steps.saving(loop), loop):
+
+    def choose(self, loop: Loop, saving: float, with_numpy: Callable[[], None]) -> None:
+        """Make a kernel of a loop that is not empty, or else call ``with_numpy`` to add its steps.
+
+        ``saving`` estimates by how many nanoseconds a kernel that is already running is quicker.
+        """
+        if self.on_device:
+            self.backend.device().lower(loop, self)
+        elif self.backend.forced or _is_worth_a_launch(loop.size, saving):
+            self._launch_if_possible(loop, with_numpy)
+        elif saving > 0 and self._small_loops_launch is None:
+            self.steps.append(_Undecided(loop, saving, with_numpy, self.node))
+        elif saving > 0 and self._small_loops_launch:
+            self._launch_if_possible(loop, with_numpy)
+        else:
+            with_numpy()
+
+    def _launch_if_possible(self, loop: Loop, with_numpy: Callable[[], None]) -> None:
+        device = self.backend.device()
+        if device and device.shares_memory and device.can_run(loop):
             device.lower(loop, self)
         else:
-            numpy_steps.add_steps(loop, self)
+            with_numpy()
+
+    def settled(self) -> list[Step | Launch]:
+        """Return the steps. Neighbouring small loops become kernels if together they pay."""
+        items, self.steps, self.on_device = self.steps, [], False
+        for _, group in itertools.groupby(items, _could_share_a_launch):
+            run = list(group)
+            small = [item for item in run if isinstance(item, _Undecided)]
+            self._small_loops_launch = len(small) < len(run) or _is_worth_a_launch(
+                max(item.loop.size for item in small), sum(item.saving for item in small)
+            )
+            for item in run:
+                if not isinstance(item, _Undecided):
+                    self.steps.append(item)
+                    continue
+                self.node = item.node
+                try:
+                    self.choose(item.loop, item.saving, item.with_numpy)
+                except Exception as error:
+                    add_node_context(error, item.node)
+                    raise
+        return self.steps
 
     def _run_empty(self, loop: Loop) -> None:
         """Reducing nothing still gives results, and other results may follow from those."""

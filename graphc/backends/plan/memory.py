@@ -10,6 +10,9 @@ import numpy as np
 
 from graphc.backends.strided import Strided
 
+CHEAPER_TO_COPY = 1 << 14
+"""Up to so many bytes, copying an array is quicker than showing it to OpenCL."""
+
 
 class Kind(enum.Enum):
     ARGUMENT = "comes with each call"
@@ -28,6 +31,17 @@ class Storage:
     whole: Any = None
     """The value that an argument arrives as."""
     is_written: bool = False
+    needs_own_buffer: bool = False
+    """Whether OpenCL gets it without an offset."""
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether kernels find it in the block of memory that the plan keeps for itself."""
+        if self.on_device or self.needs_own_buffer or not 0 < self.nbytes <= CHEAPER_TO_COPY:
+            return False
+        if self.kind is Kind.ARGUMENT:
+            return not self.is_written and self.whole.is_dense(self.whole.order())
+        return self.kind is not Kind.POSITIONS
 
 
 Value = Strided[Storage]

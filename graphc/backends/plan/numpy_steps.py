@@ -9,6 +9,7 @@ import numpy as np
 from graphc import scalar
 from graphc.backends.plan.loop import Loop
 from graphc.backends.plan.memory import Value
+from graphc.backends.plan.steps import Out
 from graphc.graph import Apply, Constant
 from graphc.scalar import Cast, Primitive
 from graphc.scalar.fused import Lookup, Put, Reduce
@@ -112,7 +113,7 @@ class _Writer:
             ):
                 keyword = "out={}" if op in (scalar.maximum, scalar.minimum) else "{}"
                 return self.call(
-                    op.function, converted + ([(keyword, [out])] if out else [])
+                    op.function, converted + ([(keyword, [Out(out)])] if out else [])
                 ), out is not None
         text, arguments = self.call(op.evaluate, terms, "[%s], {}")
         return (text + "[0]", [*arguments, (dtype,)]), False

@@ -61,8 +61,17 @@ INLINE bool gc_any(M mask) {
 
 // Wrap negative indices around. One out of range is noted in `fault`, and becomes 0.
 INLINE T gc_checked_index(T index, M wraps, long size, global long *fault) {
+    if (LIKELY(!gc_any((index < (T)(0)) | (index >= (T)(size))))) return index;
     T wrapped = index + ((index < (T)(0)) & wraps & (T)(size));
     M outside = as_U(wrapped) >= (U)((ulong)size);
     if (gc_any(outside)) atomic_or((volatile global int *)fault, 1);
     return wrapped & ~outside;
+}
+
+// The same, for an index that all lanes share.
+INLINE E gc_checked_single(E index, bool wraps, long size, global long *fault) {
+    E wrapped = index < 0 && wraps ? index + size : index;
+    if (LIKELY((ulong)wrapped < (ulong)size)) return wrapped;
+    atomic_or((volatile global int *)fault, 1);
+    return 0;
 }

@@ -11,7 +11,7 @@ from graphc import scalar
 from graphc.backends.plan.builder import Plan
 from graphc.backends.plan.loop import Loop, body_of
 from graphc.backends.plan.memory import Value, known_ints
-from graphc.backends.plan.planners.loops import performed
+from graphc.backends.plan.planners.loops import perform_into
 from graphc.backends.plan.planners.registry import planner
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put, Reduce
@@ -46,10 +46,14 @@ def _gather(table: np.ndarray, out: np.ndarray, *indices: np.ndarray) -> None:
         out[...] = table[indices]
 
 
+def _check(shape: Sequence[int], *indices: np.ndarray) -> None:
+    check_indices(shape, indices)
+
+
 def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[Value]) -> None:
     """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
     if not plan.on_device:
-        plan.step("{}({}, [" + "{}, " * len(indices) + "])", check_indices, tuple(shape), *indices)
+        plan.call(_check, tuple(shape), *indices)
     elif all(index.size for index in indices):
         for size, index in zip(shape, indices):
             table = plan.constant(False).view([size, *[1] * index.ndim], [0] * (index.ndim + 1))
@@ -64,17 +68,9 @@ def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
     loop = Loop(
         shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
     )
-    if not plan.kernel_device(result.size, result.size - 1e5, loop):
-        plan.step(
-            "{}({}, {}, " + "{}, " * len(indices) + ")",
-            _gather,
-            x,
-            result,
-            *indices,
-            writes=[result],
-        )
-    elif result.size:
-        plan.backend.device().lower(loop, plan)
+    if result.size:
+        saving = 1000 + result.size / 10
+        plan.choose(loop, saving, lambda: plan.call(_gather, x, result, *indices, writes=[result]))
     else:
         check_bounds(plan, x.shape, indices)
     return result
@@ -88,21 +84,17 @@ def plan_scatter(plan: Plan, node: Apply, x: Value, y: Value, *indices: Value) -
     table, places = _aligned(result, indices)
     body = body_of(Put(node.op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
     loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(indices[0].ndim)))
-    is_flat = x.ndim == 1  # the one case that NumPy does quickly
-    device = plan.kernel_device(loop.size, 0 if is_flat else 10 * loop.size - 2e4, loop)
-    if not loop.size or (not device and any(index.dtype == np.uint64 for index in indices)):
+
+    def with_numpy() -> None:
+        if any(index.dtype == np.uint64 for index in indices):
+            check_bounds(plan, x.shape, indices)
+        plan.call(node.op.write, result, y, *indices, writes=[result])
+
+    if loop.size:
+        each = 1 if x.ndim == 1 else 10  # NumPy is quick only on a flat table
+        plan.choose(loop, 1500 + each * loop.size, with_numpy)
+    else:
         check_bounds(plan, x.shape, indices)
-    if device and loop.size:
-        device.lower(loop, plan)
-    elif loop.size:
-        plan.step(
-            "{}({}, {}, " + "{}, " * len(indices) + ")",
-            node.op.write,
-            result,
-            y,
-            *indices,
-            writes=[result],
-        )
     return result
 
 
@@ -146,15 +138,11 @@ def plan_block_product(plan: Plan, node: Apply, *inputs: Value) -> Value:
 
     is_outer = isinstance(op, SparseBlockOuter)
     body = body_of(_block_outer if is_outer else _block_product, *[x.dtype for x in inputs])
-    loop = Loop(shape, body, tuple(map(in_domain, inputs, op.axes)), ())
-    device = plan.kernel_device(loop.size, loop.size - 1e5, loop)
     result = plan.writable(start, op.inplace)
-    if not device:
-        plan.copy(result, *performed(plan, node, inputs, [start.shape]))
-    elif loop.size:
-        total = in_domain(result, op.axes[0])
-        device.lower(
-            Loop(shape, body, (total, *loop.operands[1:]), (total,), (0, 1, 2) if is_outer else ()),
-            plan,
-        )
+    operands = tuple(map(in_domain, (result, *inputs[1:]), op.axes))
+    loop = Loop(shape, body, operands, operands[:1], (0, 1, 2) if is_outer else ())
+    if loop.size:
+        plan.choose(loop, loop.size - 1e5, lambda: perform_into(plan, node, inputs, [result]))
+    elif not plan.on_device:  # it still checks the indices
+        perform_into(plan, node, inputs, [result])
     return result

@@ -103,21 +103,17 @@ def plan_region(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
     return list(map(from_domain, _run_body(plan, node, shape, operands, shapes), op.output_axes))
 
 
-def performed(
-    plan: Plan, node: Apply, inputs: Sequence[Value], shapes: Sequence[Any]
-) -> list[Value]:
+def perform_into(
+    plan: Plan, node: Apply, inputs: Sequence[Value], results: Sequence[Value]
+) -> None:
     """Run a node on the host, through ``perform``, when its outputs' shapes are known."""
-    results = [plan.allocate(shape, y.dtype) for shape, y in zip(shapes, node.outputs)]
     targets, sources = "{}[...], " * len(results), "{}, " * len(inputs)
-    plan.step(
-        f"{targets}= {{}}({{}}, [{sources}])",
-        *results,
-        perform_purely,
-        node,
-        *inputs,
-        writes=results,
-    )
-    return results
+    template = f"{targets}= {{}}({{}}, [{sources}])"
+    plan.step(template, *results, perform_purely, node, *inputs, writes=results)
+
+
+def _assign(plan: Plan, result: Value, function: Any, x: Value) -> None:
+    plan.step("{}[...] = {}({})", result, function, x, writes=[result])
 
 
 @functools.cache
@@ -143,10 +139,9 @@ def plan_arg_extremum(plan: Plan, node: Apply, x: Value) -> Value:
         x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,)
     )
     # NumPy is quick along the fastest axis, and slow across it.
-    if plan.kernel_device(x.size, 0 if x.is_dense() and x.ndim - 1 in axes else 2 * x.size, loop):
-        plan.run(loop)
-    else:
-        plan.step("{}[...] = {}({})", _dropped(result, axes), node.op.locate, x, writes=[result])
+    saving = 0 if x.is_dense() and x.ndim - 1 in axes else 2 * x.size
+    if x.size:
+        plan.choose(loop, saving, lambda: _assign(plan, _dropped(result, axes), node.op.locate, x))
     return _dropped(result, axes)
 
 
@@ -159,13 +154,6 @@ def _running_body(op: Any, dtype: str) -> Composite:
     return body_of(advance, Cumulative.acc_dtype(dtype), dtype)
 
 
-def _run_serially(plan: Plan, loop: Loop, saving: float) -> bool:
-    device = plan.kernel_device(loop.size, saving, loop)
-    if device and loop.size:
-        device.lower(loop, plan)
-    return bool(device)
-
-
 @planner(Cumulative)
 def plan_cumulative(plan: Plan, node: Apply, x: Value) -> Value:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
@@ -173,8 +161,8 @@ def plan_cumulative(plan: Plan, node: Apply, x: Value) -> Value:
     loop = Loop(
         x.shape, _running_body(op.scalar_op, x.dtype.name), (start, x), (result,), (op.axis,), (0,)
     )
-    if not _run_serially(plan, loop, x.size - 1e5):
-        plan.step("{}[...] = {}({})", result, op.accumulate, x, writes=[result])
+    if x.size:
+        plan.choose(loop, x.size - 1e5, lambda: _assign(plan, result, op.accumulate, x))
     return result
 
 
@@ -184,6 +172,7 @@ def plan_recurrence(plan: Plan, node: Apply, *operands: Value) -> list[Value]:
     domain, *shapes = op.shapes(node, [x.shape for x in operands])
     results = [plan.allocate(shape, y.dtype) for shape, y in zip(shapes, node.outputs)]
     loop = Loop(domain, op.body, operands, tuple(results), (0,), tuple(range(1, 1 + op.n_states)))
-    if _run_serially(plan, loop, 3000 * domain[0] * len(op.body.nodes)):
-        return results
-    return performed(plan, node, operands, shapes)
+    if loop.size:
+        saving = 3000 * domain[0] * len(op.body.nodes)
+        plan.choose(loop, saving, lambda: perform_into(plan, node, operands, results))
+    return results

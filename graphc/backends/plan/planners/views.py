@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphc.backends.opencl.launch import Pointer
 from graphc.backends.plan.builder import Plan, layout_order
 from graphc.backends.plan.memory import Kind, Value, known, known_ints
 from graphc.backends.plan.planners.registry import planner
+from graphc.backends.plan.steps import Pointer
 from graphc.graph import Apply
 from graphc.graph.aliasing import Copy
 from graphc.tensor import (
@@ -74,7 +74,7 @@ def plan_positions(plan: Plan, node: Apply, model: Value) -> Value:
 def plan_assertion(plan: Plan, node: Apply, x: Value, *conditions: Value) -> Value:
     node.op.check(*[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT])
     if later := [c for c in conditions if c.memory.kind is not Kind.CONSTANT]:
-        plan.step("{}(" + "{}, " * len(later) + ")", node.op.check, *later)
+        plan.call(node.op.check, *later)
     return x
 
 
@@ -123,7 +123,7 @@ def transferred(plan: Plan, x: Value, to_device: bool) -> Value:
     if x.size:
         device, (there, here) = plan.backend.device(), ((result, x) if to_device else (x, result))
         move = device.upload if to_device else device.download
-        plan.step("{}({}, {})", move, Pointer(there), here.transpose(order), writes=[result])
+        plan.call(move, Pointer(there), here.transpose(order), writes=[result])
     return result
 
 
