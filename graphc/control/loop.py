@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from graphc.graph import Apply, Constant
 from graphc.graph.cloning import substitute
 from graphc.graph.op import Shapes, parametrized
 from graphc.graph.traversal import ancestors
+from graphc.pool import pooled_empty
 from graphc.tensor import TensorType
 from graphc.tensor.shapes import as_size
 
@@ -75,7 +77,13 @@ class Scan(InnerGraphOp):
     ) -> list[Any]:
         from graphc.control.loop_gradient import loop_gradient
 
-        return loop_gradient(Loop.of(self, inputs), outputs, output_grads)
+        return loop_gradient(self, inputs, outputs, output_grads)
+
+    def also_emitting(self, values: Sequence[Any]) -> Scan:
+        """Return this loop with more of its body's values stacked, after the others."""
+        outputs, end = self.body.outputs, self.n_states + len(self.keep)
+        body = InnerGraph(self.body.inputs, [*outputs[:end], *values, *outputs[end:]])
+        return dataclasses.replace(self, body=body, keep=(*self.keep, *[None] * len(values)))
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         from graphc.control.loop_gradient import connections
@@ -103,7 +111,7 @@ class _Stack:
     def append(self, value: np.ndarray) -> None:
         if not self.filled:
             self.shape = value.shape
-            self.array = self.count and np.empty((self.count, *value.shape), value.dtype)
+            self.array = self.count and pooled_empty((self.count, *value.shape), value.dtype)
         if value.shape != self.shape:
             raise ValueError(
                 f"a loop's output changed its shape from {self.shape} to {value.shape}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
 from graphc.control.loop import Loop, Scan
+from graphc.control.residuals import worth_storing
 from graphc.gradient.masked import zero_gradient
 from graphc.gradient.reverse import backpropagate, is_discrete
 from graphc.graph import NullType, disconnected
@@ -38,18 +38,12 @@ def _element_of(stack: Any) -> Any:
     return TensorType(stack.dtype, stack.broadcastable[1:]).make_variable()
 
 
-def _histories(loop: Loop, outputs: Sequence[Any]) -> tuple[Any, dict[Any, Any]]:
-    """Return the number of steps taken, and the value that each state had before each."""
-    stacks = dict(zip(loop.emitted, outputs[len(loop.initial) :]))
-    if missing := [y for y in loop.following.values() if y not in stacks]:
-        stacks.update(
-            zip(missing, dataclasses.replace(loop, emitted=missing, keep=None).build()[1])
-        )
-    taken = loop.n_steps if loop.condition is None else size_at(next(iter(stacks.values())), 0)
-    return taken, {
-        state: concatenate([first[None], stacks[loop.following[state]]])[:-1]
-        for state, first in loop.initial.items()
-    }
+def _records(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], wanted: list[Any]) -> Any:
+    """Return the stack of each emitted or wanted value. The optimizer merges the two loops."""
+    emitted = Loop.of(op, inputs).emitted
+    if missing := [y for y in dict.fromkeys(wanted) if y not in emitted]:
+        outputs = op.also_emitting(missing)(*inputs, return_list=True)
+    return dict(zip([*emitted, *missing], outputs[op.n_states :]))
 
 
 def _step_gradients(
@@ -70,9 +64,18 @@ def _step_gradients(
         carried.update({state: state.type.make_variable() for state in reached})
 
 
-def loop_gradient(loop: Loop, outputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+def loop_gradient(
+    op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
+) -> list[Any]:
     """Return the gradient for each input of the loop's node."""
-    taken, histories = _histories(loop, outputs)
+    loop = Loop.of(op, inputs)
+    stored = worth_storing(loop) if loop.truncate_gradient < 0 else []
+    records = _records(op, inputs, outputs, [*loop.following.values(), *stored])
+    taken = loop.n_steps if loop.condition is None else size_at(next(iter(records.values())), 0)
+    histories = {
+        state: concatenate([first[None], records[loop.following[state]]])[:-1]
+        for state, first in loop.initial.items()
+    }
     count = taken if loop.truncate_gradient < 0 else scalar.minimum(taken, loop.truncate_gradient)
     window = slice(taken - count, taken) if loop.truncate_gradient >= 0 else slice(taken)
 
@@ -113,6 +116,9 @@ def loop_gradient(loop: Loop, outputs: Sequence[Any], output_grads: Sequence[Any
         )
     scanned = [x for x in loop.sequences if x in found and x not in nulls]
     back.emitted = [found[x] for x in scanned]
+    recalled = {y: y.type.make_variable() for y in stored}
+    back.sequences.update({element: backwards(records[y]) for y, element in recalled.items()})
+    back.replace(recalled)
     finals, stacks = back.build()
 
     gradients = {**nulls, **{x: finals[total] for x, total in totals.items()}}

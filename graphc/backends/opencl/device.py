@@ -16,9 +16,9 @@ from graphc.backends.opencl.discovery import DeviceInfo
 from graphc.backends.opencl.programs import Kernels
 from graphc.backends.opencl.support import can_render
 from graphc.backends.plan.loop import Loop
-from graphc.backends.pool import Pool
 from graphc.config import config
 from graphc.errors import DeviceError
+from graphc.pool import Pool
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ import numpy as np
 from graphc.backends.opencl.commands import Command
 from graphc.backends.plan.memory import Kind, Storage, Value
 from graphc.backends.plan.steps import Pointer, Step
-from graphc.backends.pool import HostBlock
+from graphc.pool import HostBlock
 
 KEPT_SIZE = 1 << 18
 _KEPT_TOTAL = 1 << 22

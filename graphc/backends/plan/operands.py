@@ -12,8 +12,8 @@ from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.plan.allocation import KEPT_SIZE, Allocation
 from graphc.backends.plan.memory import CHEAPER_TO_COPY, Kind, Storage, Value
 from graphc.backends.plan.source import Code
-from graphc.backends.pool import HOST_POOL
 from graphc.backends.strided import flat_span
+from graphc.pool import HOST_POOL
 
 
 class Operands:

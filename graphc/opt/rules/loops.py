@@ -27,6 +27,7 @@ from graphc.tensor import (
     tensordot,
 )
 from graphc.tensor.creation import Extent
+from graphc.tensor.known import uniform_value
 from graphc.tensor.slicing import Slice
 
 
@@ -55,6 +56,26 @@ def _steps_read(stack: Any) -> int | None:
             return None
         counts.append(-start)
     return max(counts)
+
+
+def _value_and_gradient(x: Any) -> Any:
+    total = scan(lambda row, h: scalar.tanh(dot(dot(x, h), x) + row), x, x.sum(0))[0].sum()
+    return total + grad(total, x)
+
+
+@rule(Scan, tags=("fast_run", "fast_compile"), examples=[_value_and_gradient])
+def merge_loops(node: Apply) -> Any:
+    """A loop gives way to its twin, which a gradient made to store more of the same steps."""
+    op, end = node.op, node.nout
+    for twin, _ in node.inputs[0].clients:
+        if twin == "output" or twin is node or not isinstance(twin.op, Scan):
+            continue
+        extra = twin.op.body.outputs[end : twin.nout]
+        wider = op.also_emitting(extra)
+        same_body = vars(wider.body) == vars(twin.op.body) and wider.keep == twin.op.keep
+        if same_body and twin.inputs == node.inputs:
+            return twin.outputs[:end]
+    return None
 
 
 def _running_sum(x: Any) -> Any:
@@ -93,6 +114,30 @@ def prune_loop(node: Apply) -> Any:
     return _rebuilt(
         loop, states, [read.index(k) if k in read else None for k in range(len(stacks))]
     )
+
+
+@rule(
+    Scan,
+    stage="loops",
+    examples=[
+        lambda x: sum(scan(lambda row, h: [h, row, *[row * h] * 2], x, [x.sum(0), *[None] * 3])[0])
+    ],
+)
+def remove_repeats(node: Apply) -> Any:
+    """A loop stacks no value twice, nor a sequence's own elements, and carries no constant state."""
+    loop = Loop.of(node.op, node.inputs)
+    states, wanted = list(loop.initial), list(zip(loop.emitted, node.op.keep))
+    known = {(x, None): outer for x, outer in loop.sequences.items() if loop.condition is None}
+    distinct = [pair for pair in dict.fromkeys(wanted) if pair not in known]
+    fixed = {state: loop.initial[state] for state in states if loop.following[state] is state}
+    if len(distinct) == len(wanted) and not fixed:
+        return None
+    loop.emitted, loop.keep = [y for y, _ in distinct], [keep for _, keep in distinct]
+    loop.initial = {state: loop.initial[state] for state in states if state not in fixed}
+    loop.invariants.update(fixed)
+    finals, stacks = loop.build() if loop.results() else ({}, [])
+    known.update(zip(distinct, stacks))
+    return [{**fixed, **finals}[state] for state in states] + [known[pair] for pair in wanted]
 
 
 def _unchanged_outputs(loop: Loop) -> list[Any]:
@@ -176,6 +221,11 @@ def _terms(x: Any) -> list[Any]:
     return terms
 
 
+def _transposed(x: Any) -> Any:
+    op = x.owner and x.owner.op
+    return x.owner.inputs[0] if isinstance(op, DimShuffle) and op.new_order == (1, 0) else x.T
+
+
 def _weight_gradient(x: Any) -> Any:
     weights = dot(x.T, x)
     return grad(scan(lambda row, h: dot(h, weights) + row, x, x.sum(0))[0].sum(), weights)
@@ -201,7 +251,7 @@ def multiply_after_loop(node: Apply) -> Any:
             )
             moved[state] = list(range(len(loop.emitted), len(loop.emitted) + 2 * len(products), 2))
             for left, right in (x.owner.inputs for x in products):
-                loop.emitted += [left.T, right]
+                loop.emitted += [_transposed(left), right]
     if not moved:
         return None
     loop.keep = [*node.op.keep, *[None] * (len(loop.emitted) - count)]
@@ -214,7 +264,9 @@ def multiply_after_loop(node: Apply) -> Any:
                 stacks[k + side].reshape([length, loop.initial[state].shape[side]])
                 for side in (0, 1)
             )
-            finals[state] = finals[state] + dot(left.T, right)
+            is_first = k == starts[0] and loop.following[state] is state
+            is_zero = is_first and uniform_value(loop.initial[state]) == 0
+            finals[state] = dot(left.T, right) if is_zero else finals[state] + dot(left.T, right)
     return [*finals.values(), *stacks[:count]]
 
 

@@ -18,50 +18,69 @@ from graphc.tensor.windows import OverlapAdd, disjoint_parts, window_layout
 
 _HOST_BYTES = 1 << 23
 _DEVICE_BYTES = 1 << 26
+_VECTOR = 16
 
 
-def _patches(op: Any, images: Value, kernel: tuple[int, ...], places: tuple[int, ...]) -> Value:
-    """View images as (channel, *offset in the filter, example, *place)."""
-    (example, channel), space = images.strides[:2], images.strides[2:]
-    offsets = [stride * gap for stride, gap in zip(space, op.dilation)]
-    jumps = [stride * step for stride, step in zip(space, op.steps)]
-    return images.view(
-        [images.shape[1], *kernel, images.shape[0], *places], [channel, *offsets, example, *jumps]
-    )
+class _Matrices:
+    """Views images, filters and maps as a matrix for each group, with channels along the rows.
 
+    The examples run fastest along the columns if they outnumber the pixels of a map's line, since
+    copying and pooling then move longer runs of adjacent elements.
+    """
 
-def _batches(plan: Plan, shapes: Any, itemsize: int) -> Iterator[slice]:
-    images, filters, maps = shapes
-    each = images[1] * math.prod(filters[2:]) * math.prod(maps[2:]) * itemsize
-    count = max((_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(each, 1), 1)
-    return (slice(start, start + count) for start in range(0, images[0], count))
+    def __init__(self, plan: Plan, node: Apply, first: Value, second: Value, space: Any) -> None:
+        self.plan, self.op = plan, node.op
+        shapes = self.op.checked_shapes(first.shape, second.shape, tuple(known_ints(space)))
+        self.images, self.filters, self.maps = shapes
+        per_place = self.images[1] * math.prod(self.filters[2:]) * first.dtype.itemsize
+        self.room = (_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(per_place, 1)
+        """How many columns of windows may exist at once."""
+        examples, space_axes = self.maps[0], range(2, len(self.maps))
+        self.examples_last = (
+            examples >= max(_VECTOR, self.maps[-1])
+            and examples * math.prod(self.maps[3:]) <= self.room
+        )
+        self.order = [1, *space_axes, 0] if self.examples_last else [1, 0, *space_axes]
 
+    def parts(self) -> Iterator[tuple[slice, ...]]:
+        """Yield keys that cut the maps into parts whose windows fit in the room."""
+        axis = 2 if self.examples_last else 0
+        each = math.prod(n for k, n in enumerate(self.maps) if k not in (1, axis))
+        count = max(self.room // max(each, 1), 1)
+        for start in range(0, self.maps[axis], count):
+            yield (*[slice(None)] * axis, slice(start, start + count))
 
-def _channels_first(x: Value) -> Value:
-    return x.transpose([1, 0, *range(2, x.ndim)])
+    def patches(self, images: Value, part: tuple[slice, ...]) -> Value:
+        """View what a part of the maps sees: (channel, *offset in the filter, *columns)."""
+        space, rank = images.strides[2:], images.ndim
+        jumps = [stride * step for stride, step in zip(space, self.op.steps)]
+        offsets = [stride * gap for stride, gap in zip(space, self.op.dilation)]
+        shape = [*images.shape[:2], *self.maps[2:], *self.filters[2:]]
+        windows = images.view(shape, [*images.strides[:2], *jumps, *offsets])
+        return windows[part].transpose([1, *range(rank, windows.ndim), *self.order[1:]])
 
+    def of(self, x: Value, row_axes: int = 1) -> Value:
+        """Merge the first axes into the groups' rows, and the others into columns."""
+        rows, columns = math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])
+        return self.plan.reshape(x, [self.op.groups, rows // self.op.groups, columns])
 
-def _as_matrices(plan: Plan, x: Value, groups: int, row_axes: int = 1) -> Value:
-    """Merge the first axes into the groups' rows, and the others into columns."""
-    rows, columns = math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])
-    return plan.reshape(x, [groups, rows // groups, columns])
+    def of_maps(self, maps: Value, part: tuple[slice, ...]) -> Value:
+        return self.of(maps[part].transpose(self.order))
 
-
-def _columns(plan: Plan, op: Any, images: Value, filters: Any, maps: Any) -> Value:
-    return _as_matrices(
-        plan, _patches(op, images, filters[2:], maps[2:]), op.groups, len(filters) - 1
-    )
+    def of_windows(self, images: Value) -> Iterator[tuple[tuple[slice, ...], Value]]:
+        """Yield each part, and the matrices of its windows."""
+        if self.examples_last and images.strides[0] != 1:
+            images = self.plan.copied(images, self.order)
+        for part in self.parts():
+            yield part, self.of(self.patches(images, part), images.ndim - 1)
 
 
 @planner(Correlate)
 def plan_correlation(plan: Plan, node: Apply, images: Value, filters: Value) -> Value:
-    op = node.op
-    shapes = op.checked_shapes(images.shape, filters.shape, ())
-    maps = plan.allocate(shapes[2], images.dtype, [1, 0, *range(2, images.ndim)])
-    weights = _as_matrices(plan, filters, op.groups)
-    for part in _batches(plan, shapes, images.dtype.itemsize):
-        out = _as_matrices(plan, _channels_first(maps[part]), op.groups)
-        multiply(plan, weights, _columns(plan, op, images[part], *shapes[1:]), out)
+    matrices = _Matrices(plan, node, images, filters, ())
+    maps, weights = plan.allocate(matrices.maps, images.dtype, matrices.order), matrices.of(filters)
+    for part, windows in matrices.of_windows(images):
+        multiply(plan, weights, windows, matrices.of_maps(maps, part))
     return maps
 
 
@@ -69,17 +88,15 @@ def plan_correlation(plan: Plan, node: Apply, images: Value, filters: Value) -> 
 def plan_filter_gradient(
     plan: Plan, node: Apply, images: Value, maps: Value, *space: Value
 ) -> Value:
-    op = node.op
-    shapes = op.checked_shapes(images.shape, maps.shape, tuple(known_ints(space)))
-    filters = plan.allocate(shapes[1], images.dtype)
-    total = _as_matrices(plan, filters, op.groups)
+    matrices = _Matrices(plan, node, images, maps, space)
+    filters = plan.allocate(matrices.filters, images.dtype)
+    total = matrices.of(filters)
     if not images.shape[0]:
         plan.fill(total, 0)
-    for part in _batches(plan, shapes, images.dtype.itemsize):
-        out = plan.allocate(total.shape, total.dtype) if part.start else total
-        rows = _as_matrices(plan, _channels_first(maps[part]), op.groups)
-        multiply(plan, rows, _columns(plan, op, images[part], *shapes[1:]).mT, out)
-        if part.start:
+    for part, windows in matrices.of_windows(images):
+        out = plan.allocate(total.shape, total.dtype) if part[-1].start else total
+        multiply(plan, matrices.of_maps(maps, part), windows.mT, out)
+        if part[-1].start:
             plan.add(total, out)
     return filters
 
@@ -88,16 +105,14 @@ def plan_filter_gradient(
 def plan_image_gradient(
     plan: Plan, node: Apply, filters: Value, maps: Value, *space: Value
 ) -> Value:
-    op = node.op
-    shapes = op.checked_shapes(filters.shape, maps.shape, tuple(known_ints(space)))
-    images = plan.allocate(shapes[0], maps.dtype, [1, 0, *range(2, maps.ndim)])
+    matrices = _Matrices(plan, node, filters, maps, space)
+    images = plan.allocate(matrices.images, maps.dtype, matrices.order)
     plan.fill(images, 0)
-    weights = _as_matrices(plan, filters, op.groups).mT
-    for part in _batches(plan, shapes, maps.dtype.itemsize):
-        patches = _patches(op, images[part], filters.shape[2:], maps.shape[2:])
+    weights = matrices.of(filters).mT
+    for part in matrices.parts():
+        patches = matrices.patches(images, part)
         amounts = plan.allocate(patches.shape, maps.dtype)
-        rows = _as_matrices(plan, _channels_first(maps[part]), op.groups)
-        multiply(plan, weights, rows, _as_matrices(plan, amounts, op.groups, filters.ndim - 1))
+        multiply(plan, weights, matrices.of_maps(maps, part), matrices.of(amounts, maps.ndim - 1))
         for offset in np.ndindex(filters.shape[2:]):
             plan.add(patches[(slice(None), *offset)], amounts[(slice(None), *offset)])
     return images
@@ -108,7 +123,7 @@ def plan_overlap_add(plan: Plan, node: Apply, windows: Value, *geometry: Value) 
     numbers, rank = known_ints(geometry), node.op.rank
     sizes, steps, extents = numbers[:rank], numbers[rank : 2 * rank], numbers[2 * rank :]
     lead = windows.ndim - 2 * rank
-    order = [axis for axis in windows.order() if axis < lead] + list(range(lead, lead + rank))
+    order = [axis for axis in windows.order() if axis < lead + rank]
     total = plan.allocate([*windows.shape[:lead], *extents], windows.dtype, order)
     places = total.view(*window_layout(total.shape, total.strides, sizes, steps))
     if places.shape != windows.shape:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphc import scalar
+from graphc.backends import blas
 from graphc.backends.plan.builder import Plan, layout_order
 from graphc.backends.plan.loop import Loop, body_of
 from graphc.backends.plan.memory import Value, known
@@ -17,6 +18,8 @@ from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.blas import Accumulation, Dot22Scalar
 from graphc.tensor.products import check_inner_sizes
 
+_WORTH_ACCUMULATING = 1 << 15
+
 
 def _sum_of_products(a: Any, b: Any) -> Any:
     wide = "float32" if a.dtype == "float16" else a.dtype
@@ -25,15 +28,8 @@ def _sum_of_products(a: Any, b: Any) -> Any:
 
 def _for_blas(plan: Plan, x: Value) -> Value:
     """BLAS needs one of a matrix's axes to be dense, and the other to step over it."""
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    fits = (across == 1 and down >= columns) or (down == 1 and across >= rows)
-    return (
-        x
-        if fits
-        or (1 in (rows, columns) and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0)
-        or x.size < 64
-        else plan.copied(x)
-    )
+    is_vector = 1 in x.shape[-2:] and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0
+    return x if blas.storage_of(x) or is_vector or x.size < 64 else plan.copied(x)
 
 
 def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
@@ -45,7 +41,7 @@ def multiply(plan: Plan, a: Value, b: Value, out: Value) -> None:
             a, b, out = a[0], b[0], out[0]
         a, b = _for_blas(plan, a), _for_blas(plan, b)
         is_plain = out.ndim == 2 and out.is_dense() and out.size < 1024
-        plan.step("{}({}, {}, {})", np.dot if is_plain else np.matmul, a, b, out, writes=[out])
+        plan.call(np.dot if is_plain else np.matmul, a, b, out, writes=[out])
         return
     a, b, out = (x if x.ndim == 3 else x[None] for x in (a, b, out))
     if not plan.backend.device().multiply(a, b, out, plan):
@@ -91,12 +87,27 @@ def _blend(z: Any, alpha: Any, product: Any, beta: Any) -> Any:
     return beta * z + alpha * product
 
 
+def _accumulate_with_blas(
+    plan: Plan, z: Value, alpha: Value, x: Value, y: Value, beta: Value
+) -> bool:
+    """Add a product straight to a large matrix on the host, if BLAS can."""
+    if plan.on_device or z.ndim != 2 or z.size < _WORTH_ACCUMULATING:
+        return False
+    if z.strides[0] == 1:
+        z, x, y = z.mT, y.mT, x.mT
+    if accumulate := blas.accumulator(z, x, y):
+        plan.call(accumulate, z, alpha, x, y, beta, writes=[z])
+    return accumulate is not None
+
+
 @planner(Accumulation)
 def plan_accumulation(
     plan: Plan, node: Apply, z: Value, alpha: Value, x: Value, y: Value, beta: Value
 ) -> Value:
     x, y = node.op.factors(x, y)
     node.op.check(z.shape, x.shape, y.shape)
+    if node.op.inplace and _accumulate_with_blas(plan, z, alpha, x, y, beta):
+        return z
     product = _product(plan, x, y, layout_order([z]) if z.ndim == 2 else None)
     product = product if z.ndim == 2 else product[:, 0]
     result = z if node.op.inplace else product

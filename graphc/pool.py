@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphc.config import config
 
 _BLOCKS_PER_SIZE = 64
 _ALIGNMENT = 64
+_WORTH_POOLING = 1 << 16
 
 
 class Pool:
@@ -90,3 +92,12 @@ class HostBlock:
 
 
 HOST_POOL = Pool(HostBlock)
+
+
+def pooled_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """Like ``np.empty``, but a large array comes from the pool."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < _WORTH_POOLING or dtype.hasobject:
+        return np.empty(shape, dtype)
+    block, _held = HOST_POOL.take(nbytes)
+    return np.ndarray(shape, dtype, block.flat)
