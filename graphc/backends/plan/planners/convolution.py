@@ -18,6 +18,9 @@ from graphc.tensor.windows import OverlapAdd, disjoint_parts, window_layout
 
 _HOST_BYTES = 1 << 23
 _DEVICE_BYTES = 1 << 26
+_CACHED_BYTES = 1 << 21
+_WIDE = 512
+"""On the host, a part stays in the cache if that leaves its product so many columns."""
 _VECTOR = 16
 
 
@@ -33,12 +36,13 @@ class _Matrices:
         shapes = self.op.checked_shapes(first.shape, second.shape, tuple(known_ints(space)))
         self.images, self.filters, self.maps = shapes
         per_place = self.images[1] * math.prod(self.filters[2:]) * first.dtype.itemsize
-        self.room = (_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(per_place, 1)
-        """How many columns of windows may exist at once."""
+        most = (_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(per_place, 1)
+        cached = max(_CACHED_BYTES // max(per_place, 1), _WIDE)
+        self.room = most if plan.on_device else min(most, cached)
+        """How many columns of windows a part should have."""
         examples, space_axes = self.maps[0], range(2, len(self.maps))
         self.examples_last = (
-            examples >= max(_VECTOR, self.maps[-1])
-            and examples * math.prod(self.maps[3:]) <= self.room
+            examples >= max(_VECTOR, self.maps[-1]) and examples * math.prod(self.maps[3:]) <= most
         )
         self.order = [1, *space_axes, 0] if self.examples_last else [1, 0, *space_axes]
 
