@@ -43,6 +43,10 @@ class Accumulator:
             self.blocks.add(f"{self.parts[1]} += {' + '.join([error, *others[1:]])};")
         self.blocks.add(f"{total} = {self.combined(total, others[0])};")
 
+    def add_product(self, a: str, b: str) -> None:
+        function, (total,) = self.vectors.expand("gc_add_product", self.dtype), self.parts
+        self.blocks.add(f"{total} = {function}({total}, {a}, {b});")
+
     def across_lanes(self) -> None:
         """Leave the total of all lanes in each of them."""
         lanes = self.vectors.lanes

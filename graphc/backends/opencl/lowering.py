@@ -12,6 +12,7 @@ from graphc.backends.opencl import schedule_cpu, schedule_gpu
 from graphc.backends.opencl.complex_numbers import is_complex, real_loop
 from graphc.backends.opencl.launch import Launch
 from graphc.backends.opencl.nest import Nest, Tiling, has_indices, nest_of
+from graphc.backends.opencl.operand_forms import prepared
 from graphc.backends.opencl.renderer import Access, KernelSpec
 from graphc.backends.plan.builder import Plan
 from graphc.backends.plan.loop import Loop, body_of, peel, reductions, split
@@ -35,24 +36,14 @@ def lower(loop: Loop, plan: Plan, device: Any) -> None:
     nest = nest_of(loop)
     module: Any = schedule_cpu if device.schedule == "cpu" else schedule_gpu
     if tiling := module.tile(nest, device, plan.uses_blas):
-        _launch(
-            _packed(nest, tiling, plan) if module is schedule_cpu else nest, tiling, plan, device
-        )
+        if module is schedule_cpu:
+            nest = prepared(nest, tiling.schedule.vector, plan, device.info.fp64)
+        _launch(nest, tiling, plan, device)
     elif len(parts := peel(loop, plan.allocate) or split(loop, plan.allocate)) > 1:
         for part in parts:
             plan.run(part)
     else:
         _in_two_stages(nest, plan, device)
-
-
-def _packed(nest: Nest, tiling: Tiling, plan: Plan) -> Nest:
-    vector = tiling.schedule.vector
-    order = [*(axis for axis in range(len(nest.shape)) if axis != vector), vector]
-    operands = [
-        plan.copied(x, order) if schedule_cpu.worth_packing(nest, x, vector) else x
-        for x in nest.loop.operands
-    ]
-    return dataclasses.replace(nest, loop=dataclasses.replace(nest.loop, operands=tuple(operands)))
 
 
 def _finish(plan: Plan, fold: Reduce, partial: Value, result: Value) -> None:

@@ -175,7 +175,7 @@ class _Writer:
                     "if (member == 0) " * bool(only_one) + result.store(result.offset(), name)
                 )
             elif self._is_partial(y):
-                self._add_to_partial(y.owner, name, result)
+                self._add_to_partial(y.owner, result)
             else:
                 self._put(y.owner, name, result)
 
@@ -188,7 +188,7 @@ class _Writer:
             name = self.blocks.declare(kind, self.vectors.primitive("add", dtype, [old, name]))
         self.blocks.add(table.store(offset, table.keeping_repeats(offset, name)))
 
-    def _add_to_partial(self, node: Apply, name: str, result: Operand) -> None:
+    def _add_to_partial(self, node: Apply, result: Operand) -> None:
         """Accumulate in a register for as long as the position in the result stays the same."""
         blocks, fold, schedule = self.blocks, self.folds[node], self.schedule
         scope, across = blocks.outermost_for(result.access.axes - fold), schedule.vector in fold
@@ -204,8 +204,19 @@ class _Writer:
                 blocks.add(result.store(result.offset(tiles), new, across))
 
             scope.closing.append(flush)
-        running: Any = scope.names[node, result]
-        running.add([running.term(name, node.inputs[0].dtype, blocks.in_tail)])
+        self._accumulate(scope.names[node, result], node, blocks.in_tail)
+
+    def _accumulate(self, total: Any, node: Apply, masked: bool) -> None:
+        """A float64 product may join the addition in one rounding if the total ends as a float32."""
+        (term,), fold = node.inputs, node.op
+        name, factors = self.value(term), term.owner.inputs if term.owner else []
+        is_product = term.owner is not None and term.owner.op in (scalar.sqr, scalar.mul)
+        is_wide = {term.dtype, fold.acc_dtype, *[x.dtype for x in factors]} == {"float64"}
+        has_slack = fold.scalar_op == scalar.add and fold.dtype == "float32"
+        if is_product and is_wide and has_slack and not masked and term not in self.stashed:
+            total.add_product(self.value(factors[0]), self.value(factors[-1]))
+        else:
+            total.add([total.term(name, term.dtype, masked)])
 
     def _stash_candidates(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
         """Pick costly values that an earlier pass can leave in a result's memory for a later one."""
@@ -296,8 +307,7 @@ class _Writer:
     ) -> None:
         blocks = self.blocks
         for node, total in totals.items():
-            masked = blocks.in_tail and self.schedule.vector in self.row
-            total.add([total.term(self.value(node.inputs[0]), node.inputs[0].dtype, masked)])
+            self._accumulate(total, node, blocks.in_tail and self.schedule.vector in self.row)
         for x, result in stash.items():
             kept = result.keeping_repeats(result.offset(), self.value(x))
             blocks.add(result.store(result.offset(), kept))

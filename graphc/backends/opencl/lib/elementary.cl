@@ -8,6 +8,10 @@ INLINE T gc_with_sign(T size, T model) {
     return as_T(as_M(size) | (as_M(model) & ~MAGNITUDE));
 }
 
+INLINE T gc_add_product(T total, T a, T b) {
+    return total + a * b;
+}
+
 // PoCL's own is a call, around which every register is spilled.
 INLINE T gc_sqrt(T x) {
 #ifdef ON_CPU
