@@ -10,7 +10,7 @@ from graphc.backends.opencl.expressions import Vectors
 from graphc.backends.opencl.library import ELEMENT_TYPES
 from graphc.backends.opencl.scopes import Blocks
 
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -136,18 +136,40 @@ class Operand:
         value = vectors.cast(f"(-{value})", "int32", "int8") if self.dtype == "bool" else value
         if stride == "0":
             return f"*({at}) = {value}.s0;"
+        if self.blocks.schedule.may_stream:
+            return f"{vectors.expand('gc_stream', self.stored_as)}({at}, {value}, streams);"
         if stride == "1" and count != "count":
             return f"{vectors.expand('gc_store', self.stored_as)}({at}, {value});"
         return (
             f"{vectors.expand('gc_store_some', self.stored_as)}({at}, {stride}, {count}, {value});"
         )
 
-    def prefetch(self) -> str:
-        ahead = range(
-            _PREFETCH_BYTES,
-            _PREFETCH_BYTES + self.vectors.lanes * np.dtype(self.dtype).itemsize,
-            64,
+    def misalignment(self) -> str:
+        """Return by how many lanes the tile's first vector lies past the start of a cache line."""
+        vector, item = self.blocks.schedule.vector, np.dtype(self.dtype).itemsize
+        first = f"{self.pointer} + {self.offset({vector: f'from{vector}'})}"
+        return f"(size_t)({first}) / {item} % {self.vectors.lanes}"
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether the kernel passes through it once, by adjacent elements."""
+        schedule = self.blocks.schedule
+        return (
+            self.access.axes == {*schedule.outer, *schedule.inner}
+            and self.stride(schedule.vector) == "1"
+            and not self.access.is_positions
         )
-        return " ".join(
-            f"PREFETCH((global char *)({self.pointer} + {self.offset()}) + {k});" for k in ahead
-        )
+
+    def prefetch(self, is_alone: bool = False) -> None:
+        """In a loop that sweeps the operand, ask for the memory that it will need next."""
+        blocks, schedule = self.blocks, self.blocks.schedule
+        in_hot_loop = blocks.stack[-1].axis in {schedule.vector, schedule.banded} - {None}
+        if not (schedule.prefetch and self.is_swept and in_hot_loop) or blocks.in_tail:
+            return
+        request, place, ahead = "PREFETCH", self.offset(), _PREFETCH_BYTES
+        if schedule.banded is not None:
+            place, ahead = self.offset({schedule.banded: f"(i{schedule.banded} + band_size)"}), 0
+        elif is_alone:
+            request, ahead = self.vectors.expand("gc_prefetch_in_fours", self.stored_as), 0
+        for line in range(0, self.vectors.lanes * np.dtype(self.dtype).itemsize, 64):
+            blocks.add(f"{request}((global char *)({self.pointer} + {place}) + {ahead + line});")

@@ -48,6 +48,7 @@ class Device:
         self.units, self.largest_allocation = limits.max_compute_units, limits.max_mem_alloc_size
         self.group_limit = min(limits.max_work_group_size, limits.max_work_item_sizes[0])
         self.local_bytes, self.argument_bytes = limits.local_mem_size, limits.max_parameter_size
+        self.cache_bytes = limits.global_mem_cache_size
         exact = limits.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self.build_options = [
             "-w",

@@ -42,6 +42,12 @@ _PREAMBLE = """\
 #define OUTLINE
 #define PREFETCH(p)
 #endif
+#if defined(ON_CPU) && defined(__x86_64__)
+#define CAN_STREAM
+#define END_STREAM() __builtin_ia32_sfence()
+#else
+#define END_STREAM()
+#endif
 #define ANY_OF_2(m) ((m).s0 | (m).s1)
 #define ANY_OF_4(m) ANY_OF_2((m).lo | (m).hi)
 #define ANY_OF_8(m) ANY_OF_4((m).lo | (m).hi)

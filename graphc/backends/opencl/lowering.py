@@ -128,6 +128,7 @@ def _numbers(
     counts, numbers = tiling.counts(loop.shape), [0, *loop.shape]
     for axis in tiling.schedule.outer:
         numbers += [tiling.tiles[axis], counts[axis]]
+    numbers += tiling.settings()
     for value, access in zip(values, accesses):
         numbers += value.shape[: len(access.jumps)]
         numbers += [jump for jump, fixed in zip(value.strides, access.jumps) if fixed is None]

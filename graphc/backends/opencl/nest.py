@@ -119,6 +119,15 @@ class Schedule:
     prefetch: bool = False
     overlaps: bool = False
     """Whether the last vector steps back to end with the axis, so that it too is whole."""
+    banded: int | None = None
+    """An outer axis that is taken a band at a time, with the steps of a band inside the vector's."""
+    may_stream: bool = False
+    """Whether the kernel can be told to write its results past the cache."""
+
+    @property
+    def settings(self) -> list[str]:
+        """Name the fields of a tiling that the kernel reads, beside the tiles."""
+        return ["streams"] * self.may_stream + ["band_size"] * (self.banded is not None)
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,12 @@ class Tiling:
     tiles: dict[int, int]
     threaded: bool = True
     group: int = 1
+    streams: bool = False
+    band_size: int = 1
+
+    def settings(self) -> list[int]:
+        """Give a value for each of the schedule's ``settings``."""
+        return [int(getattr(self, name)) for name in self.schedule.settings]
 
     def counts(self, shape: Sequence[int]) -> dict[int, int]:
         """The last tile takes what is left; with overlap, that is at least a whole vector."""

@@ -75,6 +75,8 @@ class _Writer:
             zip(self.body.outputs[len(spec.carries) :], self.operands[self.body.nin :])
         )
         self.stashed: dict[Any, Operand] = {}
+        if spec.schedule.may_stream:
+            self.blocks.skew = f"(streams ? (long)({self.stores[0][1].misalignment()}) : 0)"
 
     def _variation(self) -> dict[Any, frozenset[int]]:
         """Find the axes along which each value changes."""
@@ -107,22 +109,8 @@ class _Writer:
         if isinstance(x, Constant):
             return self.vectors.literal(x.data, x.type.dtype)
         operand = self.stashed.get(x) or self.sources[x]
-        streams = (
-            scope is self.blocks.stack[-1]
-            and scope.axis == self.schedule.vector
-            and not scope.is_tail
-        )
-        if (
-            (
-                self.schedule.prefetch
-                and streams
-                and x in self.sources
-                and operand.access.axes == self.everywhere
-            )
-            and operand.stride(self.schedule.vector) == "1"
-            and not operand.access.is_positions
-        ):
-            self.blocks.add(operand.prefetch(), scope)
+        if x in self.sources and scope is self.blocks.stack[-1]:
+            operand.prefetch(is_alone=sum(other.is_swept for other in self.operands) == 1)
         return operand.load(operand.offset())
 
     def _computed(self, node: Apply, scope: Scope) -> str:
@@ -171,6 +159,8 @@ class _Writer:
             if not step:
                 only_one = self.schedule.team and self.row.isdisjoint(result.access.axes)
                 name = result.keeping_repeats(result.offset(), name)
+                if self.schedule.inner and not result.access.overwrites:
+                    result.prefetch()
                 self.blocks.add(
                     "if (member == 0) " * bool(only_one) + result.store(result.offset(), name)
                 )
@@ -342,6 +332,7 @@ class _Writer:
         self._task()
         numbers = [f"n{axis}" for axis in sorted(self.everywhere)]
         numbers += [f"{what}{axis}" for axis in schedule.outer for what in ("span", "tiles")]
+        numbers += schedule.settings
         numbers += [number for operand in self.operands for number in operand.numbers()]
         if self.spec.is_routine:
             header = f"OUTLINE void {name}({ROUTINE_PARAMETERS})"
@@ -373,4 +364,5 @@ class _Writer:
             tasks = " * ".join(f"tiles{axis}" for axis in schedule.outer) or "1"
             lines.append(f"for (long task = first; task < {tasks}; task += stride) {{")
             lines += [*[f"    {line}" for line in work], "}"]
+        lines += ["if (streams) END_STREAM();"] * schedule.may_stream
         return "\n    ".join([header + " {", *lines]) + "\n}\n"

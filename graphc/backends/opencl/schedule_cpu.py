@@ -16,13 +16,21 @@ _TASKS_PER_UNIT = 8
 _MAX_TASKS = 60_000
 _REUSE_WORTH_PACKING = 16
 _LATENCY_BOUND = 16
+_CACHE_LINE = 64
+_STREAMED_RUN = 512
+_BAND_ELEMENTS = 4096
+
+
+def _traffic(nest: Nest) -> int:
+    """Count the bytes that a nest touches. Views of one memory are taken to overlap."""
+    sizes = {x.memory: min(x.size, nest.loop.size) * x.dtype.itemsize for x in nest.values}
+    return sum(sizes.values())
 
 
 def _nanoseconds(nest: Nest) -> float:
-    traffic = sum(min(value.size, nest.loop.size) * value.dtype.itemsize for value in nest.values)
+    work = nest.loop.size * (1 + nest.loop.body.cost) * widest_bytes(nest.loop.body)
     return (
-        traffic / 40
-        + nest.loop.size * (1 + nest.loop.body.cost) * widest_bytes(nest.loop.body) / 160
+        sum(min(x.size, nest.loop.size) * x.dtype.itemsize for x in nest.values) / 40 + work / 160
     )
 
 
@@ -133,8 +141,8 @@ def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
     return tiles
 
 
-def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
-    """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
+def _row(nest: Nest, device: Any) -> frozenset[int] | None:
+    """Choose the axes that each task covers whole; ``None`` if the nest must first be split."""
     loop, folds = nest.loop, set(nest.folds)
     row = frozenset(loop.serial) if loop.carries else nest.row()
     if row is None:
@@ -144,36 +152,64 @@ def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
         return None
     others = folds - {row}
     if any(nest.extent(fold) <= _LONG // 4 for fold in others) or (others and not device.info.fp64):
-        if len(folds) > 1 or len(loop.results) > len(nest.folds) or nest.row() is not None:
-            return None
-        row = folds.pop()
-    vector = vector_axis(nest, row)
-    axes = range(len(nest.shape))
+        only_folds = len(folds) == 1 and len(loop.results) <= len(nest.folds)
+        return folds.pop() if only_folds and nest.row() is None else None
+    return row
+
+
+def _may_stream(nest: Nest, vector: int, lanes: int) -> bool:
+    """Past the cache, a line is not read before it is written; but it must be filled in one go."""
+    loop = nest.loop
+    return (
+        not (nest.folds or loop.serial)
+        and loop.body.cost < _LATENCY_BOUND
+        and all(
+            loop.steps(y)[vector] == 1 and lanes * y.dtype.itemsize == _CACHE_LINE
+            for y in loop.results
+        )
+    )
+
+
+def _schedule(nest: Nest, row: frozenset[int]) -> Schedule:
+    loop, vector, axes = nest.loop, vector_axis(nest, row), range(len(nest.shape))
     inner = sorted((axis for axis in axes if axis in row), key=lambda axis: axis == vector)
     outer = [axis for axis in axes if axis not in row]
-    if vector in outer:
-        # Short axes that lie inside the vector's in memory stay inside; long ones move out.
-        later = outer[outer.index(vector) + 1 :]
-        if nest.extent(later) >= 16:
-            outer = [axis for axis in outer if axis != vector] + [vector]
+    # Short axes that lie inside the vector's in memory stay inside; long ones move out.
+    if vector in outer and nest.extent(outer[outer.index(vector) + 1 :]) >= 16:
+        outer = [axis for axis in outer if axis != vector] + [vector]
     lanes = _lanes(nest, vector)
     # A repeated lane could read an index that has been overwritten, and report it as out of range.
     overwrites = not {x.memory for x in loop.operands}.isdisjoint(y.memory for y in loop.results)
     overlaps = nest.shape[vector] >= lanes and not (overwrites and has_indices(loop.body))
-    schedule = Schedule(
+    is_innermost = not inner and outer[-1] == vector
+    # Sums down columns then stay in registers for a band of rows.
+    sums_columns = len(outer) > 1 and any(outer[-2] in f and vector not in f for f in nest.folds)
+    return Schedule(
         tuple(outer),
         tuple(inner),
         vector,
         lanes,
         prefetch=True,
         overlaps=overlaps,
+        banded=outer[-2] if is_innermost and sums_columns else None,
+        may_stream=is_innermost
+        and overlaps
+        and not overwrites
+        and _may_stream(nest, vector, lanes),
     )
+
+
+def tile(nest: Nest, device: Any, beside_blas: bool) -> Tiling | None:
+    """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
+    if (row := _row(nest, device)) is None:
+        return None
+    schedule = _schedule(nest, row)
     # BLAS's threads spin for a while after a product, and would fight with the kernel's.
-    threaded = device.units > 1 and _nanoseconds(nest) > _THREADED_NANOSECONDS * (
-        10 if beside_blas else 1
-    )
-    return Tiling(
-        schedule,
-        _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1),
-        threaded,
-    )
+    threshold = _THREADED_NANOSECONDS * (10 if beside_blas else 1)
+    threaded = device.units > 1 and _nanoseconds(nest) > threshold
+    tiles = _tiles(nest, schedule, _TASKS_PER_UNIT * device.units if threaded else 1)
+    floods_cache = 0 < device.cache_bytes * 3 // 4 <= _traffic(nest)
+    streams = schedule.may_stream and floods_cache and tiles[schedule.vector] >= _STREAMED_RUN
+    # Long rows would evict each other if a band had many.
+    band_size = min(max(_BAND_ELEMENTS // nest.shape[schedule.vector], 4), 16)
+    return Tiling(schedule, tiles, threaded, streams=streams, band_size=band_size)

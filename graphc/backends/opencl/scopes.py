@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,8 @@ class Blocks:
 
     def __init__(self, schedule: Schedule, repeatable: bool, has_lanes: bool) -> None:
         self.has_lanes = has_lanes
+        self.skew: str | None = None
+        """By how many lanes the vectors after a tile's first step back, to lie on cache lines."""
         self.needs_tail = not (schedule.overlaps and repeatable)
         self.schedule, self.stack, self.counter = schedule, [Scope()], 0
 
@@ -77,38 +80,40 @@ class Blocks:
             return
         axis, schedule = axes[0], self.schedule
         start, end = (f"from{axis}", f"to{axis}") if axis in schedule.outer else ("0", f"n{axis}")
-        i, lanes = f"i{axis}", schedule.lanes
+        i, inside = f"i{axis}", functools.partial(self.loops, axes[1:], body)
+        if axis == schedule.vector:
+            self._vector_loop(axis, start, end, inside)
+        elif axis == schedule.banded:
+            steps = f"for (long {i} = band; {i} < band_end; {i}++)"
 
-        def inside() -> None:
-            self.loops(axes[1:], body)
+            def band() -> None:
+                self.block(steps, Scope(axis), body)
 
-        if axis != schedule.vector:
-            once = schedule.team and axis in schedule.outer
-            header = (
-                f"const long {i} = {start};"
-                if once
-                else f"for (long {i} = {start}; {i} < {end}; {i}++)"
-            )
-            self.block(header, Scope(axis), inside)
-            return
-        if not self.has_lanes:
-            self.block("", Scope(axis), inside)
-            return
+            limit = f"const long band_end = band + band_size < {end} ? band + band_size : {end};"
+            header = f"for (long band = {start}; band < {end}; band += band_size)"
+            self.block(header, Scope(lines=[limit]), lambda: self.loops(axes[1:], band))
+        elif schedule.team and axis in schedule.outer:
+            self.block(f"const long {i} = {start};", Scope(axis), inside)
+        else:
+            self.block(f"for (long {i} = {start}; {i} < {end}; {i}++)", Scope(axis), inside)
+
+    def _vector_loop(self, axis: int, start: str, end: str, body: Callable[[], None]) -> None:
+        schedule, i, lanes = self.schedule, f"i{axis}", self.schedule.lanes
         start = f"member * {lanes}" if schedule.team else start
         step = lanes * (schedule.team or 1)
-        if not self.needs_tail:
-            place = f"{i} = next + {lanes} <= {end} ? next : {end} - {lanes};"
-            self.block(
-                f"for (long next = {start}; next < {end}; next += {step})",
-                Scope(axis, lines=[place]),
-                inside,
-            )
-            return
-        self.block(
-            f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})", Scope(axis), inside
-        )
-        lines = [
-            f"const int count = {end} - {i};",
-            *[f"{i} = {end} - {lanes};"] * schedule.overlaps,
-        ]
-        self.block(f"if ({i} < {end})", Scope(axis, True, lines), inside)
+        if not self.has_lanes:
+            self.block("", Scope(axis), body)
+        elif self.needs_tail:
+            header = f"for ({i} = {start}; {i} + {lanes} <= {end}; {i} += {step})"
+            self.block(header, Scope(axis), body)
+            lines = [
+                f"const int count = {end} - {i};",
+                *[f"{i} = {end} - {lanes};"] * schedule.overlaps,
+            ]
+            self.block(f"if ({i} < {end})", Scope(axis, True, lines), body)
+        else:
+            first, place = start, f"next + {lanes} <= {end} ? next : {end} - {lanes}"
+            if self.skew:
+                first, place = f"{start} - {self.skew}", f"next < {start} ? {start} : {place}"
+            header = f"for (long next = {first}; next < {end}; next += {step})"
+            self.block(header, Scope(axis, lines=[f"{i} = {place};"]), body)

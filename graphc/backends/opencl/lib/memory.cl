@@ -19,6 +19,24 @@ INLINE void gc_store(global E *p, T v) {
 #endif
 }
 
+// Write a whole line past the cache, if asked to. Other threads see it after END_STREAM.
+INLINE void gc_stream(global E *p, T v, bool streams) {
+#ifdef CAN_STREAM
+    if (streams && (size_t)p % sizeof(T) == 0) {
+        __builtin_nontemporal_store(v, (global T *)p);
+        return;
+    }
+#endif
+    gc_store(p, v);
+}
+
+// A core fetches four runs of memory faster than one. So as a lone run passes through 32 KB, it
+// asks for the next 32 KB as four runs, which take turns line by line.
+INLINE void gc_prefetch_in_fours(global const char *p) {
+    size_t at = (size_t)p, within = at % 32768;
+    PREFETCH(at - within + 32768 + within / 64 % 4 * 8192 + within / 4);
+}
+
 // Lanes past the first `count` repeat the last of those, so nothing is read out of bounds.
 INLINE T gc_load_some(global const E *p, long stride, int count) {
     union { T v; E lane[LANES]; } x;
