@@ -14,7 +14,9 @@ import dask
 import dask.array
 import numpy as np
 
-from graphc.compile import Function
+from graphc.compile import Function, In
+
+__all__ = ["map_rows", "sum_rows"]
 
 _FUNCTIONS_KEPT = 16
 _compiled: collections.OrderedDict[str, Function] = collections.OrderedDict()
@@ -32,13 +34,9 @@ class _Shipment:
                 "a function with updates or random draws cannot run on Dask: each worker would change its own "
                 "copy of the state, and a retried block would change it twice. Return the changes instead"
             )
-        definition, self.values = (
-            function.parameters()["definition"],
-            [x.get_value() for x in function.get_shared()],
-        )
+        definition = function.parameters()["definition"]
+        self.values = [x.get_value() for x in function.get_shared()]
         if "_stateless" not in vars(function):
-            from graphc.compile import In
-
             stand_ins = {x: x.type.make_variable(x.name) for x in function.get_shared()}
             definition = definition.substituted(stand_ins)
             definition.inputs = [*map(In, stand_ins.values()), *definition.inputs]
@@ -76,13 +74,9 @@ def _results_by_block(
 
 def _packed(function: Function, results: list[Any]) -> Any:
     packing = function.definition.packing
-    return (
-        results[0]
-        if packing == "one"
-        else results
-        if packing == "list"
-        else dict(zip(packing, results))
-    )
+    if packing == "one":
+        return results[0]
+    return results if packing == "list" else dict(zip(packing, results))
 
 
 def _rows_of(results: Sequence[np.ndarray], position: int, shape: tuple[int, ...]) -> np.ndarray:

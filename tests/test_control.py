@@ -29,11 +29,9 @@ def test_a_million_steps_take_constant_memory(device):
     f = graphc.function([x], graphc.scan(lambda h: h + 1, None, x, n_steps=10**6)[0][-1])
     f(np.zeros(4))
     tracemalloc.start()
-    launches, result, peak = (
-        device.counts.launches,
-        f(np.zeros(4)),
-        tracemalloc.get_traced_memory()[1],
-    )
+    launches = device.counts.launches
+    result = f(np.zeros(4))
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result.tolist(), device.counts.launches) == ([10**6] * 4, launches + 1)
     assert peak < 100_000
@@ -48,6 +46,47 @@ def test_products_leave_the_loop():
         for (inner,) in f.linked.inner.values()
     ]
     assert products == [1, 1]  # h.u going forwards, and its gradient for h going backwards
+
+
+def test_the_gradient_of_a_loop_whose_products_change_shape(rng):
+    """Such products cannot be stacked for the gradient to read back, as others are."""
+
+    def cost(w):
+        def step(k, h):
+            return T.tanh(w.dot(h) + T.sin(w[:k].dot(h)).sum())
+
+        return graphc.scan(step, T.arange(1, 4), T.ones(3))[0][-1].sum()
+
+    graphc.testing.verify_grad(cost, [rng.normal(size=(3, 3))], rng=rng)
+
+
+def test_a_loss_and_its_gradient_share_the_forward_loop():
+    xs, u = T.dtensor3(), T.dmatrix()
+    cost = graphc.scan(lambda x, h: T.tanh(x + h.dot(u)), xs, xs[0])[0][-1].sum()
+    assert len(graphc.function([xs, u], [cost, graphc.grad(cost, u)]).linked.inner) == 2
+
+
+@pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE"])
+def test_an_axis_that_is_an_argument(mode, rng):
+    x, y, axis = T.dmatrix(), T.dmatrix(), T.iscalar()
+    joined = T.concatenate([x, y], axis)
+    outputs = [T.sort(joined, axis), T.split(joined, [1, 4], 2, axis)[1]]
+    f = graphc.function([x, y, axis], [*outputs, graphc.grad((joined**2).sum(), y)], mode=mode)
+    for position, shapes in [(0, [(2, 4), (3, 4)]), (-1, [(4, 2), (4, 3)])]:
+        a, b = map(rng.random, shapes)
+        both = np.concatenate([a, b], position)
+        expected = np.sort(both, position), np.split(both, [1], position)[1], 2 * b
+        for got, wanted in zip(f(a, b, position), expected):
+            np.testing.assert_array_equal(got, wanted)
+    with pytest.raises(ValueError, match="out of range"):
+        f(a, b, 2)
+
+
+def test_shuffling_keeps_each_rows_elements():
+    rows = np.arange(60).reshape(3, 20)
+    shuffled = RandomStreams(0).shuffle_row_elements(rows).eval()
+    np.testing.assert_array_equal(np.sort(shuffled), rows)
+    assert len({tuple(row % 20) for row in (*shuffled, rows[0])}) == 4
 
 
 def test_updates_and_draws_inside_a_loop():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tools import public_names
 from tools.generated_pages import PAGES
 
 ROOT = Path(__file__).parents[1]
@@ -39,6 +40,12 @@ def test_a_generated_page_is_current(name):
     assert (ROOT / "docs" / name).read_text() == PAGES[name](), (
         "run: python -m tools.generated_pages"
     )
+
+
+def test_the_public_names_are_those_on_record():
+    """Programs depend on them: a line may be added, or gain an optional parameter at its end."""
+    recorded = public_names.RECORD.read_text().splitlines()
+    assert public_names.listing().splitlines() == recorded, "run: python -m tools.public_names"
 
 
 def test_the_wheel_runs_a_kernel_outside_the_checkout(tmp_path, python):

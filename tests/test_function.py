@@ -197,3 +197,24 @@ def test_threads_run_different_kernels_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [301, 2003, 200_003, 250_001]))
+
+
+def test_threads_share_a_function_at_different_sizes():
+    x = T.dvector()
+    f = graphc.function([x], [x * 2 + x[::-1], T.exp(x - x.max()).sum()])
+
+    def work(job):
+        size, shift = job
+        data = np.arange(float(size)) + shift
+        for _ in range(1000):
+            line, total = f(data)
+            assert (line == data * 2 + data[::-1]).all()
+            assert total == pytest.approx(np.exp(data - data.max()).sum())
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, [(3, 0), (3, 7), (900, 0), (900, 7)]))
+    finally:
+        sys.setswitchinterval(interval)

@@ -124,3 +124,10 @@ def test_a_branch_not_taken_adds_zero_even_where_it_is_nan():
     x = T.dvector()
     gradient = graphc.grad(T.switch(x > 0, T.sqrt(x) * T.log(x), 2 * x).sum(), x)
     assert gradient.eval({x: [-1.0, 0.0, 1.0]}).tolist() == [2, 2, 1]
+
+
+def test_generalized_eigenvalues_and_their_gradient(rng):
+    a, b = (m @ m.T + np.eye(4) for m in rng.normal(size=(2, 4, 4)))
+    values = T.slinalg.eigvalsh(T.constant(a), T.constant(b)).eval()
+    np.testing.assert_allclose(values, np.sort(np.linalg.eigvals(np.linalg.solve(b, a))))
+    graphc.testing.verify_grad(T.slinalg.eigvalsh, [a, b], rng=rng)

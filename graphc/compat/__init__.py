@@ -12,6 +12,8 @@ from typing import Any
 from graphc.compat import flags, legacy
 from graphc.compat.finder import TheanoFinder, TheanoModule
 
+__all__ = ["install"]
+
 
 class _Installer:
     """Sent first to each spawned child, where unpickling it installs the aliases."""

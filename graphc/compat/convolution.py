@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.graph import Variable
-from graphc.tensor.nnet import abstract_conv
+from graphc.tensor.nnet import conv2d, convolution
 from graphc.tensor.shapes import as_sizes
 from graphc.tensor.signal.pool import pool_2d
 
@@ -24,26 +24,27 @@ class _Configured:
         filter_flip: bool = True,
         filter_dilation: Any = None,
         num_groups: int = 1,
+        unshared: bool = False,
     ) -> None:
         self.imshp, self.kshp = imshp, kshp
-        self.options = border_mode, subsample, filter_flip, filter_dilation, num_groups
+        self.options = border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared
 
 
 class AbstractConv2d(_Configured):
     def __call__(self, img: Any, kern: Any) -> Any:
-        return abstract_conv.convolve(self.rank, img, kern, self.imshp, self.kshp, *self.options)
+        return convolution.convolve(self.rank, img, kern, self.imshp, self.kshp, *self.options)
 
 
 class AbstractConv2d_gradInputs(_Configured):
     def __call__(self, kern: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Any:
-        return abstract_conv.convolve_to_inputs(
+        return convolution.convolve_to_inputs(
             self.rank, topgrad, kern, as_sizes(shape, self.rank), None, *self.options
         )
 
 
 class AbstractConv2d_gradWeights(_Configured):
     def __call__(self, img: Any, topgrad: Any, shape: Any, add_assert_shape: bool = True) -> Any:
-        return abstract_conv.convolve_to_weights(
+        return convolution.convolve_to_weights(
             self.rank, img, topgrad, as_sizes(shape, self.rank), None, *self.options
         )
 
@@ -69,7 +70,7 @@ def old_conv2d(
     subsample: Any = (1, 1),
     **unrolling: Any,
 ) -> Any:
-    return abstract_conv.conv2d(input, filters, image_shape, filter_shape, border_mode, subsample)
+    return conv2d(input, filters, image_shape, filter_shape, border_mode, subsample)
 
 
 def max_pool_2d(

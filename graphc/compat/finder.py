@@ -16,10 +16,7 @@ from graphc.compat.modules import EXTRAS, SOURCES, UNAVAILABLE
 
 
 def _sources(path: str) -> list[ModuleType]:
-    return [
-        importlib.import_module(f"graphc.{source}".rstrip("."))
-        for source in SOURCES[path].split() or ()
-    ]
+    return [importlib.import_module(f"graphc.{source}".rstrip(".")) for source in SOURCES[path]]
 
 
 def _nearest(name: str, choices: Any) -> str:

@@ -97,10 +97,8 @@ def _read_files() -> dict[str, str]:
 def apply() -> None:
     """Read Theano's settings. The environment overrides the files, and ``GRAPHC_FLAGS`` both."""
     given = {**_read_files(), **parse_flags(os.environ.get("THEANO_FLAGS", ""))}
-    known, own = (
-        {setting.name for setting in config.settings()},
-        parse_flags(os.environ.get("GRAPHC_FLAGS", "")),
-    )
+    known = {setting.name for setting in config.settings()}
+    own = parse_flags(os.environ.get("GRAPHC_FLAGS", ""))
     for name in sorted(given, key=lambda name: (name != "mode", name != "optimizer")):
         if name not in known:
             config.declare(name, given[name], anything, "Accepted and ignored.")

@@ -6,95 +6,49 @@ import os
 from types import SimpleNamespace
 from typing import Any
 
-_GRAPH = "graph errors compat.graphs"
-_TENSOR = "tensor tensor.shapes compat.tensors"
-_SCALAR = "scalar compat.scalars"
-_COMPILE = "compile control compat.graphs"
-_CONV = "tensor.nnet.abstract_conv compat.convolution"
+# Theano's modules, and the modules of graphc that stand in for them. "." is the package itself.
+_STAND_INS = {
+    ".": ". compat.graphs",
+    "compile compile.builders compile.debugmode compile.function compile.function_module "
+    "compile.io compile.mode compile.nanguardmode compile.ops compile.pfunc compile.profiling "
+    "compile.sharedvalue": "compile control compat.graphs",
+    "configdefaults configparser": "compat.flags",
+    "gof gof.fg gof.graph gof.null_type gof.op gof.type gof.utils": "graph errors compat.graphs",
+    "misc.safe_asarray": "compat.graphs",
+    "sandbox.linalg": "tensor.nlinalg tensor.slinalg",
+    "sandbox.neighbours": "tensor.nnet.neighbours",
+    "sandbox.rng_mrg": "compat.tensors",
+    "scalar scalar.basic scalar.basic_scipy": "scalar compat.scalars",
+    "scan_module scan_module.scan_utils updates": "control",
+    "sparse.basic": "sparse",
+    "tensor tensor.basic tensor.elemwise tensor.opt tensor.sharedvar tensor.sort tensor.subtensor "
+    "tensor.type tensor.var": "tensor tensor.shapes compat.tensors graph",
+    "tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv compat.convolution",
+    "tensor.nnet.nnet tensor.nnet.sigm sandbox.softsign": "tensor.nnet",
+    "tensor.shared_randomstreams": "tensor.random",
+    "tensor.signal.downsample": "tensor.signal.pool",
+    "tensor.xlogx": "tensor.arithmetic",
+    "tests.breakpoint": "tensor.checks",
+    "tests.unittest_tools": "compat.unittest_tools",
+}
+_SAME_PATH = (
+    "gradient ifelse printing sparse tensor.blas tensor.extra_ops tensor.fft tensor.nlinalg "
+    "tensor.nnet tensor.nnet.blocksparse tensor.nnet.bn tensor.nnet.neighbours tensor.signal "
+    "tensor.signal.conv tensor.signal.pool tensor.slinalg"
+)
+_ONLY_EXTRAS = (
+    "gpuarray gpuarray.dnn misc misc.pkl_utils sandbox sandbox.cuda sandbox.cuda.dnn "
+    "tensor.nnet.conv tests"
+)
 
 SOURCES = {
-    f"theano.{path}".rstrip("."): sources
-    for path, sources in {
-        "": ". compat.graphs",
-        "compile": _COMPILE,
-        **{
-            f"compile.{name}": _COMPILE
-            for name in [
-                "builders",
-                "debugmode",
-                "function",
-                "function_module",
-                "io",
-                "mode",
-                "nanguardmode",
-                "ops",
-                "pfunc",
-                "profiling",
-                "sharedvalue",
-            ]
-        },
-        "configparser": "compat.flags",
-        "configdefaults": "compat.flags",
-        "gof": _GRAPH,
-        **{f"gof.{name}": _GRAPH for name in ["fg", "graph", "null_type", "op", "type", "utils"]},
-        "gpuarray": "",
-        "gpuarray.dnn": "",
-        "gradient": "gradient",
-        "ifelse": "ifelse",
-        "misc": "",
-        "misc.pkl_utils": "",
-        "misc.safe_asarray": "compat.graphs",
-        "printing": "printing",
-        "sandbox": "",
-        "sandbox.cuda": "",
-        "sandbox.cuda.dnn": "",
-        "sandbox.linalg": "tensor.nlinalg tensor.slinalg",
-        "sandbox.neighbours": "tensor.nnet.neighbours",
-        "sandbox.rng_mrg": "compat.tensors",
-        "sandbox.softsign": "tensor.nnet",
-        "scalar": _SCALAR,
-        "scalar.basic": _SCALAR,
-        "scalar.basic_scipy": _SCALAR,
-        "scan_module": "control",
-        "scan_module.scan_utils": "control",
-        "sparse": "sparse",
-        "sparse.basic": "sparse",
-        "tensor": f"{_TENSOR} graph",
-        **{
-            f"tensor.{name}": f"{_TENSOR} graph"
-            for name in [
-                "basic",
-                "elemwise",
-                "opt",
-                "sharedvar",
-                "sort",
-                "subtensor",
-                "type",
-                "var",
-            ]
-        },
-        **{
-            f"tensor.{name}": f"tensor.{name}"
-            for name in ["blas", "extra_ops", "fft", "nlinalg", "slinalg", "nnet", "signal"]
-        },
-        **{
-            f"tensor.nnet.{name}": f"tensor.nnet.{name}"
-            for name in ("blocksparse", "bn", "neighbours")
-        },
-        "tensor.nnet.abstract_conv": _CONV,
-        "tensor.nnet.conv": "",
-        "tensor.nnet.nnet": "tensor.nnet",
-        "tensor.nnet.sigm": "tensor.nnet",
-        "tensor.shared_randomstreams": "tensor.random",
-        "tensor.signal.conv": "tensor.signal.conv",
-        "tensor.signal.downsample": "tensor.signal.pool",
-        "tensor.signal.pool": "tensor.signal.pool",
-        "tensor.xlogx": "tensor.arithmetic",
-        "tests": "",
-        "tests.breakpoint": "tensor.checks",
-        "tests.unittest_tools": "compat.unittest_tools",
-        "updates": "control",
-    }.items()
+    f"theano.{path}".rstrip("."): sources.split()
+    for paths, sources in [
+        *_STAND_INS.items(),
+        *[(path, path) for path in _SAME_PATH.split()],
+        (_ONLY_EXTRAS, ""),
+    ]
+    for path in paths.split()
 }
 """For each of Theano's modules, the modules of graphc that its names are looked up in."""
 

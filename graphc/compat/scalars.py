@@ -40,10 +40,8 @@ class UserScalarOp(scalar.ScalarOp):
     def __init__(
         self, output_types_preference: Callable[..., Any] = upcast_out, name: str | None = None
     ) -> None:
-        self.output_types_preference, self.name = (
-            output_types_preference,
-            name or type(self).__name__,
-        )
+        self.output_types_preference = output_types_preference
+        self.name = name or type(self).__name__
 
     def impl(self, *numbers: Any) -> Any:
         raise NotImplementedError(f"{self} needs an impl method")

@@ -152,11 +152,9 @@ class NanGuardMode(Mode):
     ) -> None:
         super().__init__("numpy", optimizer, **tags)
         self.exclude |= {"fusion", "inplace"}
-        self.nan_is_error, self.inf_is_error, self.big_is_error = (
-            nan_is_error,
-            inf_is_error,
-            big_is_error,
-        )
+        self.nan_is_error = nan_is_error
+        self.inf_is_error = inf_is_error
+        self.big_is_error = big_is_error
 
     def parameters(self) -> dict[str, Any]:
         flags = ("nan_is_error", "inf_is_error", "big_is_error")

@@ -26,7 +26,7 @@ class Definition(Rebuilt):
     outputs: list[Out]
     updates: list[tuple[Any, Any]]
     packing: Any
-    """How results are returned: ``"one"``, ``"list"``, ``"none"``, or a dict's list of keys."""
+    """How results are returned: ``"one"``, ``"list"``, or a dict's list of keys."""
 
     def shared(self) -> list[Any]:
         roots = [*self.results(), *[x for x, _ in self.updates]]

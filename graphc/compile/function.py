@@ -105,16 +105,12 @@ class Function(Rebuilt):
 
     def _call_on_device(self, *arguments: Any) -> Any:
         """Run a variant of the function that takes these arguments in the device's memory."""
-        values, positions = (
-            list(arguments),
-            tuple(k for k, x in enumerate(arguments) if is_device_array(x)),
-        )
+        values = list(arguments)
+        positions = tuple(k for k, x in enumerate(arguments) if is_device_array(x))
         device = device_of([values[k] for k in positions])
         for position in positions:
-            x, value = (
-                self.definition.inputs[position].variable,
-                from_handle(values[position], device),
-            )
+            x = self.definition.inputs[position].variable
+            value = from_handle(values[position], device)
             if value.dtype != x.dtype:
                 raise TypeError(
                     f"bad argument {position}, for {describe(x)}: a device array of {value.dtype}"
@@ -194,7 +190,7 @@ class Function(Rebuilt):
                 plans.clear()
 
     def _repr_html_(self) -> str:
-        from graphc.printing import inline_html
+        from graphc.printing.html import inline_html
 
         return inline_html(self)
 

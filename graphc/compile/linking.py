@@ -20,9 +20,9 @@ from graphc.errors import DeviceWarning
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.interpreter import perform
 from graphc.graph.trace import add_node_context
-from graphc.opt import Target
 from graphc.opt.log import RewriteLog
 from graphc.opt.pipeline import optimize
+from graphc.opt.target import Target
 
 
 @dataclass

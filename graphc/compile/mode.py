@@ -119,4 +119,5 @@ def get_mode(mode: Mode | str | None) -> Mode:
 
 
 def get_default_mode() -> Mode:
+    """The mode that ``config.mode`` names."""
     return get_mode(None)

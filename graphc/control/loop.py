@@ -15,7 +15,7 @@ from graphc.control.inner import InnerGraph, InnerGraphOp, Program
 from graphc.graph import Apply, Constant
 from graphc.graph.cloning import substitute
 from graphc.graph.op import Shapes, parametrized
-from graphc.graph.traversal import ancestors
+from graphc.graph.traversal import ancestors, toposort
 from graphc.pool import pooled_empty
 from graphc.tensor import TensorType
 from graphc.tensor.shapes import as_size
@@ -196,8 +196,6 @@ class Loop:
 
 def _invariant_frontier(results: Sequence[Any], own: Sequence[Any]) -> list[Any]:
     """List the last variables on the way to the results that depend on none of ``own``."""
-    from graphc.graph.traversal import toposort
-
     inside, read = set(own), list(results)
     for node in toposort(results, own):
         if not inside.isdisjoint(node.inputs):

@@ -21,7 +21,7 @@ from graphc.graph.eager import get_test_value
 from graphc.graph.trace import describe
 from graphc.graph.traversal import graph_inputs
 from graphc.scalar.dtypes import upcast
-from graphc.tensor import Assert, TensorType, as_tensor_variable, cast, patternbroadcast
+from graphc.tensor import Assert, TensorType, arange, as_tensor_variable, cast, patternbroadcast
 from graphc.tensor.shapes import as_size, size_at
 
 
@@ -212,10 +212,16 @@ def scan(
 
 
 def map(
-    fn: Callable[..., Any], sequences: Any, non_sequences: Any = None, *options: Any, **named: Any
+    fn: Callable[..., Any],
+    sequences: Any,
+    non_sequences: Any = None,
+    truncate_gradient: int = -1,
+    go_backwards: bool = False,
+    mode: Any = None,
+    name: str | None = None,
 ) -> Any:
     """Apply ``fn`` to each element of the sequences. Other arguments are those of ``scan``."""
-    return scan(fn, sequences, None, non_sequences, None, *options, **named)
+    return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards)
 
 
 def reduce(
@@ -240,6 +246,7 @@ def foldl(
     mode: Any = None,
     name: str | None = None,
 ) -> Any:
+    """``reduce``, from the first element to the last."""
     return reduce(fn, sequences, outputs_info, non_sequences)
 
 
@@ -251,6 +258,7 @@ def foldr(
     mode: Any = None,
     name: str | None = None,
 ) -> Any:
+    """``reduce``, from the last element to the first."""
     return reduce(fn, sequences, outputs_info, non_sequences, go_backwards=True)
 
 
@@ -265,8 +273,6 @@ def scan_checkpoints(
     padding: bool = True,
 ) -> tuple[Any, OrderedUpdates]:
     """Like ``scan``, but keep only every Nth step and the last; a gradient recomputes the rest."""
-    from graphc.tensor import arange
-
     scanned = [as_tensor_variable(sequence) for sequence in _listed(sequences)]
     total, infos = _step_count(n_steps, scanned), _listed(outputs_info)
 

@@ -107,14 +107,13 @@ def backpropagate(
                 gradients[x] = (
                     gradients[x].plus(term, x) if x in gradients and not _is_null(term) else term
                 )
-    return [
-        gradients[x].unguarded(x).value
-        if x in gradients
-        else zero_gradient(x)
-        if x in connected
-        else disconnected()
-        for x in wrt
-    ]
+
+    def total(x: Any) -> Any:
+        if x in gradients:
+            return gradients[x].unguarded(x).value
+        return zero_gradient(x) if x in connected else disconnected()
+
+    return [total(x) for x in wrt]
 
 
 def as_list(items: Any) -> list[Any]:
@@ -123,13 +122,9 @@ def as_list(items: Any) -> list[Any]:
 
 def shaped_like(model: Any, items: Sequence[Any]) -> Any:
     """Return the items as a list, a tuple or the only one, whichever ``model`` is."""
-    return (
-        tuple(items)
-        if isinstance(model, tuple)
-        else list(items)
-        if isinstance(model, list)
-        else items[0]
-    )
+    if isinstance(model, tuple):
+        return tuple(items)
+    return list(items) if isinstance(model, list) else items[0]
 
 
 def report_disconnected(x: Any, policy: str, what: str = "the cost") -> None:

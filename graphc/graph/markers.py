@@ -21,6 +21,7 @@ class NullType(Type):
 
 
 def disconnected() -> Any:
+    """The gradient for an input whose values do not affect the outputs."""
     return DisconnectedType().make_variable()
 
 

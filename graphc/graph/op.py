@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 from graphc.config import config
 from graphc.graph.eager import compute_test_values
@@ -126,6 +126,25 @@ class Op(Rebuilt):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class UpdateOp(Op):
+    """Returns its first input with changes. A subclass is ``parametrized``, with ``inplace``."""
+
+    inplace: bool
+
+    def __post_init__(self) -> None:
+        self.destroy_map = {0: [0]} if self.inplace else {}
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0]]
+
+    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
+        return [(0, 0)]
+
+    def with_inplace(self, pairs: dict[int, int]) -> Self:
+        fields = dict(zip(self.__props__ or (), self._props()))
+        return type(self)(**fields | {"inplace": bool(pairs)})
 
 
 OpClass = TypeVar("OpClass", bound=type[Op])

@@ -55,7 +55,7 @@ class Variable(Refilled):
         return debugprint(self, **options)
 
     def _repr_html_(self) -> str:
-        from graphc.printing import inline_html
+        from graphc.printing.html import inline_html
 
         return inline_html(self)
 

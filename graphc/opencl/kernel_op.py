@@ -76,11 +76,9 @@ class KernelOp(Op):
         self.itypes, self.otypes, self.output_shapes = itypes, otypes, output_shapes
         self.scalar_dtypes, self.scalars = scalar_dtypes, scalars
         self.global_size, self.local_size = global_size, local_size
-        self.options, self.defines, self.include_dirs = (
-            list(options),
-            dict(defines or {}),
-            list(include_dirs),
-        )
+        self.options = list(options)
+        self.defines = dict(defines or {})
+        self.include_dirs = list(include_dirs)
         self.gradient, self.numpy_form = gradient, numpy_form
 
     def text(self) -> str:

@@ -1,7 +1,7 @@
 """Looking at graphs."""
 
 from graphc.printing.explanation import explain
-from graphc.printing.html import inline_html, report
+from graphc.printing.html import report
 from graphc.printing.infix import pp
 from graphc.printing.pictures import pydotprint, to_dot, to_networkx
 from graphc.printing.tree import debugprint

@@ -25,13 +25,11 @@ class _Tree:
     def __init__(
         self, file: Any, depth: int, print_type: bool, ids: str, stop_on_name: bool
     ) -> None:
-        self.file, self.depth, self.print_type, self.ids, self.stop_on_name = (
-            file,
-            depth,
-            print_type,
-            ids,
-            stop_on_name,
-        )
+        self.file = file
+        self.depth = depth
+        self.print_type = print_type
+        self.ids = ids
+        self.stop_on_name = stop_on_name
         self.numbers: dict[Any, int] = {}
         self.expanded: set[Any] = set()
         self.holders: list[Any] = []

@@ -167,22 +167,27 @@ def add(x: Any, y: Any) -> Any:
 
 
 def mul(x: Any, y: Any) -> Any:
+    """The elementwise product; one factor may be dense, or a scalar."""
     return SparseMul()(x, y) if is_sparse(x) else SparseMul()(as_sparse_variable(y), x)
 
 
 def neg(x: Any) -> Any:
+    """``-x``."""
     return mul(x, -1)
 
 
 def sub(x: Any, y: Any) -> Any:
+    """``x - y``; the result is sparse if both are."""
     return add(x, -as_sparse_or_tensor_variable(y))
 
 
 def dot(x: Any, y: Any) -> Any:
+    """A matrix product with a dense result, whose gradients are dense too."""
     return SparseDot()(x, y) if is_sparse(x) or is_sparse(y) else tensor.dot(x, y)
 
 
 def structured_dot(x: Any, y: Any) -> Any:
+    """A matrix product whose gradient for a sparse factor keeps that factor's pattern."""
     product = SparseDot(structured=True)(x, y)
     return (
         Convert(as_sparse_variable(x).format)(product) if is_sparse(x) and is_sparse(y) else product
@@ -190,6 +195,7 @@ def structured_dot(x: Any, y: Any) -> Any:
 
 
 def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Any:
+    """The sum along an axis, or of everything, as a dense tensor."""
     x = as_sparse_variable(x)
     x = x.T if axis in (0, -2) else x
     totals = SparseDot(sparse_grad)(x, tensor.ones([x.shape[1]], x.dtype))
@@ -197,8 +203,10 @@ def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Any:
 
 
 def hstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
+    """Sparse matrices side by side."""
     return SparseJoin(1, format or "csc", dtype)(*map(as_sparse_variable, blocks))
 
 
 def vstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Any:
+    """Sparse matrices, one above another."""
     return SparseJoin(0, format or "csr", dtype)(*map(as_sparse_variable, blocks))

@@ -89,6 +89,7 @@ def is_sparse(x: Any) -> bool:
 
 
 def as_sparse_variable(x: Any, name: str | None = None) -> Any:
+    """Return a sparse variable as it is, and a SciPy matrix as a constant."""
     if not is_sparse(x):
         raise TypeError(f"expected a sparse matrix or variable, got {x!r}")
     return x if isinstance(x, Variable) else _type_of(x).make_constant(x, name)
@@ -98,6 +99,7 @@ as_sparse = as_sparse_variable
 
 
 def as_sparse_or_tensor_variable(x: Any, name: str | None = None) -> Any:
+    """``as_sparse_variable`` for what is sparse, else ``as_tensor_variable``."""
     return as_sparse_variable(x, name) if is_sparse(x) else as_tensor_variable(x, name)
 
 
@@ -106,12 +108,15 @@ def shared(value: Any, name: str | None, borrow: bool) -> Any:
 
 
 def matrix(format: str, name: str | None = None, dtype: Any = None) -> Any:
+    """A new sparse variable; ``format`` is ``"csr"`` or ``"csc"``."""
     return SparseType(format, dtype)(name)
 
 
 def csr_matrix(name: str | None = None, dtype: Any = None) -> Any:
+    """A new sparse variable, stored by rows."""
     return matrix("csr", name, dtype)
 
 
 def csc_matrix(name: str | None = None, dtype: Any = None) -> Any:
+    """A new sparse variable, stored by columns."""
     return matrix("csc", name, dtype)

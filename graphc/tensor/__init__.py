@@ -4,7 +4,6 @@ import importlib
 from typing import Any
 
 from graphc.errors import NotScalarConstantError
-from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import (
     all_dtypes,
     complex_dtypes,
@@ -15,6 +14,7 @@ from graphc.scalar.dtypes import (
     integer_dtypes,
     uint_dtypes,
 )
+from graphc.scalar.operators import SCALAR_OPS as _SCALAR_OPS
 from graphc.tensor import blas, extra_ops, fft, indexing, nlinalg, nnet, random, signal, slinalg
 from graphc.tensor.arithmetic import (
     allclose,
@@ -62,7 +62,7 @@ from graphc.tensor.axes import (
     unbroadcast,
 )
 from graphc.tensor.checks import Assert, PdbBreakpoint, assert_op
-from graphc.tensor.constructors import CONSTRUCTORS, tensor
+from graphc.tensor.constructors import CONSTRUCTORS as _CONSTRUCTORS, tensor
 from graphc.tensor.contraction import (
     batched_dot,
     batched_tensordot,
@@ -127,9 +127,9 @@ _SYNONYMS = {
 _DERIVATIVES = ("Lop", "Rop", "grad", "hessian", "jacobian", "verify_grad")
 
 # Every scalar function is also a function of tensors.
-globals().update({name: Elemwise(op) for name, op in SCALAR_OPS.items()})
+globals().update({name: Elemwise(op) for name, op in _SCALAR_OPS.items() if name != "random_bits"})
 globals().update({name: globals()[meaning] for name, meaning in _SYNONYMS.items()})
-globals().update(CONSTRUCTORS)
+globals().update(_CONSTRUCTORS)
 
 
 def __getattr__(name: str) -> Any:

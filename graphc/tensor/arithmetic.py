@@ -33,47 +33,57 @@ def round(a: Any, mode: str | None = None) -> Any:
 
 
 def iround(a: Any, mode: str | None = None) -> Any:
+    """``round``, as int64."""
     return cast(round(a, mode), "int64")
 
 
 def ceil_intdiv(a: Any, b: Any) -> Any:
+    """``a / b``, rounded up."""
     a = as_tensor_variable(a)
     return a // b + scalar.neq(a % b, 0)
 
 
 def divmod(x: Any, y: Any) -> tuple[Any, Any]:
+    """``x // y`` and ``x % y``."""
     return as_tensor_variable(x).__divmod__(y)
 
 
 def deg2rad(x: Any) -> Any:
+    """Degrees as radians."""
     (x,) = as_float(x)
     return x * like(x, math.pi / 180)
 
 
 def rad2deg(x: Any) -> Any:
+    """Radians as degrees."""
     (x,) = as_float(x)
     return x * like(x, 180 / math.pi)
 
 
 def complex_from_polar(modulus: Any, angle: Any) -> Any:
+    """The complex numbers of these magnitudes and angles."""
     modulus, angle = as_float(modulus, angle)
     return scalar.complex(modulus * scalar.cos(angle), modulus * scalar.sin(angle))
 
 
 def largest(*operands: Any) -> Any:
+    """The elementwise maximum of all the operands."""
     return functools.reduce(scalar.maximum, map(as_tensor_variable, operands))
 
 
 def smallest(*operands: Any) -> Any:
+    """The elementwise minimum of all the operands."""
     return functools.reduce(scalar.minimum, map(as_tensor_variable, operands))
 
 
 def isfinite(x: Any) -> Any:
+    """Where an element is neither nan nor infinite."""
     x = as_tensor_variable(x)
     return ~(scalar.isnan(x) | scalar.isinf(x))
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Where ``abs(a - b) <= atol + rtol * abs(b)``, or both are the same infinity."""
     a, b = as_float(a, b)
     near = (abs(a - b) <= atol + rtol * abs(b)) & isfinite(a) & isfinite(b)
     close = near | scalar.eq(a, b)
@@ -81,6 +91,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Whether ``isclose`` holds everywhere."""
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 

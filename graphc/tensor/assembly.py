@@ -12,6 +12,7 @@ from graphc import scalar
 from graphc.graph import Variable
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.tensor.axes import along, flatten, shape_padaxis
+from graphc.tensor.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.checks import Assert
 from graphc.tensor.creation import alloc
 from graphc.tensor.host import HostOp, plain
@@ -57,15 +58,20 @@ def _join_matrices(axis: int, matrices: Sequence[Any]) -> Any:
 
 
 def horizontal_stack(*matrices: Any) -> Any:
+    """Matrices side by side."""
     return _join_matrices(1, matrices)
 
 
 def vertical_stack(*matrices: Any) -> Any:
+    """Matrices, one above another."""
     return _join_matrices(0, matrices)
 
 
 def split(x: Any, splits_size: Any, n_splits: int, axis: Any = 0) -> Any:
     """Cut a tensor into ``n_splits`` parts of the given sizes."""
+    if is_symbolic(axis):
+        ndim = as_tensor_variable(x).ndim
+        return for_symbolic_axis(axis, ndim, lambda known: split(x, splits_size, n_splits, known))
     x, axis = along(x, axis)
     sizes = as_sizes(splits_size, n_splits)
     edges = [as_size(0), *itertools.accumulate(sizes)]

@@ -24,6 +24,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
 
 
 def swapaxes(y: Any, axis1: int, axis2: int) -> Any:
+    """Exchange two axes."""
     y = as_tensor_variable(y)
     order = list(range(y.ndim))
     first, second = normalize_axis(axis1, y.ndim), normalize_axis(axis2, y.ndim)
@@ -32,6 +33,7 @@ def swapaxes(y: Any, axis1: int, axis2: int) -> Any:
 
 
 def moveaxis(x: Any, source: int, destination: int) -> Any:
+    """Move axes to new positions; the others keep their order."""
     x = as_tensor_variable(x)
     order = list(range(x.ndim))
     moved = order.pop(normalize_axis(source, x.ndim))
@@ -52,6 +54,7 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Any:
 
 
 def ravel(x: Any) -> Any:
+    """All elements as a vector, the last axis running fastest."""
     return flatten(x)
 
 
@@ -68,11 +71,13 @@ def squeeze(x: Any) -> Any:
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Any:
+    """Add broadcastable axes before the first."""
     t = as_tensor_variable(t)
     return t.dimshuffle(["x"] * n_ones + list(range(t.ndim)))
 
 
 def shape_padright(t: Any, n_ones: int = 1) -> Any:
+    """Add broadcastable axes after the last."""
     t = as_tensor_variable(t)
     return t.dimshuffle(list(range(t.ndim)) + ["x"] * n_ones)
 

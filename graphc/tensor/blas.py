@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from graphc.graph import Apply, Op
-from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.tensor.elemwise import cast
 from graphc.tensor.products import Dot, check_inner_sizes
 from graphc.tensor.variable import as_tensor_variable
+
+__all__ = ["Dot22", "Dot22Scalar", "Gemm", "Gemv", "Ger"]
 
 
 class Dot22(Dot):
@@ -41,13 +43,10 @@ class Dot22Scalar(Op):
 
 
 @parametrized
-class Accumulation(Op):
+class Accumulation(UpdateOp):
     """``beta * z + alpha * product(x, y)``, from ``(z, alpha, x, y, beta)``."""
 
     inplace: bool = False
-
-    def __post_init__(self) -> None:
-        self.destroy_map = {0: [0]} if self.inplace else {}
 
     def make_node(self, z: Any, alpha: Any, x: Any, y: Any, beta: Any = 1) -> Apply:
         z = as_tensor_variable(z)
@@ -77,15 +76,6 @@ class Accumulation(Op):
         product = alpha * (x @ y).reshape(z.shape)
         scaled = z if beta == 1 else beta * z
         outputs[0][0] = np.add(scaled, product, out=z if self.inplace else None)
-
-    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        return [shapes[0]]
-
-    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
-        return [(0, 0)]
-
-    def with_inplace(self, pairs: dict[int, int]) -> Self:
-        return type(self)(inplace=bool(pairs))
 
     def fails_on_values(self, node: Apply) -> bool:
         return False

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphc import scalar
 from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import Cells, parametrized
+from graphc.tensor.checks import Assert
+from graphc.tensor.known import uniform_value
+from graphc.tensor.shapes import as_size
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import patternbroadcast
@@ -60,3 +64,19 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
         raise ValueError("both branches of ifelse must hold equally many values")
     chosen = IfElse(len(then_branch))(condition, *then_branch, *else_branch, return_list=True)
     return tuple(chosen) if isinstance(then_branch, tuple) else chosen
+
+
+def is_symbolic(axis: Any) -> bool:
+    """Say whether an axis is not known until the function runs."""
+    return isinstance(axis, Variable) and uniform_value(axis) is None
+
+
+def for_symbolic_axis(axis: Any, ndim: int, build: Callable[[int], Any]) -> Any:
+    """Build a result for each axis there is, and choose among them when the function runs."""
+    axis = as_size(axis)
+    message = f"the axis is out of range for a tensor of {ndim} dimensions"
+    chosen = Assert(message, "ValueError")(axis, axis >= -ndim, axis < ndim) % ndim
+    result = build(0)
+    for position in range(1, ndim):
+        result = ifelse(scalar.eq(chosen, position), build(position), result)
+    return result

@@ -93,6 +93,7 @@ def batched_dot(a: Any, b: Any) -> Any:
 
 
 def outer(x: Any, y: Any) -> Any:
+    """The matrix of the products of each element of ``x`` with each of ``y``."""
     return Dot()(flatten(x).dimshuffle(0, "x"), flatten(y).dimshuffle("x", 0))
 
 

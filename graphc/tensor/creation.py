@@ -153,18 +153,22 @@ def extent(shape: Any) -> Any:
 
 
 def zeros(shape: Any, dtype: Any = None) -> Any:
+    """A tensor of zeros; the dtype defaults to ``floatX``."""
     return alloc(np.zeros((), dtype_name(dtype)), *as_sizes(shape))
 
 
 def ones(shape: Any, dtype: Any = None) -> Any:
+    """A tensor of ones; the dtype defaults to ``floatX``."""
     return alloc(np.ones((), dtype_name(dtype)), *as_sizes(shape))
 
 
 def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Any:
+    """Zeros in the model's shape, and by default its dtype."""
     model = as_tensor_variable(model)
     return fill(model, constant(0, dtype=dtype or model.dtype))
 
 
 def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Any:
+    """Ones in the model's shape, and by default its dtype."""
     model = as_tensor_variable(model)
     return fill(model, constant(1, dtype=dtype or model.dtype))

@@ -18,6 +18,7 @@ from graphc.tensor.diagonals import fill_diagonal, fill_diagonal_offset
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing import inc_subtensor, set_subtensor, take
+from graphc.tensor.joining import join
 from graphc.tensor.ranges import positions
 from graphc.tensor.shapes import as_size, get_vector_length, size_at
 from graphc.tensor.sorting import flatnonzero
@@ -44,8 +45,6 @@ def bincount(
     x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False
 ) -> Any:
     """How often each number occurs in a vector, or the sum of the weights of its occurrences."""
-    from graphc.tensor.joining import join
-
     x = as_tensor_variable(x)
     if x.ndim != 1:
         raise TypeError(f"bincount takes a vector, got {x.type}")

@@ -18,6 +18,8 @@ from graphc.tensor.host import HostOp, plain
 from graphc.tensor.ranges import positions
 from graphc.tensor.shapes import product_of, size_at, sizes_of
 
+__all__ = ["irfft", "rfft"]
+
 
 def _multiplicity(spectrum: Any, length: Any) -> Any:
     """How many frequencies of the full spectrum each stored one stands for."""
@@ -66,12 +68,14 @@ def _points(signal: Any, norm: str | None) -> Any:
 
 
 def rfft(inp: Any, norm: str | None = None) -> Any:
+    """The Fourier transform over all axes but the first. A new last axis holds (real, imag)."""
     (x,) = as_float(inp)
     points, spectrum = _points(x, norm), RealFFT()(x)
     return spectrum / scalar.sqrt(points) if norm == "ortho" else spectrum
 
 
 def irfft(inp: Any, norm: str | None = None, is_odd: bool = False) -> Any:
+    """The inverse of ``rfft``. ``is_odd`` says that the signal's last size was odd."""
     (x,) = as_float(inp)
     signal = InverseRealFFT()(x, 2 * (size_at(x, -2) - 1) + int(is_odd))
     points = _points(signal, norm)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import Apply, Op, disconnected
-from graphc.graph.op import Cells, Shapes
+from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.scalar.indexing import check_indices
@@ -73,17 +73,15 @@ class Gather(Op):
         return [(*leading, *shapes[0][len(node.inputs) - 1 :])]
 
 
-class Scatter(Op):
+@parametrized
+class Scatter(UpdateOp):
     """``x`` with ``y`` added at the places that ``Gather`` would read, or put there.
 
     Additions at a repeated index accumulate; of several values put there, the last stays.
     """
 
-    __props__ = ("set_instead_of_inc", "inplace")
-
-    def __init__(self, set_instead_of_inc: bool = False, inplace: bool = False) -> None:
-        self.set_instead_of_inc, self.inplace = set_instead_of_inc, inplace
-        self.destroy_map = {0: [0]} if inplace else {}
+    set_instead_of_inc: bool = False
+    inplace: bool = False
 
     def make_node(self, x: Any, y: Any, *indices: Any) -> Apply:
         x = as_tensor_variable(x)
@@ -114,15 +112,6 @@ class Scatter(Op):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [True]] + [[False]] * (len(node.inputs) - 2)
-
-    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        return [shapes[0]]
-
-    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
-        return [(0, 0)]
-
-    def with_inplace(self, pairs: dict[int, int]) -> Scatter:
-        return Scatter(self.set_instead_of_inc, inplace=bool(pairs))
 
     def __str__(self) -> str:
         return "Scatter{set}" if self.set_instead_of_inc else "Scatter{add}"

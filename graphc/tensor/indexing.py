@@ -17,6 +17,7 @@ from graphc.tensor.checks import Assert
 from graphc.tensor.creation import fill
 from graphc.tensor.elemwise import cast
 from graphc.tensor.gather import Gather, Scatter
+from graphc.tensor.ranges import positions
 from graphc.tensor.shapes import (
     Reshape,
     Shape,
@@ -206,8 +207,6 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
 
 def take_along_axis(x: Any, indices: Any, axis: int) -> Any:
     """Pick along an axis, with other indices for each place on the other axes."""
-    from graphc.tensor.ranges import positions
-
     x, axis = along(x, axis)
     grid = [
         positions(size).dimshuffle([0 if k == own else "x" for k in range(x.ndim)])

@@ -11,6 +11,7 @@ import numpy as np
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import upcast
+from graphc.tensor.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reduction import without_axes
 from graphc.tensor.shapes import get_vector_length, normalize_axis, size_at
@@ -75,5 +76,7 @@ def join(axis: Any, *tensors: Any) -> Any:
     first = as_tensor_variable(tensors[0])
     if first.ndim == 0:
         raise TypeError("scalars have no axis to join along; use stack")
+    if is_symbolic(axis):
+        return for_symbolic_axis(axis, first.ndim, lambda position: join(position, *tensors))
     axis = normalize_axis(axis, first.ndim)
     return first if len(tensors) == 1 else Join(axis)(*tensors)

@@ -48,6 +48,7 @@ class MatrixOp(HostOp):
 
 
 def matrix_dot(*factors: Any) -> Any:
+    """The product of several matrices, from left to right."""
     return functools.reduce(dot, factors)
 
 
@@ -180,14 +181,17 @@ lstsq, extract_diag, alloc_diag = LeastSquares, diagonal, diag
 
 
 def eigh(a: Any, UPLO: str = "L") -> Any:
+    """A symmetric matrix's eigenvalues, in rising order, and its eigenvectors as columns."""
     return Eigh(UPLO)(a)
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
+    """The QR factorization, in one of NumPy's modes."""
     return QR(mode)(a)
 
 
 def svd(a: Any, full_matrices: Any = 1, compute_uv: Any = 1) -> Any:
+    """``u, s, vt``, or without ``compute_uv`` the singular values alone."""
     return SVD(bool(full_matrices), bool(compute_uv))(a)
 
 

@@ -49,6 +49,7 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Any:
 
 
 def identity_like(x: Any) -> Any:
+    """Ones on the diagonal of a matrix of ``x``'s shape and dtype."""
     return eye(size_at(x, 0), size_at(x, 1), dtype=x.dtype)
 
 

@@ -269,10 +269,12 @@ def min(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 def all(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """Whether no element along the axes is zero."""
     return _fold(scalar.and_, cast(x, "bool"), axis, keepdims)
 
 
 def any(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """Whether some element along the axes is not zero."""
     return _fold(scalar.or_, cast(x, "bool"), axis, keepdims)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc import scalar
 from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.graph.trace import describe
@@ -129,8 +130,6 @@ class Reshape(Op):
         return [[True]] + [[False]] * (len(node.inputs) - 1)
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        from graphc import scalar
-
         sizes = node.inputs[1:]
         known = [constant_size(size) for size in sizes]
 

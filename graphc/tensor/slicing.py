@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
-from graphc.graph.op import Cells, Shapes
+from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.tensor.creation import zeros_like
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reduction import sum_broadcast_axes
@@ -137,17 +137,17 @@ class Subtensor(Op):
         return f"Subtensor{{{', '.join(map(str, self.pattern))}}}"
 
 
-class IncSubtensor(Op):
+@parametrized
+class IncSubtensor(UpdateOp):
     """``x`` with ``y`` added to, or put in place of, the part that ``pattern`` picks."""
 
-    __props__ = ("pattern", "set_instead_of_inc", "inplace")
+    pattern: Pattern
+    set_instead_of_inc: bool = False
+    inplace: bool = False
 
-    def __init__(
-        self, pattern: Pattern, set_instead_of_inc: bool = False, inplace: bool = False
-    ) -> None:
-        self.pattern, self.set_instead_of_inc = tuple(pattern), set_instead_of_inc
-        self.inplace = inplace
-        self.destroy_map = {0: [0]} if inplace else {}
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.pattern = tuple(self.pattern)
 
     def make_node(self, x: Any, y: Any, *bounds: Any) -> Apply:
         x = as_tensor_variable(x)
@@ -173,15 +173,6 @@ class IncSubtensor(Op):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [True]] + [[False]] * (len(node.inputs) - 2)
-
-    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        return [shapes[0]]
-
-    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
-        return [(0, 0)]
-
-    def with_inplace(self, pairs: dict[int, int]) -> IncSubtensor:
-        return IncSubtensor(self.pattern, self.set_instead_of_inc, inplace=bool(pairs))
 
     def fails_on_values(self, node: Apply) -> bool:
         return False  # its bounds are checked along with the shapes, before anything is written

@@ -20,6 +20,20 @@ from graphc.tensor.shapes import reshape, size_at, sizes_of
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
 
+__all__ = [
+    "Cholesky",
+    "Expm",
+    "Solve",
+    "cholesky",
+    "eigvalsh",
+    "expm",
+    "kron",
+    "solve",
+    "solve_lower_triangular",
+    "solve_symmetric",
+    "solve_upper_triangular",
+]
+
 
 def _scipy() -> Any:
     return importlib.import_module("scipy.linalg")

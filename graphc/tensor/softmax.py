@@ -57,6 +57,8 @@ class Normalizer(Op):
 
 
 class Softmax(Normalizer):
+    """The op of ``softmax``, which the optimizer expands once the graph is stable."""
+
     def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
         return powers / total
 
@@ -69,6 +71,8 @@ class Softmax(Normalizer):
 
 
 class LogSoftmax(Normalizer):
+    """The op of ``logsoftmax``, which the optimizer expands once the graph is stable."""
+
     def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
         return shifted - log(total)
 
@@ -116,6 +120,7 @@ def softmax(c: Any, axis: Any = None) -> Any:
 
 
 def logsoftmax(c: Any, axis: Any = None) -> Any:
+    """``log(softmax(c))``, without underflow."""
     x, axes = _rows(c, axis)
     return LogSoftmax(axes)(x)
 

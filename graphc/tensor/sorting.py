@@ -11,6 +11,7 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.axes import along, flatten
+from graphc.tensor.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing import take_along_axis
 from graphc.tensor.shapes import as_size
@@ -63,14 +64,21 @@ class Nonzero(HostOp):
         return np.array(np.nonzero(x))
 
 
-def sort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: None = None) -> Any:
+def _ordered(kind: type[Sort | ArgSort], a: Any, axis: Any) -> Any:
+    if is_symbolic(axis):
+        return for_symbolic_axis(axis, as_tensor_variable(a).ndim, lambda known: kind(known)(a))
     a, position = along(a, axis)
-    return Sort(position)(a)
+    return kind(position)(a)
 
 
-def argsort(a: Any, axis: int | None = -1, kind: str = "quicksort", order: None = None) -> Any:
-    a, position = along(a, axis)
-    return ArgSort(position)(a)
+def sort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Any:
+    """The elements in rising order along an axis, with nan last."""
+    return _ordered(Sort, a, axis)
+
+
+def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Any:
+    """The positions that sort along an axis. Equal elements keep their order."""
+    return _ordered(ArgSort, a, axis)
 
 
 def argtopk(
@@ -88,6 +96,7 @@ def argtopk(
 def topk_and_argtopk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> tuple[Any, Any]:
+    """``topk`` and ``argtopk``, from one sort."""
     x, axis = along(x, axis)
     places = argtopk(x, kth, axis, sorted, idx_dtype)
     return take_along_axis(x, places, axis), places
@@ -96,6 +105,7 @@ def topk_and_argtopk(
 def topk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> Any:
+    """The ``kth`` largest elements, or for a negative ``kth`` the smallest."""
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
@@ -107,8 +117,10 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
 
 
 def flatnonzero(a: Any) -> Any:
+    """The flat positions of the elements that are not zero."""
     return nonzero(flatten(a))[0]
 
 
 def nonzero_values(a: Any) -> Any:
+    """The elements that are not zero, as a vector."""
     return flatten(a)[flatnonzero(a)]

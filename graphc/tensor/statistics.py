@@ -7,6 +7,7 @@ from typing import Any
 
 from graphc import scalar
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
+from graphc.tensor.assembly import concatenate
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reduction import argmax, mean, normalize_axes
 from graphc.tensor.shapes import product_of, size_at
@@ -46,6 +47,7 @@ def ptp(a: Any, axis: Any = None) -> Any:
 
 
 def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Any]:
+    """The largest elements along the axes, and their positions."""
     return [as_tensor_variable(a).max(axis, keepdims), argmax(a, axis, keepdims)]
 
 
@@ -69,8 +71,6 @@ def cov(
     aweights: None = None,
 ) -> Any:
     """The covariance matrix of variables that are rows, or with ``rowvar=False`` columns."""
-    from graphc.tensor.assembly import concatenate
-
     if fweights is not None or aweights is not None:
         raise NotImplementedError("cov takes no weights")
     tables = [as_tensor_variable(t) for t in (m, y) if t is not None]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.tensor.creation import alloc
@@ -66,8 +67,6 @@ class Windows(Op):
         return [[True]] + [[False]] * (node.nin - 1)
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        from graphc import scalar
-
         sizes, steps = node.inputs[1 : 1 + self.rank], node.inputs[1 + self.rank :]
         triples = zip(shapes[0][-self.rank :], sizes, steps)
         counts = [scalar.maximum((n - size) // step + 1, 0) for n, size, step in triples]

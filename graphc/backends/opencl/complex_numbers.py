@@ -271,10 +271,8 @@ def real_body(body: Composite) -> Composite:
 def _halves(value: Value) -> list[Value]:
     if value.dtype.kind != "c":
         return [value]
-    dtype, strides = (
-        np.dtype(real_part(value.dtype.name)),
-        tuple(2 * stride for stride in value.strides),
-    )
+    dtype = np.dtype(real_part(value.dtype.name))
+    strides = tuple(2 * stride for stride in value.strides)
     return [
         Strided(value.memory, dtype, value.shape, strides, 2 * value.offset + part)
         for part in (0, 1)

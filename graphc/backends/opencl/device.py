@@ -80,10 +80,8 @@ class Device:
 
     def _after_fork(self) -> None:
         """The runtime's threads are gone; only the serial queue still works."""
-        self.queue, self.queues = (
-            self.serial_queue,
-            [q for q in [self.serial_queue] if q is not None],
-        )
+        self.queue = self.serial_queue
+        self.queues = [q for q in [self.serial_queue] if q is not None]
         self.kernels.lock = threading.RLock()
         self.shares_memory &= self.serial_queue is not None
 

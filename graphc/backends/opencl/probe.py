@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
+_CPU, _GPU = 2, 4
 _TEST = (
     "kernel void k(global float8 *x) { x[get_global_id(0)] = x[get_global_id(0)] * 2.0f + 1.0f; }"
 )
@@ -58,16 +59,19 @@ def load_platforms() -> list[tuple[list[Any], Any]]:
         return found
 
 
+def _kind(device: Any) -> str:
+    """A simulator may claim to be of every kind; it then counts as a CPU."""
+    if device.type & _CPU:
+        return "cpu"
+    return "gpu" if device.type & _GPU else "other"
+
+
 def describe(device: Any) -> dict[str, Any]:
     return {
         "name": device.name.strip(),
         "platform": f"{device.platform.name}, {' '.join(device.platform.version.split())}",
         "driver": device.driver_version,
-        "kind": "gpu"
-        if device.type & 4 and not device.type & 2
-        else "cpu"
-        if device.type & 2
-        else "other",
+        "kind": _kind(device),
         "fp64": "cl_khr_fp64" in device.extensions,
     }
 

@@ -9,18 +9,16 @@ from typing import Any
 from graphc import scalar
 from graphc.backends.opencl.access import Access, Operand
 from graphc.backends.opencl.accumulators import Accumulator
-from graphc.backends.opencl.dispatcher import ROUTINE_PARAMETERS
 from graphc.backends.opencl.expressions import Vectors
+from graphc.backends.opencl.frame import framed
 from graphc.backends.opencl.library import Library
 from graphc.backends.opencl.nest import Schedule
 from graphc.backends.opencl.scopes import Blocks, Scope
+from graphc.backends.opencl.stashing import choose_stash
 from graphc.backends.plan.loop import depths, reductions
 from graphc.graph import Apply, Constant
-from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put
-
-_WORTH_STASHING = 12
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,8 @@ class KernelSpec:
     """Whether it is a function for the program's dispatcher to call, rather than a kernel."""
 
     def render(self, name: str, library: Library) -> str:
-        return _Writer(self, library).kernel(name)
+        writer = _Writer(self, library)
+        return framed(name, writer.task(), self.schedule, writer.operands, self.is_routine)
 
 
 def _reads(node: Apply) -> list[Any]:
@@ -208,46 +207,27 @@ class _Writer:
         else:
             total.add([total.term(name, term.dtype, masked)])
 
-    def _stash_candidates(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
-        """Pick costly values that an earlier pass can leave in a result's memory for a later one."""
-        free = [
-            r
-            for y, r in stores
+    def _stash(self, stores: list[tuple[Any, Operand]], last: int) -> dict[Any, Operand]:
+        """Choose what the pass before the last leaves in the results' memory, and where."""
+        spare = [
+            result
+            for y, result in stores
             if not self._is_partial(y)
-            and not r.access.overwrites
-            and r.access.axes == self.everywhere
+            and not result.access.overwrites
+            and result.access.axes == self.everywhere
         ]
-        folded = [node.out for node in self.folds]
-        final = ancestors(
-            [_reads(y.owner)[0] if self._is_partial(y) else y for y, _ in stores], folded
+        return choose_stash(
+            earlier=[
+                node.inputs[0]
+                for node in self.folds
+                if self.depth[node.out] == last - 1 and not self._is_partial(node.out)
+            ],
+            later=[y.owner.inputs[0] if self._is_partial(y) else y for y, _ in stores],
+            results=[y for y, _ in stores],
+            folded=[node.out for node in self.folds],
+            along_row={x for x, axes in self.varies.items() if not self.row.isdisjoint(axes)},
+            spare=spare,
         )
-        earlier = set(
-            ancestors(
-                [
-                    n.inputs[0]
-                    for n in self.folds
-                    if self.depth[n.out] == last - 1 and not self._is_partial(n.out)
-                ],
-                folded,
-            )
-        )
-        chosen: dict[Any, Operand] = {}
-        for x in final:
-            if x in earlier and x not in folded and not self.row.isdisjoint(self.varies.get(x, ())):
-                cost = sum(
-                    v.owner.op.cost
-                    for v in ancestors([x], [*folded, *chosen])
-                    if v.owner and v not in folded and v not in chosen
-                )
-                result = next((r for r in free if r.dtype == x.dtype), None)
-                if (
-                    result
-                    and cost >= _WORTH_STASHING
-                    and x in ancestors([y for y, _ in stores], [*folded, *chosen])
-                ):
-                    chosen[x] = result
-                    free.remove(result)
-        return chosen
 
     def _rows(self) -> None:
         """Write what happens at one point of the outer axes."""
@@ -256,7 +236,7 @@ class _Writer:
         each = [(y, result) for y, result in self.stores if self._in_pass(y, result)]
         needs = [self.depth.get(y, 0) + (not self._is_partial(y)) for y, _ in each]
         last = max([*needs, *[self.depth[node.out] for node in along]], default=0)
-        stash = self._stash_candidates(each, last) if last > 1 else {}
+        stash = self._stash(each, last) if last > 1 else {}
         states = [self.body.inputs[k] for k in spec.carries]
         for x in states:
             blocks.stack[-1].names[x] = blocks.declare(
@@ -309,60 +289,9 @@ class _Writer:
         for x, name in zip(states, following):
             blocks.add(f"{blocks.find(x)} = {name};")
 
-    def _task(self) -> None:
-        schedule, add = self.schedule, self.blocks.add
-        add("long rest = task;")
-        for axis in reversed(schedule.outer):
-            is_last = axis == schedule.outer[0]
-            add(
-                f"const long tile{axis} = rest;"
-                if is_last
-                else f"const long tile{axis} = rest % tiles{axis}; rest /= tiles{axis};"
-            )
-            add(
-                f"const long from{axis} = tile{axis} * span{axis}, "
-                f"to{axis} = tile{axis} + 1 < tiles{axis} ? from{axis} + span{axis} : n{axis};"
-            )
-        self.blocks.loops(schedule.outer, self._rows)
+    def task(self) -> list[str]:
+        """Write the work on one tile."""
+        self.blocks.loops(self.schedule.outer, self._rows)
         for close in self.blocks.stack[0].closing:
             close()
-
-    def kernel(self, name: str) -> str:
-        schedule = self.schedule
-        self._task()
-        numbers = [f"n{axis}" for axis in sorted(self.everywhere)]
-        numbers += [f"{what}{axis}" for axis in schedule.outer for what in ("span", "tiles")]
-        numbers += schedule.settings
-        numbers += [number for operand in self.operands for number in operand.numbers()]
-        if self.spec.is_routine:
-            header = f"OUTLINE void {name}({ROUTINE_PARAMETERS})"
-            numbers += [f"{what}{x.number}" for x in self.operands for what in ("slot", "o")]
-        else:
-            parameters = [
-                f"{x.pointer_type}{x.pointer}, const long o{x.number}" for x in self.operands
-            ]
-            header = (
-                ",\n        ".join([f"kernel void {name}(global long *numbers", *parameters]) + ")"
-            )
-        lines = [f"const long {number} = numbers[{k}];" for k, number in enumerate(numbers, 1)]
-        if self.spec.is_routine:
-            lines += [
-                f"{x.pointer_type}{x.pointer} = ({x.pointer_type})buffers[slot{x.number}];"
-                for x in self.operands
-            ]
-        elif not schedule.team:
-            lines.append("const long first = get_global_id(0), stride = get_global_size(0);")
-        lines.append(f"long i{schedule.vector};")
-        work = self.blocks.stack[0].lines
-        if schedule.team:
-            lines += [
-                "const long task = get_group_id(0);",
-                "const int member = get_local_id(0);",
-                *work,
-            ]
-        else:
-            tasks = " * ".join(f"tiles{axis}" for axis in schedule.outer) or "1"
-            lines.append(f"for (long task = first; task < {tasks}; task += stride) {{")
-            lines += [*[f"    {line}" for line in work], "}"]
-        lines += ["if (streams) END_STREAM();"] * schedule.may_stream
-        return "\n    ".join([header + " {", *lines]) + "\n}\n"
+        return self.blocks.stack[0].lines

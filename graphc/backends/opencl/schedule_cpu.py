@@ -55,11 +55,9 @@ def worth_packing(nest: Nest, value: Value, axis: int) -> bool:
 
 def _vector_cost(nest: Nest, axis: int, row: frozenset[int]) -> float:
     """Estimate the instructions for each element, if vectors run along this axis."""
-    loop, lanes, size = (
-        nest.loop,
-        min(_lanes(nest, axis), 64 // widest_bytes(nest.loop.body)),
-        min(nest.shape[axis], _LONG),
-    )
+    loop = nest.loop
+    lanes = min(_lanes(nest, axis), 64 // widest_bytes(nest.loop.body))
+    size = min(nest.shape[axis], _LONG)
     registers = max(lanes * widest_bytes(loop.body) / 32, 1)
     work = (1.0 + loop.body.cost) * registers
     for position, value in enumerate(nest.values):
@@ -128,13 +126,9 @@ def _tiles(nest: Nest, schedule: Schedule, tasks: int) -> dict[int, int]:
             tiles = {axis: min(2 * tile, shape[axis]) for axis, tile in tiles.items()}
         tasks //= math.prod(-(-shape[axis] // tile) for axis, tile in tiles.items())
     for axis in schedule.outer:
-        grain = (
-            4 * schedule.lanes
-            if axis == vector
-            else 32
-            if any(axis in fold for fold in partial)
-            else 1
-        )
+        grain = 32 if any(axis in fold for fold in partial) else 1
+        if axis == vector:
+            grain = 4 * schedule.lanes
         if tasks > 1 and axis not in loop.serial:
             tile = min(-(-tiles[axis] // (tasks * grain)) * grain, tiles[axis])
             tasks, tiles[axis] = -(-tasks // -(-tiles[axis] // tile)), tile

@@ -30,10 +30,8 @@ def needs_two_stages(nest: Nest, device: Any) -> bool:
     if len(set(nest.folds)) != 1 or not device.info.fp64:
         return False
     row = nest.folds[0]
-    rows, longest = (
-        nest.loop.size // nest.extent(row),
-        max((nest.shape[axis] for axis in row), default=1),
-    )
+    rows = nest.loop.size // nest.extent(row)
+    longest = max((nest.shape[axis] for axis in row), default=1)
     if _shares_rows(nest, row):
         return rows < _BUSY and longest >= LONG_ROW
     return rows < _BUSY * _GROUP and longest >= LONG_ROW // 16

@@ -93,10 +93,8 @@ def prune_loop(node: Apply) -> Any:
     loop = Loop.of(node.op, node.inputs)
     states, stacks = list(loop.initial), node.outputs[node.op.n_states :]
     read = [k for k, stack in enumerate(stacks) if stack.clients]
-    loop.emitted, loop.keep = (
-        [loop.emitted[k] for k in read],
-        [_steps_read(stacks[k]) for k in read],
-    )
+    loop.emitted = [loop.emitted[k] for k in read]
+    loop.keep = [_steps_read(stacks[k]) for k in read]
     needed = {state for state, final in zip(states, node.outputs) if final.clients}
     while True:
         roots = [

@@ -26,6 +26,7 @@ def relu(x: Any, alpha: Any = 0) -> Any:
 
 
 def elu(x: Any, alpha: Any = 1) -> Any:
+    """``x`` where it is positive, else ``alpha * (exp(x) - 1)``."""
     x = as_tensor_variable(x)
     return scalar.switch(x > 0, x, alpha * scalar.expm1(x))
 
@@ -36,6 +37,7 @@ def selu(x: Any) -> Any:
 
 
 def softsign(x: Any) -> Any:
+    """``x / (1 + abs(x))``."""
     (x,) = as_float(x)
     return x / (1 + abs(x))
 

@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from graphc.graph import Apply, Op, disconnected
-from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.graph import Apply, disconnected
+from graphc.graph.op import Cells, UpdateOp, parametrized
 from graphc.scalar.dtypes import integer_dtypes, upcast
 from graphc.scalar.indexing import check_indices
 from graphc.tensor.creation import zeros_like
 from graphc.tensor.elemwise import cast
 from graphc.tensor.variable import as_tensor_variable
 
+__all__ = [
+    "SparseBlockGemv",
+    "SparseBlockOuter",
+    "sparse_block_dot",
+    "sparse_block_gemv",
+    "sparse_block_gemv_inplace",
+    "sparse_block_outer",
+    "sparse_block_outer_inplace",
+]
+
 
 @parametrized
-class _BlockOp(Op):
+class _BlockOp(UpdateOp):
     """Adds to its first input. ``axes`` names each axis of the five inputs with a letter."""
 
     inplace: bool = False
     axes = ("",) * 5
-
-    def __post_init__(self) -> None:
-        self.destroy_map = {0: [0]} if self.inplace else {}
 
     def make_node(self, *inputs: Any) -> Apply:
         operands = [as_tensor_variable(x) for x in inputs]
@@ -59,15 +66,6 @@ class _BlockOp(Op):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] * 3 + [[False]] * 2
-
-    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        return [shapes[0]]
-
-    def inplace_candidates(self, node: Apply) -> list[tuple[int, int]]:
-        return [(0, 0)]
-
-    def with_inplace(self, pairs: dict[int, int]) -> Self:
-        return type(self)(inplace=bool(pairs))
 
     def __str__(self) -> str:
         return type(self).__name__

@@ -10,6 +10,8 @@ from graphc.tensor.reduction import normalize_axes, restore_axes
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import patternbroadcast
 
+__all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
+
 
 def batch_normalization(
     inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem"

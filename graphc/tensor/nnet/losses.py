@@ -47,6 +47,7 @@ def crossentropy_softmax_1hot(x: Any, y_idx: Any) -> tuple[Any, Any]:
 
 
 def crossentropy_softmax_1hot_with_bias(x: Any, b: Any, y_idx: Any) -> tuple[Any, Any]:
+    """``crossentropy_softmax_1hot`` of ``x + b``."""
     return crossentropy_softmax_1hot(as_tensor_variable(x) + b, y_idx)
 
 
@@ -76,6 +77,7 @@ def h_softmax(
 
 
 def softmax_with_bias(x: Any, b: Any) -> Any:
+    """``softmax(x + b)``."""
     return softmax(as_tensor_variable(x) + b)
 
 

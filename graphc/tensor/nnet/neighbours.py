@@ -12,6 +12,8 @@ from graphc.tensor.shapes import as_sizes, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.windows import OverlapAdd, Windows, pad
 
+__all__ = ["images2neibs", "neibs2images"]
+
 
 def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> Any:
     """A matrix with one row for each patch of each image and channel."""

@@ -16,6 +16,8 @@ from graphc.scalar.op import like
 from graphc.tensor.checks import Assert
 from graphc.tensor.creation import FlatIndex, extent, fill
 from graphc.tensor.elemwise import cast
+from graphc.tensor.extra_ops import searchsorted
+from graphc.tensor.indexing import take_along_axis
 from graphc.tensor.random.samplers import Sample
 from graphc.tensor.shapes import (
     as_size,
@@ -98,6 +100,7 @@ class RandomStreams:
         ndim: int | None = None,
         dtype: Any = None,
     ) -> Any:
+        """Uniform draws between ``low`` and ``high``."""
         low, high = as_tensor_variable(low), as_tensor_variable(high)
         dtype = dtype_name(dtype or upcast(config.floatX, low.dtype, high.dtype))
         unit = self._unit(_shape(size, ndim, low, high), dtype)
@@ -111,6 +114,7 @@ class RandomStreams:
         ndim: int | None = None,
         dtype: Any = None,
     ) -> Any:
+        """Normal draws with the mean ``avg`` and the deviation ``std``."""
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
         dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
         bits, working = self._bits(_shape(size, ndim, avg, std)), upcast(dtype, "float32")
@@ -145,6 +149,7 @@ class RandomStreams:
         ndim: int | None = None,
         dtype: Any = "int64",
     ) -> Any:
+        """The number of successes in ``n`` trials that each have the chance ``p``."""
         p, sizes = as_tensor_variable(p), _shape(size, ndim, n, p)
         if isinstance(n, int) and n == 1:
             return self._drawn(cast(self._unit(sizes, upcast(p.dtype, "float32")) < p, dtype))
@@ -153,6 +158,7 @@ class RandomStreams:
     def poisson(
         self, size: Any = None, lam: Any = 1.0, ndim: int | None = None, dtype: Any = "int64"
     ) -> Any:
+        """Poisson counts with the mean ``lam``."""
         return self._sampled("poisson", _shape(size, ndim, lam), 0, dtype, lam)
 
     def multinomial(
@@ -198,8 +204,6 @@ class RandomStreams:
 
     def shuffle_row_elements(self, input: Any) -> Any:
         """Shuffle along the last axis, each row differently."""
-        from graphc.tensor.indexing import take_along_axis
-
         x = as_tensor_variable(input)
         return self._drawn(take_along_axis(x, argsort(self._bits(list(sizes_of(x)))), -1))
 
@@ -213,8 +217,6 @@ class RandomStreams:
         dtype: Any = None,
     ) -> Any:
         """Draw from a vector, or from ``range(a)``, with probabilities ``p``."""
-        from graphc.tensor.extra_ops import searchsorted
-
         a, sizes = as_tensor_variable(a), [] if size is None else _shape(size, ndim)
         count = size_at(a, 0) if a.ndim else as_size(a)
         if p is not None:

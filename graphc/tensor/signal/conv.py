@@ -7,6 +7,8 @@ from typing import Any
 from graphc.tensor.nnet import abstract_conv
 from graphc.tensor.variable import as_tensor_variable
 
+__all__ = ["conv2d"]
+
 
 def conv2d(
     input: Any,

@@ -10,7 +10,9 @@ from graphc.scalar.fused import identity_of
 from graphc.tensor.creation import ones
 from graphc.tensor.shapes import as_sizes, constant_size, product_of, sizes_of
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.windows import Windows, pad as padded
+from graphc.tensor.windows import OverlapAdd, Windows, pad as padded
+
+__all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
 
 _MODES = ("max", "sum", "average_inc_pad", "average_exc_pad")
 
@@ -102,8 +104,6 @@ def pool_3d(
 
 def max_pool_2d_same_size(input: Any, patch_size: tuple[int, int]) -> Any:
     """Keep each patch's largest elements, and zero the others."""
-    from graphc.tensor.windows import OverlapAdd
-
     x = as_tensor_variable(input)
     patches = Windows(2)(x, *patch_size, *patch_size)
     kept = scalar.switch(scalar.eq(patches, patches.max((-2, -1), keepdims=True)), patches, 0)
