@@ -42,7 +42,7 @@ except ImportError as error:
 
 def test_graphc_run_reads_theanos_settings_and_restores_old_names(tmp_path, monkeypatch):
     (tmp_path / "rc").write_bytes(
-        b"\xef\xbb\xbf[global]\r\nfloatX = 'float32'\r\n  device=cuda0\r\n"
+        b"\xef\xbb\xbf[global]\r\nfloatx = 'float32'\r\n  device=cuda0\r\n"
         b"[gcc]\r\ncxxflags = -O3 -g\r\n[odd]\r\nx=1\r\n"
     )
     (tmp_path / "old.py").write_text(

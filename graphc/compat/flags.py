@@ -87,11 +87,14 @@ def _read_files() -> dict[str, str]:
             open(os.path.expanduser(path), encoding="utf-8-sig") as file,
         ):
             parser.read_string("\n".join(["[global]", *map(str.strip, file)]), path)
-    return {
+    given = {
         name if section == "global" else f"{section}.{name}": value.strip("\"'")
         for section in parser.sections()
         for name, value in parser.items(section)
     }
+    # A file's keys may be in any case, as in `floatx = float32`.
+    spelling = {setting.name.lower(): setting.name for setting in config.settings()}
+    return {spelling.get(name.lower(), name): value for name, value in given.items()}
 
 
 def apply() -> None:
