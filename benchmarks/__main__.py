@@ -130,6 +130,8 @@ def main():
                 f"{row['bytes'] / row['steady']['graphc'] / bandwidth:.0%}",
             ]
         )
+    for worker in workers.values():
+        worker.send(None)
     print(f"\nMemory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
     for group in dict.fromkeys(row["group"] for row in rows):
         ratios = [ratio(row) for row in rows if row["group"] == group]

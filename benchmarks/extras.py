@@ -1,8 +1,11 @@
-"""Figures beside the main table: ``python -m benchmarks.extras compile | blocks | sizes | start``."""
+"""Figures beside the main table: ``python -m benchmarks.extras [compile blocks sizes start cold]``."""
 
 import importlib
+import os
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -93,12 +96,43 @@ def start_up():
         subprocess.run([sys.executable, "-c", _FIRST_CALL], check=True)
 
 
+_COLD_CALL = """
+import sys, time, numpy as np
+from benchmarks.systems import SYSTEMS
+from benchmarks.workloads import WORKLOADS
+system, workload = sys.argv[1], WORKLOADS[sys.argv[2]]
+__import__(system.split("-")[0] + ".tensor")
+data = workload.data(np.random.default_rng(0), 1)
+started = time.perf_counter()
+SYSTEMS[system](workload, data)[0]()
+print(time.perf_counter() - started)
+"""
+
+
+def _seconds_with_empty_caches(system, name):
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {"XDG_CACHE_HOME": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        command = [sys.executable, "-W", "ignore", "-c", _COLD_CALL, system, name]
+        return float(subprocess.check_output(command, env=os.environ | caches))
+
+
+def cold_start():
+    """Seconds from defining a function to its first result, with empty caches: the median of 3."""
+    systems = "graphc", "pytensor-numba", "pytensor-c"
+    for name in ("mlp", "lstm"):
+        rounds = [[_seconds_with_empty_caches(s, name) for s in systems] for _ in range(3)]
+        times = [statistics.median(column) for column in zip(*rounds)]
+        cells = [f"{system}: {seconds:.1f}" for system, seconds in zip(systems, times)]
+        print(name, *cells, f"ratio: {min(times[1:]) / times[0]:.1f}", flush=True)
+
+
 if __name__ == "__main__":
     figures = {
         "compile": compile_times,
         "blocks": block_products,
         "sizes": sizes,
         "start": start_up,
+        "cold": cold_start,
     }
     for name in sys.argv[1:] or figures:
         print(f"\n{figures[name].__doc__}")

@@ -19,6 +19,7 @@ DTYPES = (
 BACKENDS = {
     "numpy": ("NUMPY", (), "auto"),
     "default": ("FAST_RUN", (), "auto"),
+    "mixed": ("FAST_RUN", (), "auto"),
     "cpu": ("OPENCL", (), "cpu"),
     "cpu-transfers": ("OPENCL", ("gpu",), "cpu"),
     "gpu": ("OPENCL", ("gpu",), "gpu"),
@@ -167,13 +168,16 @@ def compare(case, backend, *tags):
 
 
 KERNEL_SIZES = (0, 1, 3, 5, 17, 33, 37, 70)
+MIXED_SIZES = (3, 17, 37, 70, 130, 210)
+"""At these, the default mode gives some loops to NumPy, some to one launch, and some their own."""
+SIZES = dict.fromkeys(("cpu", "cpu-transfers", "gpu"), KERNEL_SIZES) | {"mixed": MIXED_SIZES}
 
 if __name__ == "__main__":
     backend, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     graphc.config.cache_megabytes, failed = 0, 0
     for seed in range(first, first + count):
         try:
-            sizes = {} if backend in ("numpy", "default") else {"sizes": KERNEL_SIZES}
+            sizes = {"sizes": SIZES[backend]} if backend in SIZES else {}
             compare(random_case(random.Random(seed), **sizes), backend)
         except Exception as error:
             failed += 1

@@ -10,7 +10,7 @@ import graphc.tensor as T
 from graphc.backends.opencl.scopes import Blocks
 from graphc.config import parse_flags
 from graphc.opt import rule, unregister
-from tests.fuzzing.graphs import KERNEL_SIZES, compare, random_case
+from tests.fuzzing.graphs import KERNEL_SIZES, SIZES, compare, random_case
 
 SEEDED = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -25,10 +25,10 @@ def test_optimized_graphs_agree_with_the_reference(backend, source):
         compare(random_case(source), backend)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "cpu-transfers", "gpu"])
+@pytest.mark.parametrize("backend", SIZES)
 @pytest.mark.parametrize("seed", range(8))
 def test_kernels_agree_with_the_reference(backend, seed):
-    compare(random_case(random.Random(f"{backend}{seed}"), KERNEL_SIZES), backend)
+    compare(random_case(random.Random(f"{backend}{seed}"), SIZES[backend]), backend)
 
 
 def test_the_fuzzer_finds_a_planted_rule():
