@@ -275,3 +275,20 @@ def column_statistics(ns, x):
 @workload("other", matrix(2001, 2001))
 def symmetrize(ns, x):
     return [x + x.T]
+
+
+@workload("other", lambda rng, scale: [normal(rng, 701, 131), normal(rng, 503, 131)])
+def manhattan(ns, a, b):
+    return [abs(a[:, None, :] - b[None, :, :]).sum(axis=2)]
+
+
+@workload("other", _model((50, 97), (97, 97), (97,), (97, 10), batch=(70, 17, 50)), 4, True)
+def small_rnn(ns, *arguments):
+    *parameters, xs, labels = arguments
+
+    def loss(w, u, b, v):
+        start = ns.zeros_like(xs[0] @ w)
+        (last,) = ns.fold(lambda x, h: [ns.tanh(x @ w + h @ u + b)], xs, [start])
+        return ns.cross_entropy(last @ v, labels)
+
+    return _descend(ns, loss, parameters)
