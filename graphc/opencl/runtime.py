@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
 import platform
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +44,8 @@ def use_device(device: Any) -> Iterator[Any]:
 
 def runtime_info() -> str:
     """Describe the versions, the devices, the one chosen and why, and the cache."""
+    import importlib.metadata  # here, as it would add a tenth to the time that graphc takes to import
+
     versions = [f"graphc {__version__}", f"Python {platform.python_version()}"]
     for name in ("numpy", "scipy", "pyopencl"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -10,7 +10,7 @@ import graphc.tensor as T
 from graphc.backends.opencl.scopes import Blocks
 from graphc.config import parse_flags
 from graphc.opt import rule, unregister
-from tests.fuzzing.graphs import KERNEL_SIZES, SIZES, compare, random_case
+from tests.fuzzing.graphs import SIZES, compare, random_case
 
 SEEDED = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

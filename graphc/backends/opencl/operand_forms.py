@@ -48,12 +48,8 @@ def _widened_early(body: Composite, streamed: frozenset[int]) -> Composite:
     terms = {}
     for node in reductions(body):
         (term,), fold = node.inputs, node.op
-        is_wide_sum = (fold.scalar_op, fold.dtype, fold.acc_dtype) == (
-            scalar.add,
-            "float32",
-            "float64",
-        )
-        if not is_wide_sum or not made_by(term, scalar.sqr, scalar.mul):
+        is_wide = (fold.dtype, fold.acc_dtype) == ("float32", "float64")
+        if not (is_wide and fold.scalar_op == scalar.add and made_by(term, scalar.sqr, scalar.mul)):
             continue
         leaves = [
             leaf
