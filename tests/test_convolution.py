@@ -14,8 +14,15 @@ OPTIONS = {"border_mode": (1, 1), "subsample": (2, 1), "filter_dilation": (1, 2)
 
 
 @pytest.mark.parametrize("batch", [3, 19], ids=["pixels fastest", "examples fastest"])
-@pytest.mark.parametrize("room", [1 << 23, 20_000], ids=["whole", "in parts"])
+@pytest.mark.parametrize("room", [1 << 23, 35_000], ids=["whole", "in parts"])
 def test_each_layout_of_the_windows(batch, room, monkeypatch, rng):
+    layouts, parts = set(), convolution._Matrices.parts
+
+    def noted(matrices):
+        layouts.add((matrices.examples_last, len(list(parts(matrices))) > 1))
+        return parts(matrices)
+
+    monkeypatch.setattr(convolution._Matrices, "parts", noted)
     monkeypatch.setattr(convolution, "_HOST_BYTES", room)
     x, w = T.dtensor4s("x", "w")
     maps = T.nnet.conv2d(x, w, **OPTIONS)
@@ -24,6 +31,7 @@ def test_each_layout_of_the_windows(batch, room, monkeypatch, rng):
     fast, plain = (
         graphc.function([x, w], outputs, mode=m)(*values) for m in (None, "FAST_COMPILE")
     )
+    assert layouts == {(batch == 19, room == 35_000)}
     for got, expected in zip(fast, plain):
         np.testing.assert_allclose(got, expected, 1e-10, 1e-10)
 
@@ -73,9 +81,10 @@ def test_the_explicit_gradients_are_the_derived_ones(rank, x_shape, w_shape, opt
         ((4, 3), [0, 5, 12.5, 20, 27.5, 65, 100]),
     ],
 )
-def test_a_fractional_ratio_gives_theanos_figures(ratio, expected):
-    column = T.constant(np.reshape([0.0, 10, 20, 30, 100], (1, 1, 5, 1)))
-    resized = abstract_conv.bilinear_upsampling(column, frac_ratio=(ratio, (2, 1))).eval()
+def test_a_fractional_ratio_gives_theanos_figures(ratio, expected, backend_mode):
+    column = graphc.shared(np.reshape([0.0, 10, 20, 30, 100], (1, 1, 5, 1)))
+    resized = abstract_conv.bilinear_upsampling(column, frac_ratio=(ratio, (2, 1)))
+    resized = graphc.function([], resized)()
     np.testing.assert_allclose(resized[0, 0].T, [expected] * 2, atol=1e-12)
     with pytest.raises(ValueError, match="two positive integers"):
         abstract_conv.bilinear_upsampling(column, frac_ratio=(ratio[0], 0))
@@ -87,8 +96,9 @@ def test_the_bilinear_kernels():
     assert (abstract_conv.bilinear_kernel_2D(3, False).eval() == np.outer(tent, tent)).all()
 
 
-def test_pooling_to_the_same_size_keeps_each_maximum_in_its_place(rng):
+def test_pooling_to_the_same_size_keeps_each_maximum_in_its_place(rng, backend_mode):
     x = rng.random((2, 4, 6))
     tops = sliding_window_view(x, (2, 3), (1, 2))[:, ::2, ::3].max((3, 4))
     expected = np.where(x == tops.repeat(2, 1).repeat(3, 2), x, 0)
-    np.testing.assert_array_equal(max_pool_2d_same_size(T.constant(x), (2, 3)).eval(), expected)
+    pooled = graphc.function([], max_pool_2d_same_size(graphc.shared(x), (2, 3)))()
+    np.testing.assert_array_equal(pooled, expected)

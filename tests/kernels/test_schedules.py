@@ -57,6 +57,7 @@ def test_a_bad_index_among_small_loops_changes_no_state(rng):
     expected = np.tanh(np.exp(data) / np.exp(data).sum())[good]
     np.testing.assert_allclose(f(data, good), expected.sum())
     np.testing.assert_allclose(state.get_value(), np.tanh(start + expected) * 2)
+    assert any(launch.checks_indices for launch in f.launches())
 
 
 @pytest.mark.parametrize("order", ["CCC", "FCF", "CFC", "FFF"])
