@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.opencl.library import ELEMENT_TYPES, Library
+from graphc.backends.opencl.library import ELEMENT_TYPES, Library, pieces
 from graphc.graph import Apply
 from graphc.scalar import Cast, Primitive
 
@@ -60,11 +60,12 @@ _OWN_MATHS = """
     erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma
 """
 _BUILT_IN = "trunc exp2 log2 log10 sinh cosh"
+_INVERTED = "sin cos tan sinh cosh tanh"
 _FLOAT = {
     **_NUMBERS,
     **{name: f"gc_{name}({{0}})" for name in _OWN_MATHS.split()},
-    **{name: f"{name}({{0}})" for name in _BUILT_IN.split()},
-    **{f"arc{name}": f"a{name}({{0}})" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: f"gc_runtime_{name}({{0}})" for name in _BUILT_IN.split()},
+    **{f"arc{name}": f"gc_runtime_a{name}({{0}})" for name in _INVERTED.split()},
     "true_div": "{0} / {1}",
     "inv": "(T)(1) / {0}",
     "abs_": "gc_abs({0})",
@@ -76,10 +77,10 @@ _FLOAT = {
     "pow": "gc_pow({0}, {1})",
     "round_half_to_even": "gc_nearest({0})",
     "ceil": "-gc_floor(-{0})",
-    "round_half_away_from_zero": "round({0})",
-    "arctan2": "atan2({0}, {1})",
-    "angle": "atan2((T)(0), {0})",
-    "gamma": "gc_gamma({0})",
+    "round_half_away_from_zero": "gc_runtime_round({0})",
+    "arctan2": "gc_runtime_atan2({0}, {1})",
+    "angle": "gc_runtime_atan2((T)(0), {0})",
+    "gamma": "gc_runtime_tgamma({0})",
 }  # fmt: skip
 
 _TABLES = {"b": _BOOL, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT}
@@ -125,11 +126,11 @@ class Vectors:
         return f"({self.type(dtype)})({text})"
 
     def _converted(self, text: str, source: str, target: str) -> str:
-        return (
-            text
-            if self.type(source) == self.type(target)
-            else f"CONVERT({self.type(target)}, {text})"
-        )
+        if self.type(source) == self.type(target):
+            return text
+        count = max(pieces(ELEMENT_TYPES[dtype], self.lanes) for dtype in (source, target))
+        part = f"{ELEMENT_TYPES[target]}{self.lanes // count}"
+        return f"CONVERT_IN_{count}({self.type(target)}, {part}, {text})"
 
     def mask(self, text: str, dtype: str) -> str:
         """Turn the result of comparing vectors of this dtype into a boolean."""
@@ -149,7 +150,8 @@ class Vectors:
             )
         if target == "float16":
             wide = "float64" if source == "float64" else "float32"
-            return f"{self.expand('gc_round_to_half', wide)}({self._converted(text, source, wide)})"
+            text = f"{self.expand('gc_round_to_half', wide)}({self._converted(text, source, wide)})"
+            source = wide
         if source.startswith("float") and target in ("int8", "int16", "uint8", "uint16", "uint32"):
             # NumPy goes through a wider integer, so that a value out of range wraps around.
             wide = "int64" if target == "uint32" else "int32"

@@ -1,10 +1,10 @@
 """The helper functions in ``lib/*.cl``, specialised to each vector type that a program uses.
 
 There, ``T`` is the vector type, ``E`` its element, ``M`` and ``U`` the signed and unsigned integer
-vectors of the same width, ``F`` and ``L`` float and long vectors, and ``LANES`` and ``WIDTH`` the
+vectors of the same width, ``L`` the vector of longs, and ``LANES`` and ``WIDTH`` the
 number of lanes and of bits in one. Each ``gc_`` name gets the type as a suffix, and each decimal
 literal its precision. Other capitals come from ``lib/constants.json``; a polynomial there is
-applied to a variable, as in ``P_EXP(r)``.
+applied to a variable, as in ``P_EXP(r)``. ``HALF(gc_f)`` is the function for half as many lanes.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import json
 import re
 from importlib import resources
 from typing import Any
+
+from graphc.backends.opencl import built_ins
 
 ELEMENT_TYPES = {
     "bool": "int", "float16": "float", "float32": "float", "float64": "double",
@@ -30,14 +32,19 @@ _PREAMBLE = """\
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define ON_CPU
 #define LANE_ROOT(x) (sizeof(x) == 4 ? __builtin_sqrtf(x) : __builtin_sqrt(x))
-#define CONVERT(type, x) __builtin_convertvector(x, type)
+#define CONVERT_IN_1(type, part, x) __builtin_convertvector(x, type)
+#define CONVERT_IN_2 CONVERT_IN_1
+#define CONVERT_IN_4 CONVERT_IN_1
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
 #define PREFETCH(p) __builtin_prefetch((const void *)(size_t)(p))
 #define LIKELY(x) __builtin_expect(x, 1)
 #else
 #define LIKELY(x) (x)
-#define CONVERT(type, x) convert_##type(x)
+#define CONVERT_IN_1(type, part, x) convert_##part(x)
+#define BOTH_HALVES(part, x) convert_##part((x).lo), convert_##part((x).hi)
+#define CONVERT_IN_2(type, part, x) ((type)(BOTH_HALVES(part, x)))
+#define CONVERT_IN_4(type, part, x) ((type)(BOTH_HALVES(part, (x).lo), BOTH_HALVES(part, (x).hi)))
 #define INLINE
 #define OUTLINE
 #define PREFETCH(p)
@@ -55,7 +62,7 @@ _PREAMBLE = """\
 #pragma OPENCL FP_CONTRACT ON
 """
 _WORDS = re.compile(
-    r"\b(P_[A-Z0-9_]+)\((\w+)\)|(?<![\w.])\d+\.\d+(?:e-?\d+)?(?![\w.])|\b[A-Za-z_]\w*\b"
+    r"\b(P_[A-Z0-9_]+|HALF)\((\w+)\)|(?<![\w.])\d+\.\d+(?:e-?\d+)?(?![\w.])|\b[A-Za-z_]\w*\b"
 )
 
 
@@ -69,6 +76,17 @@ def _files() -> tuple[dict[str, str], dict[str, Any]]:
             if found := re.search(r"\b(gc_\w+)\(", code):
                 functions[found.group(1)] = code
     return functions, json.loads((folder / "constants.json").read_text())
+
+
+def pieces(element: str, lanes: int) -> int:
+    """Count the parts that a vector is cut into for the runtime's own functions."""
+    bits = _BITS[_SIGNED.get(element, element.removeprefix("u"))] * lanes
+    return max(bits // built_ins.WIDEST_BITS, 1)
+
+
+@functools.cache
+def _functions(is_wide: bool) -> dict[str, str]:
+    return _files()[0] | built_ins.definitions(is_wide)
 
 
 def _number(value: Any, element: str) -> str:
@@ -94,26 +112,31 @@ def _polynomial(coefficients: list[float], x: str, element: str) -> str:
 
 
 @functools.lru_cache(maxsize=8192)
-def _specialized(text: str, element: str, lanes: int) -> tuple[str, tuple[str, ...]]:
-    """Return the text for one vector type, and the library functions that it calls."""
-    functions, constants = _files()
+def _specialized(text: str, element: str, lanes: int) -> tuple[str, tuple[tuple[str, int], ...]]:
+    """Return the text for one vector type, and the name and lanes of each function that it calls."""
+    functions, constants = _functions(pieces(element, lanes) > 1), _files()[1]
     signed = _SIGNED.get(element, element.removeprefix("u"))
     types = {"T": f"{element}{lanes}", "M": f"{signed}{lanes}", "U": f"u{signed}{lanes}"}
-    types |= {"F": f"float{lanes}", "L": f"long{lanes}"}
+    types["L"] = f"long{lanes}"
     words = {**types, **{f"as_{name}": f"as_{kind}" for name, kind in types.items()}}
     words |= {"E": element, "LANES": str(lanes), "WIDTH": str(_BITS[signed])}
     words |= {"VLOAD": f"vload{lanes}", "VSTORE": f"vstore{lanes}", "ANY_LANE": f"ANY_OF_{lanes}"}
     table, called = constants.get(element, {}), []
 
+    def call(name: str, width: int) -> str:
+        called.append((name, width))
+        return f"{name}_{element}{width}"
+
     def replace(match: re.Match[str]) -> str:
         word = match.group()
+        if match.group(1) == "HALF":
+            return call(match.group(2), lanes // 2)
         if match.group(1):
             return _polynomial(table[match.group(1)], match.group(2), element)
         if word[0].isdigit():
             return word + "f" * (element != "double")
         if word in functions:
-            called.append(word)
-            return f"{word}_{element}{lanes}"
+            return call(word, lanes)
         return _number(table[word], element) if word in table else words.get(word, word)
 
     return _WORDS.sub(replace, text), tuple(called)
@@ -128,10 +151,10 @@ class Library:
     def specialize(self, text: str, dtype: str, lanes: int) -> str:
         element = ELEMENT_TYPES[dtype]
         code, called = _specialized(text, element, lanes)
-        for name in called:
-            if (name, element, lanes) not in self.definitions and _files()[0][name] != text:
-                definition = self.specialize(_files()[0][name], dtype, lanes)
-                self.definitions[name, element, lanes] = definition
+        for name, width in called:
+            generic = _functions(pieces(element, width) > 1)[name]
+            if (name, element, width) not in self.definitions and (generic, width) != (text, lanes):
+                self.definitions[name, element, width] = self.specialize(generic, dtype, width)
         return code
 
     def source(self) -> str:

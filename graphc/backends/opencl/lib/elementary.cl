@@ -20,7 +20,7 @@ INLINE T gc_sqrt(T x) {
     _Pragma("unroll") for (int k = 0; k < LANES; k++) y.lane[k] = LANE_ROOT(y.lane[k]);
     return y.v;
 #else
-    return sqrt(x);
+    return gc_runtime_sqrt(x);
 #endif
 }
 
@@ -40,22 +40,22 @@ INLINE T gc_two_to(T rounded) {
     return as_T((as_U(rounded) + BIAS) << MANTISSA);
 }
 
-INLINE F gc_round_to_half(T x) {
+INLINE T gc_round_to_half(T x) {
     T size = gc_abs(x);
     T grid = as_T(as_M(size < 6.103515625e-5 ? (T)(6.103515625e-5) : size) & as_M((T)(INFINITY))) * HALF_GRID;
     T rounded = size >= 65520.0 ? (T)(INFINITY) : (size + grid) - grid;
-    return CONVERT(F, gc_with_sign(rounded, x));
+    return gc_with_sign(rounded, x);
 }
 
 INLINE T gc_floor_remainder(T a, T b) {
-    T r = fmod(a, b);
+    T r = gc_runtime_fmod(a, b);
     return r == 0.0 ? gc_with_sign((T)(0.0), b) : (r < 0.0) != (b < 0.0) ? r + b : r;
 }
 
 INLINE T gc_floor_quotient(T a, T b) {
-    T r = fmod(a, b);
+    T r = gc_runtime_fmod(a, b);
     T q = (a - r) / b - ((r != 0.0) & ((r < 0.0) != (b < 0.0)) ? (T)(1.0) : (T)(0.0));
-    T whole = floor(q);
+    T whole = gc_floor(q);
     whole = q - whole > 0.5 ? whole + 1.0 : whole;
     return b == 0.0 ? a / b : q == 0.0 ? gc_with_sign((T)(0.0), a / b) : whole;
 }

@@ -6,7 +6,7 @@ INLINE T gc_load(global const E *p) {
     struct __attribute__((packed, may_alias)) unaligned { T v; };
     return ((global const struct unaligned *)p)->v;
 #else
-    return VLOAD(0, p);
+    return gc_runtime_vload(p);
 #endif
 }
 
@@ -15,7 +15,7 @@ INLINE void gc_store(global E *p, T v) {
     struct __attribute__((packed, may_alias)) unaligned { T v; };
     ((global struct unaligned *)p)->v = v;
 #else
-    VSTORE(v, 0, p);
+    gc_runtime_vstore(p, v);
 #endif
 }
 

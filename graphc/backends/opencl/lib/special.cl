@@ -84,10 +84,6 @@ INLINE T gc_gammaln(T x) {
     return result;
 }
 
-INLINE T gc_gamma(T x) {
-    return tgamma(x);
-}
-
 INLINE T gc_psi_right(T x) {
     T w = 1.0 / x, z = w * w;
     M low = x < 1.0;
