@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc.config import config
+from graphc.forking import new_lock
 
 _BLOCKS_PER_SIZE = 64
 _ALIGNMENT = 64
@@ -27,12 +26,7 @@ class Pool:
     def __init__(self, make: Callable[[int], Any]) -> None:
         self.make, self.held = make, 0
         self.blocks: dict[int, list[tuple[Any, int]]] = {}
-        self._reset_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._reset_lock)
-
-    def _reset_lock(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
 
     def take(self, nbytes: int) -> tuple[Any, Any]:
         """Return a block of at least this size, and its token."""

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc import forking
 from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.opencl.handles import to_handle
 from graphc.backends.plan.source import Code, listed
 from graphc.compile.definition import Definition
 from graphc.compile.linking import Linked
-from graphc.graph.aliasing import overwritten_inputs
+from graphc.graph.aliasing import memory_roots, overwritten_inputs
 from graphc.graph.shared import Container
 from graphc.graph.trace import describe
 from graphc.tensor import TensorType
@@ -116,6 +116,7 @@ class _CallWriter:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         code, program = self.code, self.linked.program
+        code.add(f"if {code.name(forking.pending)}: {code.name(forking.give_way)}()")
         # Containers are locked in one order everywhere, so that two functions cannot deadlock.
         locks = sorted((container.lock for container in self.containers.values()), key=id)
         if len(locks) > 1:
@@ -126,7 +127,7 @@ class _CallWriter:
             with code.block("finally"):
                 code.add(f"{code.name(_release)}({code.name(locks)})")
         elif locks or self.updated or not (program and program.is_thread_safe):
-            with code.block(f"with {code.name(locks[0] if locks else threading.RLock())}"):
+            with code.block(f"with {code.name(locks[0] if locks else forking.new_lock())}"):
                 yield
         else:
             yield
@@ -163,9 +164,20 @@ class _CallWriter:
                 held = code.name(self.containers[position])
                 pair = f"{new}, None" if state.type.device == "host" else f"None, {new}"
                 code.add(f"{held}.host, {held}.resident, {held}.lent = {pair}, False")
+        for position in self._lent_states():
+            code.add(f"{code.name(self.containers[position])}.lent = True")
         first = len(definition.outputs) + len(definition.updates)
         for output, position in enumerate(self.updated, first):
             code.add(f"{code.name(self.defaults)}[{position}] = results[{output}]")
+
+    def _lent_states(self) -> list[int]:
+        """List the shared inputs whose value, after the call, a borrowed result may be a view of."""
+        fgraph = self.fgraph
+        roots = memory_roots(fgraph) if fgraph.borrowed else {}
+        lent = {roots.get(y, y) for k, y in enumerate(fgraph.outputs) if k in fgraph.borrowed}
+        values = {position: fgraph.inputs[position] for position in self.containers}
+        values |= {position: fgraph.outputs[k] for k, position in fgraph.updates.items()}
+        return [position for position, x in values.items() if roots.get(x, x) in lent]
 
     def return_results(self) -> None:
         code, packing, count = self.code, self.definition.packing, len(self.definition.outputs)

@@ -56,6 +56,8 @@ class Definition(Rebuilt):
         fgraph.mutable = {k for k, spec in enumerate(self.inputs) if spec.mutable}
         fgraph.borrowed = {k for k, spec in enumerate(self.outputs) if spec.borrow}
         fgraph.resident = {k for k, spec in enumerate(self.outputs) if spec.device != "host"}
+        if states:  # only the host's copy of a shared value can be lent
+            fgraph.borrowed -= fgraph.resident
         return fgraph
 
     def substituted(self, changes: Mapping[Any, Any]) -> Definition:

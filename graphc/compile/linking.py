@@ -82,7 +82,7 @@ def _choose_backend(mode: Mode, request: str, needs_device: bool) -> tuple[Backe
         found = discovery.candidates(request)
         if all(info.kind == "cpu" and info.fp64 for info in found):
             # On host memory a kernel is only ever an option, so the runtime loads when one pays.
-            lazy = Backend(functools.partial(discovery.device_for, request))
+            lazy = Backend(functools.partial(discovery.device_for, request), optional=True)
             return lazy, _target(found[0]) if found else Target(), False
     device = discovery.device_for(request, required=needs_device or mode.linker == "opencl")
     if device is None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc.backends.opencl.discovery import warn_of_numpy
 from graphc.backends.plan.builder import Backend, Plan
 from graphc.backends.plan.codegen import Replay, finish
 from graphc.backends.plan.memory import Kind, Value, known
@@ -18,6 +18,8 @@ from graphc.backends.plan.planners import planner_for
 from graphc.backends.plan.planners.indexing import check_bounds, indices_to_check
 from graphc.backends.plan.source import Code, listed
 from graphc.compile.segments import Partition, Segment
+from graphc.errors import DeviceError
+from graphc.forking import new_lock
 from graphc.graph import Apply
 from graphc.graph.interpreter import perform_purely
 from graphc.graph.trace import add_node_context
@@ -74,12 +76,12 @@ class Plans:
         self.key_of = code.function(listed(self.names))
         # Without a cycle of references, a dropped function gives its memory back at once.
         self.run_other = functools.partial(_run_other, weakref.ref(self))
+        self.lock = new_lock()
         self.clear()
         _ALL_PLANS.add(self)
 
     def clear(self) -> None:
         self.cache: dict[Any, Replay] = {}
-        self.lock = threading.RLock()
         self.latest: Replay | None = None
         self.run: Callable[..., list[Any]] = self.run_other
 
@@ -91,7 +93,14 @@ class Plans:
         if not all(map(_has_whole_strides, arguments)):
             return self.look_up(*[x if _has_whole_strides(x) else x.copy() for x in arguments])
         with self.lock:
-            replay = self.cache[key] = self._build(key, arguments)
+            try:
+                replay = self._build(key, arguments, self.backend)
+            except DeviceError as error:
+                if not self.backend.optional:
+                    raise
+                warn_of_numpy(str(error))
+                replay = self._build(key, arguments, Backend())
+            self.cache[key] = replay
             self.latest, self.run = replay, replay.run
             if len(self.cache) > _PLANS_KEPT:
                 del self.cache[next(iter(self.cache))]
@@ -102,8 +111,8 @@ class Plans:
             replay.launches[0].device.kernels.save_new()
         return results
 
-    def _build(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> Replay:
-        segment, plan, code = self.segment, Plan(self.backend), Code()
+    def _build(self, key: tuple[Any, ...], arguments: Sequence[Any], backend: Backend) -> Replay:
+        segment, plan, code = self.segment, Plan(backend), Code()
         plan.uses_blas = any(isinstance(node.op, _PRODUCTS) for node in segment.nodes)
         values = {
             x: plan.constant(np.array(given)) if x in segment.keyed else plan.argument(name, given)

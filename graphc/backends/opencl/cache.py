@@ -16,14 +16,19 @@ from graphc.config import config
 _DIGEST_BYTES = 32
 _ABANDONED_SECONDS = 3600
 _KEY = re.compile(r"[0-9a-f]{64}")
+_GENERATION = 2
+"""Raise it when entries that earlier releases wrote can no longer be trusted."""
 
 
 def key_for(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
+    return hashlib.sha256(repr((_GENERATION, parts)).encode(errors="backslashreplace")).hexdigest()
 
 
 class DiskCache:
     """Maps keys to bytes. An entry that is damaged or cannot be written is simply not there."""
+
+    def __init__(self) -> None:
+        self._unwritable: set[Path] = set()
 
     @property
     def folder(self) -> Path:
@@ -56,7 +61,7 @@ class DiskCache:
             os.utime(path)
         return data
 
-    def put(self, key: str, data: bytes) -> None:
+    def put(self, key: str, data: bytes, quietly: bool = False) -> None:
         path, temporary = self._path(key), None
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -67,11 +72,12 @@ class DiskCache:
             if config.cache_megabytes:  # 0 turns binaries off; it does not empty the folder
                 self._trim()
         except OSError as error:
-            warnings.warn(
-                f"graphc cannot write to its cache in {self.folder}: {error.strerror}", stacklevel=1
-            )
             if temporary:
                 self._remove(Path(temporary))
+            if not quietly and self.folder not in self._unwritable:
+                self._unwritable.add(self.folder)
+                message = f"graphc cannot write to its cache in {self.folder}: {error.strerror}"
+                warnings.warn(message, stacklevel=1)
 
     def _entries(self) -> list[tuple[float, int, Path]]:
         entries = []

@@ -145,8 +145,10 @@ class ScriptCommand(Command):
             words += [self.program.numbers[launch.spec], 0 if is_last else HEADER + len(numbers)]
             words += numbers
         self.script = np.array(words, "int64")
-        unused = [None] * (self.kernel.num_args - 1 - len(buffers))
-        return self._set([self.device.wrap(self.script), *buffers, *unused])
+        script = self.device.wrap(self.script)
+        # PyOpenCL takes None for a buffer only from 2026.1.4 on.
+        unused = [script] * (self.kernel.num_args - 1 - len(buffers))
+        return self._set([script, *buffers, *unused])
 
     def runner(self) -> Callable[[], None]:
         enqueue, finish, counts = self._enqueuer(), self.queue.finish, self.device.counts
@@ -186,7 +188,7 @@ def commands_for(items: Sequence[Launch | Other], profile: Any) -> list[Command 
             by_queue.setdefault(item.queue, []).append(command)
     for queue, commands in by_queue.items():
         groups = [[launch.spec for launch in command.launches] for command in commands]
-        programs = commands[0].device.kernels.programs_for(groups, queue.device)
+        programs = commands[0].device.kernels.programs_for(groups, queue)
         for each, program in zip(commands, programs):
             each.attach(program)
     return result

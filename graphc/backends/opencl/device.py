@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from graphc import forking
 from graphc.backends.opencl import gemm, lowering
 from graphc.backends.opencl.arrays import DeviceBlock
 from graphc.backends.opencl.discovery import DeviceInfo
 from graphc.backends.opencl.programs import Kernels
 from graphc.backends.opencl.support import can_render
+from graphc.backends.opencl.surroundings import Surroundings
 from graphc.backends.plan.loop import Loop
 from graphc.config import config
 from graphc.errors import DeviceError
@@ -44,6 +45,9 @@ class Device:
         self.info, self.queue, self.serial_queue = info, queue, serial_queue
         self.context, self.shares_memory, self.process = queue.context, shares_memory, os.getpid()
         self.queues = [q for q in (queue, serial_queue) if q is not None]
+        self.unordered_queue: Any = None
+        """A queue of the user's that runs out of order, which ``queue`` stands in for."""
+        self.surroundings = Surroundings(info.platform)
         limits = queue.device
         self.units, self.largest_allocation = limits.max_compute_units, limits.max_mem_alloc_size
         self.group_limit = min(limits.max_work_group_size, limits.max_work_item_sizes[0])
@@ -74,15 +78,27 @@ class Device:
         queues = [cl.CommandQueue(context, member) for member in members]
         return cls(info, queues[0], queues[-1] if twin in members else None, shares_memory)
 
+    @classmethod
+    def adopting(cls, info: DeviceInfo, queue: Any) -> Device:
+        """Plans rely on their steps running in order, so an out-of-order queue gets a stand-in."""
+        import pyopencl as cl
+
+        if not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            return cls(info, queue, None, shares_memory=False)
+        device = cls(info, cl.CommandQueue(queue.context, queue.device), None, shares_memory=False)
+        device.unordered_queue = queue
+        return device
+
     def _before_fork(self) -> None:
         for queue in self.queues:
             queue.finish()
 
     def _after_fork(self) -> None:
         """The runtime's threads are gone; only the serial queue still works."""
+        if self.kernels.lock in forking.taken_over:  # in mid-build, so the compiler is locked too
+            self.serial_queue = None
         self.queue = self.serial_queue
         self.queues = [q for q in [self.serial_queue] if q is not None]
-        self.kernels.lock = threading.RLock()
         self.shares_memory &= self.serial_queue is not None
 
     def queue_for(self, threaded: bool = True) -> Any:

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import glob
-import importlib.util
 import json
 import os
-import platform
-import shutil
-import subprocess
-import sys
 import threading
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.backends.opencl import probe
-from graphc.backends.opencl.cache import cache, key_for
+from graphc.backends.opencl import probe, trials
+from graphc.backends.opencl.surroundings import POCL, Surroundings, is_bundled, is_pocl
 from graphc.errors import DeviceError, DeviceWarning
+from graphc.forking import new_lock
 
-_PROBE_SECONDS = 120
 _ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU (pip install 'pyopencl[pocl]' and the "
     "system's `ld`, or Debian's pocl-opencl-icd). Set GRAPHC_FLAGS=device=cpu to use NumPy quietly."
@@ -41,83 +37,25 @@ class DeviceInfo:
 
     @property
     def host(self) -> str:
-        return _processor() if self.kind == "cpu" else ""
+        return trials.processor() if self.kind == "cpu" else ""
+
+    @property
+    def facts(self) -> dict[str, str | bool]:
+        """The device as the probe describes it."""
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "id"}
+
+    @property
+    def position(self) -> list[str]:
+        """The number of its platform, and its own there."""
+        return self.id.removeprefix("opencl").split(":")
 
     def __str__(self) -> str:
         return f"{self.id} ({self.name})"
 
 
-@functools.cache
-def _processor() -> str:
-    """Identify the instruction set, since a cache folder may be shared between machines."""
-    try:
-        with open("/proc/cpuinfo") as file:
-            return next((line for line in file if line.startswith(("flags", "Features"))), "")
-    except OSError:
-        return platform.processor()
-
-
-def _fingerprint() -> Any:
-    """Gather all that the list of devices, and whether they work, is likely to depend on."""
-    spec = importlib.util.find_spec("pyopencl")
-    home = os.path.dirname(spec.origin) if spec and spec.origin else ""
-    folders = [
-        os.path.join(home, ".libs"),
-        "/etc/OpenCL/vendors",
-        os.environ.get("OCL_ICD_VENDORS", ""),
-    ]
-    files = [
-        home,
-        *[path for folder in folders if folder for path in sorted(glob.glob(f"{folder}/*.icd"))],
-    ]
-    stamps = [(path, os.stat(path).st_mtime) for path in files if os.path.exists(path)]
-    settings = sorted(
-        item
-        for item in os.environ.items()
-        if item[0].startswith(("OCL_", "POCL_", "CUDA_", "OCLGRIND", "LD_"))
-    )
-    return (
-        stamps,
-        settings,
-        shutil.which("ld"),
-        _processor(),
-        platform.release(),
-        sorted(glob.glob("/dev/dri/*") + glob.glob("/dev/nvidia?")),
-    )
-
-
-@functools.cache
-def _ask(*arguments: str) -> tuple[Any, str | None]:
-    """Run the probe, or recall its answer. Return that, and what went wrong if anything did."""
-    key = key_for("probe", arguments, _fingerprint())
-    if remembered := cache.get(key):
-        return json.loads(remembered), None
-    command = [sys.executable, "-P", probe.__file__, *arguments]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-            env=environment,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return None, str(error)
-    if done.returncode:
-        lines = done.stderr.strip().splitlines()
-        return None, " ".join(lines[-2:])[
-            -300:
-        ] or f"the runtime crashed with status {done.returncode}"
-    answer = done.stdout.splitlines()[-1]
-    cache.put(key, answer.encode())
-    return json.loads(answer), None
-
-
 def devices() -> list[DeviceInfo]:
     """List the devices, whether or not they work."""
-    platforms = _ask()[0] or []
+    platforms = trials.ask()[0] or []
     return [
         DeviceInfo(f"opencl{p}:{d}", **facts)
         for p, found in enumerate(platforms)
@@ -126,13 +64,7 @@ def devices() -> list[DeviceInfo]:
 
 
 def _preference(info: DeviceInfo) -> int:
-    is_bundled = (
-        "Portable" in info.platform
-        and "RELOC" in info.platform
-        and "DISTRO" in info.platform
-        and "debian" not in info.platform
-    )
-    return 0 if info.kind == "gpu" else 1 if is_bundled else 2
+    return 0 if info.kind == "gpu" else 1 if is_bundled(info.platform) else 2
 
 
 def candidates(request: str) -> list[DeviceInfo]:
@@ -150,20 +82,13 @@ def candidates(request: str) -> list[DeviceInfo]:
         return [
             info
             for info in devices()
-            if all(
-                map(
-                    fits,
-                    wanted,
-                    info.id.removeprefix("opencl").split(":"),
-                    (info.platform, info.name),
-                )
-            )
+            if all(map(fits, wanted, info.position, (info.platform, info.name)))
         ]
     return sorted(devices(), key=_preference)
 
 
 _opened: dict[str, Any] = {}
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def _native_threads() -> set[int]:
@@ -187,47 +112,83 @@ def _spread(workers: set[int], units: int) -> None:
                 os.sched_setaffinity(worker, {cores[position % len(cores)]})
 
 
-def _open(info: DeviceInfo, shares_memory: bool) -> Any:
+def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> Any:
+    """This process may number the devices otherwise than the probe, so the description decides."""
     from graphc.backends.opencl.device import Device
 
-    with _lock:
-        if info.id not in _opened:
-            number, position = map(int, info.id.removeprefix("opencl").split(":"))
-            earlier = _native_threads()
-            found, twin = probe.load_platforms()[number]
-            _opened[info.id] = Device.open(
-                info, found[position], twin, shares_memory and info.kind == "cpu"
-            )
-            if info.kind == "cpu" and "Portable" in info.platform:
-                _spread(_native_threads() - earlier, _opened[info.id].units)
-        return _opened[info.id]
+    if info.id not in _opened:
+        number, position = map(int, info.position)
+        alike = {
+            (p, d): (device, twin)
+            for p, (found, twin) in enumerate(probe.load_platforms())
+            for d, device in enumerate(found)
+            if probe.describe(device) == info.facts
+        }
+        if not alike:
+            return None
+        device, twin = alike.get((number, position)) or next(iter(alike.values()))
+        with probe.uninterrupted():
+            opened = Device.open(info, device, twin, shares_memory and info.kind == "cpu")
+            _opened[info.id] = opened
+            if info.kind == "cpu" and is_pocl(info.platform):
+                _spread(_native_threads() - earlier_threads, opened.units)
+    return _opened[info.id]
+
+
+def _trial(info: DeviceInfo) -> tuple[bool, str | None]:
+    """Return whether a device works on the host's memory, and what is wrong with it if anything is."""
+    try:
+        Surroundings(info.platform).check()
+    except DeviceError as error:
+        return False, str(error)
+    return trials.ask(*info.position, json.dumps(info.facts))
+
+
+def _why_none() -> str:
+    """PoCL offers no device if it cannot make its folder."""
+    try:
+        Surroundings(POCL).check()
+    except DeviceError as error:
+        return f"none; {error}"
+    return "none"
+
+
+def _list_holds(request: str) -> bool:
+    """Compare the list with what this process finds, unless loading that has not proved safe."""
+    is_safe = any(_trial(info)[1] is None for info in candidates(request))
+    return is_safe and probe.listing(probe.load_platforms()) == trials.ask()[0]
 
 
 @functools.cache
 def choose(request: str) -> tuple[Any, str]:
     """Return the first allowed device that works, or ``None``; and the reason for that choice."""
-    faults: list[str] = []
-    for info in candidates(request):
-        shares_memory, fault = _ask(*info.id.removeprefix("opencl").split(":"))
-        if fault is None:
-            why = (
-                f"config.device is {request}"
-                if ":" in request
-                else "it is the first that works of a GPU, the bundled PoCL and any other"
-            )
-            return _open(info, shares_memory), "; ".join([*faults, why])
-        faults.append(f"{info} does not work: {fault}")
     if request == "cpu":
         return None, "config.device is cpu"
-    listed = ", ".join(map(str, devices())) or _ask()[1] or "none"
-    return None, "; ".join(
-        faults
-    ) or f"no OpenCL device fits {os.environ.get('PYOPENCL_CTX') or request!r} (found: {listed})"
+    why = "it is the first that works of a GPU, the bundled PoCL and any other"
+    why = f"config.device is {request}" if ":" in request else why
+    faults: list[str] = []
+    with _lock:
+        threads = _native_threads()
+        if not _list_holds(request):
+            trials.doubt()
+        for info in candidates(request):
+            shares_memory, fault = _trial(info)
+            if fault is None and (device := _open(info, shares_memory, threads)):
+                return device, "; ".join([*faults, why])
+            faults.append(f"{info} does not work: {fault or 'this process does not find it'}")
+    listed = ", ".join(map(str, devices())) or trials.ask()[1] or _why_none()
+    wanted = os.environ.get("PYOPENCL_CTX") or request
+    return None, "; ".join(faults) or f"no OpenCL device fits {wanted!r} (found: {listed})"
 
 
-@functools.cache
-def _warn_once(reason: str) -> None:
-    warnings.warn(f"graphc runs on NumPy, as {reason}. {_ADVICE}", DeviceWarning, stacklevel=2)
+_warned: list[str] = []
+
+
+def warn_of_numpy(reason: str) -> None:
+    """Say, once in a process, that NumPy stands in for kernels."""
+    if not _warned:
+        _warned.append(reason)
+        warnings.warn(f"graphc runs on NumPy, as {reason}. {_ADVICE}", DeviceWarning, stacklevel=2)
 
 
 def device_for(request: str, required: bool = False) -> Any:
@@ -240,20 +201,20 @@ def device_for(request: str, required: bool = False) -> Any:
             f"there is no OpenCL device to use: {reason}. {_ADVICE.split('. Set')[0]}."
         )
     if device is None and request == "auto":
-        _warn_once(reason)
+        warn_of_numpy(reason)
     return device
 
 
 def adopt(queue: Any) -> Any:
-    """Return the device that works in a queue of the user's own."""
+    """Return the device that works in a queue of the user's own, or if need be beside it."""
     from graphc.backends.opencl.device import Device
 
     with _lock:
         for device in _opened.values():
-            if device.queue == queue:
+            if queue in (device.queue, device.unordered_queue):
                 return device
         info = DeviceInfo(f"adopted{len(_opened)}", **probe.describe(queue.device))
-        return _opened.setdefault(info.id, Device(info, queue, None, shares_memory=False))
+        return _opened.setdefault(info.id, Device.adopting(info, queue))
 
 
 def holder_of(array: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 
 NAME = "dispatch"
 HEADER = 2
+EMPTY_SCRIPT = (-1, 0, 0)
 ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long first, long stride"
 
 

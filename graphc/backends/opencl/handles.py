@@ -36,8 +36,9 @@ def from_handle(handle: Any, device: Any) -> DeviceArray:
     ):
         raise TypeError("a device array must have native byte order, and offsets of whole elements")
     handle.finish()
-    if handle.queue is not None and handle.queue != device.queue:
-        handle.queue.finish()
+    for queue in (handle.queue, device.unordered_queue):
+        if queue is not None and queue != device.queue:
+            queue.finish()
     buffer = handle.base_data if handle.base_data is not None else device.placeholder
     strides = tuple(stride // item for stride in handle.strides)
     return DeviceArray(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import secrets
 import signal
 import sys
 import threading
@@ -16,28 +17,58 @@ from typing import Any
 
 _SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
 _CPU, _GPU = 2, 4
-_TEST = (
-    "kernel void k(global float8 *x) { x[get_global_id(0)] = x[get_global_id(0)] * 2.0f + 1.0f; }"
-)
+# The runtime's maths is called as kernels call it: on both halves of a vector of 512 bits.
+_TRIAL = """
+#define HALVES(f, x) (f(x.lo), f(x.hi))
+#define MATHS(x) (log10(x) + cosh(x) + fmod(x, x * x) + atan2(x, x + 1))
+kernel void trial(global float *numbers) {
+    global float *own = numbers + 16 * get_global_id(0);
+    float16 x = (float16)(vload8(0, own), vload8(1, own));
+    float16 y = (float16)HALVES(MATHS, x);
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+    double8 wide = (double8)HALVES(convert_double4, x.hi);
+    wide = (double8)HALVES(MATHS, wide);
+    y.hi = (float8)HALVES(convert_float4, wide);
+#endif
+    if (get_global_size(0) == NEVER) y = 0;
+    vstore8(y.lo, 0, own), vstore8(y.hi, 1, own);
+}
+"""
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends, and for good from the threads and programs it starts.
+
+    PoCL aborts the process if its linker is killed. It also puts in handlers of its own, which
+    delete the files that it is writing; Python's are put back.
+    """
+    names = [name for name in ("SIGUSR1", "SIGUSR2", "SIGINT") if hasattr(signal, name)]
+    handlers = {signal.Signals[name]: signal.getsignal(signal.Signals[name]) for name in names}
+    with contextlib.ExitStack() as undo:
+        if hasattr(signal, "pthread_sigmask"):
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        for number, handler in handlers.items():
+            is_pythons = handler not in (None, signal.SIG_DFL)
+            if is_pythons and threading.current_thread() is threading.main_thread():
+                undo.callback(signal.signal, number, handler)
+        yield
 
 
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
-    """Ask PoCL for its single-threaded device too, and undo its changes to signal handlers."""
+    """Ask PoCL for its single-threaded device too."""
     added = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
-    numbers = [
-        getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2", "SIGINT") if hasattr(signal, name)
-    ]
-    handlers = {number: signal.getsignal(number) for number in numbers}
     os.environ.update(added)
     try:
-        yield
+        with uninterrupted():
+            yield
     finally:
         for name in added:
             del os.environ[name]
-        for number, handler in handlers.items():
-            if handler is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(number, handler)
 
 
 def is_serial_twin(device: Any) -> bool:
@@ -49,8 +80,10 @@ def load_platforms() -> list[tuple[list[Any], Any]]:
     with _loading():
         import pyopencl as cl
 
-        found = []
-        for platform in cl.get_platforms():
+        found, platforms = [], []
+        with contextlib.suppress(cl.Error):  # having none is reported as an error
+            platforms = cl.get_platforms()
+        for platform in platforms:
             devices = []
             with contextlib.suppress(cl.Error):
                 devices = platform.get_devices()
@@ -76,35 +109,59 @@ def describe(device: Any) -> dict[str, Any]:
     }
 
 
+def listing(platforms: list[tuple[list[Any], Any]]) -> list[list[dict[str, Any]]]:
+    return [[describe(device) for device in devices] for devices, _ in platforms]
+
+
 def _works(device: Any) -> bool:
-    """Run a kernel. Return whether it ran on the host's own memory, with no copy or mapping."""
+    """Build and run a kernel. Return whether it worked on the host's own memory, with no mapping."""
     import numpy as np
     import pyopencl as cl
 
     context = cl.Context([device])
     queue, flags = cl.CommandQueue(context), cl.mem_flags
-    program = cl._cl._Program(context, _TEST)
+    # With a number of its own in it, no cache of the runtime's holds this program.
+    program = cl._cl._Program(context, _TRIAL.replace("NEVER", str(secrets.randbits(60) + 1000)))
     program._build(b"", [device])
+    kernel = cl.Kernel(program, "trial")
+    first, second = np.linspace(1.1, 2.9, 128, dtype="float32").reshape(2, 64)
+
+    def run(buffer: Any) -> None:
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, (4,), (1,)).wait()
+
+    def is_right(result: np.ndarray, x: np.ndarray) -> bool:
+        expected = np.log10(x) + np.cosh(x) + np.fmod(x, x * x) + np.arctan2(x, x + 1)
+        return np.allclose(result, expected, 1e-4)
+
+    copy = first.copy()
+    run(own := cl.Buffer(context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=copy))
+    cl.enqueue_copy(queue, copy, own)
+    if not is_right(copy, first):
+        raise RuntimeError("a trial kernel gave a wrong result")
+    # A runtime may work on a copy of memory that is not aligned, and take that copy only once.
     room = np.zeros(2048, "float32")
-    start = -room.ctypes.data % 4096 // 4
-    data = room[start : start + 64]
-    buffer = cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=data)
-    kernel = cl.Kernel(program, "k")
-    kernel.set_arg(0, buffer)
-    cl.enqueue_nd_range_kernel(queue, kernel, (8,), (1,)).wait()
-    shares, copy = bool((data == 1).all()), np.empty_like(data)
-    cl.enqueue_copy(queue, copy, buffer)
-    if not (copy == 1).all():
-        raise RuntimeError("a test kernel gave a wrong result")
-    return shares
+    data = room[-room.ctypes.data % 4096 // 4 + 1 :][:64]
+    with contextlib.suppress(cl.Error):
+        shared = cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=data)
+        outcomes = []
+        for x in (first, second):
+            data[:] = x
+            run(shared)
+            outcomes.append(is_right(data, x))
+        return all(outcomes)
+    return False
 
 
 def main(arguments: list[str]) -> None:
+    """With no arguments, list; with a platform's and a device's number and its description, try."""
     platforms = load_platforms()
+    answer: Any = listing(platforms)
     if arguments:
-        answer: Any = _works(platforms[int(arguments[0])][0][int(arguments[1])])
-    else:
-        answer = [[describe(device) for device in devices] for devices, _ in platforms]
+        number, position, facts = map(json.loads, arguments)
+        if number >= len(answer) or answer[number][position : position + 1] != [facts]:
+            sys.exit("it is no longer there")
+        answer = _works(platforms[number][0][position])
     print("\n" + json.dumps(answer))
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import collections
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphc.backends.opencl import dispatcher
 from graphc.backends.opencl.cache import cache, key_for
 from graphc.backends.opencl.library import Library
+from graphc.backends.opencl.probe import uninterrupted
 from graphc.config import config
-from graphc.errors import KernelBuildError
+from graphc.errors import DeviceError, KernelBuildError
+from graphc.forking import new_lock
 
 _REMEMBERED = 4096
 _PROGRAMS_PER_SPEC = 16
@@ -48,7 +51,7 @@ class Kernels:
     """The kernels of one device."""
 
     def __init__(self, device: Any) -> None:
-        self.device, self.lock = device, threading.RLock()
+        self.device, self.lock = device, new_lock()
         self.built: collections.OrderedDict[Any, list[Program]] = collections.OrderedDict()
         """The programs that hold each spec, or that a user's source gave, on each target."""
         self.unsaved: list[tuple[str, Any]] = []
@@ -57,14 +60,19 @@ class Kernels:
         programs = self.built.get((specs[0], target), ())
         return next((p for p in programs if all(spec in p.numbers for spec in specs)), None)
 
-    def programs_for(self, groups: Sequence[Sequence[Any]], target: Any) -> list[Any]:
+    def programs_for(self, groups: Sequence[Sequence[Any]], queue: Any) -> list[Any]:
         """Return a program that holds each group of specs. Those not yet built share a new one."""
+        target = queue.device
         with self.lock:
             found = [self._holding(specs, target) for specs in groups]
             missing = [spec for specs, old in zip(groups, found) if not old for spec in specs]
             if not (missing := list(dict.fromkeys(missing))):
                 return found
-            handle = self.build(program_source(missing), self.device.build_options, target)
+            source = program_source(missing)
+            with uninterrupted():
+                handle = self.build(source, self.device.build_options, target)
+                if any(spec.is_routine for spec in missing):
+                    self._rehearse(handle, queue)
             new = Program(handle, {spec: number for number, spec in enumerate(missing)})
             for spec in missing:
                 programs = self.built.setdefault((spec, target), [])
@@ -73,11 +81,21 @@ class Kernels:
                 self.built.popitem(last=False)
             return [old or new for old in found]
 
+    def _rehearse(self, program: Any, queue: Any) -> None:
+        """Run an empty script: PoCL ends a build at the first launch, which a call must not share."""
+        cl = self.device.cl
+        kernel = cl.Kernel(program, dispatcher.NAME)
+        script = self.device.wrap(np.array(dispatcher.EMPTY_SCRIPT, "int64"))
+        for position in range(kernel.num_args):
+            kernel.set_arg(position, script)
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
+
     def program(self, source: str, options: Sequence[str], target: Any) -> Any:
         """Return the program of a source that the user wrote."""
         with self.lock:
             if (key := (source, tuple(options), target)) not in self.built:
-                self.built[key] = [Program(self.build(source, options, target), {})]
+                with uninterrupted():
+                    self.built[key] = [Program(self.build(source, options, target), {})]
             return self.built[key][0].handle
 
     def key(self, source: str, options: Sequence[str], target: Any) -> str:
@@ -91,6 +109,7 @@ class Kernels:
 
     def build(self, source: str, options: Sequence[str], target: Any) -> Any:
         """Build a program, or load its binary from the disk cache."""
+        self.device.surroundings.check()
         cl, context = self.device.cl, self.device.context
         key, flags = self.key(source, options, target), " ".join(options).encode()
         if config.opencl.source_dir:
@@ -125,7 +144,13 @@ class Kernels:
                 key, program = self.unsaved.pop()
                 for queue in self.device.queues:
                     queue.finish()
-                info = self.device.cl.program_info
-                binaries = [binary for binary in program.get_info(info.BINARIES) if binary]
+                try:
+                    self.device.surroundings.check()  # giving a binary out is a build too
+                except DeviceError:
+                    continue  # the next build reports it
+                with uninterrupted():
+                    binaries = [
+                        *filter(None, program.get_info(self.device.cl.program_info.BINARIES))
+                    ]
                 if len(binaries) == 1:
                     cache.put(key, binaries[0])

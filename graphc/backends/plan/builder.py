@@ -34,6 +34,8 @@ class Backend:
     device: Callable[[], Any] = lambda: None
     forced: bool = False
     """Whether each loop that can be a kernel is one, whatever its size."""
+    optional: bool = False
+    """Whether NumPy may stand in if the device stops working."""
 
 
 @dataclass
@@ -133,10 +135,10 @@ class Plan:
 
         ``saving`` estimates by how many nanoseconds a kernel that is already running is quicker.
         """
-        if self.on_device:
+        if self.is_kernel(loop, saving):
             self.backend.device().lower(loop, self)
         elif self.backend.forced or _is_worth_a_launch(loop.size, saving):
-            self._launch_if_possible(loop, with_numpy)
+            with_numpy()
         elif saving > 0 and self._small_loops_launch is None:
             self.steps.append(_Undecided(loop, saving, with_numpy, self.node))
         elif saving > 0 and self._small_loops_launch:
@@ -145,11 +147,19 @@ class Plan:
             with_numpy()
 
     def _launch_if_possible(self, loop: Loop, with_numpy: Callable[[], None]) -> None:
-        device = self.backend.device()
-        if device and device.shares_memory and device.can_run(loop):
-            device.lower(loop, self)
+        if self._can_launch(loop):
+            self.backend.device().lower(loop, self)
         else:
             with_numpy()
+
+    def _can_launch(self, loop: Loop) -> bool:
+        device = self.backend.device()
+        return bool(device and device.shares_memory and device.can_run(loop))
+
+    def is_kernel(self, loop: Loop, saving: float) -> bool:
+        """Say whether ``choose`` makes a kernel of a loop, whatever its neighbours are."""
+        is_wanted = self.backend.forced or _is_worth_a_launch(loop.size, saving)
+        return self.on_device or (is_wanted and self._can_launch(loop))
 
     def settled(self) -> list[Step | Launch]:
         """Return the steps. Neighbouring small loops become kernels if together they pay."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from graphc.backends.plan.operands import Operands
 from graphc.backends.plan.source import Code, listed
 from graphc.backends.plan.steps import Out, Pointer, Step
 from graphc.backends.strided import Strided
+from graphc.forking import new_lock
 from graphc.graph import Apply
 from graphc.graph.trace import add_node_context
 
@@ -84,7 +84,7 @@ def finish(
     with contextlib.ExitStack() as blocks:
         blocks.enter_context(code.block("try"))
         if has_state:
-            blocks.enter_context(code.block(f"with {code.name(threading.RLock())}"))
+            blocks.enter_context(code.block(f"with {code.name(new_lock())}"))
         for index, step in enumerate(steps):
             nodes[code.add(_line(step, code, operands))] = step.node
             for storage in allocation.ending(step, index):

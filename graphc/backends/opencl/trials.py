@@ -1,0 +1,96 @@
+"""Asking the probe, in a process of its own, and remembering its answers for as long as they hold."""
+
+from __future__ import annotations
+
+import functools
+import glob
+import importlib.util
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from graphc.backends.opencl import probe
+from graphc.backends.opencl.cache import cache, key_for
+
+_PROBE_SECONDS = 120
+_SETTINGS = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "HIP_", "ROCR_", "RUSTICL_", "OCLGRIND", "LD_")
+
+
+@functools.cache
+def processor() -> str:
+    """Identify the processor and its instructions, since machines may share a cache folder."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            facts = ("vendor_id", "cpu family", "model", "CPU part", "flags", "Features")
+            return "".join(sorted({line for line in file if line.startswith(facts)}))
+    except OSError:
+        return platform.processor()
+
+
+def _fingerprint() -> list[object]:
+    """Gather all that the list of devices, and whether they work, is likely to depend on."""
+    spec = importlib.util.find_spec("pyopencl")
+    home = os.path.dirname(spec.origin) if spec and spec.origin else ""
+    vendors = os.environ.get("OCL_ICD_VENDORS", "")
+    folders = [os.path.join(home, ".libs"), "/etc/OpenCL/vendors", vendors]
+    files = [home, vendors, shutil.which("ld") or "", "/etc/ld.so.cache"]
+    files += [path for folder in folders if folder for path in sorted(glob.glob(f"{folder}/*.icd"))]
+    return [
+        [(path, os.stat(path).st_mtime) for path in files if os.path.exists(path)],
+        sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS)),
+        processor(),
+        platform.release(),
+        sorted(glob.glob("/dev/dri/*") + glob.glob("/dev/nvidia?")),
+    ]
+
+
+def _key(arguments: tuple[str, ...]) -> str:
+    return key_for("probe", arguments, _fingerprint())
+
+
+_answers: dict[tuple[str, ...], tuple[Any, str | None]] = {}
+_recalled: set[tuple[str, ...]] = set()
+
+
+def ask(*arguments: str) -> tuple[Any, str | None]:
+    """Return the probe's answer, and what went wrong if anything did. Only a success is kept on disk."""
+    if arguments not in _answers:
+        if remembered := cache.get(_key(arguments)):
+            _answers[arguments] = json.loads(remembered), None
+            _recalled.add(arguments)
+        else:
+            _answers[arguments] = _run(arguments)
+    return _answers[arguments]
+
+
+def doubt(*arguments: str) -> None:
+    """Ask again, if the answer came from an earlier process."""
+    if arguments in _recalled:
+        _recalled.remove(arguments)
+        cache.clear(_key(arguments))
+        _answers[arguments] = _run(arguments)
+
+
+def _run(arguments: tuple[str, ...]) -> tuple[Any, str | None]:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", probe.__file__, *arguments],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PROBE_SECONDS,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # so that Ctrl-C does not pass for a fault of the device
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return None, str(error)
+    if done.returncode:
+        last_words = " ".join(done.stderr.strip().splitlines()[-2:])[-300:]
+        return None, last_words or f"the runtime crashed with status {done.returncode}"
+    answer = done.stdout.splitlines()[-1]
+    cache.put(_key(arguments), answer.encode(), quietly=True)
+    return json.loads(answer), None
