@@ -118,23 +118,24 @@ class _Decoder:
         self.read: set[int] = set()
 
     def array(self, number: int) -> np.ndarray:
-        """Read the data before believing the header, which could ask for any amount of memory."""
+        """Check the header first, as it could ask for any amount of memory."""
         if number in self.read:
             raise ValueError("an array is stored once")
         self.read.add(number)
-        with self.archive.open(f"{number:d}.npy") as member:
+        with self.archive.open(entry := self.archive.getinfo(f"{number:d}.npy")) as member:
             version = np.lib.format.read_magic(member)
             read_header = (
                 np.lib.format.read_array_header_1_0
                 if version == (1, 0)
                 else np.lib.format.read_array_header_2_0
             )
-            shape, is_fortran, dtype = read_header(member)
+            shape, _, dtype = read_header(member)
             if dtype.kind not in "biufc":
                 raise ValueError(f"an array of dtype {dtype} holds no numbers")
-            return np.frombuffer(bytearray(member.read()), dtype).reshape(
-                shape, order="F" if is_fortran else "C"
-            )
+            if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
+                raise ValueError(f"an array of shape {shape} does not match its file's size")
+            member.seek(0)
+            return np.lib.format.read_array(member, allow_pickle=False)
 
     def decode(self, value: Any) -> Any:
         if not isinstance(value, dict):
@@ -191,7 +192,7 @@ def load(path: str | os.PathLike[str], max_bytes: int = 1 << 34) -> Any:
                 for record in manifest["records"]:
                     decoder.made.append(decoder.replay(record))
                 return decoder.decode(manifest["root"])
-        except (ArchiveError, DeviceError):
+        except (ArchiveError, DeviceError, MemoryError):
             raise
         except Exception as error:
             raise ArchiveError(f"{path} is damaged, or is no graphc archive: {error!r}") from error
