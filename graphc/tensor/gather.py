@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ from graphc.tensor.elemwise import (
 from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.variable import as_tensor_variable
 from graphc.tensor.views import pad_left
+
+ROUNDED_DTYPES = ("float16", "float32", "complex64")
+"""In these, a small term that is added straight to a large total is lost."""
+_SMALL_TABLE = 1 << 15
 
 
 def _as_indices(x: Any, indices: Sequence[Any]) -> list[Any]:
@@ -73,11 +78,29 @@ class Gather(Op):
         return [(*leading, *shapes[0][len(node.inputs) - 1 :])]
 
 
+def _add_in_doubles(x: np.ndarray, y: np.ndarray, indices: tuple[np.ndarray, ...]) -> None:
+    """Widen only the part of a large table that is touched."""
+    wide, count = np.result_type(x.dtype, "float64"), len(indices)
+    sizes, picks = x.shape[:count], np.broadcast(*indices)
+    touched: Any
+    if x.size < _SMALL_TABLE or math.prod(sizes) <= picks.size:
+        touched, slots = ..., indices
+    else:
+        check_indices(sizes, indices)
+        flat = np.ravel_multi_index([index.astype("intp") for index in indices], sizes, "wrap")
+        places, inverse = np.unique(flat, return_inverse=True)
+        touched, slots = np.unravel_index(places, sizes), (inverse.reshape(picks.shape),)
+    totals = x[touched].astype(wide)
+    np.add.at(totals, slots, y.astype(wide))
+    x[touched] = totals
+
+
 @parametrized
 class Scatter(UpdateOp):
     """``x`` with ``y`` added at the places that ``Gather`` would read, or put there.
 
-    Additions at a repeated index accumulate; of several values put there, the last stays.
+    Additions at a repeated index accumulate, as accurately as in a sum; of several values put
+    there, the last stays.
     """
 
     set_instead_of_inc: bool = False
@@ -93,6 +116,8 @@ class Scatter(UpdateOp):
         """Update ``x`` itself, at indices that have been checked."""
         if self.set_instead_of_inc:
             x[indices] = y
+        elif x.dtype.name in ROUNDED_DTYPES and any(index.size > 1 for index in indices):
+            _add_in_doubles(x, y, indices)
         else:
             np.add.at(x, indices, y)
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphc import scalar
 from graphc.backends.plan.builder import Plan
 from graphc.backends.plan.loop import Loop, body_of
-from graphc.backends.plan.memory import Value, known_ints
-from graphc.backends.plan.planners.loops import perform_into
+from graphc.backends.plan.memory import Kind, Value, known_ints
 from graphc.backends.plan.planners.registry import planner
 from graphc.graph import Apply
-from graphc.scalar.fused import Lookup, Put, Reduce
+from graphc.scalar.fused import Lookup, Put
 from graphc.scalar.indexing import check_indices
+from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter
-from graphc.tensor.gather import picked_shape
+from graphc.tensor.gather import ROUNDED_DTYPES, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 from graphc.tensor.slicing import check_update, fill_pattern
 
@@ -61,9 +62,7 @@ def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[Value]) -> 
             plan.run(Loop(index.shape, body, (table, index), (plan.allocate(index.shape, "bool"),)))
 
 
-@planner(Gather)
-def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
-    shape = picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
+def _gathered(plan: Plan, x: Value, indices: Sequence[Value], shape: tuple[int, ...]) -> Value:
     result, (table, places) = plan.allocate(shape, x.dtype), _aligned(x, indices)
     loop = Loop(
         shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
@@ -76,25 +75,95 @@ def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
     return result
 
 
+@planner(Gather)
+def plan_gather(plan: Plan, node: Apply, x: Value, *indices: Value) -> Value:
+    shape = picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
+    return _gathered(plan, x, indices, shape)
+
+
+def _scatter(
+    plan: Plan, op: Scatter, x: Value, y: Value, indices: Sequence[Value], shape: tuple[int, ...]
+) -> None:
+    (table, places), rank = _aligned(x, indices), indices[0].ndim
+    body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
+    loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(rank)))
+    saving = 1500 + (1 if x.ndim == 1 else 10) * loop.size  # NumPy is quick only on a flat table
+
+    def with_numpy() -> None:
+        if any(index.dtype == np.uint64 for index in indices):
+            check_bounds(plan, x.shape, indices)
+        plan.call(op.write, x, y, *indices, writes=[x])
+
+    is_exact = op.set_instead_of_inc or x.dtype.name not in ROUNDED_DTYPES
+    if not loop.size:
+        check_bounds(plan, x.shape, indices)
+    elif is_exact or _are_distinct(indices, shape[:rank]):
+        plan.choose(loop, saving, with_numpy)
+    elif plan.is_kernel(loop, saving):
+        _add_with_remainders(plan, x, y, indices, shape)
+    else:
+        with_numpy()
+
+
+def _are_distinct(indices: Sequence[Value], picks: tuple[int, ...]) -> bool:
+    return math.prod(picks) == 1 or any(
+        index.memory.kind is Kind.POSITIONS and index.shape == picks and index.is_dense()
+        for index in indices
+    )
+
+
+@functools.cache
+def _compensated_put(count: int) -> Callable[..., list[ScalarVariable]]:
+    """Add to numbers that are each an element of the table and a remainder, by Knuth's two-sum."""
+
+    def put(
+        table: ScalarVariable, remainders: ScalarVariable, y: ScalarVariable, *both: ScalarVariable
+    ) -> list[ScalarVariable]:
+        indices, slots = both[:count], both[count:]
+        old = Lookup()(table, *indices)
+        rough = old + y
+        share = rough - old
+        error = (old - (rough - share)) + (y - share) + Lookup()(remainders, *slots)
+        error = scalar.switch(scalar.isnan(error), 0, error)  # the total is not finite
+        total = rough + error
+        remainder = error - (total - rough)
+        return [Put(True)(table, total, *indices), Put(True)(remainders, remainder, *slots)]
+
+    return put
+
+
+def _add_with_remainders(
+    plan: Plan, x: Value, y: Value, indices: Sequence[Value], shape: tuple[int, ...]
+) -> None:
+    """Add in a kernel that carries each element's rounding error on to its next addition."""
+    count, rank = len(indices), indices[0].ndim
+    picks = shape[:rank]
+    if any(n > 1 and not any(i.steps[axis] for i in indices) for axis, n in enumerate(picks)):
+        # A kernel reads an element only once while the index stays put.
+        plan.copy(spread := plan.allocate(picks, indices[0].dtype), indices[0])
+        indices = [spread, *indices[1:]]
+    if x.size <= math.prod(shape):
+        remainders, slots = plan.allocate(x.shape, x.dtype), list(indices)
+    else:
+        # Equal indices share the slot of the last of them, so the cost follows the picks alone.
+        last = plan.allocate(x.shape[:count], "int64")
+        _scatter(plan, Scatter(True), last, plan.positions(picks), indices, picks)
+        slots = [_gathered(plan, last, indices, picks)]
+        remainders = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
+    plan.fill(remainders, 0)
+    (table, places), (spare, spots) = _aligned(x, indices), _aligned(remainders, slots)
+    operands = (table, spare, y, *places, *spots)
+    body = body_of(_compensated_put(count), *[v.dtype for v in operands])
+    loop = Loop(shape, body, operands, (table, spare), tuple(range(rank)))
+    plan.backend.device().lower(loop, plan)
+
+
 @planner(Scatter)
 def plan_scatter(plan: Plan, node: Apply, x: Value, y: Value, *indices: Value) -> Value:
     shape = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
     check_update(y.shape, shape)
     result = plan.writable(x, node.op.inplace)
-    table, places = _aligned(result, indices)
-    body = body_of(Put(node.op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
-    loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(indices[0].ndim)))
-
-    def with_numpy() -> None:
-        if any(index.dtype == np.uint64 for index in indices):
-            check_bounds(plan, x.shape, indices)
-        plan.call(node.op.write, result, y, *indices, writes=[result])
-
-    if loop.size:
-        each = 1 if x.ndim == 1 else 10  # NumPy is quick only on a flat table
-        plan.choose(loop, 1500 + each * loop.size, with_numpy)
-    else:
-        check_bounds(plan, x.shape, indices)
+    _scatter(plan, node.op, result, y, indices, shape)
     return result
 
 
@@ -105,44 +174,3 @@ def indices_to_check(node: Apply) -> tuple[int, range] | None:
     if isinstance(node.op, (SparseBlockGemv, SparseBlockOuter)):
         return int(isinstance(node.op, SparseBlockGemv)), range(3, 5)
     return None
-
-
-_BLOCK_AXES = "boijk"
-
-
-def _block_product(start: Any, weights: Any, h: Any, picks_in: Any, picks_out: Any) -> Any:
-    terms = Lookup()(weights, picks_in, picks_out) * h
-    return start + Reduce(
-        scalar.add,
-        (2, 3),
-        h.dtype,
-        scalar.upcast(h.dtype, "float32") if h.dtype == "float16" else h.dtype,
-    )(terms)
-
-
-def _block_outer(total: Any, x: Any, y: Any, picks_in: Any, picks_out: Any) -> Any:
-    return Put(False)(total, x * y, picks_in, picks_out)
-
-
-@planner(SparseBlockGemv, SparseBlockOuter)
-def plan_block_product(plan: Plan, node: Apply, *inputs: Value) -> Value:
-    op, start = node.op, inputs[0]
-    sizes = op.sizes([x.shape for x in inputs])
-    shape = tuple(sizes[letter] for letter in _BLOCK_AXES)
-
-    def in_domain(x: Value, letters: str) -> Value:
-        axes = [letters.find(letter) for letter in "IO" * ("I" in letters) + _BLOCK_AXES]
-        return x.view(
-            [1 if a < 0 else x.shape[a] for a in axes], [0 if a < 0 else x.strides[a] for a in axes]
-        )
-
-    is_outer = isinstance(op, SparseBlockOuter)
-    body = body_of(_block_outer if is_outer else _block_product, *[x.dtype for x in inputs])
-    result = plan.writable(start, op.inplace)
-    operands = tuple(map(in_domain, (result, *inputs[1:]), op.axes))
-    loop = Loop(shape, body, operands, operands[:1], (0, 1, 2) if is_outer else ())
-    if loop.size:
-        plan.choose(loop, loop.size - 1e5, lambda: perform_into(plan, node, inputs, [result]))
-    elif not plan.on_device:  # it still checks the indices
-        perform_into(plan, node, inputs, [result])
-    return result
