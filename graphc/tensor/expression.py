@@ -13,6 +13,7 @@ from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import arithmetic
 from graphc.tensor.elemwise import cast
+from graphc.tensor.literals import Literals
 from graphc.tensor.variable import as_tensor_variable, constant
 
 _TOKEN = re.compile(
@@ -86,6 +87,7 @@ _CONSTANTS = {
 class _Parser:
     def __init__(self, text: str, names: dict[str, Any]) -> None:
         self.text, self.names, self.position, self.depth = text, names, 0, 0
+        self.literals = Literals()
         self.tokens = [(m.group(), m.start()) for m in _TOKEN.finditer(text)] + [("", len(text))]
 
     def peek(self, ahead: int = 0) -> str:
@@ -122,9 +124,10 @@ class _Parser:
         condition = self.binary(0)
         if not self.accept("?"):
             return condition
+        condition = cast(condition, "bool")
         chosen = self.nested(self.conditional)
         self.expect(":")
-        return scalar.switch(condition, chosen, self.nested(self.conditional))
+        return self.literals.apply(scalar.switch, condition, chosen, self.nested(self.conditional))
 
     def nested(self, parse: Callable[[], Any]) -> Any:
         self.depth += 1
@@ -139,7 +142,7 @@ class _Parser:
         while self.peek() in _BINARY and _BINARY[self.peek()][0] >= lowest:
             start, (rank, op) = self.position, _BINARY[self.peek()]
             self.position += 1
-            left = self.apply(start, op, left, self.binary(rank + 1))
+            left = self.apply(start, self.literals.apply, op, left, self.binary(rank + 1))
         return left
 
     def operand(self) -> Any:
@@ -148,31 +151,31 @@ class _Parser:
             self.fail("expected a value, found the end")
         self.position += 1
         if token in _UNARY:
-            return self.apply(start, _UNARY[token], self.nested(self.operand))
+            return self.apply(start, self.literals.apply, _UNARY[token], self.nested(self.operand))
         if token == "(" and self.peek() in _CASTS and self.peek(1) == ")":
             dtype = _CASTS[self.peek()]
             self.position += 2
-            return self.apply(start, cast, self.nested(self.operand), dtype)
+            return self.apply(start, self.literals.cast, self.nested(self.operand), dtype)
         if token == "(":
             inner = self.nested(self.conditional)
             self.expect(")")
             return inner
+        if token.isascii() and token.isdigit():
+            return self.apply(start, self.literals.whole, int(token[:30]))
         if re.match(r"\.?[0-9]", token):
-            return self.apply(start, _number, token)
+            return _fraction(token)
         if token in _FUNCTIONS and self.accept("("):
             arguments = [self.nested(self.conditional)]
             while self.accept(","):
                 arguments.append(self.nested(self.conditional))
             self.expect(")")
-            return self.apply(start, _FUNCTIONS[token], *arguments)
+            return self.apply(start, self.literals.apply, _FUNCTIONS[token], *arguments)
         if token in self.names or token in _CONSTANTS:
             return self.names[token] if token in self.names else constant(_CONSTANTS[token])
         self.fail(f"{token!r} is no value or function; the inputs are {list(self.names)}", start)
 
 
-def _number(token: str) -> Any:
-    if token.isdigit():
-        return constant(int(token[:30]))
+def _fraction(token: str) -> Any:
     with np.errstate(over="ignore"):
         return constant(np.float32(token[:-1]) if token[-1] in "fF" else np.float64(token))
 
@@ -180,7 +183,8 @@ def _number(token: str) -> Any:
 def from_expression(text: str, *variables: Any) -> Any:
     """Build the graph of a C-like expression in which ``in0``, ``in1``, ... are the variables.
 
-    Literals and integer ``/`` and ``%`` mean what they do in C; dtypes combine as elsewhere.
+    Literals and integer ``/`` and ``%`` mean what they do in C; the variables' dtypes combine as
+    elsewhere. Whole literals below 2^15, and what is made of them, do not widen a float32.
     """
     names = {f"in{k}": as_tensor_variable(x) for k, x in enumerate(variables)}
     return _Parser(text, names).statement()

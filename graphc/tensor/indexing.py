@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -43,11 +44,18 @@ def _as_entry(entry: Any) -> Any:
     return index
 
 
+def _as_tuple(key: Any) -> tuple[Any, ...]:
+    """As in Theano, a list that cannot be an array of indices has an entry for each axis."""
+    if isinstance(key, list) and any(e is None or e is ... or isinstance(e, slice) for e in key):
+        return tuple(key)
+    return key if isinstance(key, tuple) else (key,)
+
+
 def _expand(x: Any, key: Any) -> list[Any]:
     """Return a key of only new axes, slices and integers."""
     from graphc.tensor.sorting import nonzero
 
-    given = [_as_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    given = [_as_entry(entry) for entry in _as_tuple(key)]
     masks = {e for e in given if isinstance(e, Variable) and e.type.dtype == "bool"}
     named = [e for e in given if e is not None and e is not Ellipsis]
     used = sum(e.type.ndim if isinstance(e, Variable) and e in masks else 1 for e in named)
@@ -130,7 +138,10 @@ def getitem(x: Any, key: Any) -> Any:
 
 def _noting_source(part: Any, x: Any, key: Any) -> Any:
     """One key may take several ops, so a write needs to be told where they began."""
-    part.indexed_from = x, key
+    part.indexed_from = (
+        x,
+        copy.copy(key) if isinstance(key, list) else key,
+    )  # the user may refill it
     return part
 
 

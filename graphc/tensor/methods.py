@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import numbers
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +22,25 @@ def _method(name: str) -> Callable[..., Any]:
         return getattr(_library(), name)(*arguments, **options)
 
     method.__name__, method.__doc__ = name, f"See ``graphc.tensor.{name}``."
+    return method
+
+
+def _also_taking_sizes(reshape: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(reshape)
+    def method(self: object, *arguments: object, **named: object) -> Any:
+        are_sizes = [isinstance(x, numbers.Number) or getattr(x, "ndim", 1) == 0 for x in arguments]
+        if len(arguments) < 2 or not all(are_sizes):
+            return reshape(self, *arguments, **named)
+        if arguments[1:] != (1,):
+            return reshape(self, arguments, **named)
+        size = arguments[0]
+        warnings.warn(
+            f"reshape({size}, 1) takes the 1 as the rank, as Theano does, and gives a vector; write "
+            f"reshape(({size}, 1)) for a column, or reshape(({size},)) for a vector",
+            stacklevel=2,
+        )
+        return reshape(self, *arguments, **named)
+
     return method
 
 
@@ -72,7 +94,9 @@ class TensorMethods(Operators):
         listed = len(axes) == 1 and not isinstance(axes[0], int)
         return _library().transpose(self, axes[0] if listed else axes or None)
 
+    @_also_taking_sizes
     def reshape(self, shape: Any, ndim: int | None = None) -> Any:
+        """Take a shape and perhaps its length, as Theano does, or sizes one by one, as NumPy does."""
         return _library().reshape(self, shape, ndim)
 
     def compress(self, a: Any, axis: int | None = None) -> Any:
