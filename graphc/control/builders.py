@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from graphc.control.inner import InnerGraph, InnerGraphOp, Program
+from graphc.control.sizes import inferred_sizes
 from graphc.errors import MissingInputError
-from graphc.gradient.reverse import as_list, backpropagate, shaped_like
+from graphc.gradient.masked import KeepsMasks, Masked
+from graphc.gradient.reverse import as_list, backpropagate_masked, shaped_like
 from graphc.graph import Apply, Constant, Op, SharedVariable, Variable
 from graphc.graph.cloning import substitute
-from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.graph.trace import describe
 from graphc.graph.traversal import graph_inputs
@@ -45,7 +46,7 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
     return shaped_like(output, substitute(outputs, changes, strict))
 
 
-class OpFromGraph(InnerGraphOp):
+class OpFromGraph(KeepsMasks, InnerGraphOp):
     """A graph packed as an op. The optimizer unpacks it again, so it costs nothing at run time.
 
     ``grad_overrides(inputs, output_grads)`` or ``lop_overrides(inputs, outputs, output_grads)``
@@ -96,16 +97,33 @@ class OpFromGraph(InnerGraphOp):
     def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
         return programs[0](*values)
 
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        inputs, outputs = self.graph.inputs, self.graph.outputs
+        given = {x: tuple(shape or ()) for x, shape in zip(inputs, shapes)}
+        sizes = inferred_sizes(outputs, given, dict(zip(inputs, node.inputs)))
+        return [sizes[y] for y in outputs]
+
+    def has_own_gradient(self) -> bool:
+        is_default = self.lop_overrides == self.grad_overrides == "default"
+        return not is_default or type(self).L_op is not OpFromGraph.L_op
+
+    def masked_L_op(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        gradients: Sequence[Masked | None],
+    ) -> list[Masked]:
+        seeds = [(y, g) for y, g in zip(self.graph.outputs, gradients) if g]
+        terms = backpropagate_masked(seeds, self.graph.inputs)
+        inner = [x for term in terms for x in term.variables]
+        outside = [x for _, g in seeds for x in g.variables]
+        outer = iter(substitute(inner, dict(zip(self.graph.inputs, inputs)), blockers=outside))
+        return [term.with_variables([next(outer) for _ in term.variables]) for term in terms]
+
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
     ) -> list[Any]:
-        seeds: dict[Any, Any] = {}
-        stand_ins = {g.type.make_variable(): g for g in output_grads if not is_disconnected(g)}
-        live = [y for y, g in zip(self.graph.outputs, output_grads) if not is_disconnected(g)]
-        for y, g in zip(live, stand_ins):
-            seeds[y] = seeds[y] + g if y in seeds else g
-        inner = backpropagate(seeds, self.graph.inputs)
-        gradients = substitute(inner, {**stand_ins, **dict(zip(self.graph.inputs, inputs))})
+        gradients: list[Any] = super().L_op(inputs, outputs, output_grads)
         own, override = list(inputs[: len(self.inputs)]), self.lop_overrides
         arguments = [own, list(outputs), list(output_grads)]
         if override == "default":

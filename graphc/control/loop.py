@@ -5,24 +5,28 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from graphc.config import change_flags
 from graphc.control.inner import InnerGraph, InnerGraphOp, Program
-from graphc.graph import Apply, Constant
+from graphc.control.sizes import Sizes, inferred_sizes, own_sizes
+from graphc.gradient.masked import KeepsMasks, Masked
+from graphc.graph import Apply, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.op import Shapes, parametrized
-from graphc.graph.traversal import ancestors, toposort
+from graphc.graph.traversal import ancestors
 from graphc.pool import pooled_empty
 from graphc.tensor import TensorType
-from graphc.tensor.shapes import as_size
+from graphc.tensor.shapes import SIZE, as_size
 
 
 @parametrized
-class Scan(InnerGraphOp):
+class Scan(KeepsMasks, InnerGraphOp):
     """Runs ``body`` for a number of steps.
 
     The inputs are the number of steps, the sequences (exactly that long), the states' first
@@ -47,7 +51,7 @@ class Scan(InnerGraphOp):
     def make_node(self, n_steps: Any, *inputs: Any) -> Apply:
         states = self.body.inputs[self.n_sequences :][: self.n_states]
         emitted = self.body.outputs[self.n_states :][: len(self.keep)]
-        stacks = [TensorType(y.dtype, (False, *y.broadcastable)) for y in emitted]
+        stacks = [TensorType(y.dtype, shape=(None, *y.type.shape)) for y in emitted]
         kinds = [*(x.type for x in states), *stacks]
         return Apply(self, [as_size(n_steps), *inputs], [kind.make_variable() for kind in kinds])
 
@@ -57,6 +61,8 @@ class Scan(InnerGraphOp):
             raise ValueError(f"a loop cannot run for {n_steps} steps")
         sequences, rest = values[1 : 1 + self.n_sequences], values[1 + self.n_sequences :]
         states, invariants = rest[:n_states], rest[n_states:]
+        if not n_steps:
+            return [*map(copy.deepcopy, states), *self._empty_stacks(node, values)]
         stacks = [_Stack(None if self.stops or keep else n_steps, keep) for keep in self.keep]
         for t in range(n_steps):
             results = step(*[sequence[t, ...] for sequence in sequences], *states, *invariants)
@@ -65,19 +71,49 @@ class Scan(InnerGraphOp):
                 stack.append(value)
             if self.stops and results[-1]:
                 break
-        following = self.body.outputs[:n_states]
-        stacked = [
-            stack.result(y, rest[following.index(y)].shape if y in following else None)
-            for stack, y in zip(stacks, self.body.outputs[n_states:])
-        ]
-        return [*map(copy.deepcopy, states), *stacked]
+        return [*map(copy.deepcopy, states), *[stack.result() for stack in stacks]]
 
-    def L_op(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
-    ) -> list[Any]:
+    def _emitted_sizes(
+        self, inputs: Sequence[Variable], shapes: Shapes, guess: bool
+    ) -> list[Sizes]:
+        """What a loop emits cannot change its shape, so that of the first step holds for all."""
+        loop = Loop.of(self, inputs)
+        given = {
+            x: tuple(shape or ())[x in loop.sequences :]
+            for x, shape in zip(self.body.inputs, shapes[1:])
+        }
+        sizes = inferred_sizes(loop.emitted, given, loop.initial | loop.invariants, guess)
+        states = {y: given[state] for state, y in loop.following.items()}
+        return [
+            tuple(a or b for a, b in zip(sizes[y], states.get(y, sizes[y]))) for y in loop.emitted
+        ]
+
+    @functools.cached_property
+    def _sizes_of_no_steps(self) -> InnerGraph:
+        """The graph from the node's inputs to the sizes of each element in turn; 0 if unknown."""
+        inputs = [SIZE.make_variable(), *[x.type.make_variable() for x in self.body.inputs]]
+        for k, x in enumerate(self.body.inputs[: self.n_sequences], 1):
+            inputs[k] = TensorType(x.dtype, shape=(None, *x.type.shape)).make_variable()
+        with change_flags(compute_test_value="off"):
+            shapes = self._emitted_sizes(inputs, [own_sizes(x) for x in inputs], guess=True)
+        return InnerGraph(inputs, [size or as_size(0) for shape in shapes for size in shape])
+
+    def _empty_stacks(self, node: Apply, values: Sequence[Any]) -> list[np.ndarray]:
+        sizes = iter(self._sizes_of_no_steps.interpret(*values))
+        return [
+            np.empty([0, *[int(next(sizes)) for _ in range(y.ndim - 1)]], y.dtype)
+            for y in node.outputs[self.n_states :]
+        ]
+
+    def masked_L_op(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        gradients: Sequence[Masked | None],
+    ) -> list[Masked]:
         from graphc.control.loop_gradient import loop_gradient
 
-        return loop_gradient(self, inputs, outputs, output_grads)
+        return loop_gradient(self, inputs, outputs, gradients)
 
     def also_emitting(self, values: Sequence[Any]) -> Scan:
         """Return this loop with more of its body's values stacked, after the others."""
@@ -91,13 +127,9 @@ class Scan(InnerGraphOp):
         return [[False] * node.nout, *connections(self)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        """Only the number of steps is known; an unknown size stands for itself."""
-        if self.stops or any(self.keep):
-            raise NotImplementedError
-        return [
-            (node.inputs[0], *[None] * (y.ndim - 1)) if y.index >= self.n_states else None
-            for y in node.outputs
-        ]
+        emitted = self._emitted_sizes(node.inputs, shapes, guess=False)
+        lengths = [None if self.stops or keep else node.inputs[0] for keep in self.keep]
+        return [*[None] * self.n_states, *[(n, *sizes) for n, sizes in zip(lengths, emitted)]]
 
 
 class _Stack:
@@ -122,9 +154,7 @@ class _Stack:
             self.queue.append(value)
         self.filled += 1
 
-    def result(self, variable: Any, shape: tuple[int, ...] | None) -> np.ndarray:
-        if not self.filled:
-            return np.empty((0, *(shape or map(int, variable.broadcastable))), variable.dtype)
+    def result(self) -> np.ndarray:
         return self.array if self.count else np.stack(self.queue)
 
 
@@ -132,7 +162,7 @@ class _Stack:
 class Loop:
     """A loop laid open, so that it can be built or changed. Keys are the body's variables.
 
-    The body may use variables from outside directly; ``build`` makes invariants of them.
+    Each leaf of the body is a key or a constant. A key that has an owner is cut off from it.
     """
 
     n_steps: Any
@@ -166,21 +196,47 @@ class Loop:
         stop = [] if self.condition is None else [self.condition]
         return [*[self.following[state] for state in self.initial], *self.emitted, *stop]
 
+    def set_results(self, results: Sequence[Variable], n_emitted: int) -> None:
+        supply = iter(results)
+        self.following = {state: next(supply) for state in self.initial}
+        self.emitted = [next(supply) for _ in range(n_emitted)]
+        self.condition = next(supply, None)
+
     def replace(self, changes: dict[Any, Any]) -> None:
         """Substitute variables in the body."""
-        results = iter(substitute(self.results(), changes))
-        self.following = {state: next(results) for state in self.initial}
-        self.emitted = [next(results) for _ in self.emitted]
-        self.condition = next(results, None)
+        self.set_results(
+            substitute(self.results(), changes, blockers=self.invariants), len(self.emitted)
+        )
+
+    def step_sizes(self) -> dict[Variable, Sizes]:
+        """Infer each size in the body, and give ``None`` for one that may change from step to step."""
+        results, invariants = self.results(), {x: x for x in self.invariants}
+        given = {x: own_sizes(x) for x in (*self.sequences, *self.initial, *self.invariants)}
+        carried = {size for state in self.initial for size in given[state] if size and size.owner}
+
+        def settles(size: Variable | None) -> bool:
+            return size is not None and (size in carried or carried.isdisjoint(ancestors([size])))
+
+        while True:
+            sizes = inferred_sizes(results, given, invariants)
+            changing = [
+                state
+                for state in self.initial
+                if any(given[state])
+                and self.following[state] not in self.emitted  # which is checked at each step
+                and not all(map(settles, sizes[self.following[state]]))
+            ]
+            if not changing:
+                return sizes
+            given.update({state: (None,) * len(given[state]) for state in changing})
 
     def build(self) -> tuple[dict[Any, Any], list[Any]]:
         """Return each state's last value, and the stack of each emitted value."""
-        results, varying = self.results(), [*self.sequences, *self.initial]
-        outside = _invariant_frontier(results, [*varying, *self.invariants])
-        used = set(ancestors(results, [*varying, *outside]))
+        results = self.results()
+        used = set(ancestors(results, [*self.sequences, *self.initial, *self.invariants]))
         sequences = {x: outer for x, outer in self.sequences.items() if x in used}
         invariants = {x: outer for x, outer in self.invariants.items() if x in used}
-        given = {**sequences, **self.initial, **invariants, **{x: x for x in outside}}
+        given = {**sequences, **self.initial, **invariants}
         fresh = {x: x.type.make_variable(x.name) for x in given}
         op = Scan(
             InnerGraph(list(fresh.values()), substitute(results, fresh)),
@@ -192,13 +248,3 @@ class Loop:
         )
         outputs = op(self.n_steps, *given.values(), return_list=True)
         return dict(zip(self.initial, outputs)), outputs[len(self.initial) :]
-
-
-def _invariant_frontier(results: Sequence[Any], own: Sequence[Any]) -> list[Any]:
-    """List the last variables on the way to the results that depend on none of ``own``."""
-    inside, read = set(own), list(results)
-    for node in toposort(results, own):
-        if not inside.isdisjoint(node.inputs):
-            inside.update(node.outputs)
-            read.extend(node.inputs)
-    return [x for x in dict.fromkeys(read) if x not in inside and not isinstance(x, Constant)]

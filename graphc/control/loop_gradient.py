@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
+from graphc.control.hoisting import hoist
 from graphc.control.loop import Loop, Scan
 from graphc.control.residuals import worth_storing
-from graphc.gradient.masked import zero_gradient
-from graphc.gradient.reverse import backpropagate, is_discrete
-from graphc.graph import NullType, disconnected
+from graphc.gradient.masked import (
+    Guard,
+    KeepsMasks,
+    Masked,
+    under_one_guard,
+    zero_gradient,
+    zeros_of,
+)
+from graphc.gradient.reverse import backpropagate_masked, is_discrete
+from graphc.graph import NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
-from graphc.graph.traversal import toposort
-from graphc.tensor import TensorType, concatenate, set_subtensor
-from graphc.tensor.shapes import size_at
+from graphc.graph.traversal import ancestors, toposort
+from graphc.scalar.dtypes import gradient_dtype
+from graphc.tensor import (
+    DimShuffle,
+    Elemwise,
+    TensorType,
+    concatenate,
+    constant,
+    reshape,
+    set_subtensor,
+)
+from graphc.tensor.shapes import constant_size, size_at, sizes_of
+from graphc.tensor.views import pad_left
+
+_FLAG = TensorType("bool", ())
 
 
 def connections(op: Scan) -> list[list[bool]]:
@@ -34,8 +55,119 @@ def connections(op: Scan) -> list[list[bool]]:
     return [[k in found for found in reach] for k in range(len(body.inputs))]
 
 
-def _element_of(stack: Any) -> Any:
-    return TensorType(stack.dtype, stack.broadcastable[1:]).make_variable()
+def _takes_a_mask(x: Variable) -> bool:
+    """Say whether a mask on a value's gradient would reach anything that could make a nan."""
+    while x.owner is not None and isinstance(x.owner.op, DimShuffle):
+        x = x.owner.inputs[0]
+    return x.owner is not None and isinstance(x.owner.op, (Elemwise, KeepsMasks))
+
+
+def _flag_like(x: Variable) -> Variable:
+    return x.type.clone(dtype="bool").make_variable()
+
+
+class _Reversal:
+    """Builds ``back``, the loop that runs backwards. Its sequences are given to it last.
+
+    Masks and guards pass from step to step, and out of the loop, as they would if it were unrolled.
+    """
+
+    def __init__(self, loop: Loop, gradients: Sequence[Masked | None]) -> None:
+        self.loop, self.back = loop, Loop(None, invariants=dict(loop.invariants))
+        outputs = [*loop.initial, *loop.emitted]
+        given = [g.value if g and not is_discrete(y) else None for y, g in zip(outputs, gradients)]
+        self.last = {x: g for x, g in zip(loop.initial, given) if g is not None}
+        self.incoming = [
+            (y, TensorType(g.dtype, g.broadcastable[1:]).make_variable(), g)
+            for y, g in zip(loop.emitted, given[len(loop.initial) :])
+            if g is not None
+        ]
+        self.carried = {state: Masked(state.type.make_variable()) for state in self.last}
+        self.found = self._step_gradients()
+
+    def _step_gradients(self) -> dict[Variable, Masked]:
+        """Differentiate one step. States that receive a gradient are added to ``carried``."""
+        loop, direct = self.loop, [(y, Masked(element)) for y, element, _ in self.incoming]
+        wrt = [*loop.sequences, *loop.initial, *loop.invariants]
+        while True:
+            seeds = [*direct, *[(loop.following[x], g) for x, g in self.carried.items()]]
+            terms = zip(wrt, backpropagate_masked(seeds, wrt))
+            found = {x: g for x, g in terms if not is_disconnected(g.raw)}
+            reached = [
+                x
+                for x in loop.initial
+                if x in found and x not in self.carried and not is_discrete(x)
+            ]
+            if not reached:
+                return found
+            for state in reached:
+                # A state that only later steps read gets nothing from the last, not zero times inf.
+                y = loop.following[state]
+                is_hidden = all(y is not other for other, _ in direct)
+                live = _flag_like(state) if is_hidden and _takes_a_mask(y) else None
+                guard = ((_FLAG.make_variable(), True),) if is_hidden and found[state].guard else ()
+                self.carried[state] = Masked(state.type.make_variable(), live, guard)
+
+    def _state(self, state: Variable, first: Variable, following: Variable) -> None:
+        self.back.initial[state], self.back.following[state] = first, following
+
+    def carry_states(self) -> None:
+        for state, g in self.carried.items():
+            first = self.loop.initial[state]
+            term = self.found.get(state) or Masked(
+                zero_gradient(state), pad_left(constant(False), state.type.ndim)
+            )
+            self._state(g.raw, self.last.get(state) or zero_gradient(first), term.plain(state))
+            unguarded, taken = term.unguarded(state)
+            for flag, _ in g.guard:
+                self._state(flag, constant(False), constant(True) if taken is None else taken)
+            if g.live is not None:
+                live = next(flag for flag in (unguarded.live, taken, True) if flag is not None)
+                # Unlike a fill, this keeps an elementwise body elementwise.
+                self._state(g.live, zeros_of(first, "bool"), (g.live & False) | live)
+
+    def sum_over_steps(self, x: Variable) -> Masked:
+        """Return an invariant's gradient, in terms of the states that collect it."""
+        term, outer = self.found[x], self.loop.invariants[x]
+        total = term.raw.type.make_variable()
+        self._state(total, zeros_of(outer, total.type.dtype), total + term.plain(x))
+        (unguarded, taken), live = term.unguarded(x), None
+        guard: Guard = ()
+        if unguarded.live is not None and _takes_a_mask(outer):
+            self._state(live := _flag_like(x), zeros_of(outer, "bool"), live | unguarded.live)
+        if taken is not None and outer.owner is not None:
+            self._state(ever := _FLAG.make_variable(), constant(False), scalar.or_(ever, taken))
+            guard = ((ever, True),)
+        return Masked(total, live, guard)
+
+    def feed(
+        self, op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> tuple[Any, slice]:
+        """Give ``back`` its sequences. Return how many steps the loop took, and which ``back`` visits."""
+        loop, back, sizes = self.loop, self.back, self.loop.step_sizes()
+        stored = worth_storing(loop, sizes) if loop.truncate_gradient < 0 else []
+        recalled = {y: y.type.make_variable() for y in stored}
+        back.replace(recalled)
+        read = set(ancestors(back.results()))
+        states = [x for x in loop.initial if x in read or None not in sizes[x]]
+        wanted = [*[loop.following[x] for x in states], *stored]
+        records = _records(op, inputs, outputs, wanted or [loop.condition][: op.stops])
+        taken = size_at(next(iter(records.values())), 0) if op.stops else loop.n_steps
+        back.n_steps, window = taken, slice(taken)
+        if loop.truncate_gradient >= 0:
+            back.n_steps = scalar.minimum(taken, loop.truncate_gradient)
+            window = slice(taken - back.n_steps, taken)
+        forwards = {
+            **loop.sequences,
+            **{
+                x: concatenate([loop.initial[x][None], records[loop.following[x]]])[:-1]
+                for x in states
+            },
+            **{element: stack for _, element, stack in self.incoming},
+            **{element: records[y] for y, element in recalled.items()},
+        }
+        back.sequences = {x: sequence[window][::-1] for x, sequence in forwards.items()}
+        return taken, window
 
 
 def _records(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], wanted: list[Any]) -> Any:
@@ -46,98 +178,53 @@ def _records(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], wanted: li
     return dict(zip([*emitted, *missing], outputs[op.n_states :]))
 
 
-def _step_gradients(
-    loop: Loop, incoming: list[tuple[Any, Any]], carried: dict[Any, Any]
-) -> dict[Any, Any]:
-    """Differentiate one step. States that receive a gradient are added to ``carried``."""
-    wrt = [*loop.sequences, *loop.initial, *loop.invariants]
-    while True:
-        seeds: dict[Any, Any] = {}
-        for y, g in [*incoming, *[(loop.following[state], g) for state, g in carried.items()]]:
-            seeds[y] = seeds[y] + g if y in seeds else g
-        found = {x: g for x, g in zip(wrt, backpropagate(seeds, wrt)) if not is_disconnected(g)}
-        reached = [
-            s for s in loop.initial if s in found and s not in carried and not is_discrete(s)
-        ]
-        if not reached:
-            return found
-        carried.update({state: state.type.make_variable() for state in reached})
-
-
 def loop_gradient(
-    op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
-) -> list[Any]:
+    op: Scan,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    output_gradients: Sequence[Masked | None],
+) -> list[Masked]:
     """Return the gradient for each input of the loop's node."""
-    loop = Loop.of(op, inputs)
-    stored = worth_storing(loop) if loop.truncate_gradient < 0 else []
-    records = _records(op, inputs, outputs, [*loop.following.values(), *stored])
-    taken = loop.n_steps if loop.condition is None else size_at(next(iter(records.values())), 0)
-    histories = {
-        state: concatenate([first[None], records[loop.following[state]]])[:-1]
-        for state, first in loop.initial.items()
-    }
-    count = taken if loop.truncate_gradient < 0 else scalar.minimum(taken, loop.truncate_gradient)
-    window = slice(taken - count, taken) if loop.truncate_gradient >= 0 else slice(taken)
+    guard, output_gradients = under_one_guard(outputs, output_gradients)
+    reversal = _Reversal(loop := Loop.of(op, inputs), output_gradients)
+    found, back = reversal.found, reversal.back
+    gradients = {x: g for x, g in found.items() if isinstance(g.raw.type, NullType)}
+    if poisoned := [gradients[state] for state in reversal.carried if state in gradients]:
+        return [Masked(disconnected()), *[poisoned[0]] * (len(inputs) - 1)]
 
-    def backwards(sequence: Any) -> Any:
-        return sequence[window][::-1]
-
-    back = Loop(count, invariants=dict(loop.invariants))
-    back.sequences = {x: backwards(outer) for x, outer in {**loop.sequences, **histories}.items()}
-    incoming = []
-    for y, g in zip(loop.emitted, output_grads[len(loop.initial) :]):
-        if not is_disconnected(g) and not is_discrete(y):
-            incoming.append((y, _element_of(g)))
-            back.sequences[incoming[-1][1]] = backwards(g)
-    last = {
-        s: g
-        for s, g in zip(loop.initial, output_grads)
-        if not is_disconnected(g) and not is_discrete(s)
-    }
-    carried = {state: state.type.make_variable() for state in last}
-    found = _step_gradients(loop, incoming, carried)
-    nulls = {x: g for x, g in found.items() if isinstance(g.type, NullType)}
-    if poisoned := [nulls[state] for state in carried if state in nulls]:
-        return [
-            disconnected(),
-            *[poisoned[0]] * (len(loop.sequences) + len(loop.initial) + len(loop.invariants)),
-        ]
-
-    for state, g in carried.items():
-        back.initial[g] = last[state] if state in last else zero_gradient(loop.initial[state])
-        back.following[g] = found[state] if state in found else zero_gradient(state)
+    reversal.carry_states()
     totals = {
-        x: found[x].type.make_variable() for x in loop.invariants if x in found and x not in nulls
+        x: reversal.sum_over_steps(x) for x in loop.invariants if x in found and x not in gradients
     }
-    for x, total in totals.items():
-        back.initial[total], back.following[total] = (
-            _zero(loop.invariants[x], total),
-            total + found[x],
-        )
-    scanned = [x for x in loop.sequences if x in found and x not in nulls]
-    back.emitted = [found[x] for x in scanned]
-    recalled = {y: y.type.make_variable() for y in stored}
-    back.sequences.update({element: backwards(records[y]) for y, element in recalled.items()})
-    back.replace(recalled)
+    scanned = [x for x in loop.sequences if x in found and x not in gradients]
+    back.emitted = [found[x].plain(x) for x in scanned]
+    taken, window = reversal.feed(op, inputs, outputs)
+    hoist(back)
     finals, stacks = back.build()
 
-    gradients = {**nulls, **{x: finals[total] for x, total in totals.items()}}
-    for state, g in carried.items():
-        gradients[state] = (
-            finals[g] if count is taken else scalar.switch(count < taken, 0, finals[g])
-        )
+    count = back.n_steps
+    for x, g in (totals | reversal.carried).items():
+        gradients[x] = g = g.with_variables([finals[state] for state in g.variables])
+        if x in reversal.carried and count is not taken:
+            gradients[x] = dataclasses.replace(g, raw=scalar.switch(count < taken, 0, g.raw))
+        elif (
+            x in totals
+            and g.live is None
+            and _takes_a_mask(loop.invariants[x])
+            and not constant_size(count)
+        ):
+            gradients[x] = dataclasses.replace(g, live=pad_left(count > 0, x.type.ndim))
     for x, stack in zip(scanned, stacks):
-        gradients[x] = stack[::-1]
-        if count is not taken or loop.condition is not None:
-            gradients[x] = set_subtensor(zero_gradient(loop.sequences[x])[window], stack[::-1])
+        # With no steps, the stack may not know the sizes of its elements.
+        whole = reshape(stack, [count, *sizes_of(loop.sequences[x])[1:]])[::-1]
+        if count is not taken or op.stops:
+            whole = set_subtensor(zero_gradient(loop.sequences[x])[window], whole)
+        gradients[x] = Masked(whole)
     given = {**loop.sequences, **loop.initial, **loop.invariants}
-    return [
-        disconnected(),
-        *[gradients[x] if x in gradients else _zero(outer) for x, outer in given.items()],
-    ]
+    terms = [gradients.get(x) or _no_gradient(outer) for x, outer in given.items()]
+    return [Masked(disconnected()), *[term.within(guard) for term in terms]]
 
 
-def _zero(x: Any, like: Any = None) -> Any:
-    if like is not None:
-        return x.zeros_like(like.dtype) if isinstance(x.type, TensorType) else x.zeros_like()
-    return zero_gradient(x) if isinstance(x.type, TensorType) else disconnected()
+def _no_gradient(x: Variable) -> Masked:
+    is_tensor = isinstance(x.type, TensorType)
+    return Masked(zeros_of(x, gradient_dtype(x.type.dtype)) if is_tensor else disconnected())

@@ -3,50 +3,24 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 from graphc import scalar
-from graphc.config import change_flags
+from graphc.control.demand import Demand
 from graphc.control.loop import Loop
-from graphc.graph import Apply, Variable
-from graphc.graph.traversal import ancestors, toposort
-from graphc.tensor import BatchedDot, Dot, TensorType
+from graphc.control.sizes import Sizes
+from graphc.graph import Variable
+from graphc.graph.traversal import toposort
+from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.nnet.correlation import CorrelationOp
-from graphc.tensor.shapes import Shape, ShapeAt
 
 
-def _decided_by(node: Apply) -> list[Any]:
-    """List the inputs whose values, and not only their shapes, may decide the outputs' shapes."""
-    shapes = [
-        [TensorType("int64", ())() for _ in range(getattr(x.type, "ndim", 0))] for x in node.inputs
-    ]
-    try:
-        sizes = [size for shape in node.op.infer_shape(node, shapes) for size in shape or [None]]
-    except NotImplementedError:
-        return node.inputs
-    if any(size is None for size in sizes):
-        return node.inputs
-    reached = set(ancestors([size for size in sizes if isinstance(size, Variable)], node.inputs))
-    return [x for x in node.inputs if x in reached]
-
-
-def _changing_shapes(loop: Loop) -> set[Any]:
-    """Find the body's values whose shape may differ from one step to the next."""
-    values, shapes = {*loop.sequences, *loop.initial}, set[Any]()
-    for node in toposort(loop.results()):
-        if values.isdisjoint(node.inputs):
-            continue
-        if not shapes.isdisjoint(node.inputs) or not values.isdisjoint(_decided_by(node)):
-            shapes.update(node.outputs)
-        if not isinstance(node.op, (Shape, ShapeAt)) or node.inputs[0] in shapes:
-            values.update(node.outputs)
-    return shapes
-
-
-def worth_storing(loop: Loop) -> list[Any]:
+def worth_storing(loop: Loop, sizes: Mapping[Variable, Sizes]) -> list[Any]:
     """List the body's products, which cost less to store than to compute again.
 
-    A product that is only a term of a sum is represented by that sum.
+    A product that is only a term of a sum is represented by that sum. Left out are those
+    that may change their shape, and those that a step may not need.
     """
     nodes, readers = toposort(loop.results()), collections.defaultdict(list)
     for node in nodes:
@@ -57,6 +31,5 @@ def worth_storing(loop: Loop) -> list[Any]:
         while len(readers[x]) == 1 and getattr(readers[x][0].op, "scalar_op", None) == scalar.add:
             x = readers[x][0].out
         stored.append(x)
-    with change_flags(compute_test_value="off"):
-        changing = _changing_shapes(loop) if stored else ()
-    return [x for x in dict.fromkeys(stored) if x not in changing]
+    demand = Demand(loop.results())
+    return [x for x in dict.fromkeys(stored) if None not in sizes[x] and demand.is_certain(x)]

@@ -10,18 +10,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from graphc import scalar
-from graphc.config import config
+from graphc.config import change_flags, config
 from graphc.control.builders import as_pairs
+from graphc.control.hoisting import extreme_factors, hoist
 from graphc.control.loop import Loop
 from graphc.errors import MissingInputError, MissingTestValueError
 from graphc.gradient.reverse import as_list
-from graphc.graph import SharedVariable, Variable
-from graphc.graph.eager import get_test_value
+from graphc.graph import Constant, SharedVariable, Variable
+from graphc.graph.cloning import substitute
+from graphc.graph.eager import fill_test_values, get_test_value
 from graphc.graph.trace import describe
-from graphc.graph.traversal import graph_inputs
+from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.scalar.dtypes import upcast
 from graphc.tensor import Assert, TensorType, arange, as_tensor_variable, cast, patternbroadcast
+from graphc.tensor.random.streams import leap
 from graphc.tensor.shapes import as_size, size_at
 
 
@@ -42,12 +47,25 @@ class until:
     condition: Any
 
 
-def _stand_in(outer: Any, pattern: Sequence[bool] | None = None) -> Any:
-    """Make the body's variable for a value, with that value's test value."""
-    inner = TensorType(outer.dtype, outer.broadcastable if pattern is None else pattern)(outer.name)
+def _stand_in(outer: Any) -> Any:
+    """Make the body's variable for a state, with the test value of its first value."""
+    inner = TensorType(outer.dtype, outer.broadcastable)(outer.name)
     if config.compute_test_value != "off":
         with contextlib.suppress(MissingTestValueError):
             inner.tag.test_value = get_test_value(outer)
+    return inner
+
+
+def _element_of(sequence: Variable) -> Variable:
+    """Make the body's variable for a sequence, with the test value of its first element."""
+    kind = sequence.type.clone(shape=sequence.type.shape[1:])
+    inner = kind()
+    if config.compute_test_value != "off":
+        with contextlib.suppress(MissingTestValueError):
+            value = get_test_value(sequence)
+            inner.tag.test_value = (
+                value[0, ...] if len(value) else np.zeros(value.shape[1:], kind.dtype)
+            )
     return inner
 
 
@@ -138,19 +156,39 @@ def _next_state(state: Any, value: Any, position: int) -> Any:
     return patternbroadcast(cast(value, state.dtype), state.broadcastable)
 
 
-def _carry_shared(loop: Loop, updates: dict[Any, Any], first_new: int) -> dict[Any, Any]:
+def _carry_shared(
+    loop: Loop, updates: dict[Any, Any], listed: Sequence[Variable], first_new: int
+) -> dict[Any, Any]:
     """Make a state of each shared variable that a step updates, and return those states."""
-    pending = graph_inputs([*loop.results(), *updates.values()])
+    pending = graph_inputs([*loop.results(), *updates.values()], listed)
     for x in pending:
         # A random variable that was made outside the step function is drawn once, outside.
-        if hasattr(x, "default_update") and x not in updates and x.serial >= first_new:
+        if hasattr(x, "default_update") and x not in updates and x.birth >= first_new:
             updates[x] = x.default_update
-            pending.extend(graph_inputs([x.default_update]))
+            pending.extend(graph_inputs([x.default_update], listed))
     states = {x: x.type.make_variable(x.name) for x in updates}
     for x, state in states.items():
         loop.initial[state], loop.following[state] = x, x.type.filter_variable(updates[x])
-    loop.replace(states)
+    # A computed non-sequence keeps its value, even if the loop updates what it is computed from.
+    loop.set_results(substitute(loop.results(), states, blockers=listed), len(loop.emitted))
     return states
+
+
+def _from_outside(loop: Loop, first_new: int) -> list[Variable]:
+    """List what the body reads that was made before it, or is a leaf, and is none of its own."""
+    own, results = {*loop.sequences, *loop.initial}, loop.results()
+    older = {x for x in ancestors(results) if x.birth < first_new or x.owner is None} - own
+    return [x for x in ancestors(results, older) if x in older and not isinstance(x, Constant)]
+
+
+def _build(loop: Loop, first_new: int) -> tuple[dict[Any, Any], list[Any]]:
+    loop.invariants = {x: x for x in _from_outside(loop, first_new)}
+    known = [loop.n_steps, *loop.sequences.values(), *loop.initial.values(), *loop.invariants]
+    with change_flags(compute_test_value="off"):
+        hoist(loop, pinned=extreme_factors(loop))
+        finals, stacks = loop.build()
+    fill_test_values([*finals.values(), *stacks], known)
+    return finals, stacks
 
 
 def scan(
@@ -173,24 +211,21 @@ def scan(
     ``fn`` gets each sequence's taps, each output's past values, and the ``non_sequences``. It
     returns outputs, and optionally updates and an ``until``. A sequence may be given as
     ``dict(input=, taps=)``, and an output as its first value, ``dict(initial=, taps=)`` or ``None``.
-    With ``strict``, ``fn`` may use no shared variable that is not among the ``non_sequences``.
-    The loop is compiled in the mode of the function that holds it.
+    With ``strict``, ``fn`` may use a shared variable only through the ``non_sequences``.
+    The loop is compiled in the mode of the function that holds it. Pass the updates on to that
+    function; random variables made in ``fn`` give fresh draws even if you do not.
     """
     shifted = _tapped_sequences(sequences, go_backwards)
     loop = Loop(_step_count(n_steps, shifted), truncate_gradient=truncate_gradient)
     for sequence in shifted:
-        loop.sequences[_stand_in(sequence[0])] = sequence[: loop.n_steps]
+        loop.sequences[_element_of(sequence)] = sequence[: loop.n_steps]
     histories = [_add_history(loop, info) for info in _listed(outputs_info)]
     given = [
         x if isinstance(x, Variable) else as_tensor_variable(x) for x in _listed(non_sequences)
     ]
-    # A computed non-sequence keeps its value, even if the loop updates what it is computed from.
-    loop.invariants = {_stand_in(x): x for x in given if x.owner and isinstance(x.type, TensorType)}
-    stand_ins = iter(loop.invariants)
-    passed = [next(stand_ins) if x.owner and isinstance(x.type, TensorType) else x for x in given]
     tapped = [state for _, taps in histories for state in taps]
-    first_new = next(SharedVariable.serials)
-    outputs, updates, loop.condition = _split_returned(fn(*loop.sequences, *tapped, *passed))
+    first_new = next(Variable.births)
+    outputs, updates, loop.condition = _split_returned(fn(*loop.sequences, *tapped, *given))
     if histories and len(histories) != len(outputs):
         raise ValueError(
             f"the step function returns {len(outputs)} outputs, but outputs_info has "
@@ -202,11 +237,14 @@ def scan(
             loop.following[states[-1]] = outputs[position]
     loop.emitted = outputs
     if strict:
-        for x in graph_inputs([*outputs, *updates.values()]):
-            if isinstance(x, SharedVariable) and x not in given and x.serial < first_new:
+        for x in graph_inputs([*outputs, *updates.values()], given):
+            if isinstance(x, SharedVariable) and x not in given and x.birth < first_new:
                 raise MissingInputError(f"with strict=True, {describe(x)} must be in non_sequences")
-    shared_states = _carry_shared(loop, updates, first_new)
-    finals, stacks = loop.build()
+    shared_states = _carry_shared(loop, updates, given, first_new)
+    finals, stacks = _build(loop, first_new)
+    for x in shared_states:
+        if x.birth >= first_new:
+            leap(x)
     results = stacks if return_list or len(stacks) > 1 else stacks[0] if stacks else None
     return results, OrderedUpdates({x: finals[state] for x, state in shared_states.items()})
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphc import scalar
-from graphc.graph import Apply
+from graphc.config import change_flags
+from graphc.graph import Apply, DisconnectedType, NullType, Variable
+from graphc.graph.eager import fill_test_values
+from graphc.graph.markers import is_disconnected
 from graphc.scalar.dtypes import gradient_dtype
-from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, zeros_like
+from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, constant, fill, zeros, zeros_like
 from graphc.tensor.branching import IfElse
 from graphc.tensor.reduction import sum_broadcast_axes
+from graphc.tensor.shapes import sizes_of
 
 Guard = tuple[tuple[Any, bool], ...]
 """The conditions of nested ``ifelse`` branches, outermost first, each with the outcome needed."""
@@ -22,6 +25,13 @@ def zero_gradient(x: Any) -> Any:
     return (
         zeros_like(x, gradient_dtype(x.dtype)) if isinstance(x.type, TensorType) else x.zeros_like()
     )
+
+
+def zeros_of(model: Variable, dtype: str) -> Variable:
+    """Unlike a fill, this needs only the model's sizes, which may be known without computing it."""
+    if not isinstance(model.type, TensorType):
+        return zero_gradient(model)
+    return zeros(sizes_of(model), dtype)
 
 
 @dataclass(frozen=True)
@@ -40,29 +50,139 @@ class Masked:
         return self.raw if self.live is None else scalar.switch(self.live, self.raw, 0)
 
     def within(self, guard: Guard | None) -> Masked:
-        return Masked(self.raw, self.live, guard + self.guard) if guard else self
-
-    def unguarded(self, x: Any, keep: int = 0) -> Masked:
-        """Turn all but the first ``keep`` guards into branches; ``x`` gives the zeros' shape."""
-        if len(self.guard) <= keep or not isinstance(self.raw.type, TensorType):
+        if not guard or isinstance(self.raw.type, (DisconnectedType, NullType)):
             return self
-        value, zeros = self.value, zeros_like(x, self.raw.dtype)
-        for condition, outcome in reversed(self.guard[keep:]):
-            value = IfElse(1)(condition, *((value, zeros) if outcome else (zeros, value)))
-        return Masked(value, None, self.guard[:keep])
+        return Masked(self.raw, self.live, guard + self.guard)
 
-    def plus(self, other: Masked, x: Any) -> Masked:
-        pairs = enumerate(itertools.zip_longest(self.guard, other.guard))
-        keep = next((k for k, (mine, theirs) in pairs if mine != theirs), len(self.guard))
-        a, b = self.unguarded(x, keep), other.unguarded(x, keep)
-        if a.live is b.live:
-            return Masked(a.raw + b.raw, a.live, a.guard)
-        everywhere = a.live is None or b.live is None
-        return Masked(a.value + b.value, None if everywhere else a.live | b.live, a.guard)
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.raw, *[self.live] * (self.live is not None), *[c for c, _ in self.guard]]
+
+    def with_variables(self, variables: Sequence[Variable]) -> Masked:
+        """Return this gradient on other ``variables``."""
+        raw, *rest = variables
+        live = None if self.live is None else rest.pop(0)
+        return Masked(raw, live, tuple(zip(rest, [outcome for _, outcome in self.guard])))
+
+    def unguarded(self, x: Variable) -> tuple[Masked, Variable | None]:
+        """Turn the guards into branches, and also return whether all of them were passed."""
+        part = _Part(Masked(self.raw, self.live), None)
+        for condition, outcome in reversed(self.guard):
+            part = _chosen(condition, {outcome: part}, x, self.live is not None)
+        return part
+
+    def plain(self, x: Variable) -> Variable:
+        """Return the gradient for ``x`` as one variable."""
+        return Masked(self.value, None, self.guard).unguarded(x)[0].raw
+
+    def plus(self, other: Masked) -> Masked:
+        """Add a gradient that has the same guard."""
+        if self.live is other.live:
+            return Masked(self.raw + other.raw, self.live, self.guard)
+        everywhere = self.live is None or other.live is None
+        live = None if everywhere else self.live | other.live
+        return Masked(self.value + other.value, live, self.guard)
 
 
-def common_guard(gradients: Sequence[Masked]) -> Guard | None:
-    return gradients[0].guard if len({g.guard for g in gradients}) == 1 else None
+class _Part(NamedTuple):
+    """A gradient that is zero, and need not be computed, unless ``when`` is true or ``None``."""
+
+    gradient: Masked
+    when: Variable | None
+
+
+def _chosen(condition: Variable, arms: dict[bool, _Part], x: Variable, keeps_live: bool) -> _Part:
+    """Join the parts of one or both arms of a branch."""
+
+    def choice(pick: Callable[[_Part], Variable], otherwise: Variable) -> Variable:
+        return IfElse(1)(
+            condition, *[pick(arms[k]) if k in arms else otherwise for k in (True, False)]
+        )
+
+    outcome, first = next(iter(arms.items()))
+    raw = choice(lambda part: part.gradient.raw, zeros_of(x, first.gradient.raw.type.dtype))
+    live = None
+    if keeps_live:
+        live = choice(lambda part: fill(x, _true_if_none(part.gradient.live)), fill(x, False))
+    when: Variable | None
+    if any(part.when is not None for part in arms.values()):
+        when = choice(lambda part: _true_if_none(part.when), constant(False))
+    else:
+        when = (scalar.neq if outcome else scalar.eq)(condition, 0) if len(arms) == 1 else None
+    return _Part(Masked(raw, live), when)
+
+
+def _true_if_none(flag: Variable | None) -> Variable:
+    return constant(True) if flag is None else flag
+
+
+def summed(terms: Collection[Masked], x: Variable, goes_on: bool) -> Masked:
+    """Add up gradients for ``x`` whose guards differ.
+
+    If the sum ``goes_on`` to other variables, it is guarded by whether any term is computed.
+    """
+    parts = {term.guard: _Part(Masked(term.raw, term.live), None) for term in terms}
+    keeps_live = any(term.live is not None for term in terms)
+    while len(parts) > 1:
+        *path, (condition, _) = max(parts, key=len)
+        outer = tuple(path)
+        guards = {outcome: (*outer, (condition, outcome)) for outcome in (True, False)}
+        arms = {outcome: parts.pop(guard) for outcome, guard in guards.items() if guard in parts}
+        gradient, when = _chosen(condition, arms, x, keeps_live)
+        if other := parts.get(outer):
+            gradient = other.gradient.plus(gradient)
+            when = None if when is None or other.when is None else scalar.or_(other.when, when)
+        parts[outer] = _Part(gradient, when)
+    ((guard, (gradient, when)),) = parts.items()
+    return gradient.within(guard if when is None or not goes_on else (*guard, (when, True)))
+
+
+def under_one_guard(
+    outputs: Sequence[Variable], gradients: Sequence[Masked | None]
+) -> tuple[Guard, list[Masked | None]]:
+    """Take the guard off the gradients for a node's outputs, if they all have the same."""
+    guards = {g.guard for g in gradients if g}
+    if len(guards) == 1:
+        return guards.pop(), [g and Masked(g.raw, g.live) for g in gradients]
+    return (), [g and g.unguarded(y)[0] for y, g in zip(outputs, gradients)]
+
+
+class KeepsMasks:
+    """An op that holds a graph, and passes masks and guards on as that graph would."""
+
+    def has_own_gradient(self) -> bool:
+        """Say whether ``L_op`` is to be used instead."""
+        return False
+
+    def masked_L_op(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        gradients: Sequence[Masked | None],
+    ) -> list[Masked]:
+        raise NotImplementedError
+
+    def masked_terms(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        gradients: Sequence[Masked | None],
+    ) -> list[Masked]:
+        """The inner graph has no test values, so the result gets its own once it is built."""
+        with change_flags(compute_test_value="off"):
+            terms = self.masked_L_op(inputs, outputs, gradients)
+        known = [*inputs, *outputs, *[x for g in gradients if g for x in g.variables]]
+        fill_test_values([x for term in terms for x in term.variables], known)
+        return terms
+
+    def L_op(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        output_grads: Sequence[Variable],
+    ) -> list[Variable]:
+        gradients = [None if is_disconnected(g) else Masked(g) for g in output_grads]
+        return [g.plain(x) for g, x in zip(self.masked_terms(inputs, outputs, gradients), inputs)]
 
 
 def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked | None] | None:

@@ -7,7 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
-from graphc.gradient.masked import Masked, common_guard, masked_terms, zero_gradient
+from graphc.gradient.masked import (
+    Guard,
+    KeepsMasks,
+    Masked,
+    masked_terms,
+    summed,
+    under_one_guard,
+    zero_gradient,
+)
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
@@ -51,9 +59,9 @@ def _terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked |
         return [None] * node.nin
     if null := next(filter(_is_null, present), None):
         return [null] * node.nin
-    guard = common_guard(present)
-    if guard is None:
-        gradients = [g and g.unguarded(y) for y, g in zip(node.outputs, gradients)]
+    if isinstance(node.op, KeepsMasks) and not node.op.has_own_gradient():
+        return node.op.masked_terms(node.inputs, node.outputs, gradients)
+    guard, gradients = under_one_guard(node.outputs, gradients)
     terms = masked_terms(node, gradients) or _op_terms(node, gradients)
     return [term and term.within(guard) for term in terms]
 
@@ -70,6 +78,28 @@ def _op_terms(node: Apply, gradients: Sequence[Masked | None]) -> list[Masked]:
     return [Masked(term) for term in returned]
 
 
+class _Sums:
+    """Each variable's gradient so far, as one term for each guard."""
+
+    def __init__(self) -> None:
+        self.terms: dict[Variable, dict[Guard, Masked]] = {}
+
+    def add(self, x: Variable, term: Masked, source: object) -> None:
+        terms, term = self.terms.setdefault(x, {}), _conformed(term, x, source)
+        if any(map(_is_null, terms.values())):
+            return
+        if _is_null(term):
+            self.terms[x] = {(): Masked(term.raw)}
+        else:
+            terms[term.guard] = terms[term.guard].plus(term) if term.guard in terms else term
+
+    def total(self, x: Variable, goes_on: bool = True) -> Masked | None:
+        if len(terms := self.terms.get(x, {})) > 1:
+            whole = summed(terms.values(), x, goes_on)
+            terms = self.terms[x] = {whole.guard: whole}
+        return next(iter(terms.values()), None)
+
+
 def backpropagate(
     seeds: Mapping[Any, Any], wrt: Sequence[Any], blockers: Collection[Any] = ()
 ) -> list[Any]:
@@ -77,16 +107,30 @@ def backpropagate(
 
     A variable that the seeds do not depend on gets a ``DisconnectedType`` marker.
     """
+    found = backpropagate_masked(
+        [(y, Masked(g)) for y, g in seeds.items()], wrt, blockers, is_part=False
+    )
+    return [gradient.plain(x) for gradient, x in zip(found, wrt)]
+
+
+def backpropagate_masked(
+    seeds: Sequence[tuple[Variable, Masked]],
+    wrt: Sequence[Variable],
+    blockers: Collection[Variable] = (),
+    is_part: bool = True,
+) -> list[Masked]:
+    """Like ``backpropagate``, for part of a graph: masks and guards come in, and go out."""
     reached, relevant = set(wrt), []
-    for node in toposort(seeds, blockers):
+    for node in toposort([y for y, _ in seeds], blockers):
         if not reached.isdisjoint(node.inputs):
             pattern = node.op.connection_pattern(node)
             relevant.append((node, pattern))
             for x, row in zip(node.inputs, pattern):
                 if x in reached:
                     reached.update(y for y, linked in zip(node.outputs, row) if linked)
-    gradients = {y: _conformed(Masked(g), y, "known_grads") for y, g in seeds.items()}
-    connected, stopped = set(seeds), set(blockers)
+    sums, connected, stopped = _Sums(), {y for y, _ in seeds}, set(blockers)
+    for y, seed in seeds:
+        sums.add(y, seed, "known_grads")
     for node, pattern in reversed(relevant):
         live = [y in connected and y not in stopped for y in node.outputs]
         wanted = [
@@ -95,25 +139,17 @@ def backpropagate(
         ]
         if not any(wanted):
             continue
-        terms = _terms(
-            node, [gradients.get(y) if on else None for y, on in zip(node.outputs, live)]
-        )
+        terms = _terms(node, [sums.total(y) if on else None for y, on in zip(node.outputs, live)])
         for x, term, needed in zip(node.inputs, terms, wanted):
             if not needed or (term and is_disconnected(term.raw)):
                 continue
             connected.add(x)
-            if term and not (x in gradients and _is_null(gradients[x])):
-                term = _conformed(term, x, node.op)
-                gradients[x] = (
-                    gradients[x].plus(term, x) if x in gradients and not _is_null(term) else term
-                )
-
-    def total(x: Any) -> Any:
-        if x in gradients:
-            return gradients[x].unguarded(x).value
-        return zero_gradient(x) if x in connected else disconnected()
-
-    return [total(x) for x in wrt]
+            if term:
+                sums.add(x, term, node.op)
+    return [
+        sums.total(x, is_part) or Masked(zero_gradient(x) if x in connected else disconnected())
+        for x in wrt
+    ]
 
 
 def as_list(items: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from graphc.graph.traversal import toposort
@@ -10,14 +10,17 @@ from graphc.graph.variable import Variable
 
 
 def substitute(
-    outputs: Sequence[Variable], replacements: Mapping[Any, Any], strict: bool = True
+    outputs: Sequence[Variable],
+    replacements: Mapping[Any, Any],
+    strict: bool = True,
+    blockers: Collection[Variable] = (),
 ) -> list[Any]:
     """Rebuild the outputs on the replacements, sharing every node that they do not affect.
 
-    All are replaced at once: nothing is substituted inside a replacement.
+    All are replaced at once: nothing is substituted inside a replacement, or behind ``blockers``.
     """
     new = dict(replacements)
-    for node in toposort(outputs, blockers=new):
+    for node in toposort(outputs, [*new, *blockers]):
         if any(variable in new for variable in node.inputs):
             twin = node.clone_with_new_inputs([new.get(v, v) for v in node.inputs], strict)
             for old, fresh in zip(node.outputs, twin.outputs):

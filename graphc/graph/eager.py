@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphc.config import config
@@ -10,6 +11,7 @@ from graphc.errors import MissingTestValueError
 from graphc.graph.interpreter import perform_purely
 from graphc.graph.shared import SharedVariable
 from graphc.graph.trace import describe
+from graphc.graph.traversal import toposort
 from graphc.graph.variable import Apply, Constant, Variable
 
 
@@ -42,3 +44,10 @@ def compute_test_values(node: Apply) -> None:
         return
     for output, value in zip(node.outputs, perform_purely(node, values)):
         output.tag.test_value = value
+
+
+def fill_test_values(outputs: Sequence[Variable], known: Collection[Variable]) -> None:
+    """Give test values, if they are on, to what was built from ``known`` while they were off."""
+    if config.compute_test_value != "off":
+        for node in toposort(outputs, known):
+            compute_test_values(node)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import itertools
-import threading
 from typing import Any
 
+from graphc.forking import new_lock
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe, user_trace
 from graphc.graph.variable import Variable
@@ -22,7 +21,7 @@ class Container(Rebuilt):
     def __init__(self, value: Any) -> None:
         self.host: Any = value
         self.resident: Any = None
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self.lent = True
         """Whether the user may hold ``host`` too, so that it must be copied before a write."""
 
@@ -46,8 +45,6 @@ class SharedVariable(Variable):
     default_update: Any
     """If set, the update applied by each function that does not name one itself."""
 
-    serials = itertools.count()
-
     def __init__(
         self,
         name: str | None,
@@ -59,7 +56,6 @@ class SharedVariable(Variable):
     ) -> None:
         super().__init__(type, name=name)
         self.tag.trace = user_trace()
-        self.serial = next(self.serials)
         self.strict = strict
         self.allow_downcast = allow_downcast
         self.container = container or Container(type.filter(value, strict, allow_downcast))

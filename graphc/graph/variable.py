@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
 from graphc.graph.stable import Refilled, current_pass
 
-_TRANSIENT = ("clients", "evaluators", "indexed_from", "size_sources")
+_TRANSIENT = ("birth", "clients", "evaluators", "indexed_from", "size_sources")
 
 
 class Tag(Refilled, SimpleNamespace):
@@ -20,6 +21,10 @@ class Variable(Refilled):
 
     clients: list[tuple[Any, int]]
     """Inside a ``FunctionGraph``: each (node, position) that reads it; ``"output"`` is a node."""
+
+    births = itertools.count()
+    birth = -1
+    """Tells which of two variables was made first. A loaded one is older than all others."""
 
     def __init__(
         self,
@@ -35,6 +40,7 @@ class Variable(Refilled):
         self.index = index
         self.name = name
         self.tag = Tag()
+        self.birth = next(self.births)
 
     def clone(self) -> Any:
         """Return a new variable of the same type, name and tag, with no owner."""

@@ -23,6 +23,12 @@ class RewriteLog:
     def check(self, name: str, fgraph: FunctionGraph, pairs: Sequence[tuple[Any, Any]]) -> None:
         """Called before the named rule replaces the first of each pair by the second."""
 
+    def absorb(self, inner: RewriteLog) -> None:
+        """Take in what was done to a loop's body."""
+        self.fired += inner.fired
+        for name, seconds in inner.seconds_by_rule.items():
+            self.seconds_by_rule[name] += seconds
+
     def finished(self, stage: str, fgraph: FunctionGraph, seconds: float) -> None:
         """Called after each stage."""
         self.seconds_by_stage[stage] = seconds

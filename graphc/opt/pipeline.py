@@ -6,8 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Set
 
 from graphc.config import change_flags
+from graphc.control.loop import Scan
 from graphc.graph import FunctionGraph
 from graphc.opt import rules  # noqa: F401  (importing them registers them)
+from graphc.opt.bodies import Rewrite, rewrite_bodies, rewrite_elementwise_bodies
 from graphc.opt.branches import make_branches_lazy
 from graphc.opt.engine import Rewriter
 from graphc.opt.fusion import fuse
@@ -25,19 +27,40 @@ def _stages(
     def wanted(*labels: str) -> bool:
         return labels[0] in include or is_selected(set(labels), include, exclude)
 
-    def rewriting(*stages: str) -> Callable[[], None]:
-        chosen = [rule for stage in stages for rule in select(stage, include, exclude)]
+    def rules_of(*stages: str, without: str = "") -> Rewrite:
+        chosen = [
+            r for stage in stages for r in select(stage, include, exclude) if r.name != without
+        ]
         merge = wanted("merge", "fast_run", "fast_compile")
-        return lambda: Rewriter(fgraph, chosen, log, merge).run()
+        return lambda graph, record: Rewriter(graph, chosen, record, merge).run()
+
+    def rewriting(*stages: str) -> Callable[[], None]:
+        return lambda: rules_of(*stages)(fgraph, log)
+
+    def until_stable(body: FunctionGraph, record: RewriteLog) -> None:
+        # Sizes are folded when the body is compiled; now that would move its fills out of it.
+        rules_of("canonicalize", without="fold_size")(body, record)
+        rules_of("canonicalize", "stabilize", without="fold_size")(body, record)
+
+    def until_lowered(body: FunctionGraph, record: RewriteLog) -> None:
+        rules_of("canonicalize", "loops")(body, record)
+        rules_of("canonicalize", "specialize")(body, record)
+        rules_of("lower")(body, record)
+
+    def has_loops() -> bool:
+        return any(isinstance(node.op, Scan) for node in fgraph.apply_nodes)
 
     yield "canonicalize", rewriting("canonicalize")
     if select("stabilize", include, exclude):
         yield "stabilize", rewriting("canonicalize", "stabilize")
-    yield "branches", lambda: make_branches_lazy(fgraph)
-    if any(hasattr(node.op, "body") for node in fgraph.apply_nodes):
+    if has_loops():
+        yield "bodies", lambda: rewrite_bodies(fgraph, until_stable, log)
         yield "loops", rewriting("canonicalize", "loops")
+    yield "branches", lambda: make_branches_lazy(fgraph)
     if select("specialize", include, exclude):
         yield "specialize", rewriting("canonicalize", "specialize")
+    if has_loops() and select("lower", include, exclude):
+        yield "elementwise bodies", lambda: rewrite_elementwise_bodies(fgraph, until_lowered, log)
     yield "lower", rewriting("lower")
     if wanted("fusion", "fast_run"):
         yield "fusion", lambda: fuse(fgraph, target, log)

@@ -8,6 +8,8 @@ from typing import Any
 
 from graphc import scalar
 from graphc.control import scan
+from graphc.control.demand import Demand
+from graphc.control.hoisting import hoist
 from graphc.control.loop import Loop, Scan
 from graphc.control.recurrence import Recurrence
 from graphc.gradient import grad
@@ -25,6 +27,7 @@ from graphc.tensor import (
     dot,
     shape_padleft,
     tensordot,
+    unbroadcast,
 )
 from graphc.tensor.creation import Extent
 from graphc.tensor.known import uniform_value
@@ -145,21 +148,19 @@ def _unchanged_outputs(loop: Loop) -> list[Any]:
 @rule(
     Scan,
     stage="loops",
-    examples=[lambda x, y: scan(lambda row, m: row * scalar.exp(m).sum(), x, None, y * 2)[0]],
+    examples=[lambda x, y: scan(lambda row: row * scalar.exp(y).sum() + scalar.exp(y).sum(), x)[0]],
 )
 def hoist_invariants(node: Apply) -> Any:
     """Work that is the same at every step is done once, and constants move into the body."""
     loop = Loop.of(node.op, node.inputs)
-    fixed = set(loop.invariants)
-    movable = any(isinstance(x, Constant) for x in loop.invariants.values())
-    movable |= len(set(loop.invariants.values())) < len(fixed)
-    for inner in toposort(loop.results()):
-        movable |= all(x in fixed or isinstance(x, Constant) for x in inner.inputs)
-    if not movable:
-        return None
-    loop.replace(loop.invariants)
-    loop.invariants = {}
-    return _unchanged_outputs(loop)
+    firsts = {outer: x for x, outer in reversed(loop.invariants.items())}
+    changes = {
+        x: outer.clone() if isinstance(outer, Constant) else firsts[outer]
+        for x, outer in loop.invariants.items()
+        if isinstance(outer, Constant) or firsts[outer] is not x
+    }
+    loop.replace(changes)
+    return _unchanged_outputs(loop) if hoist(loop) or changes else None
 
 
 def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any:
@@ -186,7 +187,8 @@ def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any
 def hoist_sequence_work(node: Apply) -> Any:
     """Products of a sequence's elements with an invariant become one product before the loop."""
     loop = Loop.of(node.op, node.inputs)
-    whole, products = dict(loop.sequences), {}
+    whole = {x: unbroadcast(outer, 0) for x, outer in loop.sequences.items()}
+    products, demand = {}, Demand(loop.results())
     for inner in toposort(loop.results()) if loop.condition is None else ():
         stepped = [x in whole for x in inner.inputs]
         operands = [
@@ -195,6 +197,7 @@ def hoist_sequence_work(node: Apply) -> Any:
         ]
         if (
             any(stepped)
+            and demand.is_certain(inner.outputs[0])
             and None not in operands
             and (made := _for_all_steps(inner, operands, stepped)) is not None
         ):
@@ -238,11 +241,18 @@ def multiply_after_loop(node: Apply) -> Any:
         [*results, *(x for inner in toposort(results) for x in inner.inputs)]
     )
     moved: dict[Any, list[int]] = {}
+    sizes = functools.cache(Loop.of(node.op, node.inputs).step_sizes)
     for state, following in list(loop.following.items()):
         terms = _terms(following)
         if reads[state] != 1 or reads[following] != 1 or state not in terms or state.ndim != 2:
             continue
-        products = [x for x in terms if x.owner and isinstance(x.owner.op, Dot)]
+        products = [
+            x
+            for x in terms
+            if x.owner
+            and isinstance(x.owner.op, Dot)
+            and all(None not in sizes()[factor] for factor in x.owner.inputs)
+        ]
         if products and all(reads[x] == 1 for x in ancestors([following], terms) if x not in terms):
             loop.following[state] = functools.reduce(
                 scalar.add, [x for x in terms if x not in products]

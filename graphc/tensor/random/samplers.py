@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import Apply, disconnected
-from graphc.graph.op import parametrized
+from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.host import HostOp, plain
+from graphc.tensor.shapes import as_sizes
 
 
 @parametrized
@@ -35,6 +36,10 @@ class Sample(HostOp):
                 raise ValueError("the probabilities of a multinomial add up to more than 1")
             parameters = n, chances / np.maximum(total, 1)
         return getattr(generator, self.distribution)(*parameters, size=tuple(size))
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        last = shapes[-1][-1:] if self.distribution == "multinomial" else ()
+        return [(*as_sizes(node.inputs[1], self.ndim - len(last)), *last)]
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [disconnected() for _ in inputs]

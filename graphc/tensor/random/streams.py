@@ -18,10 +18,13 @@ from graphc.tensor.creation import FlatIndex, extent, fill
 from graphc.tensor.elemwise import cast
 from graphc.tensor.extra_ops import searchsorted
 from graphc.tensor.indexing import take_along_axis
+from graphc.tensor.known import uniform_value
+from graphc.tensor.random.exact import NARROW, below, is_within
 from graphc.tensor.random.samplers import Sample
 from graphc.tensor.shapes import (
     as_size,
     as_sizes,
+    constant_size,
     make_vector,
     product_of,
     reshape,
@@ -29,17 +32,41 @@ from graphc.tensor.shapes import (
     sizes_of,
 )
 from graphc.tensor.sorting import argsort
-from graphc.tensor.variable import as_tensor_variable, shared
+from graphc.tensor.variable import as_tensor_variable, constant, shared
 
 _TRUNCATED_MASS = math.erf(math.sqrt(2))
 TRUNCATED_DEVIATION = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / _TRUNCATED_MASS)
 """The deviation of a standard normal that is cut at -2 and 2."""
 
 
+_NEXT_CALL = np.array([0, 1], "uint64")
+_NEXT_KEY = 0x9E3779B97F4A7C15
+
+
 def _shape(size: Any, ndim: int | None, *parameters: Any) -> list[Any]:
-    if size is not None:
-        return as_sizes(size, ndim if isinstance(size, Variable) else None)
-    return list(sizes_of(functools.reduce(fill, map(as_tensor_variable, parameters))))
+    """Where the parameters stretch the size, each element still gets a draw of its own."""
+    given = [as_tensor_variable(x) for x in parameters]
+    if size is None:
+        return list(sizes_of(functools.reduce(fill, given)))
+    sizes = as_sizes(size, ndim if isinstance(size, Variable) else None)
+    for x in given:
+        sizes = [*[as_size(1)] * (x.ndim - len(sizes)), *sizes]
+        for axis in range(-x.ndim, 0):
+            if constant_size(sizes[axis]) == 1:
+                sizes[axis] = size_at(x, axis)
+    return sizes
+
+
+def leap(state: Any) -> None:
+    """Give a random state that a loop carries a new key at each call, in place of a new count.
+
+    A function that drops the loop's updates falls back on that. With a new count, it would draw
+    what the last call drew from its second step on.
+    """
+    if advance := getattr(state, "advance", None):
+        key_step = int(advance.owner.inputs[1].data[0]) + 1  # each enclosing loop needs its own
+        # Changed in place, since the streams and the draws hand this very variable out.
+        advance.owner.inputs[1] = constant(np.array([key_step * _NEXT_KEY % 2**64, 0], "uint64"))
 
 
 class RandomStreams:
@@ -71,7 +98,7 @@ class RandomStreams:
 
     def _new_state(self) -> Any:
         state = shared(self._fresh_state(), "random state")
-        state.default_update = state + np.array([0, 1], "uint64")
+        state.default_update = state.advance = state + _NEXT_CALL
         self.state_updates.append((state, state.default_update))
         return state
 
@@ -80,8 +107,13 @@ class RandomStreams:
         return variable
 
     def _bits(self, sizes: list[Any]) -> Any:
-        state = self._new_state()
-        return scalar.random_bits(state[0], state[1], FlatIndex()(extent(sizes)))
+        return self._words(sizes, 1)[0]
+
+    def _words(self, sizes: list[Any], count: int) -> list[Any]:
+        """Draw up to four words for each element, from positions that no array reaches."""
+        state, places = self._new_state(), FlatIndex()(extent(sizes))
+        far = [cast(places, "uint64") + np.uint64(k << 62) for k in range(1, count)]
+        return [scalar.random_bits(state[0], state[1], place) for place in (places, *far)]
 
     def _unit(self, sizes: list[Any], dtype: str) -> Any:
         """Draw uniformly from between 0 and 1, never either."""
@@ -152,7 +184,11 @@ class RandomStreams:
         """The number of successes in ``n`` trials that each have the chance ``p``."""
         p, sizes = as_tensor_variable(p), _shape(size, ndim, n, p)
         if isinstance(n, int) and n == 1:
-            return self._drawn(cast(self._unit(sizes, upcast(p.dtype, "float32")) < p, dtype))
+            is_double = upcast(p.dtype, "float32") == "float64"
+            hits = (
+                self._unit(sizes, "float64") < p if is_double else is_within(self._bits(sizes), p)
+            )
+            return self._drawn(cast(hits, dtype))
         return self._sampled("binomial", sizes, 0, dtype, n, p)
 
     def poisson(
@@ -190,10 +226,16 @@ class RandomStreams:
         dtype: Any = "int64",
     ) -> Any:
         """Whole numbers from ``low`` to ``high``, both included."""
-        low, high = cast(low, "int64"), cast(high, "int64")
-        span = Assert("high cannot be below low", "ValueError")(high - low + 1, (high >= low).all())
-        offsets = self._bits(_shape(size, ndim, low, high)) % cast(span, "uint64")
-        return self._drawn(cast(low + cast(offsets, "int64"), dtype))
+        low, high = (
+            x if x.dtype == "uint64" else cast(x, "int64")
+            for x in map(as_tensor_variable, (low, high))
+        )
+        span = cast(high, "uint64") - cast(low, "uint64") + np.uint64(1)
+        is_narrow = 0 < (uniform_value(span) or 0) <= NARROW
+        span = Assert("high cannot be below low", "ValueError")(span, (high >= low).all())
+        words = self._words(_shape(size, ndim, low, high), 1 if is_narrow else 3)
+        offsets = words[0] % span if is_narrow else below(span, *words)
+        return self._drawn(cast(cast(low, "int64") + cast(offsets, "int64"), dtype))
 
     def permutation(
         self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64"
@@ -231,6 +273,9 @@ class RandomStreams:
             enough = product_of(sizes) <= (count if p is None else (p > 0).sum())
             times = Assert("there are too few items to draw from", "ValueError")(times, enough)
             picks = reshape(argsort(times)[: product_of(sizes)], sizes)
+        elif p is None and a.ndim:  # no vector is long enough for the remainder to be biased
+            count = Assert("there is nothing to draw from", "ValueError")(count, count > 0)
+            picks = cast(self._bits(sizes) % cast(count, "uint64"), "int64")
         elif p is None:
             picks = self.random_integers(sizes, 0, count - 1)
         else:
