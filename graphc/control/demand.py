@@ -34,7 +34,6 @@ class Demand:
         computed = [y for node in toposort(outputs, blockers) for y in node.outputs]
         self.choices = [y for y in computed if is_choice(y)]
         """The outputs of each ``ifelse``, in running order."""
-        self.arms: dict[Arm, int] = {}
         self._positions = {y: k for k, y in enumerate(computed)} if self.choices else {}
         self._needs: dict[Variable, int] = {}
         for y, position in self._positions.items():
@@ -52,19 +51,15 @@ class Demand:
         return functools.reduce(operator.or_, [self._needs.get(x, 0) for x in variables], 0)
 
     def _add_what_both_arms_need(self) -> bool:
-        before, self.arms = self._always, collections.defaultdict(int)
+        before, arms = self._always, collections.defaultdict[Arm, int](int)
         for choice in reversed(self.choices):
             if self.is_certain(choice):
                 condition, if_true, if_false = sides(choice)
-                self.arms[condition, True] |= self._needs.get(if_true, 0)
-                self.arms[condition, False] |= self._needs.get(if_false, 0)
-                self._always |= self.arms[condition, True] & self.arms[condition, False]
+                arms[condition, True] |= self._needs.get(if_true, 0)
+                arms[condition, False] |= self._needs.get(if_false, 0)
+                self._always |= arms[condition, True] & arms[condition, False]
         return self._always != before
 
     def is_certain(self, x: Variable) -> bool:
         """Say whether every run of the graph needs one of its values."""
         return x not in self._positions or bool(self._always >> self._positions[x] & 1)
-
-    def arms_needing(self, x: Variable) -> list[Arm]:
-        """List the arms, of choices that are certain, that cannot run without a value."""
-        return [arm for arm, needs in self.arms.items() if needs >> self._positions[x] & 1]

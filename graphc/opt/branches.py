@@ -1,23 +1,14 @@
-"""Making ``ifelse`` lazy, by moving the work that only a branch needs into an inner graph.
-
-Whatever two inner graphs both need is copied into each. If that holds another ``ifelse``, a chain
-of them doubles the graph at each link, so such work is kept out of them wherever it can be.
-"""
+"""Making ``ifelse`` lazy, by moving the work that only a branch needs into an inner graph."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-import numpy as np
-
-from graphc import scalar
-from graphc.control.demand import Arm, Demand, is_choice, sides
+from graphc.control.demand import Demand, is_choice, sides
 from graphc.control.inner import Branch, InnerGraph, InnerGraphOp
 from graphc.graph import Constant, FunctionGraph, Variable
-from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors, toposort
-from graphc.tensor import TensorType
+from graphc.opt.gates import gate_shared_choices
 from graphc.tensor.branching import IfElse
 
 Stage = tuple[int, Variable | None]
@@ -29,47 +20,6 @@ def _one_output_each(fgraph: FunctionGraph) -> None:
         if isinstance(node.op, IfElse) and node.nout > 1:
             for y in [y for y in node.outputs if y.clients]:
                 fgraph.replace(y, IfElse(1)(*sides(y)))
-
-
-def _shared_choices(demand: Demand) -> tuple[list[Variable], list[Arm]]:
-    """Find the last choices that several arms need, though no run need take any of those arms."""
-    sources = functools.cache(lambda condition: set(ancestors([condition])))
-    found: dict[tuple[Arm, ...], list[Variable]] = {}
-    for choice in reversed(demand.choices):
-        if not demand.is_certain(choice) and isinstance(choice.type, TensorType):
-            arms = demand.arms_needing(choice)
-            arms = [arm for arm in arms if len(arms) > 1 and choice not in sources(arm[0])]
-            if len(arms) > 1:
-                found.setdefault(tuple(arms), []).append(choice)
-    return next(((choices, list(arms)) for arms, choices in found.items()), ([], []))
-
-
-def _compute_once(
-    fgraph: FunctionGraph, demand: Demand, shared: Sequence[Variable], arms: Sequence[Arm]
-) -> list[Variable]:
-    """Give the arms the shared values from new choices, which compute them if any arm is taken."""
-    taken = [(scalar.neq if outcome else scalar.eq)(condition, 0) for condition, outcome in arms]
-    is_wanted = functools.reduce(scalar.or_, taken)
-    once = {
-        y: IfElse(1)(
-            is_wanted,
-            y,
-            y.type.make_constant(np.zeros([n or 0 for n in y.type.shape], y.type.dtype)),
-        )
-        for y in shared
-    }
-    slots = [
-        (choice.owner, 2 - outcome)
-        for choice in filter(demand.is_certain, demand.choices)
-        for condition, outcome in arms
-        if choice.owner and sides(choice)[0] is condition
-    ]
-    certain = [x for x in fgraph.variables if demand.is_certain(x)]
-    values = substitute([node.inputs[k] for node, k in slots], once, blockers=certain)
-    for (node, position), value in zip(slots, values):
-        if value is not node.inputs[position]:
-            fgraph.change_input(node, position, value)
-    return list(once.values())
 
 
 def _stages(fgraph: FunctionGraph, demand: Demand) -> dict[Variable, Stage]:
@@ -115,10 +65,7 @@ def make_branches_lazy(fgraph: FunctionGraph) -> None:
     if not any(isinstance(node.op, IfElse) for node in fgraph.apply_nodes):
         return
     _one_output_each(fgraph)
-    demand, added = Demand(fgraph.outputs), list[Variable]()
-    while (found := _shared_choices(demand))[0]:
-        added += _compute_once(fgraph, demand, *found)
-        demand = Demand([*fgraph.outputs, *[y for y in added if y in fgraph.variables]])
+    demand = Demand([*fgraph.outputs, *gate_shared_choices(fgraph)])
     stages, groups = _stages(fgraph, demand), dict[Stage, list[Variable]]()
     for choice in filter(demand.is_certain, demand.choices):
         groups.setdefault(stages[choice], []).append(choice)
