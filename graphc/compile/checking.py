@@ -92,7 +92,10 @@ class DebugMode(Mode):
                 fgraph = FunctionGraph(
                     inputs, node.clone_with_new_inputs(inputs).outputs, clone=False
                 )
-                kernels[node] = Program(fgraph, Backend(lambda: device, True), lambda _: run_node)
+                backend = Backend(lambda: device, forced=True)
+                kernels[node] = Program(
+                    fgraph, backend, lambda _: lambda _, given: run_node(node, given)
+                )
             return kernels[node].run(*map(np.array, values))
 
         def run(node: Apply, values: Sequence[Any]) -> Any:

@@ -75,12 +75,12 @@ def extreme_factors(loop: Loop) -> set[Variable]:
     return found
 
 
-def _movable(loop: Loop, pinned: Collection[Variable]) -> list[Variable]:
-    """List the last invariant values on the way to the results, but none that ``ifelse`` guards."""
+def _movable(loop: Loop, pinned: Collection[Variable], speculates: bool) -> list[Variable]:
+    """List the last invariant values on the way to the results that may be computed early."""
     demand, movable = Demand(loop.results(), loop.invariants), set(loop.invariants)
     for node in _invariant_nodes(loop, pinned):
         is_ready = all(x in movable or isinstance(x, Constant) for x in node.inputs)
-        is_harmless = is_ready and _cannot_raise(node)
+        is_harmless = speculates and is_ready and _cannot_raise(node)
         movable.update(y for y in node.outputs if is_harmless or demand.is_certain(y))
     reached = ancestors(loop.results(), movable)
     return [x for x in reached if x in movable and x not in loop.invariants]
@@ -118,10 +118,14 @@ def if_any_step(
     return guarded
 
 
-def hoist(loop: Loop, pinned: Collection[Variable] = ()) -> bool:
-    """Make invariants of the body's invariant work, and say whether there was any."""
+def hoist(loop: Loop, pinned: Collection[Variable] = (), speculates: bool = False) -> bool:
+    """Make invariants of the body's invariant work, and say whether there was any.
+
+    Work that an ``ifelse`` guards stays, unless it cannot raise and the caller ``speculates``.
+    """
+    movable = _movable(loop, pinned, speculates)
     # A size costs nothing in the body's plan, and is of use there.
-    moved = [x for x in _movable(loop, pinned) if not (x.owner and isinstance(x.owner.op, ShapeAt))]
+    moved = [x for x in movable if not (x.owner and isinstance(x.owner.op, ShapeAt))]
     if not moved:
         return False
     known, work = list(loop.invariants.values()), moved

@@ -133,12 +133,12 @@ class _Reversal:
         self._state(total, zeros_of(outer, total.type.dtype), total + term.plain(x))
         (unguarded, taken), live = term.unguarded(x), None
         guard: Guard = ()
-        if unguarded.live is not None and _takes_a_mask(outer):
+        if unguarded.live is not None:
             self._state(live := _flag_like(x), zeros_of(outer, "bool"), live | unguarded.live)
-        if taken is not None and outer.owner is not None:
+        if taken is not None:
             self._state(ever := _FLAG.make_variable(), constant(False), scalar.or_(ever, taken))
             guard = ((ever, True),)
-        return Masked(total, live, guard)
+        return Masked(total, live, guard, is_zeroed=True)
 
     def feed(
         self, op: Scan, inputs: Sequence[Variable], outputs: Sequence[Variable]
@@ -207,12 +207,7 @@ def loop_gradient(
         gradients[x] = g = g.with_variables([finals[state] for state in g.variables])
         if x in reversal.carried and count is not taken:
             gradients[x] = dataclasses.replace(g, raw=scalar.switch(count < taken, 0, g.raw))
-        elif (
-            x in totals
-            and g.live is None
-            and _takes_a_mask(loop.invariants[x])
-            and not constant_size(count)
-        ):
+        elif x in totals and g.live is None and not constant_size(count):
             gradients[x] = dataclasses.replace(g, live=pad_left(count > 0, x.type.ndim))
     for x, stack in zip(scanned, stacks):
         # With no steps, the stack may not know the sizes of its elements.

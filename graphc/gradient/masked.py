@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from graphc import scalar
@@ -44,15 +44,18 @@ class Masked:
     raw: Any
     live: Any = None
     guard: Guard = ()
+    is_zeroed: bool = False
+    """Whether ``raw`` is zero already where ``live`` is false, which then need not be computed."""
 
     @property
     def value(self) -> Any:
-        return self.raw if self.live is None else scalar.switch(self.live, self.raw, 0)
+        is_ready = self.live is None or self.is_zeroed
+        return self.raw if is_ready else scalar.switch(self.live, self.raw, 0)
 
     def within(self, guard: Guard | None) -> Masked:
         if not guard or isinstance(self.raw.type, (DisconnectedType, NullType)):
             return self
-        return Masked(self.raw, self.live, guard + self.guard)
+        return replace(self, guard=guard + self.guard)
 
     @property
     def variables(self) -> list[Variable]:
@@ -62,11 +65,12 @@ class Masked:
         """Return this gradient on other ``variables``."""
         raw, *rest = variables
         live = None if self.live is None else rest.pop(0)
-        return Masked(raw, live, tuple(zip(rest, [outcome for _, outcome in self.guard])))
+        guard = tuple(zip(rest, [outcome for _, outcome in self.guard]))
+        return Masked(raw, live, guard, self.is_zeroed)
 
     def unguarded(self, x: Variable) -> tuple[Masked, Variable | None]:
         """Turn the guards into branches, and also return whether all of them were passed."""
-        part = _Part(Masked(self.raw, self.live), None)
+        part = _Part(replace(self, guard=()), None)
         for condition, outcome in reversed(self.guard):
             part = _chosen(condition, {outcome: part}, x, self.live is not None)
         return part
@@ -78,10 +82,11 @@ class Masked:
     def plus(self, other: Masked) -> Masked:
         """Add a gradient that has the same guard."""
         if self.live is other.live:
-            return Masked(self.raw + other.raw, self.live, self.guard)
+            is_zeroed = self.is_zeroed and other.is_zeroed
+            return Masked(self.raw + other.raw, self.live, self.guard, is_zeroed)
         everywhere = self.live is None or other.live is None
         live = None if everywhere else self.live | other.live
-        return Masked(self.value + other.value, live, self.guard)
+        return Masked(self.value + other.value, live, self.guard, is_zeroed=True)
 
 
 class _Part(NamedTuple):
@@ -109,7 +114,8 @@ def _chosen(condition: Variable, arms: dict[bool, _Part], x: Variable, keeps_liv
         when = choice(lambda part: _true_if_none(part.when), constant(False))
     else:
         when = (scalar.neq if outcome else scalar.eq)(condition, 0) if len(arms) == 1 else None
-    return _Part(Masked(raw, live), when)
+    is_zeroed = all(part.gradient.value is part.gradient.raw for part in arms.values())
+    return _Part(Masked(raw, live, (), is_zeroed), when)
 
 
 def _true_if_none(flag: Variable | None) -> Variable:
@@ -121,7 +127,7 @@ def summed(terms: Collection[Masked], x: Variable, goes_on: bool) -> Masked:
 
     If the sum ``goes_on`` to other variables, it is guarded by whether any term is computed.
     """
-    parts = {term.guard: _Part(Masked(term.raw, term.live), None) for term in terms}
+    parts = {term.guard: _Part(replace(term, guard=()), None) for term in terms}
     keeps_live = any(term.live is not None for term in terms)
     while len(parts) > 1:
         *path, (condition, _) = max(parts, key=len)
@@ -143,7 +149,7 @@ def under_one_guard(
     """Take the guard off the gradients for a node's outputs, if they all have the same."""
     guards = {g.guard for g in gradients if g}
     if len(guards) == 1:
-        return guards.pop(), [g and Masked(g.raw, g.live) for g in gradients]
+        return guards.pop(), [g and replace(g, guard=()) for g in gradients]
     return (), [g and g.unguarded(y)[0] for y, g in zip(outputs, gradients)]
 
 
@@ -189,12 +195,12 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
     """Return the inputs' gradients for a node that makes or carries a mask, else ``None``."""
     if isinstance(node.op, IfElse):
         guards = [((node.inputs[0], outcome),) for outcome in (True, False)]
-        return [None, *[g and Masked(g.raw, g.live, guard) for guard in guards for g in gradients]]
+        return [None, *[g and replace(g, guard=guard) for guard in guards for g in gradients]]
     if (gradient := gradients[0]) is None:
         return None
     op, live = node.op, gradient.live
     if isinstance(op, DimShuffle) and live is not None:
-        return [Masked(op.inverse(gradient.raw), op.inverse(live))]
+        return [replace(gradient, raw=op.inverse(gradient.raw), live=op.inverse(live))]
     if not isinstance(op, Elemwise) or node.nout != 1:
         return None
     if op.scalar_op == scalar.switch:
@@ -215,4 +221,4 @@ def _fitted(raw: Any, live: Any, x: Any) -> Masked:
     if not axes:
         return Masked(raw, live)
     total = sum_broadcast_axes(Masked(raw, live).value, x)
-    return Masked(total, live.any(axes, keepdims=True))
+    return Masked(total, live.any(axes, keepdims=True), is_zeroed=True)

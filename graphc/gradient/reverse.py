@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -49,7 +50,7 @@ def _conformed(term: Masked, x: Any, source: object) -> Masked:
         raw = raw.real
     dtype = gradient_dtype(raw.dtype if is_discrete(x) else x.dtype)
     raw = patternbroadcast(cast(raw, dtype), x.broadcastable)
-    return Masked(raw, term.live, term.guard)
+    return dataclasses.replace(term, raw=raw)
 
 
 def _terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Masked | None]:

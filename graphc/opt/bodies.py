@@ -95,7 +95,8 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     loop, context, step = Loop.of(node.op, node.inputs), _Context(depth), SIZE.make_variable()
     elements = {x: context.copy(outer)[step] for x, outer in loop.sequences.items()}  # type: ignore[index]
     invariants = {x: context.copy(outer) for x, outer in loop.invariants.items()}
-    results = context.without_needless_work(substitute(loop.results(), elements | invariants))
+    in_context = substitute(loop.results(), elements | invariants)
+    results = context.without_needless_work(in_context)
     risky = context.too_risky(results)
 
     marked = [step, *loop.initial, *elements.values(), *context.originals]
@@ -104,7 +105,7 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     twins = dict(zip(marked, copies))
     body = FunctionGraph([twins[x] for x in leaves], copies[len(marked) :], clone=False)
     rewrite(body, log)
-    if not (log.fired or risky):
+    if not (log.fired or risky or results != in_context):
         return None
 
     new = Loop(loop.n_steps, keep=loop.keep, truncate_gradient=loop.truncate_gradient)

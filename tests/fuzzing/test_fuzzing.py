@@ -9,7 +9,8 @@ import graphc
 import graphc.tensor as T
 from graphc.backends.opencl.scopes import Blocks
 from graphc.config import parse_flags
-from graphc.opt import rule, unregister
+from graphc.opt import pipeline, rule, unregister
+from tests.fuzzing import loops
 from tests.fuzzing.graphs import SIZES, compare, random_case
 
 SEEDED = settings(
@@ -29,6 +30,22 @@ def test_optimized_graphs_agree_with_the_reference(backend, source):
 @pytest.mark.parametrize("seed", range(8))
 def test_kernels_agree_with_the_reference(backend, seed):
     compare(random_case(random.Random(f"{backend}{seed}"), SIZES[backend]), backend)
+
+
+@pytest.mark.parametrize(
+    ("mode", "seeds"),
+    [*[("NUMPY", range(k, k + 50)) for k in (0, 50)], ("OPENCL", range(100, 108))],
+)
+def test_loops_agree_with_their_steps_written_out(mode, seeds):
+    for seed in seeds:
+        loops.compare(loops.random_case(random.Random(seed)), mode)
+
+
+def test_the_fuzzer_finds_bodies_that_get_no_rules(monkeypatch):
+    monkeypatch.setattr(pipeline, "rewrite_bodies", lambda *_: None)
+    with pytest.raises((AssertionError, IndexError)):
+        for seed in range(200):
+            loops.compare(loops.random_case(random.Random(seed)), "NUMPY")
 
 
 def test_the_fuzzer_finds_a_planted_rule():

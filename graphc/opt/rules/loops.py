@@ -160,7 +160,7 @@ def hoist_invariants(node: Apply) -> Any:
         if isinstance(outer, Constant) or firsts[outer] is not x
     }
     loop.replace(changes)
-    return _unchanged_outputs(loop) if hoist(loop) or changes else None
+    return _unchanged_outputs(loop) if hoist(loop, speculates=True) or changes else None
 
 
 def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any:
