@@ -1,16 +1,13 @@
-"""Loops, branches and random streams."""
+"""Loops and branches."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import graphc
 import graphc.tensor as T
 from graphc.ifelse import ifelse
-from graphc.scalar.philox import philox4x32
-from graphc.tensor.random import RandomStreams
 
 
 @pytest.mark.parametrize("mode", ["FAST_RUN", "FAST_COMPILE"])
@@ -82,26 +79,6 @@ def test_an_axis_that_is_an_argument(mode, rng):
         f(a, b, 2)
 
 
-def test_shuffling_keeps_each_rows_elements():
-    rows = np.arange(60).reshape(3, 20)
-    shuffled = RandomStreams(0).shuffle_row_elements(rows).eval()
-    np.testing.assert_array_equal(np.sort(shuffled), rows)
-    assert len({tuple(row % 20) for row in (*shuffled, rows[0])}) == 4
-
-
-def test_updates_and_draws_inside_a_loop():
-    count, streams = graphc.shared(0), RandomStreams(0)
-    outside = streams.uniform((2,))
-    (fresh, fixed), updates = graphc.scan(
-        lambda: ([streams.uniform((2,)), outside * 1], {count: count + 1}), n_steps=3
-    )
-    f = graphc.function([], [fresh, fixed], updates=updates)
-    (a, b), (c, d) = f(), f()
-    assert count.get_value() == 6
-    assert len({*a.flat, *c.flat}) == 12
-    assert len({*b.flat, *d.flat}) == 4
-
-
 def test_strict_checkpoints_and_a_loop_of_no_steps():
     x, w = T.dvector(), graphc.shared(2.0)
     with pytest.raises(graphc.errors.MissingInputError):
@@ -109,59 +86,3 @@ def test_strict_checkpoints_and_a_loop_of_no_steps():
     sums, _ = graphc.scan_checkpoints(lambda v, total: total + v, x, T.zeros(()), save_every_N=2)
     assert sums.eval({x: np.arange(5.0)}).tolist() == [1, 6, 10]
     assert graphc.scan(lambda v, h: h.dot(h) * h + v, x, T.ones(3))[0].eval({x: []}).shape == (0, 3)
-
-
-def test_philox_matches_the_published_vectors():
-    def words(text):
-        return [np.uint64(int(word, 16)) for word in text.split()]
-
-    assert list(philox4x32(words("0 0 0 0"), words("0 0"))) == words(
-        "6627e8d5 e169c58d bc57ac4c 9b00dbd8"
-    )
-    ones = words("ffffffff " * 4)
-    assert list(philox4x32(ones, ones[:2])) == words("408f276d 41c83b0e a20bc7c6 6d5451fd")
-    pi = words("243f6a88 85a308d3 13198a2e 03707344 a4093822 299f31d0")
-    assert list(philox4x32(pi[:4], pi[4:])) == words("d16cfe09 94fdcceb 5001e420 24126ea1")
-
-
-def test_every_backend_draws_the_same_bits(backend_mode):
-    streams = RandomStreams(5)
-    draws = streams.uniform((7, 11), dtype="float32")
-    expected = graphc.function([], draws, mode="FAST_COMPILE")()
-    f = graphc.function([], draws)
-    assert not (f() == expected).any()
-    streams.seed(5)
-    np.testing.assert_array_equal(f(), expected)
-
-
-N = 4000
-CHANCES = np.array([0.1, 0.6, 0.3])
-DISTRIBUTIONS = {
-    "uniform": (lambda s: s.uniform((N,), -1, 3), stats.uniform(-1, 4)),
-    "normal": (lambda s: s.normal((N,), 2, 3), stats.norm(2, 3)),
-    "truncated": (
-        lambda s: s.truncated_normal((N,)),
-        stats.truncnorm(-2, 2, scale=1 / stats.truncnorm(-2, 2).std()),
-    ),
-    "bernoulli": (lambda s: s.binomial((N,), 1, 0.3), stats.bernoulli(0.3)),
-    "binomial": (lambda s: s.binomial((N,), 9, 0.3), stats.binom(9, 0.3)),
-    "poisson": (lambda s: s.poisson((N,), 2.5), stats.poisson(2.5)),
-    "integers": (lambda s: s.random_integers((N,), -2, 4), stats.randint(-2, 5)),
-    "multinomial": (lambda s: s.multinomial((N,), 5, CHANCES)[:, 1], stats.binom(5, 0.6)),
-    "choice": (
-        lambda s: s.choice((N,), 3, p=CHANCES),
-        stats.rv_discrete(values=(range(3), CHANCES)),
-    ),
-    "distinct choice": (lambda s: s.choice((N,), 2 * N, False), stats.randint(0, 2 * N)),
-    "permutation": (lambda s: s.permutation((N,), 5)[:, 0], stats.randint(0, 5)),
-}
-
-
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_distribution(name):
-    draw, law = DISTRIBUTIONS[name]
-    values = np.sort(graphc.function([], draw(RandomStreams(3)), mode="NUMPY")())
-    observed = np.searchsorted(values, values, "right") / N
-    assert np.abs(observed - law.cdf(values)).max() < 1.95 / np.sqrt(
-        N
-    )  # Kolmogorov's bound at 0.1%

@@ -218,3 +218,17 @@ def test_threads_share_a_function_at_different_sizes():
             list(pool.map(work, [(3, 0), (3, 7), (900, 0), (900, 7)]))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("view", [lambda s: s, lambda s: s[::-1], lambda s: s.reshape((-1,))])
+@pytest.mark.parametrize("updates_too", [False, True])
+def test_a_borrowed_result_may_be_passed_to_an_update(view, updates_too, backend_mode):
+    s, x = graphc.shared(np.arange(5000.0)), T.dvector()
+    value = s + 1 if updates_too else s
+    lend = graphc.function([], graphc.Out(view(value), borrow=True), updates={s: value})
+    step = graphc.function([x], updates={s: s + x[::-1]})
+    for _ in range(2):
+        lent = lend()
+        expected = s.get_value() + lent[::-1]
+        step(lent)
+        np.testing.assert_array_equal(s.get_value(), expected)

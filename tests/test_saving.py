@@ -1,7 +1,9 @@
 import json
 import pickle
+import tracemalloc
 import zipfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -90,3 +92,19 @@ def test_refusals_lose_nothing(tmp_path):
             )
         with pytest.raises(ArchiveError, match=message):
             graphc.load(path)
+
+
+def test_loading_holds_one_copy_of_an_array(tmp_path):
+    graphc.save(tmp_path / "large", graphc.shared(np.arange(4e6)))
+    tracemalloc.start()
+    loaded = graphc.load(tmp_path / "large")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.2 * loaded.get_value(borrow=True).nbytes
+
+
+def test_running_out_of_memory_is_not_called_damage(tmp_path, monkeypatch):
+    graphc.save(tmp_path / "sound", np.ones(3))
+    monkeypatch.setattr(zipfile.ZipExtFile, "read", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError):
+        graphc.load(tmp_path / "sound")

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pyopencl
+import pyopencl.array
 import pytest
 
 import graphc
@@ -111,6 +112,36 @@ def test_the_users_own_queue(device):
     assert add(theirs, np.ones(3)).tolist() == [1, 2, 3]
     with pytest.raises(ValueError, match=r"different devices, adopted.* and opencl"):
         add(theirs, graphc.to_device(np.ones(3)))
+
+
+def test_a_queue_that_runs_out_of_order(device, rng):
+    unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    queue = pyopencl.CommandQueue(pyopencl.Context([device.queue.device]), properties=unordered)
+    x = T.dmatrix()
+    with graphc.opencl.use_device(queue):
+        assert not graphc.opencl.current_device().queue.properties & unordered
+        f = graphc.function([x], (x - x.mean(0)).cumsum(1).max(1))
+    for data in rng.random((20, 300, 400)):
+        handle = pyopencl.array.to_device(queue, data, async_=True)
+        np.testing.assert_allclose(f(handle), (data - data.mean(0)).cumsum(1).max(1))
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "expected"),
+    [
+        ("60*60*24*in0", "float32", np.float32(259200)),
+        ("in0 * 100 * 100", "int8", np.int32(30000)),
+        ("in0 + (1 << 40)", "int32", np.int64(2**40 + 3)),
+        ("(in0 > 0) * 100 * 100", "float32", np.int32(10000)),
+        ("(in0 > 0 ? 100 : 0) * 2 * in0", "float32", np.float32(600)),
+        ("in0 * 2", "float16", np.float16(6)),
+    ],
+)
+def test_whole_literals_are_as_wide_as_in_c(text, dtype, expected):
+    x, out = T.vector(dtype=dtype), np.zeros(1)
+    (result,) = T.from_expression(text, x).eval({x: np.array([3], dtype)})
+    graphc.elementwise_kernel(out, text, [np.array([3], dtype)])
+    assert (result, result.dtype, out[0]) == (expected, expected.dtype, expected)
 
 
 def test_elementwise_kernel_writes_into_strided_views(rng):

@@ -188,3 +188,13 @@ def test_a_mean_loss_and_its_gradient_take_one_pass(rng):
     np.testing.assert_allclose(value, np.logaddexp(0, data).mean(), 1e-5)
     np.testing.assert_allclose(slopes, 1 / (1 + np.exp(-data)) / len(data), 1e-5)
     assert len(f.launches()) == 1
+
+
+@pytest.mark.parametrize("rows", [3, 50_000])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+def test_small_increments_to_one_row_add_up(dtype, rows, backend_mode):
+    """Each is a quarter of the spacing of the number that it is added to."""
+    step, table, i = np.finfo(dtype).eps / 4, T.matrix(dtype=dtype), T.lvector()
+    f = graphc.function([table, i], T.inc_subtensor(table[i], step))
+    result = f(np.ones((rows, 5), dtype), np.tile([1, -1, 1 - rows], 400))
+    assert result[[0, 1, -1], 3].tolist() == [1, 1 + 800 * step, 1 + 400 * step]
