@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/$(1)/bin
 WORKERS ?= auto
 
-.PHONY: demo test lint docs clients bench conformance
+.PHONY: demo test minimums lint docs clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -15,6 +15,17 @@ demo: .venv/demo/installed
 
 test: .venv/test/installed
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+.venv/minimums/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/minimums
+	sed -nE 's/^ *(requires = \[)?"([a-z]+)>=([0-9.]+)".*/\2==\3/p' pyproject.toml > $(@D)/pins.txt
+	$(call BIN,minimums)/pip install --quiet --requirement $(@D)/pins.txt --editable '.[test]'
+	touch $@
+
+# The oldest release of each dependency that pyproject.toml allows, without the longest tests.
+minimums: .venv/minimums/installed
+	$(call BIN,minimums)/pytest --numprocesses $(WORKERS) --dist worksteal \
+		-k "not (chain or crowd or flat or browser or example or fuzzing or wide_vectors)"
 
 lint: .venv/lint/installed
 	$(call BIN,lint)/ruff check .

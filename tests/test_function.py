@@ -62,7 +62,11 @@ def test_a_moving_slice_needs_no_new_plan():
 
 def test_what_users_pass():
     class Producer:
-        __dlpack__, __dlpack_device__ = np.arange(3.0).__dlpack__, np.arange(3.0).__dlpack_device__
+        def __dlpack__(self, **options):
+            return np.arange(3.0).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return np.arange(3.0).__dlpack_device__()
 
     packed = np.zeros(3, "u1,f8")
     packed["f1"] = [0, 1, 2]

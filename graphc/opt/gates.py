@@ -66,7 +66,7 @@ def gate_shared_choices(fgraph: FunctionGraph) -> list[Variable]:
     uses: dict[Apply, list[Path] | None] = {}
     for node in reversed(fgraph.toposort()):
         y, found = node.outputs[0], uses.get(node)
-        paths = [()] if demand.is_certain(y) else found and _fewest(found)
+        paths: list[Path] | None = [()] if demand.is_certain(y) else found and _fewest(found)
         if is_choice(y) and paths and len(paths) > 1:
             paths = gates.gate(y, paths)
         for position, x in enumerate(node.inputs):

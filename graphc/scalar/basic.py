@@ -73,6 +73,9 @@ def _negated(*operands: Any) -> Any:
 
 def _integer_safe_power(base: Any, exponent: Any) -> Any:
     """NumPy refuses negative integer exponents; the truncated true result serves instead."""
+    if base.dtype.kind == "f" and exponent.size == 1 and exponent == 0.5:
+        # NumPy does this itself from 2.3 on. It matters at -inf and -0.0.
+        return np.sqrt(np.broadcast_arrays(base, exponent)[0])
     if base.dtype.kind != "i":
         return np.power(base, exponent)
     negative = exponent < 0
