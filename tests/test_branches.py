@@ -101,3 +101,31 @@ def test_exactly_what_is_needed_runs(seed):
         ran.clear()
         assert results == [on_demand(y, values) for y in outputs]
         assert ran_compiled == ran
+
+
+def surprise(chances):
+    return -T.log(chances).sum()
+
+
+def cross_entropy(chances):
+    return T.nnet.categorical_crossentropy(chances, np.array([1])).sum()
+
+
+@pytest.mark.parametrize(
+    ("squash", "loss", "other"),
+    [
+        (T.nnet.sigmoid, surprise, lambda p: surprise(1 - p)),
+        (T.nnet.softmax, surprise, lambda p: (p**2).sum()),
+        (T.nnet.softmax, cross_entropy, lambda p: (p**2).sum()),
+    ],
+)
+def test_a_gradient_is_stable_where_arms_share_a_sigmoid_or_a_softmax(squash, loss, other):
+    x, (c, d) = T.dmatrix(), T.bscalars(2)
+    p = squash(x)
+    arms = [other(p), 2 * loss(p), loss(p)]
+    cost = ifelse(c, ifelse(d, arms[2], arms[1]), arms[0]) + p.max()
+    f = graphc.function([x, c, d], graphc.grad(cost, x))
+    for arm, conditions in zip(arms, [(0, 0), (1, 0), (1, 1)]):
+        expected = graphc.grad(arm + p.max(), x).eval({x: [[800, -800]]})
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(f([[800, -800]], *conditions), expected)

@@ -50,6 +50,13 @@ def test_stable_forms(inside):
         assert [r.tolist() for r in results] == [values, slopes]
 
 
+def test_the_logarithm_of_a_picked_chance_is_stable():
+    scores, labels = T.dmatrix(), T.lvector()
+    losses = graphc.map(lambda row, k: -T.log(T.nnet.softmax(row)[0][k]), [scores, labels])[0]
+    f = graphc.function([scores, labels], [losses, graphc.grad(losses.sum(), scores)])
+    assert [r.tolist() for r in f([[800, 0]], [1])] == [[800], [[1, -1]]]
+
+
 @PLACES
 @pytest.mark.parametrize("stage", [stage for stage in STAGES if stage != "loops"])
 def test_the_users_rules_apply(inside, stage):

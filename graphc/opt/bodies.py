@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from graphc.control.demand import Demand, is_choice, sides
 from graphc.control.hoisting import can_refuse, if_any_step
 from graphc.control.inner import InnerGraphOp
 from graphc.control.loop import Loop, Scan
-from graphc.control.sizes import inferred_sizes, own_sizes
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.log import RewriteLog
 from graphc.tensor import Assert, CAReduce, DimShuffle, Elemwise, Gather, Rebroadcast, Subtensor
 from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import SIZE, ShapeAt
+from graphc.tensor.shapes import SIZE
 
 Rewrite = Callable[[FunctionGraph, RewriteLog], None]
 
@@ -60,34 +59,16 @@ class _Context:
             self.unguarded.add(twin)
         return twin
 
-    def without_needless_work(self, results: Sequence[Variable]) -> list[Variable]:
-        """Infer the sizes that the results read of copies that can raise, so that they need not run."""
-        nodes, can_raise = toposort(results), set[Variable]()
-        for node in nodes:
-            if node.outputs[0] in self.originals and (
-                can_refuse(node) or can_raise & {*node.inputs}
-            ):
-                can_raise.add(node.out)
-        reads = [n for n in nodes if isinstance(n.op, ShapeAt) and n.inputs[0] in can_raise]
-        leaves = {x: x for x in self.originals if x.owner is None}
-        sizes = inferred_sizes(
-            [n.inputs[0] for n in reads], {x: own_sizes(x) for x in leaves}, leaves
-        )
-        return substitute(results, {n.out: sizes[n.inputs[0]][n.op.axis] or n.out for n in reads})
 
-    def too_risky(self, results: Sequence[Variable]) -> set[Variable]:
-        """Find the copies that can raise, that only a branch needs, and that are cheap to run there."""
-        demand, risky = Demand(results), set[Variable]()
-        for node in toposort(results):
-            y = node.outputs[0]
-            is_cheap = y in self.originals and isinstance(node.op, _CHEAP_TO_REPEAT)
-            if (
-                is_cheap
-                and not demand.is_certain(y)
-                and (can_refuse(node) or risky & {*node.inputs})
-            ):
-                risky.add(y)
-        return risky
+def _too_risky(results: Sequence[Variable], copies: Collection[Variable]) -> set[Variable]:
+    """Find the copies that can raise, that only a branch needs, and that are cheap to run there."""
+    demand, risky = Demand(results), set[Variable]()
+    for node in toposort(results):
+        y = node.outputs[0]
+        is_cheap = y in copies and isinstance(node.op, _CHEAP_TO_REPEAT)
+        if is_cheap and not demand.is_certain(y) and (can_refuse(node) or risky & {*node.inputs}):
+            risky.add(y)
+    return risky
 
 
 def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> list[Variable] | None:
@@ -95,9 +76,7 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     loop, context, step = Loop.of(node.op, node.inputs), _Context(depth), SIZE.make_variable()
     elements = {x: context.copy(outer)[step] for x, outer in loop.sequences.items()}  # type: ignore[index]
     invariants = {x: context.copy(outer) for x, outer in loop.invariants.items()}
-    in_context = substitute(loop.results(), elements | invariants)
-    results = context.without_needless_work(in_context)
-    risky = context.too_risky(results)
+    results = substitute(loop.results(), elements | invariants)
 
     marked = [step, *loop.initial, *elements.values(), *context.originals]
     leaves = [x for x in marked if x.owner is None]
@@ -105,7 +84,9 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     twins = dict(zip(marked, copies))
     body = FunctionGraph([twins[x] for x in leaves], copies[len(marked) :], clone=False)
     rewrite(body, log)
-    if not (log.fired or risky or results != in_context):
+    found = _too_risky(body.outputs, {twins[x] for x in context.originals})
+    risky = {x for x in context.originals if twins[x] in found}
+    if not (log.fired or risky):
         return None
 
     new = Loop(loop.n_steps, keep=loop.keep, truncate_gradient=loop.truncate_gradient)

@@ -1,6 +1,8 @@
 """Random steps, in a loop or an ``OpFromGraph``, against the same steps written out one by one.
 
 python -m tests.fuzzing.loops MODE FIRST_SEED COUNT
+
+The mode needs the default rules, which move guarded work from before the loop into its branch.
 """
 
 import random
@@ -46,6 +48,7 @@ OTHERS = [
     lambda a, b, given: a[::-1] + b.sum(),
     lambda a, b, given: T.inc_subtensor(a[:1], b[-1:]),
     lambda a, b, given: ifelse(given.t % 2, a * b, T.tanh(b)),
+    lambda a, b, given: ifelse(given.t % 2, T.log(p := T.nnet.sigmoid(a)), T.log(1 - p)),
     lambda a, b, given: ifelse(given.t >= 0, a, b * given.empty[0]),
     lambda a, b, given: ifelse(given.t >= 0, a, b * given.first_of_empty),
     lambda a, b, given: ifelse(given.t < 0, T.dot(given.e, T.outer(given.empty, b)), a),

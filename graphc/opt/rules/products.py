@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from graphc import scalar
-from graphc.graph import Apply
+from graphc.control.demand import is_choice, sides
+from graphc.gradient import grad
+from graphc.graph import Apply, Variable
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
 from graphc.opt.rules.indexing import sparse_increment
 from graphc.opt.rules.stability import summed_exponent
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
-from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather, Scatter, cast, constant
+from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather, Scatter, Subtensor, cast, constant
+from graphc.tensor.branching import ifelse
 from graphc.tensor.known import constant_value
 from graphc.tensor.reduction import restore_axes
-from graphc.tensor.softmax import Softmax
+from graphc.tensor.softmax import Softmax, softmax
 
 _MAX_FACTORS = 16
-_MAX_DEPTH = 3
+_MAX_DEPTH = 5
 exp, log, sigmoid = scalar.exp, scalar.log, scalar.sigmoid
 
 
@@ -46,8 +50,9 @@ def _one_plus_exp(x: Any) -> tuple[Any, bool] | None:
 
 
 def _is_softmax(x: Any) -> bool:
-    node = x.owner.inputs[0].owner if x.owner and isinstance(x.owner.op, Gather) else x.owner
-    return node is not None and isinstance(node.op, Softmax)
+    while x.owner is not None and isinstance(x.owner.op, (Gather, Subtensor)):
+        x = x.owner.inputs[0]
+    return x.owner is not None and isinstance(x.owner.op, Softmax)
 
 
 def _is_extreme(x: Any) -> bool:
@@ -57,9 +62,11 @@ def _is_extreme(x: Any) -> bool:
 def _same(a: Any, b: Any) -> bool:
     if a is b or (_argument(a, sigmoid) or a) == (_argument(b, sigmoid) or b):
         return True
-    return bool(
-        a.owner and b.owner and a.owner.op == b.owner.op and a.owner.inputs == b.owner.inputs
-    )
+    while a.owner and b.owner and a.owner.op == b.owner.op:
+        (a, *own), (b, *other), op = a.owner.inputs, b.owner.inputs, a.owner.op
+        if a is b or own != other or not isinstance(op, (Gather, Subtensor)):
+            return a is b and own == other
+    return False
 
 
 def _kept_sum_of_exp(x: Any) -> tuple[Any, tuple[int, ...]] | None:
@@ -164,7 +171,7 @@ class Product:
         return changed
 
     def simplify(self, depth: int = 0) -> bool:
-        """Cancel, if need be by moving the extreme factors into a sum or an indexed write."""
+        """Cancel, if need be by moving the extreme factors into a sum, a choice or an indexed write."""
         if self.cancel():
             return True
         extreme = [x for x in self.top if _is_extreme(x)]
@@ -185,25 +192,33 @@ class Product:
         return -result if self.negative else result
 
 
+def _each_times(terms: Sequence[Variable], factors: list[Variable], depth: int) -> list[Variable]:
+    """Return each term times the factors, if something cancels in any; else nothing."""
+    products = [Product.of(term) for term in terms]
+    for product in products:
+        product.top += factors
+    simplified = [product.simplify(depth + 1) for product in products]
+    return [p.build(x.type.dtype) for p, x in zip(products, terms)] if any(simplified) else []
+
+
 def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
     """Return ``x`` times the factors, if moving them inside lets something cancel."""
     if x.dtype not in float_dtypes:
         return None
     if terms := operands_of(x, scalar.add) or operands_of(x, scalar.sub):
-        products = [Product.of(term) for term in terms]
-        for product in products:
-            product.top += factors
-        simplified = [product.simplify(depth + 1) for product in products]
-        return (
-            x.owner.op(*[product.build(x.dtype) for product in products])
-            if any(simplified)
-            else None
-        )
+        moved = _each_times(terms, factors, depth)
+        return x.owner.op(*moved) if moved else None
+    if is_choice(x):
+        condition, *arms = sides(x)
+        moved = _each_times(arms, factors, depth)
+        dtype = upcast(x.dtype, *[arm.type.dtype for arm in moved])
+        return ifelse(condition, *[cast(arm, dtype) for arm in moved]) if moved else None
     write = sparse_increment(x)
-    if write and isinstance(write.op, Scatter) and all(f.type == x.type for f in factors):
+    if write and all(f.type == x.type for f in factors):
         zeros, amount, *indices = write.inputs
         product = Product.of(amount)
-        product.top += [Gather()(factor, *indices) for factor in factors]
+        read = Gather() if isinstance(write.op, Scatter) else Subtensor(write.op.pattern)
+        product.top += [read(factor, *indices) for factor in factors]
         if product.simplify(depth + 1):
             return write.op(zeros, product.build(x.dtype), *indices)
     return None
@@ -220,6 +235,8 @@ def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
         lambda x, y: y / sigmoid(x) * sigmoid(x),
         lambda x: exp(x) / exp(x).sum(1, keepdims=True),
         lambda x, y: (y / sigmoid(x) - x) * sigmoid(x),
+        lambda x: grad(log(softmax(x)[:1]).sum(), x),
+        lambda x, y: ifelse(x.size > 2, y / sigmoid(x), x) * sigmoid(x),
     ],
 )
 def cancel_extreme_factors(node: Apply) -> Any:
