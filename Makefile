@@ -51,5 +51,5 @@ bench: .venv/bench/installed
 # The kernels' tests, and then the benchmark beside NumPy, on whichever device is present.
 conformance: .venv/test/installed
 	$(call BIN,test)/graphc info
-	$(call BIN,test)/pytest tests/kernels
+	$(call BIN,test)/pytest tests/backends tests/opencl
 	$(call BIN,test)/python -m benchmarks fusion --peers numpy

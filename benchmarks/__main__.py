@@ -10,7 +10,7 @@ import time
 
 import numpy as np
 
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import ON_GPU, SYSTEMS
 from benchmarks.worker import serve
 from benchmarks.workloads import WORKLOADS
 
@@ -18,10 +18,10 @@ SETTLE_SECONDS = 0.12
 """Long enough for the last system's idle threads to stop spinning."""
 
 
-def start(system):
+def start(system, on_gpu, checkout=None):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    context.Process(target=serve, args=(system, theirs), daemon=True).start()
+    context.Process(target=serve, args=(system, theirs, on_gpu, checkout), daemon=True).start()
     return ours
 
 
@@ -101,6 +101,8 @@ def main():
     parser.add_argument(
         "--scale", type=float, default=1.0, help="multiplies the fusion set's sizes"
     )
+    parser.add_argument("--gpu", action="store_true", help="keep all data in the GPU's memory")
+    parser.add_argument("--baseline", help="another checkout of graphc, to time as a peer")
     parser.add_argument("--json", help="also write the figures to this file")
     options = parser.parse_args()
     chosen = [
@@ -112,12 +114,17 @@ def main():
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
     for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
         del os.environ[variable]
-    systems, bandwidth, rows = ["graphc", *options.peers], memory_bandwidth(), []
-    workers = {system: start(system) for system in systems}
-    line(["ms a call", *systems, "fastest peer / graphc", "share of bandwidth"])
+    peers = [peer for peer in options.peers if peer in ON_GPU or not options.gpu]
+    workers = {system: start(system, options.gpu) for system in ("graphc", *peers)}
+    if options.baseline:
+        workers["baseline"] = start("graphc", options.gpu, options.baseline)
+    systems, bandwidth, rows = list(workers), memory_bandwidth(), []
+    traffic = "GB/s" if options.gpu else "share of bandwidth"
+    line(["ms a call", *systems, "fastest peer / graphc", traffic])
     line(["---", *["--:"] * (len(systems) + 2)])
     for name in chosen:
         rows.append(row := measure(name, options.scale, workers, options.rounds))
+        rate = row["bytes"] / row["steady"]["graphc"]
         times = [
             f"{row['steady'][system] * 1e3:.3g}" if system in row["steady"] else "-"
             for system in systems
@@ -127,12 +134,12 @@ def main():
                 name,
                 *times,
                 f"{ratio(row):.2f}",
-                f"{row['bytes'] / row['steady']['graphc'] / bandwidth:.0%}",
+                f"{rate / 1e9:.0f}" if options.gpu else f"{rate / bandwidth:.0%}",
             ]
         )
     for worker in workers.values():
         worker.send(None)
-    print(f"\nMemory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
+    print(f"\nThe host's memory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
     for group in dict.fromkeys(row["group"] for row in rows):
         ratios = [ratio(row) for row in rows if row["group"] == group]
         print(

@@ -59,6 +59,7 @@ def jax(workload, data):
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "float32")
 
     def value_and_grad(function, *arguments):
         value, gradients = jax.value_and_grad(function, range(len(arguments)))(*arguments)
@@ -88,7 +89,7 @@ def jax(workload, data):
     ), list
 
 
-def _torch(workload, data, compiled):
+def _torch(workload, data, compiled, device="cpu"):
     import torch
     import torch.nn.functional as F
 
@@ -117,12 +118,21 @@ def _torch(workload, data, compiled):
         max_pool=lambda x: F.max_pool2d(x, 2),
         value_and_grad=traced_gradient if compiled else eager_gradient,
     )
-    tensors, count = [torch.tensor(x) for x in data], workload.n_states
+    tensors, count = [torch.tensor(x, device=device) for x in data], workload.n_states
     function = functools.partial(workload.formula, ns)
+    torch.backends.cudnn.allow_tf32 = False  # it rounds float32 to ten bits
+
+    def awaited(call):
+        def on_gpu():
+            results = call()
+            torch.cuda.synchronize()
+            return results
+
+        return call if device == "cpu" else on_gpu
+
     if not compiled:
-        return _threading_state(function, tensors, count) if count else functools.partial(
-            function, *tensors
-        ), list
+        plain = functools.partial(function, *tensors)
+        return awaited(_threading_state(function, tensors, count) if count else plain), list
 
     def in_place(*arguments):
         results = function(*arguments)
@@ -131,13 +141,11 @@ def _torch(workload, data, compiled):
         return results[: len(results) - count]
 
     torch.compiler.reset()  # after eight recompilations it would silently run eagerly
-    return functools.partial(torch.compile(in_place, dynamic=False), *tensors), lambda r: [
-        *r,
-        *tensors[:count],
-    ]
+    call = functools.partial(torch.compile(in_place, dynamic=False), *tensors)
+    return awaited(call), lambda r: [*r, *tensors[:count]]
 
 
-def _symbolic(library, T, workload, data, mode, static, **others):
+def _symbolic(library, T, workload, data, mode, static, resident=False, **others):
     floats = [x.dtype.name for x in data if x.dtype.kind == "f"]
     library.config.floatX, count = floats[0], workload.n_states
 
@@ -164,6 +172,11 @@ def _symbolic(library, T, workload, data, mode, static, **others):
         **others,
     )
     states = [library.shared(x, **({"shape": x.shape} if static else {})) for x in data[:count]]
+    if resident:
+        results = workload.formula(ns, *states, *map(library.shared, data[count:]))
+        kept = [library.shared(np.zeros((1,) * y.ndim, y.dtype)) for y in results[: -count or None]]
+        function = library.function([], updates=list(zip([*kept, *states], results)), mode=mode)
+        return function, lambda _: [x.get_value() for x in (*kept, *states)]
     inputs = [
         T.tensor(dtype=x.dtype.name, shape=x.shape if static else (None,) * x.ndim)
         for x in data[count:]
@@ -178,7 +191,7 @@ def _symbolic(library, T, workload, data, mode, static, **others):
     ]
 
 
-def graphc(workload, data):
+def graphc(workload, data, resident=False):
     import graphc
     import graphc.tensor as T
 
@@ -189,6 +202,7 @@ def graphc(workload, data):
         data,
         None,
         False,
+        resident,
         softmax=T.nnet.softmax,
         correlate=functools.partial(T.nnet.conv2d, filter_flip=False),
         max_pool=lambda x: T.signal.pool.pool_2d(x, (2, 2), ignore_border=True),
@@ -215,3 +229,10 @@ SYSTEMS = {
     "pytensor-numba": functools.partial(_pytensor, mode="NUMBA"),
     "pytensor-c": functools.partial(_pytensor, mode="CVM"),
 }
+ON_GPU = {
+    "graphc": functools.partial(graphc, resident=True),
+    "jax": jax,
+    "torch": functools.partial(_torch, compiled=False, device="cuda"),
+    "torch.compile": functools.partial(_torch, compiled=True, device="cuda"),
+}
+"""The same, with arguments and results that stay in the GPU's memory."""

@@ -1,11 +1,12 @@
 """One system in a process of its own, which prepares and times workloads when told to."""
 
+import sys
 import time
 import warnings
 
 import numpy as np
 
-from benchmarks.systems import SYSTEMS
+from benchmarks.systems import ON_GPU, SYSTEMS
 from benchmarks.workloads import WORKLOADS
 
 ROUND_SECONDS = 0.12
@@ -25,7 +26,13 @@ def median_seconds(call):
     return float(np.median(samples))
 
 
-def serve(system, connection):
+def _on_host(x):
+    return np.array(np.asarray(x.cpu() if hasattr(x, "cpu") else x))
+
+
+def serve(system, connection, on_gpu=False, checkout=None):
+    """With a ``checkout``, graphc is imported from there."""
+    sys.path[:0] = [checkout] if checkout else []
     warnings.simplefilter("ignore")
     call = None
     while (request := connection.recv()) is not None:
@@ -36,11 +43,9 @@ def serve(system, connection):
             workload, call = WORKLOADS[request[0]], None
             data = workload.data(np.random.default_rng(0), request[1])
             started = time.perf_counter()
-            call, collect = SYSTEMS[system](workload, data)
+            call, collect = (ON_GPU if on_gpu else SYSTEMS)[system](workload, data)
             first = call()
-            connection.send(
-                (time.perf_counter() - started, [np.array(np.asarray(x)) for x in collect(first)])
-            )
+            connection.send((time.perf_counter() - started, [_on_host(x) for x in collect(first)]))
         except NotImplementedError:
             connection.send(None)
         except Exception as error:

@@ -161,6 +161,7 @@ config.declare(
     "What `function` does about an input that nothing needs.",
 )
 config.declare("profile", False, boolean, "Profile every function.")
+config.declare("verify_ir", False, boolean, "Verify each program and kernel after every pass.")
 config.declare("cache_dir", "", str, "The kernel cache's folder; empty means the user's cache.")
 config.declare("cache_megabytes", 1024, count, "The kernel cache's size limit.")
 config.declare("pool_megabytes", 512, count, "Memory kept for reuse between calls.")

@@ -11,6 +11,7 @@ pytest_plugins = ["graphc.testing.fixtures"]
 
 # Taking each program's binary for the disk cache would double the time that the suite takes.
 graphc.config.cache_megabytes = 0
+graphc.config.verify_ir = True
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Derive the constants and polynomials of the kernels' maths library.
 
-    python tools/derive_constants.py > graphc/backends/opencl/lib/constants.json
+    python tools/derive_constants.py > graphc/backends/maths/constants.json
 
 Each polynomial interpolates at Chebyshev nodes, with the fewest terms that meet its tolerance.
 """
@@ -77,6 +77,7 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
             ulp / 4,
             lambda z: z * z,
         ),
+        "P_ARCTAN": fit(of_root(lambda t: (mp.atan(t) - t) / t**3), 0, 1, ulp / 4, lambda z: z),
         "P_ERF": fit(of_root(lambda x: mp.erf(x) / x - 1), 0, 1, ulp / 2),
         "P_LOG_ERFC": fit(
             lambda t: mp.log(mp.erfc(t + erf_centre)),
@@ -106,7 +107,7 @@ def polynomials(ulp, erf_limit, erf_centre, psi_root):
     }
 
 
-def constants(dtype, part_bits, erf_limit, erf_centre):
+def constants(dtype, part_bits, erf_limit, erf_centre, gamma_limit):
     info = np.finfo(dtype)
     ln2_high = leading_bits(mp.log(2), info.nmant - 11)
     psi_root = mp.findroot(mp.digamma, 1.46) - 2
@@ -130,9 +131,13 @@ def constants(dtype, part_bits, erf_limit, erf_centre):
         "TRIG_LIMIT": 1.5 * 2.0 ** (info.nmant + 1 - part_bits),
         "ERF_LIMIT": erf_limit,
         "ERF_CENTRE": erf_centre,
+        "GAMMA_LIMIT": gamma_limit,
         "PSI_ROOT_HIGH": leading_bits(psi_root, 20),
         "PSI_ROOT_LOW": psi_root - leading_bits(psi_root, 20),
     }
+    for base in (2, 10):
+        table[f"LOG{base}_E_HIGH"] = high = leading_bits(1 / mp.log(base), info.nmant // 2)
+        table[f"LOG{base}_E_LOW"] = 1 / mp.log(base) - high
     rest = mp.pi / 2
     for part in range(5):
         table[f"HALF_PI_{part}"] = leading_bits(rest, part_bits if part < 4 else info.nmant + 1)
@@ -147,10 +152,21 @@ def constants(dtype, part_bits, erf_limit, erf_centre):
     return {name: plain(value) for name, value in table.items()}
 
 
+def words(number, count):
+    """Return the 64-bit words of a number's fraction."""
+    with mp.workprec(64 * count + 64):
+        whole = int(number() * 2 ** (64 * count))
+    return [whole >> 64 * k & 2**64 - 1 for k in reversed(range(count))]
+
+
 if __name__ == "__main__":
     tables = {
-        "float": constants(np.float32, 12, 4.0, 1.0),
-        "double": constants(np.float64, 33, 6.0, 1.0),
+        "float32": constants(np.float32, 12, 4.0, 1.0, 44.0),
+        "float64": constants(np.float64, 33, 6.0, 1.0, 200.0),
+        "uint64": {
+            "TWO_OVER_PI": [0, *words(lambda: 2 / mp.pi, 19)],
+            "QUARTER_PI": words(lambda: mp.pi / 4, 1),
+        },
     }
     sections = [
         f' "{name}": {{\n'

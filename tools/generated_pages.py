@@ -4,8 +4,8 @@ from pathlib import Path
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.opencl.support import has_kernel
-from graphc.backends.plan.planners import PLANNERS
+from graphc.backends.lower.planners import PLANNERS
+from graphc.backends.lower.support import has_kernel
 from graphc.graph.stable import NAMES
 from graphc.opt.rule import RULES, STAGES
 from graphc.scalar import SCALAR_OPS
@@ -59,7 +59,15 @@ def op_table():
         if kind is T.Dot or not any(other is not kind and issubclass(other, kind) for other in ops)
     ]
     planned = {kind.__name__ for kind in concrete if any(base in PLANNERS for base in kind.__mro__)}
-    unpacked = {"Softmax", "LogSoftmax", "LogSumExp", "OpFromGraph", "IfElse", "Branch", "Scan"}
+    unpacked = {
+        "Softmax",
+        "LogSoftmax",
+        "LogSumExp",
+        "OpFromGraph",
+        "IfElse",
+        "Conditional",
+        "Scan",
+    }
     fast = {name for name, op in SCALAR_OPS.items() if _runs_in_kernels(op)}
     rows = [
         ["ops in kernels, or free as views", listed(planned)],

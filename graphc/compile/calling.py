@@ -1,4 +1,4 @@
-"""The code that stands between a call and a program: arguments, shared state and results."""
+"""The code that stands between a call and an executor: arguments, shared state and results."""
 
 from __future__ import annotations
 
@@ -11,28 +11,30 @@ from typing import Any
 import numpy as np
 
 from graphc import forking
+from graphc.backends.driver.source import Code, listed
 from graphc.backends.opencl.arrays import DeviceArray
+from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.handles import to_handle
-from graphc.backends.plan.source import Code, listed
 from graphc.compile.definition import Definition
+from graphc.compile.io import In
 from graphc.compile.linking import Linked
 from graphc.graph.aliasing import memory_roots, overwritten_inputs
 from graphc.graph.shared import Container
 from graphc.graph.trace import describe
 from graphc.tensor import TensorType
 
-MISSING: Any = object()
+MISSING = object()
 
 
 class OnDevice(Exception):
     """An argument is a device array, which this program takes on the host."""
 
 
-def is_device_array(value: Any) -> bool:
+def is_device_array(value: object) -> bool:
     return type(value).__module__.startswith("pyopencl")
 
 
-def _converted(spec: Any, position: int, value: Any) -> Any:
+def _converted(spec: In, position: int, value: object) -> object:
     if is_device_array(value):
         raise OnDevice
     try:
@@ -42,7 +44,7 @@ def _converted(spec: Any, position: int, value: Any) -> Any:
         raise kind(f"bad argument {position}, for {describe(spec.variable)}: {error}") from None
 
 
-def _overwritable(value: Any, others: Sequence[Any]) -> Any:
+def _overwritable(value: object, others: Sequence[object]) -> object:
     """Return a mutable argument, or a copy if writing to it could harm anything else."""
     if not isinstance(value, np.ndarray):
         return value
@@ -51,14 +53,14 @@ def _overwritable(value: Any, others: Sequence[Any]) -> Any:
     return value if is_plain and not overlaps else value.copy()
 
 
-def _own_value(container: Container) -> Any:
+def _own_value(container: Container) -> object:
     """Return host state that may be overwritten: a copy, if the user may hold the value too."""
     if container.lent:
         container.host, container.lent = copy.deepcopy(container.value), False
     return container.value
 
 
-def _resident_value(device: Any, container: Container) -> Any:
+def _resident_value(device: Device, container: Container) -> DeviceArray:
     if container.resident is None or container.resident.memory.device is not device:
         container.resident = DeviceArray.from_host(device, container.value)
     return container.resident
@@ -115,7 +117,7 @@ class _CallWriter:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        code, program = self.code, self.linked.program
+        code, executor = self.code, self.linked.executor
         code.add(f"if {code.name(forking.pending)}: {code.name(forking.give_way)}()")
         # Containers are locked in one order everywhere, so that two functions cannot deadlock.
         locks = sorted((container.lock for container in self.containers.values()), key=id)
@@ -126,7 +128,7 @@ class _CallWriter:
                 yield
             with code.block("finally"):
                 code.add(f"{code.name(_release)}({code.name(locks)})")
-        elif locks or self.updated or not (program and program.is_thread_safe):
+        elif locks or self.updated or not (executor and executor.is_thread_safe):
             with code.block(f"with {code.name(locks[0] if locks else forking.new_lock())}"):
                 yield
         else:
@@ -151,8 +153,8 @@ class _CallWriter:
 
     def run(self) -> None:
         code, linked = self.code, self.linked
-        if linked.program:
-            code.add(f"results = {linked.program.write(code, self.names)}")
+        if linked.executor:
+            code.add(f"results = {linked.executor.write(code, self.names)}")
         else:
             code.add(f"results = {code.name(linked.run)}({listed(self.names)})")
 

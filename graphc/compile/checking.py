@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphc.backends.opencl import discovery, support
-from graphc.backends.plan.builder import Backend
-from graphc.compile.executor import Program
+from graphc.backends.lower import support
+from graphc.backends.lower.partition import Partition
+from graphc.backends.numpy.reference import NodeRunner
+from graphc.backends.opencl import discovery
+from graphc.compile.backend import Backend
+from graphc.compile.executor import Context, Executor
+from graphc.compile.linking import Linked
 from graphc.compile.mode import MODES, Mode
+from graphc.compile.programs import Runner
 from graphc.config import config
 from graphc.errors import DebugModeError
 from graphc.graph import Apply, FunctionGraph
@@ -21,10 +26,12 @@ from graphc.graph.trace import origin
 from graphc.opt.log import RewriteLog
 
 
-def are_close(got: Any, expected: Any, forgive_overflow: bool = False) -> bool:
+def are_close(got: object, expected: object, forgive_overflow: bool = False) -> bool:
     """Compare shapes, nan, inf and values; with ``forgive_overflow``, only what was finite."""
     if not isinstance(expected, np.ndarray):
         return True
+    if not isinstance(got, np.ndarray):
+        return False
     if (
         got.shape != expected.shape
         or got.dtype != expected.dtype
@@ -68,37 +75,35 @@ class DebugMode(Mode):
     """Checks each rewrite, each op's ``view_map`` and ``destroy_map``, and each kernel against NumPy."""
 
     def __init__(
-        self, optimizer: str | None = "fast_run", linker: str | None = None, **tags: Any
+        self, optimizer: str | None = "fast_run", linker: str | None = None, **tags: Iterable[str]
     ) -> None:
         super().__init__("numpy", optimizer, **tags)
 
     def new_log(self) -> RewriteLog:
         return _Replacements()
 
-    def checked_program(self, program: Any, linked: Any) -> Any:
-        def run(*arguments: Any) -> Any:
+    def checked_program(self, program: Runner, linked: Linked) -> Runner:
+        def run(*arguments: object) -> list[object]:
             if isinstance(linked.log, _Replacements):
                 linked.log.verify(arguments)
             return program(*arguments)
 
         return run
 
-    def watch(self, run_node: Any, linked: Any) -> Any:
+    def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
         device, kernels = discovery.device_for(config.device), {}
 
-        def on_device(node: Apply, values: Sequence[Any]) -> Any:
+        def on_device(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             if node not in kernels:
                 inputs = [x.type.make_variable() for x in node.inputs]
                 fgraph = FunctionGraph(
                     inputs, node.clone_with_new_inputs(inputs).outputs, clone=False
                 )
-                backend = Backend(lambda: device, forced=True)
-                kernels[node] = Program(
-                    fgraph, backend, lambda _: lambda _, given: run_node(node, given)
-                )
+                backend = Backend(lambda: device, is_forced=True)
+                kernels[node] = Executor.of_graph(Context(Partition(fgraph, {}), backend, {}))
             return kernels[node].run(*map(np.array, values))
 
-        def run(node: Apply, values: Sequence[Any]) -> Any:
+        def run(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             before = copy.deepcopy(list(values))
             results = run_node(node, values)
             _check_aliasing(node, before, values, results)
@@ -151,7 +156,7 @@ class NanGuardMode(Mode):
         big_is_error: bool = True,
         optimizer: str | None = "fast_run",
         linker: str | None = None,
-        **tags: Any,
+        **tags: Iterable[str],
     ) -> None:
         super().__init__("numpy", optimizer, **tags)
         self.exclude |= {"fusion", "inplace"}
@@ -163,7 +168,7 @@ class NanGuardMode(Mode):
         flags = ("nan_is_error", "inf_is_error", "big_is_error")
         return super().parameters() | {name: getattr(self, name) for name in flags}
 
-    def _fault(self, value: Any) -> str | None:
+    def _fault(self, value: object) -> str | None:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fc":
             return None
         tests = {
@@ -174,8 +179,8 @@ class NanGuardMode(Mode):
         }
         return next((what for what, found in tests.items() if found), None)
 
-    def watch(self, run_node: Any, linked: Any) -> Any:
-        def run(node: Apply, values: Sequence[Any]) -> Any:
+    def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
+        def run(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             for x, value in zip(node.inputs, values):
                 if x in linked.fgraph.inputs and (fault := self._fault(value)):
                     raise AssertionError(f"{_where(node)} got {fault} in the input {x}")

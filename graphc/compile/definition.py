@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,12 @@ from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.tensor import TensorType, as_tensor_variable, patternbroadcast
 
+Output = Variable | Out
+Outputs = Output | Sequence[Output] | Mapping[str, Output] | None
+Pairs = Mapping[Any, object] | Iterable[tuple[Variable, object]] | None
+Packing = str | list[str]
+"""How results are returned: ``"one"``, ``"list"``, or a dict's list of keys."""
+
 
 @dataclass(eq=False)
 class Definition(Rebuilt):
@@ -25,8 +31,7 @@ class Definition(Rebuilt):
     inputs: list[In]
     outputs: list[Out]
     updates: list[tuple[Any, Any]]
-    packing: Any
-    """How results are returned: ``"one"``, ``"list"``, or a dict's list of keys."""
+    packing: Packing
 
     def shared(self) -> list[Any]:
         roots = [*self.results(), *[x for x, _ in self.updates]]
@@ -73,7 +78,7 @@ class Definition(Rebuilt):
         return Definition(inputs, outputs, updates, self.packing)
 
 
-def _input_specs(inputs: Any, allow_downcast: bool | None) -> list[In]:
+def _input_specs(inputs: Sequence[Variable | In], allow_downcast: bool | None) -> list[In]:
     if not isinstance(inputs, (list, tuple)):
         raise TypeError(f"the inputs must be a list; write function([{inputs}], ...)")
     specs = [x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
@@ -93,11 +98,11 @@ def _input_specs(inputs: Any, allow_downcast: bool | None) -> list[In]:
     return specs
 
 
-def _output_specs(outputs: Any) -> tuple[list[Out], Any]:
-    packing: Any
+def _output_specs(outputs: Outputs) -> tuple[list[Out], Packing]:
+    packing: Packing
     if isinstance(outputs, Mapping):
         items, packing = list(outputs.values()), list(outputs)
-    elif isinstance(outputs, (list, tuple)):
+    elif isinstance(outputs, Sequence) and not isinstance(outputs, str):
         items, packing = list(outputs), "list"
     else:
         items, packing = ([], "list") if outputs is None else ([outputs], "one")
@@ -107,7 +112,7 @@ def _output_specs(outputs: Any) -> tuple[list[Out], Any]:
     return [item if isinstance(item, Out) else Out(item) for item in items], packing
 
 
-def _checked_update(x: Any, new: Any) -> Any:
+def _checked_update(x: Variable, new: object) -> Variable:
     if not isinstance(x, SharedVariable):
         raise TypeError(f"only a shared variable can be updated, got {describe(x)}")
     try:
@@ -125,7 +130,7 @@ def _checked_update(x: Any, new: Any) -> Any:
         ) from None
 
 
-def _resolved_givens(givens: Any, strict: bool) -> dict[Any, Any]:
+def _resolved_givens(givens: Pairs, strict: bool) -> dict[Any, Any]:
     pairs = as_pairs(givens, "givens")
     if len(dict(pairs)) != len(pairs):
         raise ValueError("a variable is given twice")
@@ -136,11 +141,11 @@ def _resolved_givens(givens: Any, strict: bool) -> dict[Any, Any]:
 
 
 def define(
-    inputs: Any,
-    outputs: Any,
-    updates: Any,
-    givens: Any,
-    no_default_updates: Any,
+    inputs: Sequence[Variable | In],
+    outputs: Outputs,
+    updates: Pairs,
+    givens: Pairs,
+    no_default_updates: bool | Sequence[SharedVariable],
     rebuild_strict: bool,
     allow_input_downcast: bool | None,
     on_unused_input: str,
@@ -164,12 +169,9 @@ def define(
         ]
 
     pending = sources(definition.results())
+    left_out = () if isinstance(no_default_updates, bool) else no_default_updates or ()
     for x in pending if no_default_updates is not True else ():
-        if (
-            hasattr(x, "default_update")
-            and x not in updated
-            and x not in (no_default_updates or ())
-        ):
+        if hasattr(x, "default_update") and x not in updated and x not in left_out:
             updated[x] = _checked_update(x, x.default_update)
             pending.extend(sources([updated[x]]))
     definition.updates = list(updated.items())

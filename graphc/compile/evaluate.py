@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphc.compile.function import function
+from graphc.graph import Variable
 from graphc.graph.traversal import ancestors
 
 
-def evaluate(variable: Any, values: Mapping[Any, Any]) -> Any:
+def evaluate(variable: Variable, values: Mapping[Any, object]) -> object:
     """The function is kept on the variable, for the next call with the same inputs."""
     named = (
         {x.name: x for x in ancestors([variable])}

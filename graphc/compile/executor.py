@@ -1,21 +1,24 @@
-"""Running an optimized graph: its segments through their plans, and the nodes between them."""
+"""Running an optimized graph: its segments through their programs, and the nodes between them."""
 
 from __future__ import annotations
 
 import contextvars
 import copy
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.backends.driver.binding import argument_names
+from graphc.backends.driver.source import Code, listed
+from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.numpy.reference import NodeRunner
-from graphc.backends.plan.builder import Backend
-from graphc.backends.plan.source import Code, listed
-from graphc.compile.plans import Plans
-from graphc.compile.segments import Partition, Segment
-from graphc.graph import Apply, Constant, FunctionGraph
+from graphc.compile.backend import Backend
+from graphc.compile.profiling import Profile
+from graphc.compile.programs import Programs, Runner
+from graphc.graph import Apply, Constant, Variable
+from graphc.graph.interpreter import perform
 from graphc.graph.trace import add_node_context
 from graphc.tensor import Subtensor
 from graphc.tensor.slicing import select
@@ -25,7 +28,12 @@ _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 
-def _slice(node: Apply, values: Sequence[Any]) -> list[Any]:
+def perform_quietly(node: Apply, values: Sequence[object]) -> Sequence[object]:
+    with np.errstate(all="ignore"):  # not in another context, as a user's op may read its own
+        return perform(node, values)
+
+
+def _slice(node: Apply, values: Sequence[np.ndarray]) -> Sequence[object]:
     try:
         return [select(values[0], node.op.pattern, values[1:])]
     except (IndexError, ValueError) as error:
@@ -33,42 +41,65 @@ def _slice(node: Apply, values: Sequence[Any]) -> list[Any]:
         raise
 
 
-class Program:
-    """Maps a graph's input values to its output values.
+@dataclass(frozen=True)
+class Context:
+    """What the parts of one graph share. ``runners`` run the nodes that hold other graphs."""
 
-    ``runner_for`` says how to run a node that has no planner.
-    """
+    partition: Partition
+    backend: Backend
+    runners: Mapping[Apply, NodeRunner]
+    profile: Profile | None = None
+
+    def runner_for(self, node: Apply) -> NodeRunner:
+        runner = self.runners.get(node) or (
+            _slice if type(node.op) is Subtensor else perform_quietly
+        )
+        return self.profile.timed(runner) if self.profile else runner
+
+    def cut(self, segment: Segment, node: Apply) -> tuple[Runner, list[Programs]]:
+        executor = Executor(
+            self, self.partition.around(node, segment), segment.inputs, segment.outputs
+        )
+        return executor.run, list(executor.programs.values())
+
+
+class Executor:
+    """Maps the values of ``inputs`` to those of ``outputs``, by running some parts of a graph."""
 
     def __init__(
         self,
-        fgraph: FunctionGraph,
-        backend: Backend,
-        runner_for: Callable[[Apply], NodeRunner],
-        profile: Any = None,
+        context: Context,
+        parts: Sequence[Segment | Apply],
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        at_risk: Sequence[int] = (),
     ) -> None:
-        self.fgraph, self.partition = fgraph, Partition(fgraph)
-        self.plans: dict[Segment, Plans] = {}
-        self.runners: dict[Apply, NodeRunner] = {}
-        for part in self.partition.parts:
-            if isinstance(part, Segment):
-                self.plans[part] = Plans(part, self.partition, backend, profile)
-            else:
-                runner = _slice if type(part.op) is Subtensor else runner_for(part)
-                self.runners[part] = profile.timed(runner) if profile else runner
-        self.is_thread_safe = not self.runners and not profile
+        self.context, self.parts, self.at_risk = context, parts, at_risk
+        self.inputs, self.outputs = inputs, list(outputs)
+        self.programs = {
+            part: Programs(part, context.partition, context.backend, context.profile, context.cut)
+            for part in parts
+            if isinstance(part, Segment)
+        }
+        self.is_thread_safe = len(self.programs) == len(parts) and not context.profile
+
+    @classmethod
+    def of_graph(cls, context: Context) -> Executor:
+        partition, fgraph = context.partition, context.partition.fgraph
+        at_risk = sorted(partition.states_at_risk())
+        return cls(context, partition.parts, fgraph.inputs, fgraph.outputs, at_risk)
 
     @functools.cached_property
-    def run(self) -> Callable[..., list[Any]]:
-        code, names = Code(), [f"a{k}" for k in range(len(self.fgraph.inputs))]
+    def run(self) -> Runner:
+        code, names = Code(), argument_names(len(self.inputs))
         code.add(f"return {self.write(code, names)}")
         return code.function(listed(names))
 
     def write(self, code: Code, arguments: Sequence[str]) -> str:
-        """Add the lines that run the graph, and return the expression for its list of results."""
-        fgraph, parts = self.fgraph, self.partition.parts
-        names = dict(zip(fgraph.inputs, arguments))
+        """Add the lines that run the parts, and return the expression for the list of results."""
+        names = dict(zip(self.inputs, arguments))
 
-        def named(variables: Sequence[Any]) -> str:
+        def named(variables: Sequence[Variable]) -> str:
             return listed(
                 code.name(x.data)
                 if isinstance(x, Constant) and x not in names
@@ -76,20 +107,21 @@ class Program:
                 for x in variables
             )
 
-        for name in (arguments[k] for k in sorted(self.partition.states_at_risk())):
+        for name in (arguments[k] for k in self.at_risk):
             code.add(f"{name} = {code.name(copy.deepcopy)}({name})")
-        last_reader = {x: part for part in parts for x in part.inputs}
-        kept = {*fgraph.inputs, *fgraph.outputs}
-        for part in parts:
+        last_reader = {x: part for part in self.parts for x in part.inputs}
+        kept = {*self.inputs, *self.outputs}
+        for part in self.parts:
             if isinstance(part, Segment):
-                plan = f"{code.name(self.plans[part])}.run"
-                call = f"{code.name(_QUIET.copy)}().run({plan}, {named(part.inputs)})"
-                if part is parts[-1] and part.outputs == fgraph.outputs:
+                run = f"{code.name(self.programs[part])}.run"
+                call = f"{code.name(_QUIET.copy)}().run({run}, {named(part.inputs)})"
+                if part is self.parts[-1] and part.outputs == self.outputs:
                     return call
             else:
-                call = f"{code.name(self.runners[part])}({code.name(part)}, [{named(part.inputs)}])"
+                runner = code.name(self.context.runner_for(part))
+                call = f"{runner}({code.name(part)}, [{named(part.inputs)}])"
             code.add(f"[{named(part.outputs)}] = {call}")
             read = dict.fromkeys(part.inputs)
             if done := [x for x in read if last_reader[x] is part and x in names and x not in kept]:
                 code.add(f"del {named(done)}")
-        return f"[{named(fgraph.outputs)}]"
+        return f"[{named(self.outputs)}]"

@@ -9,15 +9,20 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from graphc.backends.ir.kernel.printer import kernel_text
+from graphc.backends.ir.program.printer import program_text
+from graphc.backends.ir.program.steps import Launch
+from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
-from graphc.backends.opencl.programs import program_source
+from graphc.backends.opencl.renderer import module_source
 from graphc.compile.calling import MISSING, is_device_array, write_call
-from graphc.compile.definition import Definition, define
+from graphc.compile.definition import Definition, Outputs, Pairs, define
 from graphc.compile.linking import Linked, link
 from graphc.compile.mode import Mode, get_mode
 from graphc.compile.profiling import Profile
+from graphc.compile.programs import Variant
 from graphc.config import config
-from graphc.graph import SharedVariable
+from graphc.graph import SharedVariable, Variable
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe
 
@@ -33,7 +38,11 @@ class Function(Rebuilt):
     """Accepted for Theano's sake; checking an argument costs too little to skip."""
 
     def __init__(
-        self, definition: Definition, mode: Mode, name: str | None = None, profile: Any = False
+        self,
+        definition: Definition,
+        mode: Mode,
+        name: str | None = None,
+        profile: Profile | bool | None = False,
     ) -> None:
         self.definition, self.mode, self.name = definition, mode, name
         self.profile = (
@@ -63,10 +72,10 @@ class Function(Rebuilt):
         linked = link(fgraph, self.mode, request, self.profile)
         call = write_call(self.definition, linked, self._bind, self._call_on_device, self.defaults)
         if self.profile:
-            call = self.profile.attach(call, linked, time.perf_counter() - started)
+            call = self.profile.attach(call, linked.log, time.perf_counter() - started)
         return linked, call
 
-    def _position(self, key: Any) -> int:
+    def _position(self, key: int | str | Variable) -> int:
         """Find an input by its position, its variable or its name."""
         inputs = self.definition.inputs
         found = [
@@ -103,9 +112,9 @@ class Function(Rebuilt):
                 )
         return values
 
-    def _call_on_device(self, *arguments: Any) -> Any:
+    def _call_on_device(self, *arguments: object) -> object:
         """Run a variant of the function that takes these arguments in the device's memory."""
-        values = list(arguments)
+        values: list[Any] = list(arguments)
         positions = tuple(k for k, x in enumerate(arguments) if is_device_array(x))
         device = device_of([values[k] for k in positions])
         for position in positions:
@@ -124,7 +133,7 @@ class Function(Rebuilt):
         finally:
             device.queue_for().finish()  # the caller may now write to the arguments from any queue
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: int | str | Variable) -> object:
         """Return an input's default, or the value of a shared variable that the function uses."""
         return (
             key.get_value()
@@ -132,7 +141,7 @@ class Function(Rebuilt):
             else self.defaults[self._position(key)]
         )
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: int | str | Variable, value: object) -> None:
         position = self._position(key)
         self.defaults[position] = copy.deepcopy(
             self.definition.inputs[position].variable.type.filter(value)
@@ -148,7 +157,7 @@ class Function(Rebuilt):
         swap: Mapping[Any, Any] | None = None,
         delete_updates: bool = False,
         name: str | None = None,
-        profile: Any = None,
+        profile: Profile | bool | None = None,
     ) -> Function:
         """Compile the function again, with other shared variables or without its updates."""
         for old, new in (swap or {}).items():
@@ -173,21 +182,36 @@ class Function(Rebuilt):
             "name": self.name,
         }
 
-    def launches(self) -> list[Any]:
-        """List the kernel launches of the plans made last, those of inner graphs included."""
-        latest = [plans.latest for linked in self.linked.with_inner() for plans in linked.plans]
-        return [launch for replay in latest if replay for launch in replay.launches]
+    def _last_used(self) -> list[Variant]:
+        every = [programs for linked in self.linked.with_inner() for programs in linked.programs]
+        return [variant for programs in every for variant in programs.last_used()]
+
+    def launches(self) -> list[Launch]:
+        """List the kernel launches for the shapes of the last call, those of inner graphs included."""
+        return [launch for variant in self._last_used() for launch in variant.executable.launches]
+
+    def _entries(self) -> list[Entry]:
+        return list(dict.fromkeys(map(Entry.of, self.launches())))
+
+    def program_ir(self, guards: bool = False) -> str:
+        """Return the programs that served the last call; with ``guards``, when each of them holds."""
+        names = {entry.kernel: f"k{number}" for number, entry in enumerate(self._entries())}
+        programs = [variant.program for variant in self._last_used() if variant.program]
+        return "\n\n".join(program_text(program, names, guards) for program in programs)
+
+    def kernel_ir(self) -> str:
+        """Return the kernels of those programs, each under the transforms that made it."""
+        return "\n\n".join(kernel_text(x.kernel, f"k{k}") for k, x in enumerate(self._entries()))
 
     def kernel_source(self) -> str:
-        """Return the OpenCL C for the shapes that were planned last; empty if no kernel ran."""
-        specs = list(dict.fromkeys(launch.spec for launch in self.launches()))
-        return program_source(specs) if specs else ""
+        """Return the OpenCL C of those kernels; empty if none ran."""
+        return module_source(entries) if (entries := self._entries()) else ""
 
     def free(self) -> None:
-        """Drop the plans, and with them their working memory."""
+        """Drop the programs, and with them their working memory."""
         for linked in self.linked.with_inner():
-            for plans in linked.plans:
-                plans.clear()
+            for programs in linked.programs:
+                programs.clear()
 
     def _repr_html_(self) -> str:
         from graphc.printing.html import inline_html
@@ -197,16 +221,16 @@ class Function(Rebuilt):
 
 def function(
     inputs: Sequence[Any],
-    outputs: Any = None,
+    outputs: Outputs = None,
     mode: Mode | str | None = None,
-    updates: Any = None,
-    givens: Any = None,
-    no_default_updates: Any = False,
+    updates: Pairs = None,
+    givens: Pairs = None,
+    no_default_updates: bool | Sequence[SharedVariable] = False,
     accept_inplace: bool = False,
     name: str | None = None,
     rebuild_strict: bool = True,
     allow_input_downcast: bool | None = None,
-    profile: Any = None,
+    profile: Profile | bool | None = None,
     on_unused_input: str | None = None,
 ) -> Function:
     """Compile a graph into a callable.

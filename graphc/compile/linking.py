@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
-
+from graphc.backends.lower import support
+from graphc.backends.lower.partition import Partition
+from graphc.backends.machine import Machine
 from graphc.backends.numpy.reference import NodeRunner, Reference
-from graphc.backends.opencl import discovery, support
-from graphc.backends.plan.builder import Backend
-from graphc.compile.executor import Program
+from graphc.backends.opencl import discovery
+from graphc.compile.backend import Backend
+from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
-from graphc.control.inner import InnerGraphOp
+from graphc.compile.profiling import Profile
+from graphc.compile.programs import Programs, Runner
+from graphc.control.inner import InnerGraph, InnerGraphOp
 from graphc.errors import DeviceWarning
 from graphc.graph import Apply, FunctionGraph
-from graphc.graph.interpreter import perform
 from graphc.graph.trace import add_node_context
 from graphc.opt.log import RewriteLog
 from graphc.opt.pipeline import optimize
@@ -27,24 +28,26 @@ from graphc.opt.target import Target
 
 @dataclass
 class Linked:
-    """An optimized graph, and what runs it: a ``program`` of plans, or else the ``reference``."""
+    """An optimized graph, and what runs it: an ``executor`` of programs, or else the ``reference``."""
 
     fgraph: FunctionGraph
     log: RewriteLog
     target: Target
     backend: Backend
-    program: Program | None = None
-    reference: Any = None
+    executor: Executor | None = None
+    reference: Runner | None = None
     inner: dict[Apply, list[Linked]] = field(default_factory=dict)
 
     @property
-    def run(self) -> Callable[..., list[Any]]:
+    def run(self) -> Runner:
         """The function from the graph's input values to its output values."""
-        return self.program.run if self.program else self.reference
+        run = self.executor.run if self.executor else self.reference
+        assert run is not None
+        return run
 
     @property
-    def plans(self) -> list[Any]:
-        return list(self.program.plans.values()) if self.program else []
+    def programs(self) -> list[Programs]:
+        return list(self.executor.programs.values()) if self.executor else []
 
     def with_inner(self) -> list[Linked]:
         """List this graph, and all that lie within its nodes."""
@@ -62,7 +65,7 @@ def _warn_of_doubles(device: str) -> None:
     warnings.warn(message, DeviceWarning, stacklevel=2)
 
 
-def _target(info: Any, argument_bytes: int = 1024) -> Target:
+def _target(info: discovery.DeviceInfo, argument_bytes: int = Machine.argument_bytes) -> Target:
     def has_kernel(node: Apply) -> bool:
         found = support.has_kernel(node, info.fp64)
         if not found and not info.fp64 and support.has_kernel(node, True):
@@ -82,7 +85,7 @@ def _choose_backend(mode: Mode, request: str, needs_device: bool) -> tuple[Backe
         found = discovery.candidates(request)
         if all(info.kind == "cpu" and info.fp64 for info in found):
             # On host memory a kernel is only ever an option, so the runtime loads when one pays.
-            lazy = Backend(functools.partial(discovery.device_for, request), optional=True)
+            lazy = Backend(functools.partial(discovery.device_for, request), is_optional=True)
             return lazy, _target(found[0]) if found else Target(), False
     device = discovery.device_for(request, required=needs_device or mode.linker == "opencl")
     if device is None:
@@ -90,21 +93,16 @@ def _choose_backend(mode: Mode, request: str, needs_device: bool) -> tuple[Backe
     moves = asked or (not device.shares_memory and "gpu" not in mode.exclude)
     return (
         Backend(lambda: device, asked or mode.linker == "opencl"),
-        _target(device.info, device.argument_bytes),
+        _target(device.info, device.limits.argument_bytes),
         moves,
     )
-
-
-def _quietly(node: Apply, values: Sequence[Any]) -> list[Any]:
-    with np.errstate(all="ignore"):
-        return perform(node, values)
 
 
 def link(
     fgraph: FunctionGraph,
     mode: Mode,
     request: str,
-    profile: Any = None,
+    profile: Profile | None = None,
     log: RewriteLog | None = None,
 ) -> Linked:
     """Optimize the graph in place, for the device that a value of ``config.device`` requests."""
@@ -119,33 +117,36 @@ def link(
         linked.log,
     )
 
-    def runner_for(node: Apply) -> NodeRunner:
-        if not isinstance(node.op, InnerGraphOp):
-            return _quietly
-        linked.inner[node] = [
-            link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs
-        ]
-        return functools.partial(_run_inner, [inner.run for inner in linked.inner[node]])
-
+    runners: dict[Apply, NodeRunner] = {}
+    for node in fgraph.toposort():
+        if isinstance(node.op, InnerGraphOp):
+            graphs = [link(_inner_graph(node.op, g), mode, request) for g in node.op.graphs]
+            linked.inner[node] = graphs
+            runners[node] = functools.partial(_run_inner, [inner.run for inner in graphs])
     if mode.uses_kernels or moves:
-        linked.program = Program(fgraph, backend, runner_for, profile)
+        partitions = {
+            node: [inner.executor.context.partition for inner in graphs if inner.executor]
+            for node, graphs in linked.inner.items()
+            if all(inner.executor for inner in graphs)
+        }
+        context = Context(Partition(fgraph, partitions), backend, runners, profile)
+        linked.executor = Executor.of_graph(context)
     else:
-        runners = {node: runner_for(node) for node in fgraph.apply_nodes}
-        run_node = mode.watch(lambda node, values: runners[node](node, values), linked)
+        run_node = mode.watch(lambda n, values: runners.get(n, perform_quietly)(n, values), linked)
         reference = Reference(fgraph, profile.timed(run_node) if profile else run_node)
         linked.reference = mode.checked_program(reference, linked)
     return linked
 
 
-def _inner_graph(op: InnerGraphOp, graph: Any) -> FunctionGraph:
+def _inner_graph(op: InnerGraphOp, graph: InnerGraph) -> FunctionGraph:
     fgraph = FunctionGraph(graph.inputs, graph.outputs)
     fgraph.borrowed = set(range(len(graph.outputs))) if op.borrows_outputs else set()
     return fgraph
 
 
-def _run_inner(programs: Sequence[Any], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
+def _run_inner(graphs: Sequence[Runner], node: Apply, values: Sequence[object]) -> Sequence[object]:
     try:
-        return node.op.run(programs, node, values)
+        return node.op.run(graphs, node, values)
     except Exception as error:
         add_node_context(error, node, values)
         raise

@@ -5,12 +5,17 @@ from __future__ import annotations
 import copy
 import difflib
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from graphc.config import config
 from graphc.graph.stable import Rebuilt
 from graphc.opt.log import RewriteLog
 from graphc.opt.rule import check_tags
+
+if TYPE_CHECKING:
+    from graphc.backends.numpy.reference import NodeRunner
+    from graphc.compile.linking import Linked
+    from graphc.compile.programs import Runner
 
 _LINKERS = {
     "auto": "auto", "numpy": "numpy", "opencl": "opencl", "py": "numpy", "vm": "numpy", "vm_nogc": "numpy",
@@ -62,11 +67,11 @@ class Mode(Rebuilt):
     def new_log(self) -> RewriteLog:
         return RewriteLog()
 
-    def watch(self, run_node: Any, linked: Any) -> Any:
+    def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
         """Return what runs each node on the NumPy backend; a subclass may add checks."""
         return run_node
 
-    def checked_program(self, program: Any, linked: Any) -> Any:
+    def checked_program(self, program: Runner, linked: Linked) -> Runner:
         """Return what runs the whole graph on the NumPy backend; a subclass may add checks."""
         return program
 

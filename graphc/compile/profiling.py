@@ -8,10 +8,11 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO
 
 from graphc.graph import Apply
 from graphc.graph.trace import origin
+from graphc.opt.log import RewriteLog
 
 _EVENTS_KEPT = 100_000
 
@@ -26,7 +27,7 @@ class NodeTime:
     """What one call reads and writes, at the shapes that were planned last."""
 
 
-def _own_bytes(value: Any) -> int:
+def _own_bytes(value: object) -> int:
     """Count an array's bytes, without the repeats along axes of stride 0."""
     total = getattr(value, "nbytes", 0)
     for size, stride in zip(getattr(value, "shape", ()), getattr(value, "strides", ())):
@@ -45,12 +46,14 @@ class Profile:
         self.events: collections.deque[tuple[Any, float, float]] = collections.deque(
             maxlen=_EVENTS_KEPT
         )
-        self.log: Any = None
+        self.log = RewriteLog()
 
-    def attach(self, call: Callable[..., Any], linked: Any, seconds: float) -> Callable[..., Any]:
-        self.log, self.compile_seconds = linked.log, self.compile_seconds + seconds
+    def attach(
+        self, call: Callable[..., Any], log: RewriteLog, seconds: float
+    ) -> Callable[..., Any]:
+        self.log, self.compile_seconds = log, self.compile_seconds + seconds
 
-        def timed_call(*arguments: Any, **named: Any) -> Any:
+        def timed_call(*arguments: object, **named: object) -> object:
             started = self._mark = time.perf_counter()
             try:
                 return call(*arguments, **named)
@@ -60,10 +63,10 @@ class Profile:
 
         return timed_call
 
-    def planned(self, plan: Any) -> None:
+    def planned(self, peak_bytes: int) -> None:
         now = time.perf_counter()
         self.planning_seconds, self._mark = self.planning_seconds + now - self._mark, now
-        self.peak_bytes = max(self.peak_bytes, plan.peak_bytes)
+        self.peak_bytes = max(self.peak_bytes, peak_bytes)
 
     def note_traffic(self, node: Apply, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self.nodes[node].nbytes = (
@@ -85,7 +88,7 @@ class Profile:
         return tick
 
     def timed(self, run_node: Callable[..., Any]) -> Callable[..., Any]:
-        def run(node: Apply, values: Sequence[Any]) -> Any:
+        def run(node: Apply, values: Sequence[object]) -> Sequence[object]:
             results = run_node(node, values)
             self.note_traffic(node, values, results)
             self.ticker(node)()
@@ -125,7 +128,7 @@ class Profile:
             [*lines, *[f"{seconds * 1e3:9.2f} ms  rule {name}" for name, seconds in slowest]]
         )
 
-    def summary(self, file: Any = None, **_: Any) -> None:
+    def summary(self, file: TextIO | None = None, **_: object) -> None:
         """Print the table."""
         print(self, file=file)
 

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from graphc.control.inner import InnerGraph, InnerGraphOp, Program
+from graphc.control.inner import Evaluator, InnerGraph, InnerGraphOp
 from graphc.control.sizes import inferred_sizes
 from graphc.errors import MissingInputError
 from graphc.gradient.masked import KeepsMasks, Masked
@@ -94,8 +94,10 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
         operands = [x.type.filter_variable(given) for x, given in zip(self.graph.inputs, inputs)]
         return Apply(self, operands, [y.type.make_variable() for y in self.outputs])
 
-    def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
-        return programs[0](*values)
+    def run(
+        self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
+    ) -> Sequence[Any]:
+        return evaluators[0](*values)
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         inputs, outputs = self.graph.inputs, self.graph.outputs

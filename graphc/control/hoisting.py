@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from graphc import scalar
 from graphc.control.demand import Demand
-from graphc.control.loop import Loop
+from graphc.control.loop import OpenScan
 from graphc.control.sizes import inferred_sizes, own_sizes
 from graphc.graph import Apply, Constant, SharedVariable, Variable
 from graphc.graph.cloning import clone_graph, substitute
@@ -46,7 +46,7 @@ def _cannot_raise(node: Apply) -> bool:
     return isinstance(node.op, DimShuffle)
 
 
-def _invariant_nodes(loop: Loop, pinned: Collection[Variable] = ()) -> list[Apply]:
+def _invariant_nodes(loop: OpenScan, pinned: Collection[Variable] = ()) -> list[Apply]:
     invariant, nodes = set(loop.invariants), []
     for node in toposort(loop.results(), loop.invariants):
         if node.outputs[0] not in pinned and all(
@@ -57,7 +57,7 @@ def _invariant_nodes(loop: Loop, pinned: Collection[Variable] = ()) -> list[Appl
     return nodes
 
 
-def extreme_factors(loop: Loop) -> set[Variable]:
+def extreme_factors(loop: OpenScan) -> set[Variable]:
     """Find the invariant exponentials, sigmoids and softmaxes that a step takes a logarithm of.
 
     In a gradient they cancel against the logarithm's quotient, but only if both are in the body.
@@ -75,7 +75,7 @@ def extreme_factors(loop: Loop) -> set[Variable]:
     return found
 
 
-def _movable(loop: Loop, pinned: Collection[Variable], speculates: bool) -> list[Variable]:
+def _movable(loop: OpenScan, pinned: Collection[Variable], speculates: bool) -> list[Variable]:
     """List the last invariant values on the way to the results that may be computed early."""
     demand, movable = Demand(loop.results(), loop.invariants), set(loop.invariants)
     for node in _invariant_nodes(loop, pinned):
@@ -92,7 +92,7 @@ def _behind_views(x: Variable) -> Variable:
     return x
 
 
-def _may_need_a_step(loop: Loop, work: Variable, known: Collection[Variable]) -> bool:
+def _may_need_a_step(loop: OpenScan, work: Variable, known: Collection[Variable]) -> bool:
     """Say whether work can fail on data that may be empty when the loop is: what it scans, or an argument."""
     scanned = set(map(_behind_views, loop.sequences.values()))
     operands = [x for node in toposort([work], known) if can_refuse(node) for x in node.inputs]
@@ -103,7 +103,7 @@ def _may_need_a_step(loop: Loop, work: Variable, known: Collection[Variable]) ->
 
 
 def if_any_step(
-    loop: Loop, work: Sequence[Variable], known: Collection[Variable] = ()
+    loop: OpenScan, work: Sequence[Variable], known: Collection[Variable] = ()
 ) -> list[Variable]:
     """Put zeros in place of values that are computed from ``known``, if the loop has no steps."""
     if not work:
@@ -118,7 +118,7 @@ def if_any_step(
     return guarded
 
 
-def hoist(loop: Loop, pinned: Collection[Variable] = (), speculates: bool = False) -> bool:
+def hoist(loop: OpenScan, pinned: Collection[Variable] = (), speculates: bool = False) -> bool:
     """Make invariants of the body's invariant work, and say whether there was any.
 
     Work that an ``ifelse`` guards stays, unless it cannot raise and the caller ``speculates``.

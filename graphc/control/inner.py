@@ -9,9 +9,9 @@ from graphc.graph import Apply, Op
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.interpreter import evaluate
 from graphc.graph.op import Cells, parametrized
-from graphc.graph.stable import Rebuilt
+from graphc.graph.stable import NAMES, Rebuilt
 
-Program = Callable[..., Sequence[Any]]
+Evaluator = Callable[..., Sequence[Any]]
 """Maps the values of a graph's inputs to those of its outputs."""
 
 
@@ -44,13 +44,15 @@ class InnerGraphOp(Op):
     def graphs(self) -> Sequence[InnerGraph]:
         raise NotImplementedError
 
-    def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
-        """Compute the outputs, given a program for each of ``graphs``."""
+    def run(
+        self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
+    ) -> Sequence[Any]:
+        """Compute the outputs, given an evaluator for each of ``graphs``."""
         raise NotImplementedError
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
-        programs = [graph.interpret for graph in self.graphs]
-        for cell, value in zip(outputs, self.run(programs, node, inputs)):
+        evaluators = [graph.interpret for graph in self.graphs]
+        for cell, value in zip(outputs, self.run(evaluators, node, inputs)):
             cell[0] = value
 
     def do_constant_folding(self, node: Apply) -> bool:
@@ -61,7 +63,7 @@ class InnerGraphOp(Op):
 
 
 @parametrized
-class Branch(InnerGraphOp):
+class Conditional(InnerGraphOp):
     """Runs one of two graphs on its other inputs, as its first is true or false."""
 
     if_true: InnerGraph
@@ -79,5 +81,10 @@ class Branch(InnerGraphOp):
         ]
         return Apply(self, inputs, [kind.make_variable() for kind in kinds])
 
-    def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
-        return programs[0 if values[0] else 1](*values[1:])
+    def run(
+        self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
+    ) -> Sequence[Any]:
+        return evaluators[0 if values[0] else 1](*values[1:])
+
+
+NAMES["Branch"] = Conditional

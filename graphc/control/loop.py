@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphc.config import change_flags
-from graphc.control.inner import InnerGraph, InnerGraphOp, Program
+from graphc.control.inner import Evaluator, InnerGraph, InnerGraphOp
 from graphc.control.sizes import Sizes, inferred_sizes, own_sizes
 from graphc.gradient.masked import KeepsMasks, Masked
 from graphc.graph import Apply, Variable
@@ -55,8 +55,10 @@ class Scan(KeepsMasks, InnerGraphOp):
         kinds = [*(x.type for x in states), *stacks]
         return Apply(self, [as_size(n_steps), *inputs], [kind.make_variable() for kind in kinds])
 
-    def run(self, programs: Sequence[Program], node: Apply, values: Sequence[Any]) -> Sequence[Any]:
-        (step,), n_steps, n_states = programs, int(values[0]), self.n_states
+    def run(
+        self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
+    ) -> Sequence[Any]:
+        (step,), n_steps, n_states = evaluators, int(values[0]), self.n_states
         if n_steps < 0:
             raise ValueError(f"a loop cannot run for {n_steps} steps")
         sequences, rest = values[1 : 1 + self.n_sequences], values[1 + self.n_sequences :]
@@ -77,7 +79,7 @@ class Scan(KeepsMasks, InnerGraphOp):
         self, inputs: Sequence[Variable], shapes: Shapes, guess: bool
     ) -> list[Sizes]:
         """What a loop emits cannot change its shape, so that of the first step holds for all."""
-        loop = Loop.of(self, inputs)
+        loop = OpenScan.of(self, inputs)
         given = {
             x: tuple(shape or ())[x in loop.sequences :]
             for x, shape in zip(self.body.inputs, shapes[1:])
@@ -159,7 +161,7 @@ class _Stack:
 
 
 @dataclass
-class Loop:
+class OpenScan:
     """A loop laid open, so that it can be built or changed. Keys are the body's variables.
 
     Each leaf of the body is a key or a constant. A key that has an owner is cut off from it.
@@ -176,7 +178,7 @@ class Loop:
     truncate_gradient: int = -1
 
     @classmethod
-    def of(cls, op: Scan, inputs: Sequence[Any]) -> Loop:
+    def of(cls, op: Scan, inputs: Sequence[Any]) -> OpenScan:
         pairs = list(zip(op.body.inputs, inputs[1:]))
         first, last = op.n_sequences, op.n_sequences + op.n_states
         return cls(

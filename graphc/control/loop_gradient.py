@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc import scalar
 from graphc.control.hoisting import hoist
-from graphc.control.loop import Loop, Scan
+from graphc.control.loop import OpenScan, Scan
 from graphc.control.residuals import worth_storing
 from graphc.gradient.masked import (
     Guard,
@@ -72,8 +72,8 @@ class _Reversal:
     Masks and guards pass from step to step, and out of the loop, as they would if it were unrolled.
     """
 
-    def __init__(self, loop: Loop, gradients: Sequence[Masked | None]) -> None:
-        self.loop, self.back = loop, Loop(None, invariants=dict(loop.invariants))
+    def __init__(self, loop: OpenScan, gradients: Sequence[Masked | None]) -> None:
+        self.loop, self.back = loop, OpenScan(None, invariants=dict(loop.invariants))
         outputs = [*loop.initial, *loop.emitted]
         given = [g.value if g and not is_discrete(y) else None for y, g in zip(outputs, gradients)]
         self.last = {x: g for x, g in zip(loop.initial, given) if g is not None}
@@ -172,7 +172,7 @@ class _Reversal:
 
 def _records(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], wanted: list[Any]) -> Any:
     """Return the stack of each emitted or wanted value. The optimizer merges the two loops."""
-    emitted = Loop.of(op, inputs).emitted
+    emitted = OpenScan.of(op, inputs).emitted
     if missing := [y for y in dict.fromkeys(wanted) if y not in emitted]:
         outputs = op.also_emitting(missing)(*inputs, return_list=True)
     return dict(zip([*emitted, *missing], outputs[op.n_states :]))
@@ -186,7 +186,7 @@ def loop_gradient(
 ) -> list[Masked]:
     """Return the gradient for each input of the loop's node."""
     guard, output_gradients = under_one_guard(outputs, output_gradients)
-    reversal = _Reversal(loop := Loop.of(op, inputs), output_gradients)
+    reversal = _Reversal(loop := OpenScan.of(op, inputs), output_gradients)
     found, back = reversal.found, reversal.back
     gradients = {x: g for x, g in found.items() if isinstance(g.raw.type, NullType)}
     if poisoned := [gradients[state] for state in reversal.carried if state in gradients]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc import scalar
 from graphc.control.demand import Demand
-from graphc.control.loop import Loop
+from graphc.control.loop import OpenScan
 from graphc.control.sizes import Sizes
 from graphc.graph import Variable
 from graphc.graph.traversal import toposort
@@ -16,7 +16,7 @@ from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.nnet.correlation import CorrelationOp
 
 
-def worth_storing(loop: Loop, sizes: Mapping[Variable, Sizes]) -> list[Any]:
+def worth_storing(loop: OpenScan, sizes: Mapping[Variable, Sizes]) -> list[Any]:
     """List the body's products, which cost less to store than to compute again.
 
     A product that is only a term of a sum is represented by that sum. Left out are those

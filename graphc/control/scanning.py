@@ -16,7 +16,7 @@ from graphc import scalar
 from graphc.config import change_flags, config
 from graphc.control.builders import as_pairs
 from graphc.control.hoisting import extreme_factors, hoist
-from graphc.control.loop import Loop
+from graphc.control.loop import OpenScan
 from graphc.errors import MissingInputError, MissingTestValueError
 from graphc.gradient.reverse import as_list
 from graphc.graph import Constant, SharedVariable, Variable
@@ -99,7 +99,7 @@ def _step_count(n_steps: Any, sequences: Sequence[Any]) -> Any:
     return check(count, *[count <= length for length in lengths]) if lengths else count
 
 
-def _add_history(loop: Loop, info: Any) -> tuple[list[Any], list[Any]]:
+def _add_history(loop: OpenScan, info: Any) -> tuple[list[Any], list[Any]]:
     """Give the loop a state for each past step of an output; return them, and the tapped ones."""
     spec = info if isinstance(info, Mapping) else {"initial": info}
     if spec.get("initial") is None:
@@ -157,7 +157,7 @@ def _next_state(state: Any, value: Any, position: int) -> Any:
 
 
 def _carry_shared(
-    loop: Loop, updates: dict[Any, Any], listed: Sequence[Variable], first_new: int
+    loop: OpenScan, updates: dict[Any, Any], listed: Sequence[Variable], first_new: int
 ) -> dict[Any, Any]:
     """Make a state of each shared variable that a step updates, and return those states."""
     pending = graph_inputs([*loop.results(), *updates.values()], listed)
@@ -174,14 +174,14 @@ def _carry_shared(
     return states
 
 
-def _from_outside(loop: Loop, first_new: int) -> list[Variable]:
+def _from_outside(loop: OpenScan, first_new: int) -> list[Variable]:
     """List what the body reads that was made before it, or is a leaf, and is none of its own."""
     own, results = {*loop.sequences, *loop.initial}, loop.results()
     older = {x for x in ancestors(results) if x.birth < first_new or x.owner is None} - own
     return [x for x in ancestors(results, older) if x in older and not isinstance(x, Constant)]
 
 
-def _build(loop: Loop, first_new: int) -> tuple[dict[Any, Any], list[Any]]:
+def _build(loop: OpenScan, first_new: int) -> tuple[dict[Any, Any], list[Any]]:
     loop.invariants = {x: x for x in _from_outside(loop, first_new)}
     known = [loop.n_steps, *loop.sequences.values(), *loop.initial.values(), *loop.invariants]
     with change_flags(compute_test_value="off"):
@@ -216,7 +216,7 @@ def scan(
     function; random variables made in ``fn`` give fresh draws even if you do not.
     """
     shifted = _tapped_sequences(sequences, go_backwards)
-    loop = Loop(_step_count(n_steps, shifted), truncate_gradient=truncate_gradient)
+    loop = OpenScan(_step_count(n_steps, shifted), truncate_gradient=truncate_gradient)
     for sequence in shifted:
         loop.sequences[_element_of(sequence)] = sequence[: loop.n_steps]
     histories = [_add_history(loop, info) for info in _listed(outputs_info)]

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphc import tensor
+from graphc.backends.driver.binding import bind
+from graphc.backends.driver.source import Code
+from graphc.backends.ir.program.steps import Program
+from graphc.backends.lower.arguments import argument_view
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.passes import finished
+from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.opencl.handles import device_of, from_handle, to_handle
-from graphc.backends.plan.builder import Backend, Plan
-from graphc.backends.plan.codegen import finish
-from graphc.backends.plan.source import Code
 from graphc.compile import Out, function
 from graphc.compile.calling import is_device_array
 from graphc.config import config
@@ -62,10 +66,10 @@ def _expression(text: str, dtype: str) -> Callable[..., Any]:
 
 
 def _copy_on_device(device: Any, out: DeviceArray, source: DeviceArray) -> None:
-    plan = Plan(Backend(lambda: device, forced=True))
-    plan.on_device = True
-    plan.copy(plan.argument("a0", out), plan.argument("a1", source))
-    finish(plan, Code(), ["a0", "a1"], []).run(out, source)
+    views = tuple(argument_view([out, source], k, x) for k, x in enumerate([out, source]))
+    (plan := Plan(LaunchPolicy(lambda: device.machine))).copy(*views)
+    program = finished(Program(views, tuple(plan.steps), ()), plan.policy)
+    bind(program, Code(), lambda: device).run(out, source)
     device.queue_for().finish()
 
 

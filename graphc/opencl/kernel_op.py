@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from graphc.backends.ir.program.steps import SourceLaunch
+from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.planners import planner
 from graphc.backends.opencl.arrays import DeviceArray
-from graphc.backends.plan.builder import Plan
-from graphc.backends.plan.memory import Kind, Value
-from graphc.backends.plan.planners import planner
-from graphc.backends.plan.planners.loops import perform_into
-from graphc.backends.plan.steps import Pointer
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells
 from graphc.opencl.runtime import current_device
@@ -93,7 +92,7 @@ class KernelOp(Op):
         """Return what launches the kernel on buffers, for inputs of these shapes."""
         queue = device.queue_for()
         kernel = device.cl.Kernel(
-            device.kernels.program(self.text(), self.options, queue.device), self.name
+            device.modules.from_source(self.text(), self.options, queue.device), self.name
         )
         numbers = [
             np.dtype(kind).type(n)
@@ -117,7 +116,7 @@ class KernelOp(Op):
             if all(grid):
                 device.counts.launches += 1
                 device.cl.enqueue_nd_range_kernel(queue, kernel, grid, group and tuple(group))
-                device.kernels.save_new()
+                device.modules.save_new()
 
         return launch
 
@@ -151,14 +150,14 @@ class KernelOp(Op):
 
 
 @planner(KernelOp)
-def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
-    shapes = [x.shape for x in inputs]
-    output_shapes, device = node.op.output_shapes(*shapes), plan.backend.device()
+def plan_kernel(plan: Plan, node: Apply, *inputs: View) -> list[View]:
+    shapes = [tuple(map(int, x.shape)) for x in inputs]  # the user's functions get plain numbers
+    output_shapes, machine = node.op.output_shapes(*shapes), plan.policy.machine()
     results = [
         plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
     ]
-    if device is None or not (plan.on_device or device.shares_memory):
-        perform_into(plan, node, inputs, results)
+    if machine is None or not (plan.on_device or machine.shares_memory):
+        plan.perform(inputs, results)
         return results
     # A device argument's offset is known only when the plan runs, and the kernel takes none.
     usable = (
@@ -170,15 +169,5 @@ def plan_kernel(plan: Plan, node: Apply, *inputs: Value) -> list[Value]:
         x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x)
         for x in inputs
     ]
-    launch = node.op.launcher(device, shapes)
-
-    def run(*pointers: Any) -> None:
-        try:
-            launch(*pointers[::2])
-        finally:
-            device.queue_for().finish()
-
-    for value in (values := [*operands, *results]):
-        value.memory.needs_own_buffer = True
-    plan.call(run, *map(Pointer, values), writes=results)
+    plan.steps.append(SourceLaunch(node, tuple(operands), tuple(results)))
     return results

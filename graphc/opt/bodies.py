@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from graphc.control.demand import Demand, is_choice, sides
 from graphc.control.hoisting import can_refuse, if_any_step
 from graphc.control.inner import InnerGraphOp
-from graphc.control.loop import Loop, Scan
+from graphc.control.loop import OpenScan, Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.traversal import ancestors, toposort
@@ -73,7 +73,7 @@ def _too_risky(results: Sequence[Variable], copies: Collection[Variable]) -> set
 
 def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> list[Variable] | None:
     """Rewrite the body as one step of the unrolled loop would be. Work outside it stays outside."""
-    loop, context, step = Loop.of(node.op, node.inputs), _Context(depth), SIZE.make_variable()
+    loop, context, step = OpenScan.of(node.op, node.inputs), _Context(depth), SIZE.make_variable()
     elements = {x: context.copy(outer)[step] for x, outer in loop.sequences.items()}  # type: ignore[index]
     invariants = {x: context.copy(outer) for x, outer in loop.invariants.items()}
     results = substitute(loop.results(), elements | invariants)
@@ -89,7 +89,7 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     if not (log.fired or risky):
         return None
 
-    new = Loop(loop.n_steps, keep=loop.keep, truncate_gradient=loop.truncate_gradient)
+    new = OpenScan(loop.n_steps, keep=loop.keep, truncate_gradient=loop.truncate_gradient)
     new.sequences = {twins[elements[x]]: outer for x, outer in loop.sequences.items()}
     new.sequences[twins[step]] = positions(loop.n_steps)
     new.initial = {twins[x]: first for x, first in loop.initial.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.control.demand import Demand, is_choice, sides
-from graphc.control.inner import Branch, InnerGraph, InnerGraphOp
+from graphc.control.inner import Conditional, InnerGraph, InnerGraphOp
 from graphc.graph import Constant, FunctionGraph, Variable
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.gates import gate_shared_choices
@@ -54,7 +54,7 @@ def _replace_by_branch(
 ) -> None:
     branches = [_decided(choices, outcome, ready) for outcome in (True, False)]
     captured = [x for x in ancestors(branches[0] + branches[1], ready) if x in ready]
-    op = Branch(*[InnerGraph.cut_out(captured, outputs) for outputs in branches])
+    op = Conditional(*[InnerGraph.cut_out(captured, outputs) for outputs in branches])
     results = op(sides(choices[0])[0], *captured, return_list=True)
     for old, new in reversed(list(zip(choices, results))):
         fgraph.replace(old, new)

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable
 from typing import Any
 
-from graphc.backends.plan.planners import planner_for
+from graphc.backends.lower.planners import planner_for
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
 from graphc.graph.trace import line_of, origin
@@ -34,7 +34,7 @@ def _section(title: str, entries: Iterable[str]) -> list[str]:
     ]
 
 
-def _why_on_host(node: Any, linked: Any, accounted: set[Any]) -> str | None:
+def _why_on_host(node: Any, linked: Any, accounted: set[Any], has_run: bool) -> str | None:
     if (
         node in accounted
         or node.op.view_map
@@ -48,7 +48,7 @@ def _why_on_host(node: Any, linked: Any, accounted: set[Any]) -> str | None:
         return "the mode or config.device asks for NumPy, or there is no device"
     if planner_for(node) is None or not linked.target.has_kernel(node):
         return "it has no kernel for these dtypes"
-    if not any(plans.latest for plans in linked.plans):
+    if not has_run:
         return "undecided until a call gives it shapes"
     return "NumPy or its BLAS is quicker at the shapes of the last call"
 
@@ -61,7 +61,7 @@ def explain(function: Function) -> Text:
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
     accounted = {launch.node for launch in function.launches()}
     accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
-    fused = []
+    has_run, fused = any(programs.latest for g in graphs for programs in g.programs), []
     for node, _ in nodes:
         if traces := getattr(node.tag, "traces", None):
             lines = [line_of([frames]) for frames in traces]
@@ -79,7 +79,11 @@ def explain(function: Function) -> Text:
         _section("In place", (_at(node) for node, _ in nodes if node.op.destroy_map)),
         _section(
             "On the host",
-            (f"{_at(n)}: {why}" for n, g in nodes if (why := _why_on_host(n, g, accounted))),
+            (
+                f"{_at(n)}: {why}"
+                for n, g in nodes
+                if (why := _why_on_host(n, g, accounted, has_run))
+            ),
         ),
     ]
     return Text("\n".join(line for section in sections for line in section))

@@ -9,8 +9,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from graphc.backends.opencl.library import Library
-from graphc.backends.opencl.programs import kernels_source
+from graphc.backends.opencl.arguments import Entry
+from graphc.backends.opencl.renderer import entry_source
 from graphc.compile import Function
 from graphc.compile.linking import link
 from graphc.graph import Apply, FunctionGraph
@@ -67,7 +67,7 @@ def _stages(subject: Any) -> list[dict[str, Any]]:
                 f"{entry.seconds / entry.calls * 1e6:.1f} us a call, {entry.nbytes:,} bytes"
             ]
     for launch in subject.launches():
-        notes.setdefault(launch.node, []).append("\n" + kernels_source([launch.spec], Library()))
+        notes.setdefault(launch.node, []).append("\n" + entry_source(Entry.of(launch), "k", {}))
     return [first, *log.stages[:-1], _snapshot("as it runs", subject.maker.fgraph.outputs, notes)]
 
 

@@ -19,8 +19,8 @@ from graphc.tensor.views import pad_left
 
 
 def checked_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
-    shape = tuple([int(size) for size in sizes])
-    if min(shape, default=0) < 0:
+    shape = tuple([size.item() if hasattr(size, "item") else size for size in sizes])
+    if any(size < 0 for size in shape):
         raise ValueError(f"a size cannot be negative, got shape {shape}")
     return shape
 

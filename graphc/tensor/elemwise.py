@@ -43,8 +43,8 @@ def broadcast_shapes(
     """Return the shape that arrays broadcast to. Only a broadcastable axis stretches."""
     result = []
     for axis in range(len(shapes[0])):
-        sizes = {shape[axis] for pattern, shape in zip(patterns, shapes) if not pattern[axis]}
-        if len(sizes) > 1:
+        sizes = [shape[axis] for pattern, shape in zip(patterns, shapes) if not pattern[axis]]
+        if sizes and sizes.count(sizes[0]) < len(sizes):
             message = f"shapes {', '.join(str(tuple(s)) for s in shapes)} differ along axis {axis}"
             if 1 in sizes:
                 message += (
@@ -52,7 +52,7 @@ def broadcast_shapes(
                     "use a row or col, dimshuffle with 'x', or addbroadcast"
                 )
             raise ValueError(message)
-        result.append(sizes.pop() if sizes else 1)
+        result.append(sizes[0] if sizes else 1)
     return tuple(result)
 
 

@@ -41,7 +41,8 @@ class Join(Op):
 
     def resolve(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         """Return the output's shape, or raise ``ValueError``."""
-        if len({without_axes(shape, [self.axis]) for shape in shapes}) != 1:
+        first, *others = (without_axes(shape, [self.axis]) for shape in shapes)
+        if any(other != first for other in others):
             raise ValueError(f"shapes {list(shapes)} must agree on every axis but {self.axis}")
         length = sum(shape[self.axis] for shape in shapes)
         return (*shapes[0][: self.axis], length, *shapes[0][self.axis + 1 :])

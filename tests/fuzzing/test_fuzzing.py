@@ -7,7 +7,9 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.opencl.scopes import Blocks
+from graphc.backends.lower import launches
+from graphc.backends.schedule import cpu
+from graphc.backends.schedule.transforms import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
 from tests.fuzzing import loops
@@ -62,13 +64,12 @@ def test_the_fuzzer_finds_a_planted_rule():
 
 
 def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):
-    write = Blocks.block
+    # With every tail repeated, a sum counts some of its terms twice.
+    planted = {Tail.MASKED: Tail.REPEATED}
     monkeypatch.setattr(
-        Blocks,
-        "block",
-        lambda self, header, *rest: write(self, header.replace("if (i", "if (1 + i"), *rest),
+        cpu.do, "Vectorize", lambda var, lanes, tail: Vectorize(var, lanes, planted.get(tail, tail))
     )
-    monkeypatch.setattr(device.kernels, "built", type(device.kernels.built)())
+    monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
     with pytest.raises(AssertionError):
         for seed in range(60):
             compare(random_case(random.Random(seed), (17, 33)), "cpu")

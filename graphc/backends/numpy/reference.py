@@ -27,7 +27,7 @@ class Reference:
             self.last_reader.pop(output, None)
         self.overwritten = overwritten_inputs(fgraph)
 
-    def __call__(self, *arguments: Any) -> list[Any]:
+    def __call__(self, *arguments: object) -> list[Any]:
         values = {**self.constants, **dict(zip(self.fgraph.inputs, arguments))}
         # Working on copies leaves the shared state whole if a later node raises.
         for position in self.overwritten:

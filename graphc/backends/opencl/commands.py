@@ -3,111 +3,111 @@
 from __future__ import annotations
 
 import functools
+import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from graphc.backends.opencl.dispatcher import HEADER, buffer_count
-from graphc.backends.opencl.launch import Launch
+from graphc.backends.ir.program.steps import Launch
+from graphc.backends.opencl.arguments import FAULT, Entry, numbers
+from graphc.backends.opencl.device import Device
+from graphc.backends.opencl.dispatcher import HEADER
+from graphc.backends.opencl.modules import Module
 from graphc.graph.trace import add_node_context
 
-Other = TypeVar("Other")
-Place = tuple[Any, Any]
-"""A value's buffer and offset. Either may be the text of an expression, if each call has its own."""
-Setting = tuple[Callable[[int, Any], None], int, str]
-"""What sets one of a kernel's arguments, its position, and the expression for it."""
+if TYPE_CHECKING:
+    import pyopencl as cl
 
-_SHARED_BYTES = 1 << 22
+Location: TypeAlias = "tuple[cl.Buffer | str, int | str]"
+"""A view's buffer and offset. Either may be the text of an expression, if each run has its own."""
+Setting = tuple[Callable[..., None], int, str]
+"""What sets one of a command's arguments, its position, and the expression for it."""
+Timer = Callable[[float], None]
+
 _OUT_OF_RANGE = "an index is out of range for the axis that it indexes"
+_LONG = struct.Struct("q")
 
 
 class Command:
-    """One kernel on a queue. ``node`` is ``None`` if it works for several."""
+    """One kernel on a queue. A ``timer`` is told the seconds that each run takes there."""
 
-    def __init__(self, launch: Launch, profile: Any) -> None:
-        self.launches, self.node, self.profile = [launch], launch.node, profile
-        self.device, self.queue, self.values = launch.device, launch.queue, list(launch.values)
-        self.kernel: Any = None
-        self.program: Any = None
-        self.held: list[Any] = []
+    def __init__(
+        self, launches: Sequence[Launch], device: Device, module: Module, timer: Timer | None
+    ) -> None:
+        self.launches, self.device, self.module, self.timer = launches, device, module, timer
+        self.queue = device.queue_for(launches[0].is_threaded)
+        self.kernel = device.cl.Kernel(module.handle, module.name_of(Entry.of(launches[0])))
+        self.held: list[cl.Buffer | str] = []
 
-    def attach(self, program: Any) -> None:
-        self.program = program
-        self.kernel = self.device.cl.Kernel(program.handle, program.entry(self.launches[0].spec))
-
-    def bind(self, places: Sequence[Place]) -> list[Setting]:
-        """Set the arguments that are fixed, and return those that each call must set."""
+    def bind(self, locations: Sequence[Location]) -> list[Setting]:
+        """Set the arguments that are fixed, and return those that each run must set."""
         raise NotImplementedError
 
     def runner(self) -> Callable[[], None]:
         raise NotImplementedError
 
-    def _set(self, arguments: Sequence[Any]) -> list[Setting]:
-        self.held = list(arguments)  # a kernel does not keep its buffers alive
-        for position, argument in enumerate(arguments):
-            if not isinstance(argument, str):
-                self.kernel.set_arg(position, argument)
-        return [
-            (self.kernel.set_arg, position, argument)
-            for position, argument in enumerate(arguments)
-            if isinstance(argument, str)
-        ]
+    def _set_buffer(self, position: int, buffer: cl.Buffer | str) -> list[Setting]:
+        self.held.append(buffer)  # a kernel does not keep its buffers alive
+        if isinstance(buffer, str):
+            return [(self.kernel.set_arg, position, buffer)]
+        self.kernel.set_arg(position, buffer)
+        return []
 
-    def _enqueuer(self) -> Callable[[], Any]:
-        launch, cl = self.launches[0], self.device.cl
-        queue = self.device.profiling_queue(self.queue) if self.profile else self.queue
+    def _enqueuer(self) -> Callable[[], object]:
+        launch, timer, ordinary = self.launches[0], self.timer, self.queue
+        queue = self.device.profiling_queue(ordinary) if timer else ordinary
+        sizes = (launch.groups * launch.group_size,), (launch.group_size,)
         enqueue = functools.partial(
-            cl.enqueue_nd_range_kernel, queue, self.kernel, launch.global_size, launch.local_size
+            self.device.cl.enqueue_nd_range_kernel, queue, self.kernel, *sizes
         )
+        if timer is None:
+            return enqueue
 
         def timed() -> None:
-            self.queue.finish()
+            ordinary.finish()
             try:
                 event = enqueue()
             finally:
                 queue.finish()
-            self.profile.add_kernel(self.node, (event.profile.end - event.profile.start) * 1e-9)
+            timer((event.profile.end - event.profile.start) * 1e-9)
 
-        return timed if self.profile else enqueue
+        return timed
 
 
 class KernelCommand(Command):
-    """A kernel that takes its numbers in one buffer, and then each value's buffer and offset."""
+    """One launch of a kernel that has its own entry."""
 
     def _set_offset(self, position: int, offset: int) -> None:
-        self.kernel.set_arg(position, np.int64(offset))
+        self.kernel._set_arg_buf(position, _LONG.pack(offset))  # set_arg takes 8 us for a number
 
-    def bind(self, places: Sequence[Place]) -> list[Setting]:
-        flags, numbers = self.device.cl.mem_flags, np.array(self.launches[0].numbers, "int64")
-        arguments = [
-            self.device.cl.Buffer(
-                self.device.context, flags.READ_WRITE | flags.COPY_HOST_PTR, 0, numbers
-            )
-        ]
-        for buffer, offset in places:
-            arguments += [buffer, offset if isinstance(offset, str) else np.int64(offset)]
-        return [
-            (setter if position % 2 else self._set_offset, position, expression)
-            for setter, position, expression in self._set(arguments)
-        ]
+    def bind(self, locations: Sequence[Location]) -> list[Setting]:
+        words = np.array(numbers(self.launches[0].scalars), "int64")
+        settings = self._set_buffer(0, self.device.buffer_of(words))
+        for number, (buffer, offset) in enumerate(locations):
+            settings += self._set_buffer(2 * number + 1, buffer)
+            if isinstance(offset, str):
+                settings.append((self._set_offset, 2 * number + 2, offset))
+            else:
+                self._set_offset(2 * number + 2, offset)
+        return settings
 
     def runner(self) -> Callable[[], None]:
         (launch,), device, enqueue = self.launches, self.device, self._enqueuer()
-        fault = np.zeros(1, "int64")
+        fault, may_fault = np.zeros(1, "int64"), launch.kernel.may_fault
 
         def run() -> None:
             device.counts.launches += 1
-            if launch.checks_indices:
-                fault[0] = 0
-                device.write(self.held[0], 0, fault)
+            if fault[0]:
+                device.write(self.held[0], FAULT, np.zeros_like(fault))
+            fault[0] = may_fault  # until it is known to be clear
             try:
                 enqueue()
             finally:  # even on Ctrl-C: the kernel must not outlive the host memory that it writes
                 if not launch.on_device:
                     self.queue.finish()
-            if launch.checks_indices:
-                device.read(self.held[0], 0, fault)
+            if may_fault:
+                device.read(self.held[0], FAULT, fault)
                 if fault[0]:
                     raise IndexError(_OUT_OF_RANGE)
 
@@ -115,40 +115,30 @@ class KernelCommand(Command):
 
 
 class ScriptCommand(Command):
-    """A program's dispatcher, which runs some of its routines in turn on the host's memory."""
+    """A module's dispatcher, which runs some of its routines in turn on the host's memory."""
 
-    def absorb(self, launch: Launch) -> bool:
-        """Take on the next launch, unless their buffers would be too many or too large at once."""
-        if self.profile or not (launch.can_share and self.launches[0].can_share):
-            return False
-        values = [*self.values, *launch.values]
-        apart = {value.memory for value in values if not value.memory.is_tiny}
-        room = buffer_count(each.spec for each in (*self.launches, launch)) - 1
-        if len(apart) > room or sum(storage.nbytes for storage in apart) > _SHARED_BYTES:
-            return False
-        self.launches.append(launch)
-        self.values, self.node = values, None
-        return True
-
-    def bind(self, places: Sequence[Place]) -> list[Setting]:
-        buffers = list(dict.fromkeys(buffer for buffer, _ in places))
+    def bind(self, locations: Sequence[Location]) -> list[Setting]:
+        buffers = list(dict.fromkeys(buffer for buffer, _ in locations))
         slots = {buffer: slot for slot, buffer in enumerate(buffers)}
-        words: list[int] = []
-        remaining, self.faults = iter(places), {}
+        words: list[int | str] = []
+        remaining, self.faults = iter(locations), dict[int, Launch]()
         for launch in self.launches:
-            numbers = list(launch.numbers)
-            for _, (buffer, offset) in zip(launch.values, remaining):
-                numbers += [slots[buffer], offset]
-            if launch.checks_indices:
-                self.faults[len(words) + HEADER] = launch.node
-            is_last = launch is self.launches[-1]
-            words += [self.program.numbers[launch.spec], 0 if is_last else HEADER + len(numbers)]
-            words += numbers
-        self.script = np.array(words, "int64")
-        script = self.device.wrap(self.script)
+            pointers = [(slots[memory], at) for _, (memory, at) in zip(launch.views, remaining)]
+            own = numbers(list[int | str](launch.scalars), pointers)
+            if launch.kernel.may_fault:
+                self.faults[len(words) + HEADER + FAULT] = launch
+            distance = 0 if launch is self.launches[-1] else HEADER + len(own)
+            words += [self.module.numbers[Entry.of(launch)], distance, *own]
+        self.script = np.array([0 if isinstance(word, str) else word for word in words], "int64")
+        script, write = self.device.wrap(self.script), self.script.data.__setitem__
         # PyOpenCL takes None for a buffer only from 2026.1.4 on.
         unused = [script] * (self.kernel.num_args - 1 - len(buffers))
-        return self._set([script, *buffers, *unused])
+        settings = [
+            x for pair in enumerate([script, *buffers, *unused]) for x in self._set_buffer(*pair)
+        ]
+        return settings + [
+            (write, k, word) for k, word in enumerate(words) if isinstance(word, str)
+        ]
 
     def runner(self) -> Callable[[], None]:
         enqueue, finish, counts = self._enqueuer(), self.queue.finish, self.device.counts
@@ -168,27 +158,23 @@ class ScriptCommand(Command):
 
         return run
 
-    def _raise(self, node: Any) -> None:
+    def _raise(self, launch: Launch) -> None:
         error = IndexError(_OUT_OF_RANGE)
-        if self.node is None:
-            add_node_context(error, node)
+        if launch.node and len(self.launches) > 1:  # the caller names the node of a lone launch
+            add_node_context(error, launch.node)
         raise error
 
 
-def commands_for(items: Sequence[Launch | Other], profile: Any) -> list[Command | Other]:
-    """Turn the launches among a plan's steps into commands, building one program for each queue."""
-    result: list[Command | Other] = []
-    by_queue: dict[Any, list[Command]] = {}
-    for item in items:
-        if not isinstance(item, Launch):
-            result.append(item)
-        elif not (result and isinstance(result[-1], ScriptCommand) and result[-1].absorb(item)):
-            command = (ScriptCommand if item.spec.is_routine else KernelCommand)(item, profile)
-            result.append(command)
-            by_queue.setdefault(item.queue, []).append(command)
-    for queue, commands in by_queue.items():
-        groups = [[launch.spec for launch in command.launches] for command in commands]
-        programs = commands[0].device.kernels.programs_for(groups, queue)
-        for each, program in zip(commands, programs):
-            each.attach(program)
-    return result
+def commands_for(
+    groups: Sequence[Sequence[Launch]], device: Device, timers: Sequence[Timer | None]
+) -> list[Command]:
+    """Make a command of each group of launches, building one module for each queue."""
+    by_queue: dict[cl.CommandQueue, list[int]] = {}
+    for position, group in enumerate(groups):
+        by_queue.setdefault(device.queue_for(group[0].is_threaded), []).append(position)
+    modules: dict[int, Module] = {}
+    for queue, positions in by_queue.items():
+        entries = [[Entry.of(launch) for launch in groups[k]] for k in positions]
+        modules.update(zip(positions, device.modules.holding(entries, queue)))
+    kinds = [ScriptCommand if Entry.of(group[0]).is_routine else KernelCommand for group in groups]
+    return [kind(groups[k], device, modules[k], timers[k]) for k, kind in enumerate(kinds)]

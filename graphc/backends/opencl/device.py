@@ -2,24 +2,49 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphc import forking
-from graphc.backends.opencl import gemm, lowering
+from graphc.backends.machine import Machine
 from graphc.backends.opencl.arrays import DeviceBlock
 from graphc.backends.opencl.discovery import DeviceInfo
-from graphc.backends.opencl.programs import Kernels
-from graphc.backends.opencl.support import can_render
+from graphc.backends.opencl.modules import Modules
 from graphc.backends.opencl.surroundings import Surroundings
-from graphc.backends.plan.loop import Loop
 from graphc.config import config
 from graphc.errors import DeviceError
 from graphc.pool import Pool
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_NARROWEST_REGISTER, _LINE_BYTES = 16, (64, 128)
+
+
+def _limits_of(device: cl.Device, fp64: bool) -> Machine:
+    """A runtime may report no vectors or no cache, where the hardware has both."""
+    line = device.global_mem_cacheline_size
+    return Machine(
+        units=device.max_compute_units,
+        register_bytes=max(4 * device.native_vector_width_float, _NARROWEST_REGISTER),
+        line_bytes=line if line in _LINE_BYTES else _LINE_BYTES[0],
+        cache_bytes=device.global_mem_cache_size,
+        group_limit=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=device.local_mem_size,
+        argument_bytes=device.max_parameter_size,
+        largest_allocation=device.max_mem_alloc_size,
+        fp64=fp64,
+    )
+
+
+@functools.cache
+def _adjusted(limits: Machine, is_gpu: bool, shares_memory: bool) -> Machine:
+    return dataclasses.replace(limits, is_gpu=is_gpu, shares_memory=shares_memory)
 
 
 @dataclass(slots=True)
@@ -37,28 +62,30 @@ class Device:
     """``serial_queue``, if there is one, runs kernels on the calling thread, and survives a fork."""
 
     def __init__(
-        self, info: DeviceInfo, queue: Any, serial_queue: Any, shares_memory: bool
+        self,
+        info: DeviceInfo,
+        queue: cl.CommandQueue,
+        serial_queue: cl.CommandQueue | None,
+        shares_memory: bool,
     ) -> None:
         import pyopencl
 
-        self.cl: Any = pyopencl
+        self.cl = pyopencl
         self.info, self.queue, self.serial_queue = info, queue, serial_queue
         self.context, self.shares_memory, self.process = queue.context, shares_memory, os.getpid()
         self.queues = [q for q in (queue, serial_queue) if q is not None]
-        self.unordered_queue: Any = None
+        self.unordered_queue: cl.CommandQueue | None = None
         """A queue of the user's that runs out of order, which ``queue`` stands in for."""
         self.surroundings = Surroundings(info.platform)
-        limits = queue.device
-        self.units, self.largest_allocation = limits.max_compute_units, limits.max_mem_alloc_size
-        self.group_limit = min(limits.max_work_group_size, limits.max_work_item_sizes[0])
-        self.local_bytes, self.argument_bytes = limits.local_mem_size, limits.max_parameter_size
-        self.cache_bytes = limits.global_mem_cache_size
-        exact = limits.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self.limits = _limits_of(queue.device, info.fp64)
+        exact = (
+            queue.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        )
         self.build_options = [
             "-w",
             *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact and info.kind != "cpu"),
         ]
-        self.counts, self.kernels, self.pool = Counts(), Kernels(self), Pool(self.allocate)
+        self.counts, self.modules, self.pool = Counts(), Modules(self), Pool(self.allocate)
         flags = self.cl.mem_flags
         self._wrap_flags = {
             False: flags.READ_ONLY | flags.USE_HOST_PTR,
@@ -68,7 +95,9 @@ class Device:
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
     @classmethod
-    def open(cls, info: DeviceInfo, device: Any, twin: Any, shares_memory: bool) -> Device:
+    def open(
+        cls, info: DeviceInfo, device: cl.Device, twin: cl.Device | None, shares_memory: bool
+    ) -> Device:
         import pyopencl as cl
 
         members = (
@@ -79,8 +108,8 @@ class Device:
         return cls(info, queues[0], queues[-1] if twin in members else None, shares_memory)
 
     @classmethod
-    def adopting(cls, info: DeviceInfo, queue: Any) -> Device:
-        """Plans rely on their steps running in order, so an out-of-order queue gets a stand-in."""
+    def adopting(cls, info: DeviceInfo, queue: cl.CommandQueue) -> Device:
+        """Programs rely on their steps running in order, so an out-of-order queue gets a stand-in."""
         import pyopencl as cl
 
         if not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
@@ -95,20 +124,20 @@ class Device:
 
     def _after_fork(self) -> None:
         """The runtime's threads are gone; only the serial queue still works."""
-        if self.kernels.lock in forking.taken_over:  # in mid-build, so the compiler is locked too
+        if self.modules.lock in forking.taken_over:  # in mid-build, so the compiler is locked too
             self.serial_queue = None
         self.queue = self.serial_queue
         self.queues = [q for q in [self.serial_queue] if q is not None]
         self.shares_memory &= self.serial_queue is not None
 
-    def queue_for(self, threaded: bool = True) -> Any:
+    def queue_for(self, threaded: bool = True) -> cl.CommandQueue:
         if self.queue is None:
             raise DeviceError(
                 f"{self.info} cannot be used after a fork; start workers with 'spawn'"
             )
         return self.queue if threaded or self.serial_queue is None else self.serial_queue
 
-    def profiling_queue(self, like: Any) -> Any:
+    def profiling_queue(self, like: cl.CommandQueue) -> cl.CommandQueue:
         return self.cl.CommandQueue(
             self.context, like.device, self.cl.command_queue_properties.PROFILING_ENABLE
         )
@@ -118,34 +147,27 @@ class Device:
         automatic = "cpu" if self.info.kind == "cpu" else "gpu"
         return automatic if config.opencl.schedule == "auto" else config.opencl.schedule
 
-    def can_run(self, loop: Loop) -> bool:
-        fits = all(
-            value.memory.nbytes <= self.largest_allocation
-            for value in (*loop.operands, *loop.results)
-        )
-        return fits and can_render(loop.body, self.info.fp64)
+    @property
+    def machine(self) -> Machine:
+        """The device as schedules see it now."""
+        return _adjusted(self.limits, self.schedule == "gpu", self.shares_memory)
 
-    def lower(self, loop: Loop, plan: Any) -> None:
-        lowering.lower(loop, plan, self)
-
-    def multiply(self, a: Any, b: Any, out: Any, plan: Any) -> bool:
-        return gemm.multiply(a, b, out, plan, self)
-
-    def wrap(self, memory: Any, writable: bool = True) -> Any:
+    def wrap(self, memory: np.ndarray | memoryview, writable: bool = True) -> cl.Buffer:
         """Return a buffer that is the host's own memory."""
         return self.cl.Buffer(self.context, self._wrap_flags[writable], 0, memory)
 
     @functools.cached_property
-    def placeholder(self) -> Any:
+    def placeholder(self) -> cl.Buffer:
         """The buffer for an operand that has no memory."""
         return self.allocate(64).buffer
 
-    def constant_buffer(self, array: np.ndarray) -> Any:
-        if self.shares_memory:
-            return self.wrap(array, writable=False)
-        return self.cl.Buffer(
-            self.context, self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR, 0, array
-        )
+    def buffer_of(self, array: np.ndarray) -> cl.Buffer:
+        """Return a buffer in the device's own memory that starts as a copy of an array."""
+        flags = self.cl.mem_flags.READ_WRITE | self.cl.mem_flags.COPY_HOST_PTR
+        return self.cl.Buffer(self.context, flags, 0, array)
+
+    def constant_buffer(self, array: np.ndarray) -> cl.Buffer:
+        return self.wrap(array, writable=False) if self.shares_memory else self.buffer_of(array)
 
     def allocate(self, nbytes: int) -> DeviceBlock:
         for _ in range(2):
@@ -162,26 +184,26 @@ class Device:
                 self.pool.clear()
         raise MemoryError(
             f"{self.info} cannot allocate {nbytes:,} bytes, even with its pool emptied: it has "
-            f"{self.queue.device.global_mem_size:,} in all, and {self.largest_allocation:,} in one piece"
+            f"{self.queue.device.global_mem_size:,} in all, and {self.limits.largest_allocation:,} in one piece"
         ) from cause
 
-    def upload(self, buffer: Any, offset: int, array: np.ndarray) -> None:
+    def upload(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
         self.counts.uploads += 1
         self.counts.bytes_moved += array.nbytes
         self.write(buffer, offset, array)
 
-    def download(self, buffer: Any, offset: int, array: np.ndarray) -> None:
+    def download(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
         self.counts.downloads += 1
         self.counts.bytes_moved += array.nbytes
         self.read(buffer, offset, array)
 
-    def write(self, buffer: Any, offset: int, array: np.ndarray) -> None:
+    def write(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
         self.cl.enqueue_copy(self.queue_for(), buffer, array, dst_offset=offset * array.itemsize)
 
-    def read(self, buffer: Any, offset: int, array: np.ndarray) -> None:
+    def read(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
         self.cl.enqueue_copy(self.queue_for(), array, buffer, src_offset=offset * array.itemsize)
 
-    def copy(self, destination: Any, source: Any, start: int, nbytes: int) -> None:
+    def copy(self, destination: cl.Buffer, source: cl.Buffer, start: int, nbytes: int) -> None:
         self.cl.enqueue_copy(
             self.queue_for(), destination, source, src_offset=start, byte_count=nbytes
         )

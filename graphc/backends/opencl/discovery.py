@@ -11,12 +11,18 @@ import os
 import threading
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from graphc.backends.opencl import probe, trials
 from graphc.backends.opencl.surroundings import POCL, Surroundings, is_bundled, is_pocl
 from graphc.errors import DeviceError, DeviceWarning
 from graphc.forking import new_lock
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+    from pyopencl.array import Array
+
+    from graphc.backends.opencl.device import Device
 
 _ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU (pip install 'pyopencl[pocl]' and the "
@@ -87,7 +93,7 @@ def candidates(request: str) -> list[DeviceInfo]:
     return sorted(devices(), key=_preference)
 
 
-_opened: dict[str, Any] = {}
+_opened: dict[str, Device] = {}
 _lock = new_lock()
 
 
@@ -112,7 +118,7 @@ def _spread(workers: set[int], units: int) -> None:
                 os.sched_setaffinity(worker, {cores[position % len(cores)]})
 
 
-def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> Any:
+def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> Device | None:
     """This process may number the devices otherwise than the probe, so the description decides."""
     from graphc.backends.opencl.device import Device
 
@@ -131,7 +137,7 @@ def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> A
             opened = Device.open(info, device, twin, shares_memory and info.kind == "cpu")
             _opened[info.id] = opened
             if info.kind == "cpu" and is_pocl(info.platform):
-                _spread(_native_threads() - earlier_threads, opened.units)
+                _spread(_native_threads() - earlier_threads, opened.limits.units)
     return _opened[info.id]
 
 
@@ -160,7 +166,7 @@ def _list_holds(request: str) -> bool:
 
 
 @functools.cache
-def choose(request: str) -> tuple[Any, str]:
+def choose(request: str) -> tuple[Device | None, str]:
     """Return the first allowed device that works, or ``None``; and the reason for that choice."""
     if request == "cpu":
         return None, "config.device is cpu"
@@ -191,7 +197,7 @@ def warn_of_numpy(reason: str) -> None:
         warnings.warn(f"graphc runs on NumPy, as {reason}. {_ADVICE}", DeviceWarning, stacklevel=2)
 
 
-def device_for(request: str, required: bool = False) -> Any:
+def device_for(request: str, required: bool = False) -> Device | None:
     """Return the device for a value of ``config.device``; only ``auto`` may fall back to none."""
     if request in _opened:
         return _opened[request]
@@ -205,7 +211,7 @@ def device_for(request: str, required: bool = False) -> Any:
     return device
 
 
-def adopt(queue: Any) -> Any:
+def adopt(queue: cl.CommandQueue) -> Device:
     """Return the device that works in a queue of the user's own, or if need be beside it."""
     from graphc.backends.opencl.device import Device
 
@@ -217,7 +223,7 @@ def adopt(queue: Any) -> Any:
         return _opened.setdefault(info.id, Device.adopting(info, queue))
 
 
-def holder_of(array: Any) -> Any:
+def holder_of(array: Array) -> Device:
     """Return the device whose context holds a ``pyopencl.array.Array``."""
     with _lock:
         known = [device for device in _opened.values() if device.context == array.context]

@@ -1,203 +1,194 @@
-"""The OpenCL C form of each scalar function, on vectors, with NumPy's meaning.
+"""The OpenCL C of each expression of the kernel IR.
 
-A boolean is an ``int`` mask of all ones or none. A float16 is a ``float`` that was rounded to half.
+A vector of booleans is a mask of signed integers, as wide as the values that were compared.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Callable
 
-import numpy as np
+from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.printer import needs_brackets
+from graphc.backends.opencl import dialect
+from graphc.backends.opencl.dialect import c_type
 
-from graphc.backends.opencl.library import ELEMENT_TYPES, Library, pieces
-from graphc.graph import Apply
-from graphc.scalar import Cast, Primitive
-
-_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "neq": "!="}
-
-_ANY = {"identity": "{0}", "conj": "{0}", "real": "{0}", "imag": "(T)(0)"}
-_NUMBERS = {
-    **_ANY,
-    "add": "{0} + {1}",
-    "sub": "{0} - {1}",
-    "mul": "{0} * {1}",
-    "sqr": "{0} * {0}",
-    "neg": "-{0}",
-}
-_BITS = {"and_": "{0} & {1}", "or_": "{0} | {1}", "xor": "{0} ^ {1}", "invert": "~{0}"}
-_WHOLE = {"round_half_to_even": "{0}", "round_half_away_from_zero": "{0}"}
-
-_BOOL = {
-    **_ANY, **_BITS, **_WHOLE,
-    "add": "{0} | {1}", "maximum": "{0} | {1}", "mul": "{0} & {1}", "minimum": "{0} & {1}",
-    "sqr": "{0}", "abs_": "{0}",
-}  # fmt: skip
-_UNSIGNED = {
-    **_NUMBERS, **_BITS, **_WHOLE,
-    "maximum": "{0} > {1} ? {0} : {1}",
-    "minimum": "{0} < {1} ? {0} : {1}",
-    "abs_": "{0}",
-    "sgn": "{0} != (T)(0) ? (T)(1) : (T)(0)",
-    "int_div": "gc_unsigned_quotient({0}, {1})",
-    "mod": "{0} % ({1} == (T)(0) ? (T)(1) : {1})",
-    "pow": "gc_whole_power({0}, {1})",
-    "left_shift": "as_U({1}) < (U)(WIDTH) ? as_T(as_U({0}) << as_U({1})) : (T)(0)",
-    "right_shift": "{1} < (T)(WIDTH) ? {0} >> {1} : (T)(0)",
-    "random_bits": "gc_philox({0}, {1}, {2})",
-}  # fmt: skip
-_SIGNED = {
-    **_UNSIGNED,
-    "abs_": "{0} < (T)(0) ? -{0} : {0}",
-    "sgn": "{0} > (T)(0) ? (T)(1) : {0} < (T)(0) ? (T)(-1) : {0}",
-    "int_div": "gc_signed_quotient({0}, {1})",
-    "mod": "gc_signed_remainder({0}, {1})",
-    "pow": "gc_signed_power({0}, {1})",
-    "right_shift": "{0} >> (as_U({1}) < (U)(WIDTH) ? {1} : (T)(WIDTH - 1))",
-}  # fmt: skip
-_OWN_MATHS = """
-    floor sqrt exp expm1 log log1p tanh sigmoid softplus sin cos tan
-    erf erfc erfcx erfinv erfcinv gammaln psi tri_gamma
-"""
-_BUILT_IN = "trunc exp2 log2 log10 sinh cosh"
-_INVERTED = "sin cos tan sinh cosh tanh"
-_FLOAT = {
-    **_NUMBERS,
-    **{name: f"gc_{name}({{0}})" for name in _OWN_MATHS.split()},
-    **{name: f"gc_runtime_{name}({{0}})" for name in _BUILT_IN.split()},
-    **{f"arc{name}": f"gc_runtime_a{name}({{0}})" for name in _INVERTED.split()},
-    "true_div": "{0} / {1}",
-    "inv": "(T)(1) / {0}",
-    "abs_": "gc_abs({0})",
-    "sgn": "{0} > (T)(0) ? (T)(1) : {0} < (T)(0) ? (T)(-1) : gc_abs({0})",
-    "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
-    "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
-    "int_div": "gc_floor_quotient({0}, {1})",
-    "mod": "gc_floor_remainder({0}, {1})",
-    "pow": "gc_pow({0}, {1})",
-    "round_half_to_even": "gc_nearest({0})",
-    "ceil": "-gc_floor(-{0})",
-    "round_half_away_from_zero": "gc_runtime_round({0})",
-    "arctan2": "gc_runtime_atan2({0}, {1})",
-    "angle": "gc_runtime_atan2((T)(0), {0})",
-    "gamma": "gc_runtime_tgamma({0})",
-}  # fmt: skip
-
-_TABLES = {"b": _BOOL, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOAT}
-_SPECIAL = {*_COMPARISONS, "isnan", "isinf", "switch", "second"}
+USUAL_MASK = 32
+"""The width of a mask that is assigned to, passed or returned."""
+_WRAPPING = ("add", "sub", "mul", "neg", "shl")
 
 
-def _operand_dtypes(node: Apply) -> tuple[str, ...]:
-    return node.op.operand_dtypes(tuple(x.dtype for x in node.inputs), node.out.dtype)
+def subroutine_name(called: ir.Subroutine) -> str:
+    return f"gc_{called.name}_{c_type(called.parameters[0].type)}"
 
 
-def has_expression(node: Apply, fp64: bool) -> bool:
-    if not isinstance(node.op, Primitive):
-        return isinstance(node.op, Cast)
-    wanted = _operand_dtypes(node)
-    if "float64" in wanted and not fp64:
-        return False
-    return node.op.name in _SPECIAL or node.op.name in _TABLES[np.dtype(wanted[0]).kind]
+def held_as(kind: ir.ValueType, mask_bits: int = USUAL_MASK) -> ir.ValueType:
+    return kind.of(f"int{mask_bits}") if kind.kind == "b" else kind
 
 
-class Vectors:
-    """Writes expressions on vectors of so many lanes."""
-
-    def __init__(self, lanes: int, library: Library) -> None:
-        self.lanes, self.library = lanes, library
-
-    def type(self, dtype: str) -> str:
-        return f"{ELEMENT_TYPES[dtype]}{self.lanes}"
-
-    def expand(self, text: str, dtype: str) -> str:
-        """Make text in the library's generic terms specific to a dtype."""
-        return self.library.specialize(text, dtype, self.lanes)
-
-    def literal(self, value: Any, dtype: str) -> str:
-        number = np.asarray(value).astype(dtype)[()]
-        if dtype == "bool":
-            text = str(-int(number))
-        elif dtype.startswith("float"):
-            suffix = "" if dtype == "float64" else "f"
-            special = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
-            text = special.get(str(number)) or float(number).hex() + suffix
-        else:
-            text = f"({ELEMENT_TYPES[dtype]}){int(number) % 2**64:#x}UL"
-        return f"({self.type(dtype)})({text})"
-
-    def _converted(self, text: str, source: str, target: str) -> str:
-        if self.type(source) == self.type(target):
-            return text
-        count = max(pieces(ELEMENT_TYPES[dtype], self.lanes) for dtype in (source, target))
-        part = f"{ELEMENT_TYPES[target]}{self.lanes // count}"
-        return f"CONVERT_IN_{count}({self.type(target)}, {part}, {text})"
-
-    def mask(self, text: str, dtype: str) -> str:
-        """Turn the result of comparing vectors of this dtype into a boolean."""
-        return self._converted(f"({text})", _mask_dtype(dtype), "int32")
-
-    def select(self, condition: str, a: str, b: str, dtype: str) -> str:
-        return f"{self._converted(condition, 'int32', _mask_dtype(dtype))} ? {a} : {b}"
-
-    def cast(self, text: str, source: str, target: str) -> str:
-        if source == target:
-            return text
-        if target == "bool":
-            return self.mask(f"{text} != {self.literal(0, source)}", source)
-        if source == "bool":
-            return (
-                f"({self.select(text, self.literal(1, target), self.literal(0, target), target)})"
-            )
-        if target == "float16":
-            wide = "float64" if source == "float64" else "float32"
-            text = f"{self.expand('gc_round_to_half', wide)}({self._converted(text, source, wide)})"
-            source = wide
-        if source.startswith("float") and target in ("int8", "int16", "uint8", "uint16", "uint32"):
-            # NumPy goes through a wider integer, so that a value out of range wraps around.
-            wide = "int64" if target == "uint32" else "int32"
-            text, source = self._converted(text, source, wide), wide
-        return self._converted(text, source, target)
-
-    def primitive(self, name: str, dtype: str, operands: Sequence[str]) -> str:
-        """Apply a function to the named vectors, which have this dtype."""
-        return self.expand(_TABLES[np.dtype(dtype).kind][name], dtype).format(*operands)
-
-    def node(self, node: Apply, names: Sequence[str]) -> str:
-        """Return the expression for a node, from the names of its operands."""
-        op, result = node.op, node.out.dtype
-        if isinstance(op, Cast):
-            return self.cast(names[0], node.inputs[0].dtype, result)
-        wanted = _operand_dtypes(node)
-        operands = [
-            self.cast(name, x.dtype, dtype) for name, x, dtype in zip(names, node.inputs, wanted)
-        ]
-        if op.name in _COMPARISONS:
-            return self._comparison(_COMPARISONS[op.name], operands, wanted)
-        if op.name in ("isnan", "isinf"):
-            test = "{0} != {0}" if op.name == "isnan" else "gc_abs({0}) == (T)(INFINITY)"
-            is_float = wanted[0].startswith("float")
-            return (
-                self.mask(self.expand(test, wanted[0]).format(*operands), wanted[0])
-                if is_float
-                else self.literal(0, "bool")
-            )
-        if op.name == "switch":
-            return self.select(operands[0], operands[1], operands[2], wanted[1])
-        return self.cast(f"({self.primitive(op.name, wanted[0], operands)})", wanted[0], result)
-
-    def _comparison(self, sign: str, operands: Sequence[str], dtypes: Sequence[str]) -> str:
-        a, b = operands
-        if dtypes[0] == "bool":
-            return f"-{a} {sign} -{b}"
-        if dtypes[0] == dtypes[1]:
-            return self.mask(f"{a} {sign} {b}", dtypes[0])
-        # An int64 and a uint64: where the first is negative, the outcome is known.
-        signed, unsigned = operands[dtypes.index("int64")], self.type("uint64")
-        smaller = "<" if dtypes[0] == "int64" else ">"
-        outcome = self.literal(-(smaller in sign or sign == "!="), "int64")
-        usual = f"as_{unsigned}({a}) {sign} as_{unsigned}({b})"
-        return self.mask(f"{signed} < {self.literal(0, 'int64')} ? {outcome} : {usual}", "int64")
+def _number(value: float, kind: ir.ValueType) -> str:
+    if kind.kind == "f":
+        special = "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
+        if not math.isfinite(value):
+            return f"({c_type(ir.ValueType(kind.dtype))}){special}"
+        digits, exponent = float(value).hex().split("p")
+        plain = f"{value:.1f}" if value * 2 % 1 == 0 and abs(value) < 1e6 else ""
+        return (plain or f"{digits.rstrip('0')}p{exponent}") + "f" * (kind.bits == 32)
+    if kind.dtype in ("index", "int32") and abs(value) < 2**31:
+        return str(int(value))
+    return f"({c_type(ir.ValueType(kind.dtype))}){int(value) % 2**64:#x}UL"
 
 
-def _mask_dtype(dtype: str) -> str:
-    return "int32" if dtype in ("bool", "float16") else f"int{8 * np.dtype(dtype).itemsize}"
+class Expressions:
+    """Prints those of one function. ``helpers`` gathers the definitions that they need."""
+
+    def __init__(self, helpers: dict[str, str]) -> None:
+        self.helpers = helpers
+        self.masks: dict[str, int] = {}
+
+    def helper(
+        self, define: Callable[..., str], kind: ir.ValueType, *of: ir.Pointer | ir.ValueType
+    ) -> str:
+        details = [dialect.element_type(x) if isinstance(x, ir.Pointer) else c_type(x) for x in of]
+        name = "_".join([define.__name__, c_type(kind), *details]).replace(" ", "_")
+        name = name.removesuffix(f"_global_{c_type(ir.ValueType(kind.dtype))}")
+        if name not in self.helpers:
+            self.helpers[name] = define(name, kind, *of)
+        return name
+
+    def mask_bits(self, x: ir.Expression) -> int:
+        """Return the width that a mask has without being converted."""
+        match x:
+            case ir.Var(name):
+                return self.masks.get(name, USUAL_MASK)
+            case ir.Operation(name, (a, _)) if name in ir.COMPARISONS:
+                return a.type.bits
+            case ir.Operation("and" | "or" | "xor" | "not" | "select", (first, *_)):
+                return self.mask_bits(first)
+        return USUAL_MASK
+
+    def value(self, x: ir.Expression, mask_bits: int = USUAL_MASK) -> str:
+        if x.type.kind != "b" or x.type.lanes == 1:
+            return self._text(x)
+        wanted, own = held_as(x.type, mask_bits), held_as(x.type, self.mask_bits(x))
+        match x:
+            case ir.Literal(value):
+                return f"({c_type(wanted)})({-int(value)})"
+            case ir.Operation("broadcast", (flag,)):
+                return f"({c_type(wanted)})(({c_type(ir.ValueType(wanted.dtype))})-({self._text(flag)}))"
+        return self._converted(self._text(x), own, wanted)
+
+    def _converted(self, text: str, source: ir.ValueType, target: ir.ValueType) -> str:
+        if target.lanes == 1:
+            return f"({c_type(target)})({text})"
+        if c_type(source) == c_type(target):
+            return f"({text})" if " " in text and source.kind != "b" else text
+        return f"{self.helper(dialect.convert, target, source)}({text})"
+
+    def address(self, x: ir.Load | ir.Address) -> str:
+        if x.pointer.space is ir.Space.CONSTANT:
+            words = ", ".join(f"{word:#x}UL" for word in x.pointer.table)
+            declared = f"{dialect.element_type(x.pointer)} {x.pointer.name}[] = {{{words}}};\n"
+            self.helpers.setdefault(x.pointer.name, declared)
+        return f"{x.pointer.name} + {self._operand('add', 0, x.index)}".removesuffix(" + 0")
+
+    def run(self, ramp: ir.Ramp) -> str:
+        """Return the stride between lanes, and how many there are."""
+        return f"{self.value(ramp.step)}, {self.value(ramp.count or ir.Literal(ramp.type.lanes))}"
+
+    def _load(self, x: ir.Load) -> str:
+        address, pointer = self.address(x), x.pointer
+        if x.spread is None:
+            return dialect.read(pointer, pointer.name, self.value(x.index))
+        if x.is_dense:
+            return f"{self.helper(dialect.load, x.type, pointer)}({address})"
+        if isinstance(x.spread, ir.Ramp):
+            return f"{self.helper(dialect.load_some, x.type, pointer)}({address}, {self.run(x.spread)})"
+        return f"{self.helper(dialect.gather, x.type, pointer)}({address}, {self.value(x.spread)})"
+
+    def _text(self, x: ir.Expression) -> str:
+        match x:
+            case ir.Var(name):
+                return name
+            case ir.Literal(value, kind) if kind.lanes > 1:
+                return f"({c_type(kind)})({_number(value, kind)})"
+            case ir.Literal(value, kind):
+                return str(int(value)) if kind.kind == "b" else _number(value, kind)
+            case ir.Ramp(step, count, kind):
+                last = count and f"{self._operand('sub', 0, count)} - 1"
+                lanes = dialect.by_lanes(
+                    kind, lambda k: f"{k} < {last} ? {k} : {last}" if last else str(k)
+                )
+                return f"({lanes} * ({c_type(kind)})({self.value(step)}))"
+            case ir.Swap(value, distance, kind):
+                return f"({self.value(value)}).s{''.join(f'{k ^ distance:x}' for k in range(kind.lanes))}"
+            case ir.Load():
+                return self._load(x)
+            case ir.Address():
+                return f"(long)(size_t)({self.address(x)})"
+            case ir.Call(called, arguments):
+                return f"{subroutine_name(called)}({', '.join(map(self.value, arguments))})"
+            case ir.Operation(_, _, kind) if kind.lanes == 1 and "int" in kind.dtype:
+                return self._scalar_integer(x)
+            case ir.Operation():
+                return self._operation(x)
+        raise TypeError(f"a finished kernel holds no {type(x).__name__}")
+
+    def _scalar_integer(self, x: ir.Operation) -> str:
+        """C widens narrow scalars, and lets a signed one overflow only as an unsigned one."""
+        if x.name in ("convert", "bitcast", "first"):
+            return self._operation(x)
+        wide = ir.ValueType("uint64" if x.type.bits == 64 else "uint32")
+        if x.name in _WRAPPING and x.type != wide:
+            operands = tuple(ir.Operation("convert", (y,), wide) for y in x.operands)
+            return f"({c_type(x.type)})({self._operation(ir.Operation(x.name, operands, wide))})"
+        text = self._operation(x)
+        return f"({c_type(x.type)})({text})" if x.type.bits < 32 else text
+
+    def _operand(
+        self, parent: str, position: int, x: ir.Expression, mask_bits: int = USUAL_MASK
+    ) -> str:
+        text = self.value(x, mask_bits)
+        return f"({text})" if needs_brackets(parent, position, x) or text[0] == "-" else text
+
+    def _operation(self, x: ir.Operation) -> str:
+        name, kind, is_vector = x.name, x.type, x.type.lanes > 1
+        own = self.mask_bits(x.operands[0]) if x.operands else USUAL_MASK
+
+        def operand(position: int, parent: str = name) -> str:
+            return self._operand(parent, position, x.operands[position], own)
+
+        match name, x.operands:
+            case _, (_, _) if name in ir.INFIX:
+                return f"{operand(0)} {ir.INFIX[name]} {operand(1)}"
+            case "muladd", _:
+                return f"({operand(0, 'mul')} * {operand(1, 'mul')} + {operand(2, 'add')})"
+            case "neg", _:
+                return f"-{self._operand('neg', 0, x.operands[0])}"
+            case "not", _:
+                return f"{'!' if kind.kind == 'b' and not is_vector else '~'}{operand(0)}"
+            case "select", (condition, a, b):
+                chooser = self._operand(name, 0, condition, own if kind.kind == "b" else kind.bits)
+                return f"({chooser} ? {self.value(a, own)} : {self.value(b, own)})"
+            case "sqrt", (a,):
+                root = self.helper(dialect.root, kind) if is_vector else f"({c_type(kind)})ROOT"
+                return f"{root}({self.value(a)})"
+            case "convert", (a,):
+                return self._converted(self.value(a), a.type, kind)
+            case "bitcast", (a,):
+                text = self.value(a) if a.type != ir.INDEX else f"(long)({self.value(a)})"
+                return f"as_{c_type(kind)}({text})"
+            case "broadcast", (a,):
+                return f"({c_type(kind)})({self.value(a)})"
+            case "first", (a,):
+                lane = f"({self.value(a, own)}).s0"
+                return f"({lane} != 0)" if kind.kind == "b" else lane
+            case "any", (a,) if a.type.lanes > 1:
+                return (
+                    f"{self.helper(dialect.any_lane, held_as(a.type, own))}({self.value(a, own)})"
+                )
+            case "any", _:
+                return operand(0)
+            case "member", _:
+                return "(long)get_local_id(0)"
+        raise TypeError(f"a finished kernel holds no {name}")

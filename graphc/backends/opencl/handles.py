@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from graphc.backends.opencl.arrays import Allocation, DeviceArray
+from graphc.backends.opencl.arrays import DeviceArray, DeviceMemory
+
+if TYPE_CHECKING:
+    from pyopencl.array import Array
+
+    from graphc.backends.opencl.device import Device
 
 
-def to_handle(array: DeviceArray) -> Any:
+def to_handle(array: DeviceArray) -> Array:
     import pyopencl.array
 
     device, item = array.memory.device, array.dtype.itemsize
@@ -27,7 +32,7 @@ def to_handle(array: DeviceArray) -> Any:
     return handle
 
 
-def from_handle(handle: Any, device: Any) -> DeviceArray:
+def from_handle(handle: Array, device: Device) -> DeviceArray:
     """View a handle's memory, once the work that writes it has finished."""
     item = handle.dtype.itemsize
     if (
@@ -42,7 +47,7 @@ def from_handle(handle: Any, device: Any) -> DeviceArray:
     buffer = handle.base_data if handle.base_data is not None else device.placeholder
     strides = tuple(stride // item for stride in handle.strides)
     return DeviceArray(
-        Allocation(device, buffer),
+        DeviceMemory(device, buffer),
         handle.dtype,
         tuple(handle.shape),
         strides,
@@ -50,7 +55,7 @@ def from_handle(handle: Any, device: Any) -> DeviceArray:
     )
 
 
-def device_of(handles: list[Any]) -> Any:
+def device_of(handles: list[Array]) -> Device:
     """Return the one device that holds all the arrays."""
     from graphc.backends.opencl import discovery
 

@@ -13,26 +13,25 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 _SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
 _CPU, _GPU = 2, 4
-# The runtime's maths is called as kernels call it: on both halves of a vector of 512 bits.
+# Like a kernel, it passes vectors of 512 bits between its own functions.
 _TRIAL = """
-#define HALVES(f, x) (f(x.lo), f(x.hi))
-#define MATHS(x) (log10(x) + cosh(x) + fmod(x, x * x) + atan2(x, x + 1))
+#define ROOTS(x) sqrt(x.s0), sqrt(x.s1), sqrt(x.s2), sqrt(x.s3)
+__attribute__((noinline)) float16 formula(float16 x) {
+    return (float16)(ROOTS(x.lo.lo), ROOTS(x.lo.hi), ROOTS(x.hi.lo), ROOTS(x.hi.hi)) / (x + 1) - x;
+}
 kernel void trial(global float *numbers) {
     global float *own = numbers + 16 * get_global_id(0);
-    float16 x = (float16)(vload8(0, own), vload8(1, own));
-    float16 y = (float16)HALVES(MATHS, x);
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-    double8 wide = (double8)HALVES(convert_double4, x.hi);
-    wide = (double8)HALVES(MATHS, wide);
-    y.hi = (float8)HALVES(convert_float4, wide);
-#endif
-    if (get_global_size(0) == NEVER) y = 0;
-    vstore8(y.lo, 0, own), vstore8(y.hi, 1, own);
+    union { float16 v; float lane[16]; } x;
+    for (int k = 0; k < 16; k++) x.lane[k] = own[k];
+    x.v = get_global_size(0) == NEVER ? (float16)(0) : formula(x.v);
+    for (int k = 0; k < 16; k++) own[k] = x.lane[k];
 }
 """
 
@@ -71,11 +70,11 @@ def _loading() -> Iterator[None]:
             del os.environ[name]
 
 
-def is_serial_twin(device: Any) -> bool:
+def is_serial_twin(device: cl.Device) -> bool:
     return "Portable" in device.platform.name and device.name.startswith(("basic", "cpu-minimal"))
 
 
-def load_platforms() -> list[tuple[list[Any], Any]]:
+def load_platforms() -> list[tuple[list[cl.Device], cl.Device | None]]:
     """Return each platform's devices, and apart from them any that runs on the calling thread."""
     with _loading():
         import pyopencl as cl
@@ -92,14 +91,14 @@ def load_platforms() -> list[tuple[list[Any], Any]]:
         return found
 
 
-def _kind(device: Any) -> str:
+def _kind(device: cl.Device) -> str:
     """A simulator may claim to be of every kind; it then counts as a CPU."""
     if device.type & _CPU:
         return "cpu"
     return "gpu" if device.type & _GPU else "other"
 
 
-def describe(device: Any) -> dict[str, Any]:
+def describe(device: cl.Device) -> dict[str, Any]:
     return {
         "name": device.name.strip(),
         "platform": f"{device.platform.name}, {' '.join(device.platform.version.split())}",
@@ -109,11 +108,13 @@ def describe(device: Any) -> dict[str, Any]:
     }
 
 
-def listing(platforms: list[tuple[list[Any], Any]]) -> list[list[dict[str, Any]]]:
+def listing(
+    platforms: list[tuple[list[cl.Device], cl.Device | None]],
+) -> list[list[dict[str, Any]]]:
     return [[describe(device) for device in devices] for devices, _ in platforms]
 
 
-def _works(device: Any) -> bool:
+def _works(device: cl.Device) -> bool:
     """Build and run a kernel. Return whether it worked on the host's own memory, with no mapping."""
     import numpy as np
     import pyopencl as cl
@@ -126,13 +127,12 @@ def _works(device: Any) -> bool:
     kernel = cl.Kernel(program, "trial")
     first, second = np.linspace(1.1, 2.9, 128, dtype="float32").reshape(2, 64)
 
-    def run(buffer: Any) -> None:
+    def run(buffer: cl.Buffer) -> None:
         kernel.set_arg(0, buffer)
         cl.enqueue_nd_range_kernel(queue, kernel, (4,), (1,)).wait()
 
     def is_right(result: np.ndarray, x: np.ndarray) -> bool:
-        expected = np.log10(x) + np.cosh(x) + np.fmod(x, x * x) + np.arctan2(x, x + 1)
-        return np.allclose(result, expected, 1e-4)
+        return np.allclose(result, np.sqrt(x) / (x + 1) - x, 1e-4)
 
     copy = first.copy()
     run(own := cl.Buffer(context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=copy))

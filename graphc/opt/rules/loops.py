@@ -10,7 +10,7 @@ from graphc import scalar
 from graphc.control import scan
 from graphc.control.demand import Demand
 from graphc.control.hoisting import hoist
-from graphc.control.loop import Loop, Scan
+from graphc.control.loop import OpenScan, Scan
 from graphc.control.recurrence import Recurrence
 from graphc.gradient import grad
 from graphc.graph import Apply, Constant
@@ -34,7 +34,7 @@ from graphc.tensor.known import uniform_value
 from graphc.tensor.slicing import Slice
 
 
-def _rebuilt(loop: Loop, states: list[Any], emitted: list[int | None]) -> list[Any]:
+def _rebuilt(loop: OpenScan, states: list[Any], emitted: list[int | None]) -> list[Any]:
     """Build the loop; return the outputs for the old states, and for each old emitted value."""
     finals, stacks = loop.build() if loop.results() else ({}, [])
     return [finals.get(state) for state in states] + [
@@ -93,7 +93,7 @@ def _running_sum(x: Any) -> Any:
 )
 def prune_loop(node: Apply) -> Any:
     """A loop drops the values that nothing needs, and stores only the steps that are read."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     states, stacks = list(loop.initial), node.outputs[node.op.n_states :]
     read = [k for k, stack in enumerate(stacks) if stack.clients]
     loop.emitted = [loop.emitted[k] for k in read]
@@ -126,7 +126,7 @@ def prune_loop(node: Apply) -> Any:
 )
 def remove_repeats(node: Apply) -> Any:
     """A loop stacks no value twice, nor a sequence's own elements, and carries no constant state."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     states, wanted = list(loop.initial), list(zip(loop.emitted, node.op.keep))
     known = {(x, None): outer for x, outer in loop.sequences.items() if loop.condition is None}
     distinct = [pair for pair in dict.fromkeys(wanted) if pair not in known]
@@ -141,7 +141,7 @@ def remove_repeats(node: Apply) -> Any:
     return [{**fixed, **finals}[state] for state in states] + [known[pair] for pair in wanted]
 
 
-def _unchanged_outputs(loop: Loop) -> list[Any]:
+def _unchanged_outputs(loop: OpenScan) -> list[Any]:
     return _rebuilt(loop, list(loop.initial), list(range(len(loop.emitted))))
 
 
@@ -152,7 +152,7 @@ def _unchanged_outputs(loop: Loop) -> list[Any]:
 )
 def hoist_invariants(node: Apply) -> Any:
     """Work that is the same at every step is done once, and constants move into the body."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     firsts = {outer: x for x, outer in reversed(loop.invariants.items())}
     changes = {
         x: outer.clone() if isinstance(outer, Constant) else firsts[outer]
@@ -186,7 +186,7 @@ def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any
 )
 def hoist_sequence_work(node: Apply) -> Any:
     """Products of a sequence's elements with an invariant become one product before the loop."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     whole = {x: unbroadcast(outer, 0) for x, outer in loop.sequences.items()}
     products, demand = {}, Demand(loop.results())
     for inner in toposort(loop.results()) if loop.condition is None else ():
@@ -235,13 +235,13 @@ def _weight_gradient(x: Any) -> Any:
 @rule(Scan, stage="loops", examples=[_weight_gradient])
 def multiply_after_loop(node: Apply) -> Any:
     """A state that only sums a product at each step becomes one product after the loop."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     results, count = loop.results(), len(loop.emitted)
     reads = collections.Counter(
         [*results, *(x for inner in toposort(results) for x in inner.inputs)]
     )
     moved: dict[Any, list[int]] = {}
-    sizes = functools.cache(Loop.of(node.op, node.inputs).step_sizes)
+    sizes = functools.cache(OpenScan.of(node.op, node.inputs).step_sizes)
     for state, following in list(loop.following.items()):
         terms = _terms(following)
         if reads[state] != 1 or reads[following] != 1 or state not in terms or state.ndim != 2:
@@ -285,7 +285,7 @@ def multiply_after_loop(node: Apply) -> Any:
 )
 def loop_as_recurrence(node: Apply) -> Any:
     """A loop of elementwise ops becomes one kernel with the loop inside."""
-    loop = Loop.of(node.op, node.inputs)
+    loop = OpenScan.of(node.op, node.inputs)
     results, states = loop.results(), list(loop.initial)
     steps = toposort(results)
     if loop.condition is not None or not loop.emitted or len(steps) > 100 or node.nin > 24:
@@ -328,7 +328,7 @@ def loop_as_recurrence(node: Apply) -> Any:
     return [None] * len(states) + op(clock, *given.values(), return_list=True)
 
 
-def _has_one_shape(results: list[Any], steps: list[Apply], loop: Loop) -> bool:
+def _has_one_shape(results: list[Any], steps: list[Apply], loop: OpenScan) -> bool:
     """Say whether the results must all be equally shaped, as one of them depends on every input."""
     inputs = {
         x for x in (*loop.sequences, *loop.initial, *loop.invariants) if not all(x.broadcastable)

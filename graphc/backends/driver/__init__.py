@@ -1,0 +1,1 @@
+"""Running a ``Program``: its memory, and the Python function that takes its steps."""

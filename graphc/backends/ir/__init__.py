@@ -1,0 +1,1 @@
+"""The three forms of a computation below the graph: ``Program``, ``Loop`` and ``Kernel``."""

@@ -1,0 +1,1 @@
+"""``Kernel``: a typed nest of loops, which schedules transform and renderers print."""

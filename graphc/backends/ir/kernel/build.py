@@ -1,0 +1,74 @@
+"""Shorthands for expressions that have no Python operator."""
+
+from __future__ import annotations
+
+from graphc.backends.ir.kernel.nodes import (
+    Block,
+    Expression,
+    For,
+    Literal,
+    Load,
+    LoopKind,
+    Operand,
+    Operation,
+    Pointer,
+    ValueType,
+    Var,
+    alike,
+    operation,
+)
+
+
+def equal(a: Operand, b: Operand) -> Expression:
+    return operation("eq", a, b)
+
+
+def unequal(a: Operand, b: Operand) -> Expression:
+    return operation("ne", a, b)
+
+
+def select(condition: Expression, a: Operand, b: Operand) -> Expression:
+    sides = alike(a, b)
+    return Operation("select", (condition, *sides), sides[0].type)
+
+
+def at_most(x: Expression, limit: Operand) -> Expression:
+    """The smaller of the two, and ``x`` if that is nan."""
+    return select(x > limit, limit, x)
+
+
+def at_least(x: Expression, limit: Operand) -> Expression:
+    return select(x < limit, limit, x)
+
+
+def convert(x: Expression, dtype: str) -> Expression:
+    """Convert between numbers, as C does."""
+    return x if x.type.dtype == dtype else Operation("convert", (x,), x.type.of(dtype))
+
+
+def bitcast(x: Expression, dtype: str) -> Expression:
+    return x if x.type.dtype == dtype else Operation("bitcast", (x,), x.type.of(dtype))
+
+
+def broadcast(x: Expression, lanes: int) -> Expression:
+    kind = ValueType(x.type.dtype, lanes)
+    if x.type == kind:
+        return x
+    return Literal(x.value, kind) if isinstance(x, Literal) else Operation("broadcast", (x,), kind)
+
+
+def first_lane(x: Expression) -> Expression:
+    return x if x.type.lanes == 1 else Operation("first", (x,), ValueType(x.type.dtype))
+
+
+def any_lane(mask: Expression) -> Expression:
+    return Operation("any", (mask,), ValueType("bool"))
+
+
+def load(pointer: Pointer, index: Operand, spread: Expression | None = None) -> Load:
+    lanes = spread.type.lanes if spread else 1
+    return Load(pointer, alike(index)[0], spread, ValueType(pointer.loaded, lanes))
+
+
+def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SERIAL) -> For:
+    return For(var, Literal(0), alike(stop)[0], Literal(1), body, kind)

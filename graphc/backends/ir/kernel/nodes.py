@@ -1,0 +1,417 @@
+"""A kernel as data: typed expressions, and statements in a nest of loops."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    """So many lanes of a real NumPy dtype other than float16, or of ``index``.
+
+    An index is a signed integer that never overflows. Other integers wrap around.
+    """
+
+    dtype: str
+    lanes: int = 1
+
+    @property
+    def kind(self) -> str:
+        return self.dtype[0]
+
+    @property
+    def bits(self) -> int:
+        return 64 if self.dtype == "index" else 8 * np.dtype(self.dtype).itemsize
+
+    def of(self, dtype: str) -> ValueType:
+        return ValueType(dtype, self.lanes)
+
+
+INDEX = ValueType("index")
+
+
+class Space(enum.Enum):
+    GLOBAL = "a parameter"
+    LOCAL = "shared by a work-group"
+    CONSTANT = "a table in the code"
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """Memory. Elements of float16 are loaded and stored as float32."""
+
+    name: str
+    dtype: str
+    space: Space = Space.GLOBAL
+    length: int = 0
+    """Of local memory."""
+    table: tuple[int, ...] = ()
+
+    @property
+    def loaded(self) -> str:
+        return "float32" if self.dtype == "float16" else self.dtype
+
+
+class Node:
+    __slots__ = ()
+
+
+class Expression(Node):
+    """Python's operators build operations, and take a number as a literal of the same type."""
+
+    __slots__ = ()
+    type: ValueType
+
+    def __add__(self, other: Operand) -> Expression:
+        return operation("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expression:
+        return operation("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expression:
+        return operation("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expression:
+        return operation("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expression:
+        return operation("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Expression:
+        return operation("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expression:
+        return operation("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expression:
+        return operation("div", other, self)
+
+    def __mod__(self, other: Operand) -> Expression:
+        return operation("rem", self, other)
+
+    def __and__(self, other: Operand) -> Expression:
+        return operation("and", self, other)
+
+    def __or__(self, other: Operand) -> Expression:
+        return operation("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expression:
+        return operation("xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Expression:
+        return operation("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Expression:
+        return operation("shr", self, other)
+
+    def __lt__(self, other: Operand) -> Expression:
+        return operation("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expression:
+        return operation("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expression:
+        return operation("gt", self, other)
+
+    def __ge__(self, other: Operand) -> Expression:
+        return operation("ge", self, other)
+
+    def __neg__(self) -> Expression:
+        return operation("neg", self)
+
+    def __invert__(self) -> Expression:
+        return operation("not", self)
+
+
+Operand = Expression | float
+
+
+@dataclass(frozen=True, slots=True)
+class Var(Expression):
+    name: str
+    type: ValueType = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Literal(Expression):
+    """The same number in each lane."""
+
+    value: float
+    type: ValueType = INDEX
+
+
+INFIX = {
+    "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%",
+    "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
+}  # fmt: skip
+COMPARISONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne"))
+
+
+@dataclass(frozen=True, slots=True)
+class Operation(Expression):
+    """What a processor does itself. Integers divide toward zero, and never by zero.
+
+    Beside ``INFIX``: ``neg``, ``not``, ``sqrt``, ``select``, ``convert`` and ``bitcast``;
+    ``muladd``, which may round once or twice; ``broadcast``, ``first`` and ``any`` between a scalar
+    and a vector, of which ``any`` is seldom true in an ``If``; and ``member``, a work-item's number in its group.
+
+    Two are gone from a finished kernel: ``checked(index, size)``, which counts a negative index
+    from the end, and is 0 and a fault if that is out of range; and ``lane``, the number of the lane that evaluates it.
+    """
+
+    name: str
+    operands: tuple[Expression, ...]
+    type: ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Ramp(Expression):
+    """Lane ``k`` holds ``k * step``. Lanes from ``count`` on repeat the one before them."""
+
+    step: Expression
+    count: Expression | None
+    type: ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Swap(Expression):
+    """Lane ``k`` holds lane ``k ^ distance`` of the value."""
+
+    value: Expression
+    distance: int
+    type: ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Load(Expression):
+    """``pointer[index]``. In a vector, ``spread`` holds each lane's distance from there."""
+
+    pointer: Pointer
+    index: Expression
+    spread: Expression | None
+    type: ValueType
+
+    @property
+    def is_dense(self) -> bool:
+        return self.spread == Ramp(Literal(1), None, self.type.of("index"))
+
+
+@dataclass(frozen=True, slots=True)
+class Address(Expression):
+    """Where an element lies, in bytes."""
+
+    pointer: Pointer
+    index: Expression
+    type: ValueType = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Expression):
+    subroutine: Subroutine
+    arguments: tuple[Expression, ...]
+    type: ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Fold(Expression):
+    """A finished total, with all its lanes combined. A finished kernel has none."""
+
+    combiner: str
+    total: Var
+    type: ValueType
+
+
+class Statement(Node):
+    __slots__ = ()
+
+
+Block = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Let(Statement):
+    var: Var
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Declare(Statement):
+    """Makes a variable that may be assigned to."""
+
+    var: Var
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Assign(Statement):
+    var: Var
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Store(Statement):
+    """Writes what ``target`` reads, but no repeated lane. One that ``streams`` passes the cache."""
+
+    target: Load
+    value: Expression
+    streams: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Accumulate(Statement):
+    """Combines a value into a total, in any order, by the scalar function that it names.
+
+    A finished kernel has none.
+    """
+
+    target: Var | Load
+    combiner: str
+    value: Expression
+
+
+class LoopKind(enum.Enum):
+    SERIAL = "runs in order"
+    PARALLEL = "is shared out among work-items or threads"
+    GROUP = "has a work-group for each step"
+    VECTOR = "takes a whole vector at each step"
+    TAIL = "runs at most once, for what a vector loop has left"
+    UNROLLED = "has literal bounds, and is written out"
+
+
+@dataclass(frozen=True, slots=True)
+class For(Statement):
+    var: Var
+    start: Expression
+    stop: Expression
+    step: Expression
+    body: Block
+    kind: LoopKind = LoopKind.SERIAL
+
+
+@dataclass(frozen=True, slots=True)
+class While(Statement):
+    condition: Expression
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class If(Statement):
+    condition: Expression
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Fault(Statement):
+    """Reports an index out of range. The kernel goes on, and the program raises afterwards."""
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(Statement):
+    """Waits for the whole work-group, and for what it has stored in local memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fence(Statement):
+    """Lets other threads see the stores that streamed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prefetch(Statement):
+    """A hint, which is harmless at any address."""
+
+    address: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Subroutine:
+    """A pure function. Its name and the type of its first parameter identify it."""
+
+    name: str
+    parameters: tuple[Var, ...]
+    body: Block
+    result: Expression
+    is_inlined: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """Its parameters are the global ``pointers`` and the ``scalars``, which are indices."""
+
+    pointers: tuple[Pointer, ...]
+    scalars: tuple[Var, ...]
+    body: Block
+    local_memory: tuple[Pointer, ...] = ()
+    schedule: tuple[str, ...] = ()
+    """The transforms that made it, for a reader."""
+
+    @functools.cached_property
+    def written(self) -> set[Pointer]:
+        return written(self.body)
+
+    @functools.cached_property
+    def may_fault(self) -> bool:
+        return Fault() in statements(self.body)
+
+    @functools.cached_property
+    def has_teams(self) -> bool:
+        """Whether the members of a work-group work together."""
+        kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}
+        return bool(self.local_memory) or LoopKind.GROUP in kinds
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        if isinstance(statement, (For, While, If)):
+            yield from statements(statement.body)
+        if isinstance(statement, If):
+            yield from statements(statement.otherwise)
+
+
+def written(block: Block) -> set[Pointer]:
+    targets = [x.target for x in statements(block) if isinstance(x, (Store, Accumulate))]
+    return {target.pointer for target in targets if isinstance(target, Load)}
+
+
+MEMBER, LANE = Operation("member", (), INDEX), Operation("lane", (), INDEX)
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+
+
+def literal(value: float, kind: ValueType) -> Literal:
+    """Return the number as that type holds it."""
+    if kind.kind == "f":
+        with np.errstate(over="ignore"):
+            return Literal(float(np.dtype(kind.dtype).type(value)), kind)
+    if kind.kind == "b":
+        return Literal(bool(value), kind)
+    lowest = -(1 << kind.bits - 1) if kind.kind == "i" else 0
+    return Literal((int(value) - lowest) % (1 << kind.bits) + lowest, kind)
+
+
+def alike(*operands: Operand) -> tuple[Expression, ...]:
+    """Turn the numbers among the operands into literals of the others' type."""
+    kind = next((x.type for x in operands if isinstance(x, Expression)), INDEX)
+    return tuple([x if isinstance(x, Expression) else literal(x, kind) for x in operands])
+
+
+def operation(name: str, *given: Operand) -> Expression:
+    """Apply an operation to operands of one type, leaving out idle arithmetic on indices."""
+    operands = alike(*given)
+    kind = operands[0].type
+    if kind.dtype == "index" and name in _FOLDED:
+        a, b = (x.value if isinstance(x, Literal) else None for x in operands)
+        if a is not None and b is not None:
+            return Literal(_FOLDED[name](a, b), kind)
+        if b == (name == "mul") or (name == "mul" and a == 0):
+            return operands[0]
+        if (name != "sub" and a == (name == "mul")) or (name == "mul" and b == 0):
+            return operands[1]
+    return Operation(name, operands, kind.of("bool") if name in COMPARISONS else kind)

@@ -1,0 +1,137 @@
+"""Checking that a kernel is well formed: its names, its types, and where its statements stand."""
+
+from __future__ import annotations
+
+import functools
+
+from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.printer import lines
+from graphc.backends.ir.kernel.walk import children, subroutines, variables, walk
+from graphc.backends.ir.verification import MalformedIR, require
+
+_BOOL = ir.ValueType("bool")
+_KINDS = {
+    **dict.fromkeys(("add", "sub", "mul", "div", "neg", *ir.COMPARISONS), "iuf"),
+    **dict.fromkeys(("rem", "shl", "shr"), "iu"),
+    **dict.fromkeys(("and", "or", "xor", "not"), "iub"),
+    **dict.fromkeys(("sqrt", "muladd"), "f"),
+}
+_OPERAND_COUNTS = {"neg": 1, "not": 1, "sqrt": 1, "muladd": 3}
+
+
+def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -> bool:
+    match name, given:
+        case "select", [condition, a, b]:
+            return a == b == result and condition == a.of("bool")
+        case "convert", [x]:
+            return x.lanes == result.lanes and "b" not in (x.kind, result.kind)
+        case "bitcast", [x]:
+            return (x.lanes, x.bits) == (result.lanes, result.bits)
+        case "broadcast", [x]:
+            return x == ir.ValueType(result.dtype)
+        case "first", [x]:
+            return result == ir.ValueType(x.dtype)
+        case "any", [x]:
+            return x.kind == "b" and result == _BOOL
+        case "member" | "lane", []:
+            return result == ir.INDEX
+        case "checked", [index, size]:
+            return index == size == result and result.dtype == "index"
+        case _, [x, *_] if name in _KINDS:
+            gives = x.of("bool") if name in ir.COMPARISONS else x
+            fits = given == [x] * _OPERAND_COUNTS.get(name, 2) and x.kind in _KINDS[name]
+            return fits and result == gives
+    return False
+
+
+class _Scope:
+    """``names`` holds each visible variable, and whether it may be assigned to."""
+
+    def __init__(self, pointers: set[ir.Pointer], names: dict[str, tuple[ir.Var, bool]]) -> None:
+        self.pointers, self.names = pointers, names
+
+    def define(self, var: ir.Var, is_mutable: bool = False) -> None:
+        require(var.name not in self.names, f"{var.name} is defined twice")
+        self.names[var.name] = var, is_mutable
+
+    def expression(self, root: ir.Node, kind: ir.ValueType | None = None) -> None:
+        require(isinstance(root, ir.Expression) and kind in (None, root.type), f"expected {kind}")
+        for x in walk(root):
+            types = [child.type for child in children(x) if isinstance(child, ir.Expression)]
+            match x:
+                case ir.Var(name):
+                    require(self.names.get(name, (None,))[0] == x, f"{x} is not defined")
+                case ir.Operation(name, _, result):
+                    require(_is_well_typed(name, types, result), f"{name} cannot take {types}")
+                case ir.Ramp():
+                    require(set(types) == {ir.INDEX}, "a ramp is made of scalar indices")
+                case ir.Load(pointer, _, _, result):
+                    is_table = pointer.space is ir.Space.CONSTANT
+                    require(is_table or pointer in self.pointers, f"{pointer.name} is not defined")
+                    wanted = [ir.INDEX, *[result.of("index")] * (result.lanes > 1)]
+                    require((types, result.dtype) == (wanted, pointer.loaded), "a load is mistyped")
+                case ir.Call(called, _, result):
+                    wanted = [y.type for y in (*called.parameters, called.result)]
+                    require([*types, result] == wanted, f"{called.name} cannot take {types}")
+
+    def assignment(self, target: ir.Var | ir.Load, value: ir.Expression) -> None:
+        self.expression(target)
+        self.expression(value, target.type)
+        if isinstance(target, ir.Var):
+            require(self.names[target.name][1], f"{target.name} cannot be assigned to")
+        else:
+            require(isinstance(target.spread, ir.Ramp | None), "a store cannot scatter")
+            require(target.pointer.space is not ir.Space.CONSTANT, "a table cannot be written")
+
+    def statement(self, statement: ir.Statement, is_uniform: bool) -> None:
+        """``is_uniform`` says that all of a work-group gets here."""
+        match statement:
+            case ir.Let(var, value) | ir.Declare(var, value):
+                self.expression(value, var.type)
+                self.define(var, isinstance(statement, ir.Declare))
+            case ir.Assign(target, value) | ir.Store(target, value):
+                self.assignment(target, value)
+            case ir.Accumulate(total, _, value):
+                self.assignment(total, value)
+            case ir.For(var, start, stop, step, body, kind):
+                for bound in (start, stop, step):
+                    self.expression(bound, ir.INDEX)
+                require(kind is not ir.LoopKind.UNROLLED or not variables(start, stop), "no bound")
+                is_shared = kind is ir.LoopKind.PARALLEL or ir.MEMBER in walk(start, stop)
+                self.block(body, is_uniform and not is_shared, var)
+            case ir.While(condition, body) | ir.If(condition, body):
+                self.expression(condition, _BOOL)
+                for each in (body, getattr(statement, "otherwise", ())):
+                    self.block(each, is_uniform=False)
+            case ir.Prefetch(address):
+                self.expression(address, ir.INDEX)
+            case ir.Barrier():
+                require(is_uniform, "only a part of the work-group may reach a barrier")
+
+    def block(self, body: ir.Block, is_uniform: bool, *defined: ir.Var) -> _Scope:
+        inner = _Scope(self.pointers, dict(self.names))
+        for var in defined:
+            inner.define(var)
+        for statement in body:
+            try:
+                inner.statement(statement, is_uniform)
+            except MalformedIR as error:
+                error.add_note(f"in: {next(lines(statement))}")
+                raise
+        return inner
+
+
+@functools.lru_cache(maxsize=1024)
+def _verify_subroutine(called: ir.Subroutine) -> None:
+    _Scope(set(), {}).block(called.body, False, *called.parameters).expression(called.result)
+
+
+def verify_kernel(kernel: ir.Kernel, is_finished: bool = False) -> None:
+    """Raise ``MalformedIR`` at the first flaw. A finished kernel holds only what renderers print."""
+    pointers = {*kernel.pointers, *kernel.local_memory}
+    _Scope(pointers, {}).block(kernel.body, True, *kernel.scalars)
+    for called in subroutines([kernel]):
+        _verify_subroutine(called)
+    for x in walk(*kernel.body) if is_finished else ():
+        is_abstract = isinstance(x, ir.Operation) and x.name in ("checked", "lane")
+        require(not is_abstract and not isinstance(x, (ir.Fold, ir.Accumulate)), "it is unfinished")

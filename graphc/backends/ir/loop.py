@@ -1,0 +1,109 @@
+"""The loop IR, which every elementwise op, reduction, copy, gather, scatter and scan lowers to."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphc.backends.ir.program.storage import View, may_overlap
+from graphc.backends.ir.sizes import Size
+from graphc.backends.ir.strided import Shape
+from graphc.backends.ir.verification import require
+from graphc.graph import Apply, Constant
+from graphc.scalar import Composite, ScalarType
+from graphc.scalar.fused import Reduce
+from graphc.scalar.type import ScalarVariable
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Evaluates ``body`` at each point of ``shape``, from ``operands`` into ``results``.
+
+    Each view has the domain's axes, with size 1 where it does not vary; a table that ``Lookup``
+    reads or ``Put`` writes has its indexed axes before those. A result may be the very memory of
+    an operand, with the same layout. Reductions that the body reads all run over the same axes.
+
+    The ``serial`` axes run in order. From each step along them to the next, every pair in
+    ``carries`` replaces an input of the body by one of its outputs; such outputs come first, and
+    have no result.
+    """
+
+    shape: Shape
+    body: Composite
+    operands: tuple[View, ...]
+    results: tuple[View, ...]
+    serial: tuple[int, ...] = ()
+    carries: tuple[int, ...] = ()
+    """For each of the body's first outputs, the input that it replaces."""
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def stored(self) -> list[ScalarVariable]:
+        """The body's outputs that have a result."""
+        return self.body.outputs[len(self.carries) :]
+
+    def overwrites(self, result: View) -> bool:
+        return any(may_overlap(result, x) for x in self.operands)
+
+    def extents(self, view: View) -> Shape:
+        return view.shape[view.ndim - len(self.shape) :]
+
+    def steps(self, view: View) -> Shape:
+        """Return a view's stride along each axis of the domain."""
+        return view.steps[view.ndim - len(self.shape) :]
+
+
+def reductions(body: Composite) -> list[Apply]:
+    return [node for node in body.nodes if isinstance(node.op, Reduce)]
+
+
+def fold_of(x: ScalarVariable) -> Reduce:
+    """Return the op that a reduced value comes from."""
+    assert x.owner is not None
+    return x.owner.op
+
+
+def depths(body: Composite) -> dict[ScalarVariable, int]:
+    """Count the reductions on the longest path to each of the body's values."""
+    depth = dict.fromkeys(body.inputs, 0)
+    for node in body.nodes:
+        deepest = max((depth.get(x, 0) for x in node.inputs), default=0)
+        depth[node.out] = deepest + isinstance(node.op, Reduce)
+    return depth
+
+
+@functools.lru_cache(maxsize=4096)
+def body_of(function: Callable[..., object], *dtypes: str | np.dtype) -> Composite:
+    """Trace a function of scalars. It is the key of a cache, so pass the same object each time."""
+    inputs = [ScalarType(dtype).make_variable() for dtype in dtypes]
+    outputs = function(*inputs)
+    return Composite(inputs, outputs if isinstance(outputs, list) else [outputs])
+
+
+def value_shapes(loop: Loop) -> dict[ScalarVariable, Shape]:
+    """Return the extents along which each of the body's values varies."""
+    shapes = {x: loop.extents(view) for x, view in zip(loop.body.inputs, loop.operands)}
+    for node in loop.body.nodes:
+        known = [shapes[x] for x in node.inputs if not isinstance(x, Constant)]
+        folded = node.op.axes if isinstance(node.op, Reduce) else ()
+        shapes[node.out] = tuple(
+            size if axis not in folded and any(own[axis] != 1 for own in known) else 1
+            for axis, size in enumerate(loop.shape)
+        )
+    return shapes
+
+
+def verify_loop(loop: Loop) -> None:
+    """Raise ``MalformedIR`` unless the views fit the body and the domain."""
+    scalars, views = [*loop.body.inputs, *loop.stored], [*loop.operands, *loop.results]
+    require([x.dtype for x in scalars] == [x.dtype.name for x in views], "the dtypes differ")
+    for view in views:
+        fits = all(own in (1, size) for own, size in zip(loop.extents(view), loop.shape))
+        require(fits and view.ndim >= len(loop.shape), "a view does not fit the domain")

@@ -1,0 +1,1 @@
+"""``Program``: typed steps over views whose sizes are expressions."""

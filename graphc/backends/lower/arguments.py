@@ -1,0 +1,42 @@
+"""A program's view of an argument, in terms of the sizes that each call brings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc.backends.ir.program.storage import Kind, Storage, View
+from graphc.backends.ir.sizes import Term, derived, fixed
+from graphc.backends.ir.strided import Strided, dense_strides
+
+Argument = np.ndarray | Strided[object]
+"""An array on the host, or on a device."""
+
+
+def shape(arguments: Sequence[Argument], position: int, axis: int) -> int:
+    return arguments[position].shape[axis]
+
+
+def strides(arguments: Sequence[Argument], position: int, axis: int) -> int:
+    x = arguments[position]
+    return x.strides[axis] if isinstance(x, Strided) else x.strides[axis] // x.itemsize
+
+
+def value(arguments: Sequence[Argument], position: int) -> np.ndarray:
+    return np.array(arguments[position])
+
+
+def argument_view(source: Sequence[Argument] | Term, position: int, example: Argument) -> View:
+    """Sizes 0 and 1, and strides that follow from the sizes, are the same for a whole class."""
+    sizes = [derived(shape, source, position, axis) for axis in range(example.ndim)]
+    sizes = [fixed(size) if size <= 1 else size for size in sizes]
+    given = tuple(derived(strides, source, position, axis) for axis in range(example.ndim))
+    layout = Strided(None, example.dtype, tuple(sizes), given)
+    if layout.is_dense():
+        given, low, high = dense_strides(sizes), 0, layout.size
+    else:
+        low, high = layout.span()
+    on_device = isinstance(example, Strided)  # its own offset is added when the program runs
+    storage = Storage(Kind.ARGUMENT, (high - low) * example.dtype.itemsize, on_device)
+    return Strided(storage, example.dtype, tuple(sizes), given, 0 if on_device else -low)

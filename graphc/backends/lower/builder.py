@@ -1,0 +1,154 @@
+"""What planners add a program's steps with."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
+from graphc.backends.ir.program.steps import Check, Compute, HostCall, LibraryCall, Step, Steps
+from graphc.backends.ir.program.storage import Kind, Storage, View, boxed
+from graphc.backends.ir.sizes import Size, Term, derived, fixed
+from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
+from graphc.backends.lower.fission import split
+from graphc.backends.lower.policy import LaunchPolicy, saving_over_ufuncs
+from graphc.graph import Apply
+from graphc.scalar.fused import identity_of
+from graphc.scalar.type import ScalarVariable
+
+
+def _itself(x: ScalarVariable) -> ScalarVariable:
+    return x
+
+
+def _vector(*sizes: int) -> np.ndarray:
+    return np.array(sizes, "int64")
+
+
+class Plan:
+    """Steps that are being collected for ``node``, whose results may live ``on_device``."""
+
+    def __init__(
+        self, policy: LaunchPolicy, node: Apply | None = None, on_device: bool = False
+    ) -> None:
+        self.policy, self.node, self.on_device = policy, node, on_device
+        self.steps: list[Step] = []
+
+    def constant(self, array: ArrayLike | Term) -> View:
+        if not isinstance(array, Term):
+            flat = flat_span(array := np.asarray(array))
+            return layout_of(array, Storage(Kind.CONSTANT, flat.nbytes, elements=flat))
+        shape, model = fixed(derived(np.shape, array)), np.asarray(array.hint)
+        storage = Storage(Kind.CONSTANT, model.nbytes, elements=derived(np.ravel, array))
+        return Strided(storage, model.dtype, shape, dense_strides(shape))
+
+    def size(self, size: Size) -> View:
+        storage = Storage(Kind.CONSTANT, 8, elements=derived(boxed, size))
+        return Strided(storage, np.dtype("int64"), (), ())
+
+    def sizes(self, sizes: Sequence[Size]) -> View:
+        return self.constant(derived(_vector, *sizes))
+
+    def positions(self, shape: Sequence[Size]) -> View:
+        storage = Storage(Kind.POSITIONS, 8 * math.prod(shape))
+        return Strided(storage, np.dtype("int64"), tuple(shape), dense_strides(shape))
+
+    def allocate(
+        self, shape: Sequence[Size], dtype: DTypeLike, order: Sequence[int] | None = None
+    ) -> View:
+        """Make a temporary; ``order`` lists its axes from the slowest in memory."""
+        kind = np.dtype(dtype)
+        storage = Storage(Kind.TEMPORARY, math.prod(shape) * kind.itemsize, self.on_device)
+        return Strided(storage, kind, tuple(shape), dense_strides(shape, order))
+
+    def call(self, function: Callable[..., object], *arguments: object, result: View) -> None:
+        """Call a function that writes to ``result``, which is among its arguments."""
+        self.steps.append(LibraryCall(self.node, function, arguments, result))
+
+    def assign(self, result: View, function: Callable[..., object], *arguments: object) -> None:
+        self.steps.append(LibraryCall(self.node, function, arguments, result, returns_result=True))
+
+    def check(self, function: Callable[..., object], *arguments: object) -> None:
+        self.steps.append(Check(self.node, function, arguments))
+
+    def perform(self, inputs: Sequence[View], results: Sequence[View]) -> None:
+        """Run the node on the host, when its outputs' shapes are known."""
+        self.steps.append(HostCall(self.node, tuple(inputs), tuple(results)))
+
+    def apart(self, add_steps: Callable[[], object]) -> Steps:
+        """Return the steps that a function adds, instead of keeping them."""
+        outside, self.steps = self.steps, []
+        add_steps()
+        inside, self.steps = self.steps, outside
+        return tuple(inside)
+
+    @contextlib.contextmanager
+    def located(self, on_device: bool) -> Iterator[None]:
+        previous, self.on_device = self.on_device, on_device
+        yield
+        self.on_device = previous
+
+    def run(self, loop: Loop) -> None:
+        """Add the steps that carry out a loop."""
+        for node in reductions(loop.body):
+            node.op.check(loop.shape)
+        if loop.size:
+            self.steps.append(Compute(self.node, loop, saving_over_ufuncs(loop)))
+        else:
+            self._run_empty(loop)
+
+    def choose(self, loop: Loop, saving: float, with_library: Callable[[], object]) -> None:
+        """Add a loop that is not empty, and the steps that stand in unless it becomes a kernel."""
+        self.steps.append(Compute(self.node, loop, saving, self.apart(with_library)))
+
+    def _run_empty(self, loop: Loop) -> None:
+        """Reducing nothing still gives results, and other results may follow from those."""
+        for part in split(loop, self.allocate) if reductions(loop.body) else ():
+            if part.size:
+                self.run(part)
+                continue
+            for y, result in zip(part.stored, part.results):
+                if result.size:
+                    self.fill(result, identity_of(fold_of(y).scalar_op, fold_of(y).acc_dtype))
+
+    def apply(self, function: Callable[..., object], result: View, *operands: View) -> None:
+        """Compute ``result = function(*operands)``, elementwise, from values of its rank or none."""
+        aligned = tuple(x[(None,) * (result.ndim - x.ndim)] for x in operands)
+        self.run(
+            Loop(result.shape, body_of(function, *[x.dtype for x in operands]), aligned, (result,))
+        )
+
+    def copy(self, destination: View, source: View) -> None:
+        self.apply(_itself, destination, source)
+
+    def add(self, total: View, amount: View) -> None:
+        self.apply(scalar.add, total, total, amount)
+
+    def fill(self, destination: View, number: ArrayLike) -> None:
+        self.copy(destination, self.constant(np.asarray(number).astype(destination.dtype)))
+
+    def copied(self, source: View, order: Sequence[int] | None = None) -> View:
+        result = self.allocate(source.shape, source.dtype, order)
+        self.copy(result, source)
+        return result
+
+    def reshape(self, source: View, shape: Sequence[Size]) -> View:
+        """Return a view with another shape, of a copy if the strides allow no other."""
+        return source.reshaped(shape) or self.copied(source).view(shape, dense_strides(shape))
+
+    def writable(self, source: View, in_place: bool) -> View:
+        return source if in_place else self.copied(source, layout_order([source]))
+
+
+def layout_order(values: Sequence[View]) -> list[int]:
+    """List the axes from slowest to fastest, as the fullest of some equally ranked values has them."""
+    model = max(
+        values, key=lambda value: math.prod(n for n, step in zip(value.shape, value.steps) if step)
+    )
+    moving = iter([axis for axis in model.order() if model.steps[axis]])
+    return [next(moving) if step else axis for axis, step in enumerate(model.steps)]

@@ -1,0 +1,85 @@
+"""Cutting a loop that no schedule takes whole into simpler ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from graphc.backends.ir.loop import Loop, depths, reductions, value_shapes
+from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.strided import Shape
+from graphc.graph.cloning import substitute
+from graphc.graph.traversal import ancestors
+from graphc.scalar import Composite
+from graphc.scalar.type import ScalarVariable
+
+Allocator = Callable[[Shape, str], View]
+
+
+def _shape_of(loop: Loop, x: ScalarVariable) -> Shape:
+    return value_shapes(loop).get(x, (1,) * len(loop.shape))
+
+
+def _spanned(shape: Shape) -> tuple[bool, ...]:
+    """Say which axes a shape spans. As a key, the shape itself would fix its sizes."""
+    return tuple([size != 1 for size in shape])
+
+
+def part_of(
+    loop: Loop,
+    outputs: Sequence[ScalarVariable],
+    results: Sequence[View],
+    given: dict[ScalarVariable, View],
+) -> Loop:
+    """Return the loop that computes only these values of the body, from those in ``given``."""
+    leaves = [x for x in ancestors(outputs, given) if x in given]
+    fresh = {x: x.type.make_variable() for x in leaves}
+    body = Composite(list(fresh.values()), substitute(outputs, fresh))
+    extents = [loop.extents(value) for value in (*[given[x] for x in leaves], *results)]
+    shape = [
+        size if any(own[axis] != 1 for own in extents) else 1
+        for axis, size in enumerate(loop.shape)
+    ]
+    return Loop(tuple(shape), body, tuple(given[x] for x in leaves), tuple(results))
+
+
+def split(loop: Loop, allocate: Allocator) -> list[Loop]:
+    """Cut a loop into some that only reduce, each over one set of axes, and some that do not."""
+    given = dict(zip(loop.body.inputs, loop.operands))
+    pending, depth = list(zip(loop.stored, loop.results)), depths(loop.body)
+    stages: dict[object, list[ScalarVariable]] = {}
+    for node in sorted(reductions(loop.body), key=lambda node: depth[node.out]):
+        stages.setdefault(
+            (depth[node.out], node.op.axes, _spanned(_shape_of(loop, node.inputs[0]))), []
+        ).append(node.out)
+    parts = []
+    for outputs in stages.values():
+        results = []
+        for y in outputs:
+            final = next((pair for pair in pending if pair[0] is y), None)
+            pending = [pair for pair in pending if pair is not final]
+            results.append(final[1] if final else allocate(_shape_of(loop, y), y.dtype))
+        parts.append(part_of(loop, outputs, results, given))
+        given.update(zip(outputs, results))
+    # Only results that span the domain can overwrite an operand, so they come last.
+    for axes in sorted({_spanned(view.shape) for _, view in pending}, key=sum):
+        alike = [(y, view) for y, view in pending if _spanned(view.shape) == axes]
+        outputs, results = map(list, zip(*alike))
+        parts.append(part_of(loop, outputs, results, given))
+    return parts
+
+
+def peel(loop: Loop, allocate: Allocator) -> list[Loop]:
+    """Cut off the work on finished reductions, if none of that goes over the whole domain again."""
+    depth, shapes = depths(loop.body), value_shapes(loop)
+    folded = [node.out for node in reductions(loop.body) if depth[node.out] == 1]
+    pairs = list(zip(loop.stored, loop.results))
+    late = [(y, result) for y, result in pairs if depth.get(y, 0) and y not in folded]
+    revisits = any(depth[node.out] and shapes[node.out] == loop.shape for node in loop.body.nodes)
+    if not late or revisits or any(result.shape == loop.shape for _, result in late):
+        return []
+    early = [pair for pair in pairs if not depth.get(pair[0], 0) or pair[0] in folded]
+    early += [(y, allocate(shapes[y], y.dtype)) for y in folded if y not in loop.stored]
+    given = dict(zip(loop.body.inputs, loop.operands))
+    first = part_of(loop, [y for y, _ in early], [result for _, result in early], given)
+    given.update({y: result for y, result in early if y in folded})
+    return [first, *[part_of(loop, [y], [result], given) for y, result in late]]

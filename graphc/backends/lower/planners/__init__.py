@@ -1,0 +1,11 @@
+"""How each op adds its steps to a plan. An op with no planner runs through ``perform``."""
+
+from graphc.backends.lower.planners import (
+    blocksparse,
+    convolution,
+    indexing,
+    loops,
+    products,
+    views,
+)
+from graphc.backends.lower.planners.registry import PLANNERS, Planner, planner, planner_for

@@ -1,0 +1,173 @@
+"""Planners of gathers, and of writes to parts of a tensor."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import Kind, View, known_ints
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.launches import launch
+from graphc.backends.lower.planners.registry import planner
+from graphc.graph import Apply
+from graphc.scalar.fused import Lookup, Put
+from graphc.scalar.indexing import check_indices
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor import Gather, IncSubtensor, Scatter
+from graphc.tensor.gather import ROUNDED_DTYPES, picked_shape
+from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
+from graphc.tensor.slicing import check_update, fill_pattern
+
+
+@planner(IncSubtensor, first_size=2)
+def plan_slice_write(plan: Plan, node: Apply, x: View, y: View, *bounds: View) -> View:
+    key = fill_pattern(node.op.pattern, known_ints(bounds))
+    check_update(y.shape, x[key].shape)
+    result = plan.writable(x, node.op.inplace)
+    (plan.copy if node.op.set_instead_of_inc else plan.add)(result[key], y)
+    return result
+
+
+def _aligned(table: View, indices: Sequence[View]) -> tuple[View, list[View]]:
+    """Give the table and the indices the axes of what they pick."""
+    count, rank = len(indices), indices[0].ndim
+    trailing = (..., *[None] * (table.ndim - count))
+    return table[(*[slice(None)] * count, *[None] * rank)], [index[trailing] for index in indices]
+
+
+def _gather(table: np.ndarray, out: np.ndarray, *indices: np.ndarray) -> None:
+    if len(indices) == 1 and indices[0].dtype != np.uint64 and out.size:
+        table.take(indices[0], 0, out)
+    else:
+        check_indices(table.shape, indices)
+        out[...] = table[indices]
+
+
+def _check(shape: Sequence[int], *indices: np.ndarray) -> None:
+    check_indices(shape, indices)
+
+
+def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> None:
+    """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
+    if not plan.on_device:
+        plan.check(_check, tuple(shape), *indices)
+    elif all(index.size for index in indices):
+        for size, index in zip(shape, indices):
+            table = plan.constant(False).view([size, *[1] * index.ndim], [0] * (index.ndim + 1))
+            body = body_of(Lookup(), table.dtype, index.dtype)
+            plan.run(Loop(index.shape, body, (table, index), (plan.allocate(index.shape, "bool"),)))
+
+
+def _gathered(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ...]) -> View:
+    result, (table, places) = plan.allocate(shape, x.dtype), _aligned(x, indices)
+    loop = Loop(
+        shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
+    )
+    if result.size:
+        saving = 1000 + result.size / 10
+        plan.choose(loop, saving, lambda: plan.call(_gather, x, result, *indices, result=result))
+    else:
+        check_bounds(plan, x.shape, indices)
+    return result
+
+
+@planner(Gather)
+def plan_gather(plan: Plan, node: Apply, x: View, *indices: View) -> View:
+    shape = picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
+    return _gathered(plan, x, indices, shape)
+
+
+def _scatter(
+    plan: Plan, op: Scatter, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
+) -> None:
+    (table, places), rank = _aligned(x, indices), indices[0].ndim
+    body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
+    loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(rank)))
+    saving = 1500 + (1 if x.ndim == 1 else 10) * loop.size  # NumPy is quick only on a flat table
+
+    def with_numpy() -> None:
+        if any(index.dtype == np.uint64 for index in indices):
+            check_bounds(plan, x.shape, indices)
+        plan.call(op.write, x, y, *indices, result=x)
+
+    is_exact = op.set_instead_of_inc or x.dtype.name not in ROUNDED_DTYPES
+    if not loop.size:
+        check_bounds(plan, x.shape, indices)
+    elif is_exact or _are_distinct(indices, shape[:rank]):
+        plan.choose(loop, saving, with_numpy)
+    elif plan.policy.launches_alone(loop, saving):
+        _add_with_remainders(plan, x, y, indices, shape)
+    else:
+        with_numpy()
+
+
+def _are_distinct(indices: Sequence[View], picks: tuple[int, ...]) -> bool:
+    return math.prod(picks) == 1 or any(
+        index.memory.kind is Kind.POSITIONS and index.shape == picks and index.is_dense()
+        for index in indices
+    )
+
+
+@functools.cache
+def _compensated_put(count: int) -> Callable[..., list[ScalarVariable]]:
+    """Add to numbers that are each an element of the table and a remainder, by Knuth's two-sum."""
+
+    def put(
+        table: ScalarVariable, remainders: ScalarVariable, y: ScalarVariable, *both: ScalarVariable
+    ) -> list[ScalarVariable]:
+        indices, slots = both[:count], both[count:]
+        old = Lookup()(table, *indices)
+        rough = old + y
+        share = rough - old
+        error = (old - (rough - share)) + (y - share) + Lookup()(remainders, *slots)
+        error = scalar.switch(scalar.isnan(error), 0, error)  # the total is not finite
+        total = rough + error
+        remainder = error - (total - rough)
+        return [Put(True)(table, total, *indices), Put(True)(remainders, remainder, *slots)]
+
+    return put
+
+
+def _add_with_remainders(
+    plan: Plan, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
+) -> None:
+    """Add in a kernel that carries each element's rounding error on to its next addition."""
+    count, rank = len(indices), indices[0].ndim
+    picks = shape[:rank]
+    if x.size <= math.prod(shape):
+        remainders, slots = plan.allocate(x.shape, x.dtype), list(indices)
+    else:
+        # Equal indices share the slot of the last of them, so the cost follows the picks alone.
+        last = plan.allocate(x.shape[:count], "int64")
+        _scatter(plan, Scatter(True), last, plan.positions(picks), indices, picks)
+        slots = [_gathered(plan, last, indices, picks)]
+        remainders = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
+    plan.fill(remainders, 0)
+    (table, places), (spare, spots) = _aligned(x, indices), _aligned(remainders, slots)
+    operands = (table, spare, y, *places, *spots)
+    body = body_of(_compensated_put(count), *[v.dtype for v in operands])
+    loop = Loop(shape, body, operands, (table, spare), tuple(range(rank)))
+    launch(plan, loop)
+
+
+@planner(Scatter)
+def plan_scatter(plan: Plan, node: Apply, x: View, y: View, *indices: View) -> View:
+    shape = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
+    check_update(y.shape, shape)
+    result = plan.writable(x, node.op.inplace)
+    _scatter(plan, node.op, result, y, indices, shape)
+    return result
+
+
+def indices_to_check(node: Apply) -> tuple[int, range] | None:
+    """For a node that can fail only on its indices: the input they index, and their positions."""
+    if isinstance(node.op, Scatter):
+        return 0, range(2, node.nin)
+    if isinstance(node.op, (SparseBlockGemv, SparseBlockOuter)):
+        return int(isinstance(node.op, SparseBlockGemv)), range(3, 5)
+    return None

@@ -1,0 +1,168 @@
+"""Planners of elementwise ops, reductions, fused regions and scans."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import View
+from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.planners.registry import planner
+from graphc.control.recurrence import Recurrence
+from graphc.graph import Apply
+from graphc.scalar import Composite, Primitive, ScalarType
+from graphc.scalar.fused import Reduce, check_not_empty, identity_of
+from graphc.scalar.op import ScalarOp
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor import CAReduce, Elemwise, Region
+from graphc.tensor.cumulative import Cumulative
+from graphc.tensor.elemwise import broadcast_shapes
+from graphc.tensor.reduction import ArgExtremum, without_axes
+from graphc.tensor.region import from_domain, to_domain
+
+
+@functools.lru_cache(maxsize=4096)
+def _traced(
+    op: ScalarOp | None,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    fold: Reduce | None = None,
+) -> Composite:
+    """Wrap a scalar op, keeping the node's own output dtypes, and reduce it if there is a fold."""
+    scalars = results = [ScalarType(dtype).make_variable() for dtype in inputs]
+    if op is not None:
+        results = Apply(
+            op, scalars, [ScalarType(dtype).make_variable() for dtype in outputs]
+        ).outputs
+    return Composite(scalars, [fold(*results)] if fold else results)
+
+
+def body_for(node: Apply) -> Composite | None:
+    """Return the scalar body of a node that has one."""
+    op, dtypes = node.op, tuple(x.dtype for x in node.inputs if hasattr(x.type, "dtype"))
+    if isinstance(op, Elemwise):
+        if isinstance(op.scalar_op, Composite):
+            return op.scalar_op
+        return _traced(op.scalar_op, dtypes, tuple(y.dtype for y in node.outputs))
+    if isinstance(op, CAReduce):
+        before = op.pre_scalar_op
+        return _traced(before, dtypes, before.output_dtypes(*dtypes) if before else (), op.fold())
+    return op.body if isinstance(op, (Region, Recurrence)) else None
+
+
+def _domain(node: Apply, operands: Sequence[View]) -> tuple[int, ...]:
+    return broadcast_shapes([x.broadcastable for x in node.inputs], [x.shape for x in operands])
+
+
+def _run_body(
+    plan: Plan,
+    node: Apply,
+    shape: tuple[int, ...],
+    operands: Sequence[View],
+    shapes: Sequence[Sequence[int]],
+) -> list[View]:
+    """Allocate results that follow the operands' layout, unless they overwrite one, and run."""
+    body, overwrites = body_for(node), node.op.destroy_map
+    assert body is not None
+    full = [x for x in operands if x.shape == shape]
+    order = layout_order(full) if full else None
+    results = [
+        operands[overwrites[k][0]] if k in overwrites else plan.allocate(own, y.dtype, order)
+        for k, (y, own) in enumerate(zip(node.outputs, shapes))
+    ]
+    plan.run(Loop(shape, body, tuple(operands), tuple(results)))
+    return results
+
+
+@planner(Elemwise)
+def plan_elemwise(plan: Plan, node: Apply, *operands: View) -> list[View]:
+    shape = _domain(node, operands)
+    return _run_body(plan, node, shape, operands, [shape] * node.nout)
+
+
+def _kept(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+    return [1 if axis in axes else size for axis, size in enumerate(shape)]
+
+
+def _dropped(value: View, axes: Sequence[int]) -> View:
+    return value.view(without_axes(value.shape, axes), without_axes(value.strides, axes))
+
+
+@planner(CAReduce)
+def plan_reduction(plan: Plan, node: Apply, *operands: View) -> View:
+    shape = _domain(node, operands)
+    (result,) = _run_body(plan, node, shape, operands, [_kept(shape, node.op.axis)])
+    return _dropped(result, node.op.axis)
+
+
+@planner(Region)
+def plan_region(plan: Plan, node: Apply, *inputs: View) -> list[View]:
+    op = node.op
+    operands = [to_domain(x, axes, op.ndim) for x, axes in zip(inputs, op.input_axes)]
+    shape = op.domain(operands)
+    shapes = [[n if axis in axes else 1 for axis, n in enumerate(shape)] for axes in op.output_axes]
+    return list(map(from_domain, _run_body(plan, node, shape, operands, shapes), op.output_axes))
+
+
+@functools.cache
+def _locating_body(op: Primitive, axes: tuple[int, ...], dtype: str) -> Composite:
+    """The first position that holds the extremum, which is nan if any element is."""
+
+    def locate(x: ScalarVariable, position: ScalarVariable) -> ScalarVariable:
+        found = scalar.eq(x, Reduce(op, axes, dtype, dtype)(x)) | scalar.neq(x, x)
+        return Reduce(scalar.minimum, axes, "int64", "int64")(
+            scalar.switch(found, position, 2**63 - 1)
+        )
+
+    return body_of(locate, dtype, "int64")
+
+
+@planner(ArgExtremum)
+def plan_arg_extremum(plan: Plan, node: Apply, x: View) -> View:
+    axes = node.op.axis
+    check_not_empty(node.op.scalar_op, x.shape, axes)
+    result = plan.allocate(_kept(x.shape, axes), "int64")
+    positions = plan.positions([n if axis in axes else 1 for axis, n in enumerate(x.shape)])
+    loop = Loop(
+        x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,)
+    )
+    # NumPy is quick along the fastest axis, and slow across it.
+    saving = 0 if x.is_dense() and x.ndim - 1 in axes else 2 * x.size
+    if x.size:
+        plan.choose(loop, saving, lambda: plan.assign(_dropped(result, axes), node.op.locate, x))
+    return _dropped(result, axes)
+
+
+@functools.cache
+def _running_body(op: Primitive, dtype: str) -> Composite:
+    def advance(total: ScalarVariable, x: ScalarVariable) -> list[ScalarVariable]:
+        following = op(total, scalar.cast(x, total.dtype))
+        return [following, scalar.cast(following, dtype)]
+
+    return body_of(advance, Cumulative.acc_dtype(dtype), dtype)
+
+
+@planner(Cumulative)
+def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
+    op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
+    start = plan.constant(identity_of(op.scalar_op, op.acc_dtype(x.dtype.name)))[(None,) * x.ndim]
+    loop = Loop(
+        x.shape, _running_body(op.scalar_op, x.dtype.name), (start, x), (result,), (op.axis,), (0,)
+    )
+    if x.size:
+        plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))
+    return result
+
+
+@planner(Recurrence)
+def plan_recurrence(plan: Plan, node: Apply, *operands: View) -> list[View]:
+    op = node.op
+    domain, *shapes = op.shapes(node, [x.shape for x in operands])
+    results = [plan.allocate(shape, y.dtype) for shape, y in zip(shapes, node.outputs)]
+    loop = Loop(domain, op.body, operands, tuple(results), (0,), tuple(range(1, 1 + op.n_states)))
+    if loop.size:
+        saving = 3000 * domain[0] * len(op.body.nodes)
+        plan.choose(loop, saving, lambda: plan.perform(operands, results))
+    return results

@@ -1,0 +1,45 @@
+"""The table of planners."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from graphc.backends.ir.program.storage import View
+from graphc.graph import Apply
+from graphc.tensor import TensorType
+
+PlanningFunction = Callable[..., View | list[View]]
+Function = TypeVar("Function", bound=PlanningFunction)
+
+
+@dataclass(frozen=True)
+class Planner:
+    function: PlanningFunction
+    """From the plan, the node and the inputs' values to the output's value, or a list of them."""
+    first_size: int | None
+    """The inputs from this position on are integers that must be known while planning."""
+
+    def sizes(self, node: Apply) -> range:
+        return range(node.nin if self.first_size is None else self.first_size, node.nin)
+
+
+PLANNERS: dict[type, Planner] = {}
+
+
+def planner(*kinds: type, first_size: int | None = None) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size)))
+        return function
+
+    return register
+
+
+def planner_for(node: Apply) -> Planner | None:
+    """A user's subclass of a built-in op may compute something else, so it gets none."""
+    kind = type(node.op)
+    if not all(isinstance(x.type, TensorType) for x in (*node.inputs, *node.outputs)):
+        return None
+    inherited = kind.__mro__ if kind.__module__.startswith("graphc.") else (kind,)
+    return next((PLANNERS[base] for base in inherited if base in PLANNERS), None)

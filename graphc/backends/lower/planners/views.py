@@ -1,0 +1,133 @@
+"""Planners of ops that cost nothing when the plan runs, and of copies and transfers."""
+
+from __future__ import annotations
+
+from graphc.backends.ir.program.steps import Transfer
+from graphc.backends.ir.program.storage import Kind, View, known, known_ints
+from graphc.backends.ir.sizes import derived
+from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.planners.registry import planner
+from graphc.graph import Apply
+from graphc.graph.aliasing import Copy
+from graphc.tensor import (
+    Alloc,
+    Assert,
+    DimShuffle,
+    Join,
+    Rebroadcast,
+    Reshape,
+    Shape,
+    Subtensor,
+    ToDevice,
+    ToHost,
+)
+from graphc.tensor.creation import Extent, FlatIndex, checked_shape
+from graphc.tensor.shapes import MakeVector, ShapeAt
+from graphc.tensor.slicing import fill_pattern
+from graphc.tensor.windows import Windows, window_layout
+
+
+@planner(Shape, ShapeAt)
+def plan_shape(plan: Plan, node: Apply, x: View) -> View:
+    return plan.size(x.shape[node.op.axis]) if isinstance(node.op, ShapeAt) else plan.sizes(x.shape)
+
+
+@planner(DimShuffle)
+def plan_shuffle(plan: Plan, node: Apply, x: View) -> View:
+    return x.view(node.op.rearrange(x.shape, 1), node.op.rearrange(x.strides, 0))
+
+
+@planner(Rebroadcast)
+def plan_rebroadcast(plan: Plan, node: Apply, x: View) -> View:
+    node.op.check(x.shape)
+    return x
+
+
+@planner(Reshape, first_size=1)
+def plan_reshape(plan: Plan, node: Apply, x: View, *sizes: View) -> View:
+    return plan.reshape(x, Reshape.resolve(x.shape, known_ints(sizes)))
+
+
+@planner(Subtensor, first_size=1)
+def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
+    return x[fill_pattern(node.op.pattern, known_ints(bounds))]
+
+
+@planner(Windows, first_size=1)
+def plan_windows(plan: Plan, node: Apply, x: View, *geometry: View) -> View:
+    numbers, rank = known_ints(geometry), node.op.rank
+    return x.view(*window_layout(x.shape, x.strides, numbers[:rank], numbers[rank:]))
+
+
+@planner(Extent, first_size=0)
+def plan_extent(plan: Plan, node: Apply, *sizes: View) -> View:
+    return plan.constant(False).view(checked_shape(known_ints(sizes)), [0] * len(sizes))
+
+
+@planner(FlatIndex)
+def plan_positions(plan: Plan, node: Apply, model: View) -> View:
+    return plan.positions(model.shape)
+
+
+@planner(Assert)
+def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
+    derived(node.op.check, *[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT])
+    if later := [c for c in conditions if c.memory.kind is not Kind.CONSTANT]:
+        plan.check(node.op.check, *later)
+    return x
+
+
+@planner(Copy)
+def plan_copy(plan: Plan, node: Apply, x: View) -> View:
+    return plan.writable(x, in_place=False)
+
+
+@planner(Alloc, first_size=1)
+def plan_alloc(plan: Plan, node: Apply, value: View, *sizes: View) -> View:
+    result = plan.allocate(Alloc.resolve(node, value.shape, known_ints(sizes)), value.dtype)
+    plan.copy(result, value)
+    return result
+
+
+@planner(MakeVector)
+def plan_vector(plan: Plan, node: Apply, *items: View) -> View:
+    result = plan.allocate([len(items)], node.op.dtype)
+    for position, item in enumerate(items):
+        plan.copy(result[position], item)
+    return result
+
+
+@planner(Join)
+def plan_join(plan: Plan, node: Apply, *parts: View) -> View:
+    result = plan.allocate(node.op.resolve([part.shape for part in parts]), parts[0].dtype)
+    start, axis = 0, node.op.axis
+    for part in parts:
+        plan.copy(result[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))], part)
+        start += part.shape[axis]
+    return result
+
+
+def transferred(plan: Plan, x: View, to_device: bool) -> View:
+    """Copy a value to the other side; only its own elements cross."""
+    order = layout_order([x])
+    with plan.located(not to_device):
+        if (
+            not x.is_dense(order)
+            or x.memory.on_device == to_device
+            or x.memory.kind is Kind.POSITIONS
+        ):
+            x = plan.copied(x, order)
+    with plan.located(to_device):
+        result = plan.allocate(x.shape, x.dtype, order)
+    if x.size:
+        plan.steps.append(Transfer(plan.node, result.transpose(order), x.transpose(order)))
+    return result
+
+
+@planner(ToDevice, ToHost)
+def plan_transfer(plan: Plan, node: Apply, x: View) -> View:
+    if plan.on_device and (x.memory.on_device or x.memory.kind is Kind.CONSTANT):
+        return plan.writable(x, in_place=False)
+    if not plan.on_device and not x.memory.on_device:  # a constant, or positions
+        return plan.writable(x, in_place=False)
+    return transferred(plan, x, plan.on_device)

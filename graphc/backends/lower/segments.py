@@ -1,0 +1,141 @@
+"""From a segment of a graph, and one call's arguments, to a program for all that are like them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphc.backends.ir.program.steps import Program
+from graphc.backends.ir.program.storage import Kind, View, known
+from graphc.backends.ir.sizes import SizeTable, derived
+from graphc.backends.lower.arguments import Argument, argument_view, value
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.control import plan_choice, plan_loop
+from graphc.backends.lower.partition import Partition, Segment
+from graphc.backends.lower.passes import finished
+from graphc.backends.lower.planners import planner_for
+from graphc.backends.lower.planners.indexing import check_bounds, indices_to_check
+from graphc.backends.lower.policy import LaunchPolicy
+from graphc.control.loop import Scan
+from graphc.graph import Apply, Constant, Variable
+from graphc.graph.interpreter import perform_purely
+from graphc.graph.trace import add_node_context
+from graphc.tensor import BatchedDot, Dot
+from graphc.tensor.blas import Accumulation, Dot22Scalar
+from graphc.tensor.nnet.correlation import CorrelationOp
+
+Observer = Callable[[Apply, Sequence[View], Sequence[View]], None]
+"""Sees each node's inputs and outputs as it is planned."""
+
+_PRODUCTS = (Dot, BatchedDot, Dot22Scalar, Accumulation, CorrelationOp)
+
+
+def _uses_blas(nodes: Sequence[Apply], partition: Partition) -> bool:
+    inner = [graph for node in nodes for graph in partition.inlined.get(node, ())]
+    is_direct = any(isinstance(node.op, _PRODUCTS) for node in nodes)
+    return is_direct or any(_uses_blas(graph.nodes, graph) for graph in inner)
+
+
+def _evaluate(node: Apply, position: int, *inputs: np.ndarray) -> np.ndarray:
+    return perform_purely(node, inputs)[position]
+
+
+def _check_before(plan: Plan, barrier: int, node: Apply, inputs: Sequence[View]) -> None:
+    table, positions = indices_to_check(node) or (0, range(0))
+    indices = [inputs[k] for k in positions]
+    plan.steps[barrier:barrier] = plan.apart(
+        lambda: check_bounds(plan, inputs[table].shape, indices)
+    )
+
+
+@dataclasses.dataclass
+class _GraphPlanner:
+    partition: Partition
+    observe: Observer | None
+
+    def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> View | list[View]:
+        if node in self.partition.sizes and node.op.keeps_small:
+            given = [known(x) for x in inputs]
+            return [plan.constant(derived(_evaluate, node, k, *given)) for k in range(node.nout)]
+        if planner := planner_for(node):
+            return planner.function(plan, node, *inputs)
+        inner = [_GraphPlanner(g, self.observe).plan_whole for g in self.partition.inlined[node]]
+        return (plan_loop if isinstance(node.op, Scan) else plan_choice)(plan, node, inner, *inputs)
+
+    def plan_nodes(self, plan: Plan, nodes: Sequence[Apply], views: dict[Variable, View]) -> None:
+        """Add each node's outputs to ``views``."""
+        first_write = None
+        for node in nodes:
+            if first_write is None and node in self.partition.tail:
+                first_write = len(plan.steps)
+            inputs = [_view_of(plan, views, x) for x in node.inputs]
+            plan.node, plan.on_device = node, node.outputs[0].type.device != "host"
+            try:
+                if first_write is not None and self.partition.is_checked_early(node):
+                    _check_before(plan, first_write, node, inputs)
+                made = self.plan_node(plan, node, inputs)
+                results = made if isinstance(made, list) else [made]
+                for y, view in zip(node.outputs, results):
+                    if any(
+                        n is not None and n != size for n, size in zip(y.type.shape, view.shape)
+                    ):
+                        raise ValueError(
+                            f"the result, of shape {view.shape}, is not of type {y.type}"
+                        )
+            except Exception as error:
+                add_node_context(error, node, inputs)
+                raise
+            views.update(zip(node.outputs, results))
+            if self.observe:
+                self.observe(node, inputs, results)
+
+    def plan_whole(self, plan: Plan, inputs: Sequence[View]) -> list[View]:
+        fgraph = self.partition.fgraph
+        self.plan_nodes(plan, self.partition.nodes, views := dict(zip(fgraph.inputs, inputs)))
+        return [_view_of(plan, views, y) for y in fgraph.outputs]
+
+
+def _view_of(plan: Plan, views: dict[Variable, View], x: Variable) -> View:
+    if isinstance(x, Constant) and x not in views:
+        views[x] = plan.constant(x.data)
+    return views[x]
+
+
+def _handed_over(plan: Plan, y: Variable, view: View) -> View:
+    """What leaves a program needs real memory on its own side, and a result needs its own."""
+    plan.node, plan.on_device = y.owner, y.type.device != "host"
+    is_borrowed = view.memory.kind in (Kind.CONSTANT, Kind.POSITIONS)
+    is_viewed = any(not isinstance(reader, Apply) or reader.op.view_map for reader, _ in y.clients)
+    if not is_borrowed or not (plan.on_device or is_viewed):
+        return view
+    distinct = [n if step else min(n, 1) for n, step in zip(view.shape, view.steps)]
+    copied = plan.copied(view.view(distinct, view.strides))
+    return copied.view(view.shape, copied.steps)
+
+
+def lower(
+    segment: Segment,
+    partition: Partition,
+    arguments: Sequence[Argument],
+    policy: LaunchPolicy,
+    observe: Observer | None = None,
+) -> Program:
+    """With an observer, the sizes are plain numbers, and the program is for these alone."""
+    policy = dataclasses.replace(policy, beside_blas=_uses_blas(segment.nodes, partition))
+    plan, sizes = Plan(policy), None if observe else SizeTable(arguments)
+    source = sizes.arguments if sizes else arguments
+    parameters = [
+        plan.constant(derived(value, source, position))
+        if x in segment.keyed
+        else argument_view(source, position, arguments[position])
+        for position, x in enumerate(segment.inputs)
+    ]
+    views = dict(zip(segment.inputs, parameters))
+    _GraphPlanner(partition, observe).plan_nodes(plan, segment.nodes, views)
+    results = tuple(_handed_over(plan, y, views[y]) for y in segment.outputs)
+    program = finished(Program(tuple(parameters), tuple(plan.steps), results, sizes), policy)
+    if sizes:
+        sizes.close()
+    return program

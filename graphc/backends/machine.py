@@ -1,0 +1,51 @@
+"""What schedules know of the machine that runs their kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Figures that no device reports. Only their rough size matters."""
+
+    launch_nanoseconds: float = 7_000
+    threads_nanoseconds: float = 100_000
+    """The least work that is worth waking a CPU's other cores for."""
+    beside_blas: float = 10
+    """How much more it takes while BLAS's threads may be spinning."""
+    memory_bytes_per_nanosecond: float = 40
+    arithmetic_bytes_per_nanosecond: float = 160
+    strided_load: float = 2
+    """Instructions for each lane, like the next two."""
+    strided_store: float = 3
+    gather: float = 3
+    fold: float = 40
+    """Instructions to combine a vector's lanes, latency included."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A device's limits, as it reports them. The defaults describe a small desktop processor."""
+
+    is_gpu: bool = False
+    """Whether it gets the GPU's schedule."""
+    units: int = 2
+    """A CPU's cores, or a GPU's compute units."""
+    register_bytes: int = 32
+    line_bytes: int = 64
+    cache_bytes: int = 1 << 23
+    """Of the last level; 0 if unknown."""
+    group_limit: int = 256
+    local_bytes: int = 1 << 15
+    argument_bytes: int = 1024
+    largest_allocation: int = 1 << 32
+    fp64: bool = True
+    shares_memory: bool = True
+    """Whether kernels work on the host's own arrays."""
+    costs: Costs = Costs()
+
+    @property
+    def vector_bytes(self) -> int:
+        """Two registers at a time hide the latency of each, but a step stays within a line."""
+        return min(2 * self.register_bytes, self.line_bytes)

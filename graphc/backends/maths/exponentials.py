@@ -1,0 +1,177 @@
+"""Exponentials, logarithms and powers."""
+
+from __future__ import annotations
+
+import math
+from math import inf, nan
+
+from graphc.backends.ir.kernel.build import at_least, at_most, equal, select, unequal
+from graphc.backends.ir.kernel.nodes import Expression
+from graphc.backends.maths.floats import (
+    Constants,
+    absolute,
+    bits,
+    from_bits,
+    high_half,
+    leading,
+    like,
+    polynomial,
+    with_sign,
+)
+from graphc.backends.maths.rounding import nearest
+from graphc.backends.maths.subroutines import rarely, subroutine
+
+_SUBNORMAL_SHIFT = 54
+
+
+def two_to(rounded: Expression) -> Expression:
+    """``2**n``, from ``n + ROUNDER``, a sum that has ``n`` in its low bits."""
+    c = Constants(rounded)
+    return from_bits((bits(rounded) + c.BIAS) << c.MANTISSA)
+
+
+def small_expm1(r: Expression) -> Expression:
+    """For ``r`` within ``log(2) / 2`` of 0."""
+    return r + r * r * polynomial("EXP", r)
+
+
+def reduced(x: Expression) -> tuple[Expression, Expression]:
+    """Write ``exp(x)`` as ``2**n * (1 + rest)``, and return ``rest`` and ``n + ROUNDER``."""
+    c = Constants(x)
+    rounded = x * c.LOG2_E + c.ROUNDER
+    n = rounded - c.ROUNDER
+    return small_expm1((x - n * c.LN2_HIGH) - n * c.LN2_LOW), rounded
+
+
+def scaled(rest: Expression, rounded: Expression) -> Expression:
+    """``2**n * (1 + rest)``. Scaling in two halves reaches the subnormal numbers and infinity."""
+    rounder = Constants(rest).ROUNDER
+    part = (rounded - rounder) * 0.5 + rounder
+    first = two_to(part)
+    return (first + first * rest) * two_to(from_bits(bits(rounded) - bits(part)))
+
+
+@subroutine
+def exp(x: Expression) -> Expression:
+    c = Constants(x)
+    return scaled(*reduced(at_most(at_least(x, c.EXP_LOWEST), c.EXP_HIGHEST)))
+
+
+@subroutine
+def exp2(x: Expression) -> Expression:
+    c = Constants(x)
+    x = at_most(at_least(x, c.EXP_LOWEST * c.LOG2_E), c.EXP_HIGHEST * c.LOG2_E)
+    rounded = x + c.ROUNDER
+    return scaled(small_expm1((x - (rounded - c.ROUNDER)) * math.log(2)), rounded)
+
+
+@subroutine
+def expm1(x: Expression) -> Expression:
+    rest, rounded = reduced(at_most(at_least(x, -40), Constants(x).EXP_HIGHEST))
+    quarter = two_to(rounded - 2)
+    return select(absolute(x) < 1e-20, x, 4 * (quarter * rest + (quarter - 0.25)))
+
+
+@subroutine
+def sigmoid(x: Expression) -> Expression:
+    small = exp(-absolute(x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+def _log_parts(x: Expression) -> tuple[Expression, Expression]:
+    """Write ``x`` as ``2**n * (1 + f)``, with ``1 + f`` within a factor of ``sqrt(2)`` of 1."""
+    c = Constants(x)
+    is_subnormal, lowest = x < c.SMALLEST_NORMAL, bits(like(x, c.ROOT_HALF))
+    word = bits(select(is_subnormal, x * 2.0**_SUBNORMAL_SHIFT, x)) + (bits(like(x, 1)) - lowest)
+    bias = c.ROUNDER + c.BIAS
+    biased = from_bits((word >> c.MANTISSA) | bits(like(x, c.ROUNDER)))
+    n = biased - select(is_subnormal, like(x, bias + _SUBNORMAL_SHIFT), bias)
+    return n, from_bits((word & c.FRACTION) + lowest) - 1
+
+
+def _with_log_limits(x: Expression, logarithm: Expression) -> Expression:
+    limit = select(equal(x, 0), -inf, select(x < 0, nan, x))
+    return select((x > 0) & (x < inf), logarithm, limit)
+
+
+@subroutine
+def log(x: Expression) -> Expression:
+    """With ``s = f / (2 + f)``, ``log(1 + f)`` is ``2 artanh(s)``, and ``2 s`` is ``f - s f``."""
+    c, (n, f) = Constants(x), _log_parts(x)
+    s = f / (2 + f)
+    z = s * s
+    correction = s * (f - z * polynomial("LOG", z)) - n * c.LN2_LOW
+    return _with_log_limits(x, n * c.LN2_HIGH + (f - correction))
+
+
+@subroutine
+def log1p(x: Expression) -> Expression:
+    total = 1 + x
+    lost = select((total > 0) & (total < 1e7), (x - (total - 1)) / total, 0)
+    return select(equal(total, 1), x, log(total) + lost)
+
+
+@subroutine
+def softplus(x: Expression) -> Expression:
+    return select(x > 0, x, 0) + log1p(exp(-absolute(x)))
+
+
+def _long_log(x: Expression) -> tuple[Expression, Expression]:
+    """The logarithm of a finite positive number as a sum, whose first term has half the bits."""
+    c, (n, f) = Constants(x), _log_parts(x)
+    inverse = 1 / (2 + f)
+    s, f_high = f * inverse, high_half(f)
+    z, top = s * s, leading(s, c.LOW_TWO_THIRDS)
+    cube = top * top * top
+    rest = (((f - 2 * top) - top * f_high) - top * (f - f_high)) * inverse
+    third = high_half(2 / 3 * cube)
+    small = (2 * cube - 3 * third) * (1 / 3) + s * z * z * polynomial("LOG_TAIL", z) + n * c.LN2_LOW
+    small += rest * (2 + 2 / 3 * (z + s * top + top * top))
+    high = high_half(n * c.LN2_HIGH + 2 * top + third + small)
+    return high, (((n * c.LN2_HIGH - high) + 2 * top) + third) + small
+
+
+def _log_times(x: Expression, factor_high: float, factor_low: float) -> Expression:
+    """It rounds only once, so that a power of the base gives a whole number."""
+    high, low = _long_log(x)
+    trail = high * factor_low + low * (factor_high + factor_low)
+    return _with_log_limits(x, high * factor_high + trail)
+
+
+@subroutine
+def log2(x: Expression) -> Expression:
+    return _log_times(x, Constants(x).LOG2_E_HIGH, Constants(x).LOG2_E_LOW)
+
+
+@subroutine
+def log10(x: Expression) -> Expression:
+    return _log_times(x, Constants(x).LOG10_E_HIGH, Constants(x).LOG10_E_LOW)
+
+
+@subroutine
+def positive_power(x: Expression, y: Expression) -> Expression:
+    """For finite ``y``, and finite ``x`` above 0."""
+    c, (high, low), y_high = Constants(x), _long_log(x), high_half(y)
+    lead, trail, limit = y_high * high, (y - y_high) * high + y * low, -1.1 * c.EXP_LOWEST
+    is_far = absolute(lead) > limit
+    lead, trail = select(is_far, with_sign(like(x, limit), lead), lead), select(is_far, 0, trail)
+    rounded = (lead + trail) * c.LOG2_E + c.ROUNDER
+    n = rounded - c.ROUNDER
+    return scaled(small_expm1((lead - n * c.LN2_HIGH) + (trail - n * c.LN2_LOW)), rounded)
+
+
+@rarely(lambda x, y, _: ~((x > 0) & (x < inf) & (absolute(y) < inf)))
+def _special_power(x: Expression, y: Expression, of_size: Expression) -> Expression:
+    size = absolute(x)
+    is_limit = equal(size, 0) | equal(size, inf) | equal(absolute(y), inf)
+    limit = select(equal(size, 1), size, select((size > 1) ^ (y > 0), like(x, 0), inf))
+    result, is_whole = select(is_limit, limit, of_size), equal(nearest(y), y)
+    result = select(is_whole & unequal(nearest(0.5 * y), 0.5 * y), with_sign(result, x), result)
+    is_undefined = unequal(x, x) | unequal(y, y) | ((x < 0) & ~is_whole & ~is_limit)
+    return select(equal(y, 0) | equal(x, 1), 1, select(is_undefined, nan, result))
+
+
+@subroutine
+def power(x: Expression, y: Expression) -> Expression:
+    of_size = positive_power(absolute(x), y)
+    return _special_power(of_size, x, y, of_size)

@@ -1,0 +1,83 @@
+"""The bits of floating-point numbers, their constants, and polynomials."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Sequence
+from importlib import resources
+
+from graphc.backends.ir.kernel.build import bitcast
+from graphc.backends.ir.kernel.nodes import Expression, literal, operation
+
+
+@functools.cache
+def table(name: str) -> dict[str, float | list[float]]:
+    """Return a section of what ``tools/derive_constants.py`` wrote."""
+    return json.loads(resources.files(__package__).joinpath("constants.json").read_bytes())[name]
+
+
+class Constants:
+    """Those of a value's dtype, as attributes."""
+
+    def __init__(self, model: Expression) -> None:
+        self._values = table(model.type.dtype)
+
+    def __getattr__(self, name: str) -> float:
+        value = self._values[name]
+        assert not isinstance(value, list)
+        return value
+
+
+def like(model: Expression, value: float) -> Expression:
+    return literal(value, model.type)
+
+
+def bits(x: Expression) -> Expression:
+    return bitcast(x, f"uint{x.type.bits}")
+
+
+def from_bits(x: Expression) -> Expression:
+    return bitcast(x, f"float{x.type.bits}")
+
+
+def absolute(x: Expression) -> Expression:
+    return from_bits(bits(x) & Constants(x).MAGNITUDE)
+
+
+def with_sign(size: Expression, model: Expression) -> Expression:
+    """Give a number that is not negative the sign of another."""
+    return from_bits(bits(size) | (bits(model) & Constants(model).MAGNITUDE + 1))
+
+
+def leading(x: Expression, dropped: float) -> Expression:
+    """Clear the bits of a mask."""
+    return from_bits(bits(x) & ~int(dropped))
+
+
+def high_half(x: Expression) -> Expression:
+    """The leading half of a number's bits, so that the product of two such is exact."""
+    return leading(x, Constants(x).LOW_HALF)
+
+
+def sqrt(x: Expression) -> Expression:
+    return operation("sqrt", x)
+
+
+_LONG_POLYNOMIAL = 8
+
+
+def _horner(coefficients: Sequence[float], x: Expression) -> Expression:
+    *lower, highest = coefficients
+    return functools.reduce(lambda inner, c: c + x * inner, reversed(lower), like(x, highest))
+
+
+def polynomial(name: str, x: Expression) -> Expression:
+    """A long one takes its even and its odd terms apart, which halves the latency."""
+    coefficients = table(x.type.dtype)[f"P_{name}"]
+    assert isinstance(coefficients, list)
+    if len(coefficients) < _LONG_POLYNOMIAL:
+        return _horner(coefficients, x)
+    square = x * x
+    odd, even = (_horner(coefficients[start::2], square) for start in (1, 2))
+    return coefficients[0] + x * (odd + x * even)

@@ -1,0 +1,93 @@
+"""Rounding, remainders and floored quotients. All are exact."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from graphc.backends.ir.kernel.build import at_least, at_most, convert, equal, select, unequal
+from graphc.backends.ir.kernel.nodes import Expression
+from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, with_sign
+from graphc.backends.maths.subroutines import outlined, repeated_while, subroutine
+
+_SMALLEST_NORMAL_HALF, _OVERFLOWS_HALF = 2.0**-14, 65520.0
+
+
+@subroutine
+def nearest(x: Expression) -> Expression:
+    """Ties go to the even number."""
+    size, grid = absolute(x), 2.0 ** Constants(x).MANTISSA
+    return select(size < grid, with_sign((size + grid) - grid, x), x)
+
+
+@subroutine
+def floor(x: Expression) -> Expression:
+    whole = nearest(x)
+    return select(whole > x, whole - 1, whole)
+
+
+def ceil(x: Expression) -> Expression:
+    return -floor(-x)
+
+
+def trunc(x: Expression) -> Expression:
+    return with_sign(floor(absolute(x)), x)
+
+
+@subroutine
+def round_half_away(x: Expression) -> Expression:
+    size = absolute(x)
+    whole = floor(size)
+    return with_sign(select(size - whole >= 0.5, whole + 1, whole), x)
+
+
+@subroutine
+def round_to_half(x: Expression) -> Expression:
+    """The nearest number that a float16 holds."""
+    size = absolute(x)
+    power = from_bits(bits(at_least(size, _SMALLEST_NORMAL_HALF)) & bits(like(x, inf)))
+    grid = power * Constants(x).HALF_GRID
+    return with_sign(select(size >= _OVERFLOWS_HALF, inf, (size + grid) - grid), x)
+
+
+def decomposed(size: Expression) -> tuple[Expression, Expression]:
+    """Return the significand and the biased exponent, which is 1 for a subnormal, as uint64."""
+    c, word = Constants(size), convert(bits(size), "uint64")
+    exponent = at_least(word >> c.MANTISSA, 1)
+    return word - ((exponent - 1) << c.MANTISSA), exponent
+
+
+@repeated_while(lambda rest, shift, divisor, room: shift > 0)
+def _shifted_remainder(
+    rest: Expression, shift: Expression, divisor: Expression, room: Expression
+) -> list[Expression]:
+    step = at_most(shift, room)
+    return [(rest << step) % divisor, shift - step, divisor, room]
+
+
+@outlined
+def fmod(a: Expression, b: Expression) -> Expression:
+    """The remainder that has the sign of ``a``, by long division of the significands."""
+    c, size, modulus = Constants(a), absolute(a), absolute(b)
+    divides = (size >= modulus) & (size < inf) & (modulus > 0)
+    (top, high), (bottom, low) = (decomposed(select(divides, x, 1)) for x in (size, modulus))
+    rest = _shifted_remainder(top % bottom, high - low, bottom, like(top, 63 - c.MANTISSA))
+    unit = from_bits(convert(low, f"uint{a.type.bits}") << c.MANTISSA)
+    exact = convert(convert(rest, "int64"), a.type.dtype) * 2.0**-c.MANTISSA * unit
+    return select(divides, with_sign(exact, a), select(size < modulus, a, nan))
+
+
+@subroutine
+def floor_remainder(a: Expression, b: Expression) -> Expression:
+    rest = fmod(a, b)
+    return select(
+        equal(rest, 0), with_sign(like(a, 0), b), select((rest < 0) ^ (b < 0), rest + b, rest)
+    )
+
+
+@subroutine
+def floor_quotient(a: Expression, b: Expression) -> Expression:
+    rest, plain = fmod(a, b), a / b
+    rough = (a - rest) / b - select(unequal(rest, 0) & ((rest < 0) ^ (b < 0)), like(a, 1), 0)
+    below = floor(rough)
+    whole = select(rough - below > 0.5, below + 1, below)
+    return select(equal(b, 0), plain, select(equal(rough, 0), with_sign(like(a, 0), plain), whole))

@@ -1,0 +1,182 @@
+"""The expression for each scalar op, with NumPy's meaning.
+
+A float16 is a float32 that has been rounded to half precision.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc.backends.ir.kernel.build import bitcast, convert, equal, select, unequal
+from graphc.backends.ir.kernel.nodes import Expression, ValueType, literal, operation
+from graphc.backends.maths import (
+    error_function,
+    exponentials,
+    gamma_function,
+    hyperbolic,
+    integers,
+    rounding,
+    trigonometric,
+)
+from graphc.backends.maths.floats import absolute, like, sqrt
+from graphc.backends.maths.subroutines import Formula
+from graphc.graph import Apply
+from graphc.scalar import SCALAR_OPS, Cast, Primitive
+from graphc.scalar.fused import identity_of
+
+_COMPARISONS = {"lt": "lt", "le": "le", "gt": "gt", "ge": "ge", "eq": "eq", "neq": "ne"}
+_SAME = ("identity", "conj", "real")
+_ROUNDINGS = ("round_half_to_even", "round_half_away_from_zero")
+
+
+def _same(x: Expression) -> Expression:
+    return x
+
+
+def _sign(x: Expression, of_others: Expression) -> Expression:
+    return select(x > 0, 1, select(x < 0, -1, of_others))
+
+
+_NUMBERS: dict[str, Formula] = {
+    **dict.fromkeys(_SAME, _same),
+    "imag": lambda x: like(x, 0),
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "sqr": lambda x: x * x,
+}
+_UNSIGNED: dict[str, Formula] = {
+    **_NUMBERS,
+    **dict.fromkeys([*_ROUNDINGS, "abs_"], _same),
+    **dict.fromkeys(["isnan", "isinf"], lambda x: literal(False, x.type.of("bool"))),
+    "and_": operator.and_,
+    "or_": operator.or_,
+    "xor": operator.xor,
+    "invert": operator.invert,
+    "maximum": lambda a, b: select(a > b, a, b),
+    "minimum": lambda a, b: select(a < b, a, b),
+    "sgn": lambda x: select(x > 0, 1, x),
+    "int_div": integers.quotient,
+    "mod": integers.remainder,
+    "pow": integers.whole_power,
+    "left_shift": integers.shift_left,
+    "right_shift": integers.shift_right,
+    "random_bits": integers.philox,
+}
+_SIGNED: dict[str, Formula] = {
+    **_UNSIGNED,
+    "abs_": lambda x: select(x < 0, -x, x),
+    "sgn": lambda x: _sign(x, x),
+}
+_BOOLEANS: dict[str, Formula] = {
+    **_UNSIGNED,
+    "add": operator.or_,
+    "maximum": operator.or_,
+    "mul": operator.and_,
+    "minimum": operator.and_,
+    "sqr": _same,
+}
+_BY_NAME = {
+    exponentials: "exp exp2 expm1 log log2 log10 log1p sigmoid softplus",
+    trigonometric: "sin cos tan arcsin arccos arctan arctan2",
+    hyperbolic: "sinh cosh tanh arcsinh arccosh arctanh",
+    error_function: "erf erfc erfcx erfinv erfcinv",
+    gamma_function: "gamma gammaln psi tri_gamma",
+    rounding: "floor ceil trunc",
+}
+_FLOATS: dict[str, Formula] = {
+    **_NUMBERS,
+    **{name: getattr(family, name) for family, names in _BY_NAME.items() for name in names.split()},
+    "true_div": operator.truediv,
+    "inv": lambda x: 1 / x,
+    "sqrt": sqrt,
+    "abs_": absolute,
+    "sgn": lambda x: _sign(x, absolute(x)),
+    "isnan": lambda x: unequal(x, x),
+    "isinf": lambda x: equal(absolute(x), math.inf),
+    "maximum": lambda a, b: select((a > b) | unequal(a, a), a, b),
+    "minimum": lambda a, b: select((a < b) | unequal(a, a), a, b),
+    "int_div": rounding.floor_quotient,
+    "mod": rounding.floor_remainder,
+    "pow": exponentials.power,
+    "round_half_to_even": rounding.nearest,
+    "round_half_away_from_zero": rounding.round_half_away,
+    "angle": lambda x: trigonometric.arctan2(like(x, 0), x),
+}
+_TABLES = {"b": _BOOLEANS, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOATS}
+
+
+def held_as(dtype: str) -> ValueType:
+    return ValueType("float32" if dtype == "float16" else dtype)
+
+
+def constant(value: np.generic | np.ndarray, dtype: str) -> Expression:
+    return literal(np.asarray(value).astype(dtype).item(), held_as(dtype))
+
+
+def identity(combiner: str, kind: ValueType) -> Expression:
+    """Return what leaves a total unchanged."""
+    return literal(identity_of(SCALAR_OPS[combiner], kind.dtype).item(), kind)
+
+
+def cast(x: Expression, source: str, target: str) -> Expression:
+    if source == target:
+        return x
+    if target == "bool":
+        return unequal(x, 0)
+    if source == "bool":
+        return select(x, literal(1, held_as(target)), 0)
+    if target == "float16":
+        wide = x if source == "float64" else convert(x, "float32")
+        return convert(rounding.round_to_half(wide), "float32")
+    if x.type.kind == "f" and target in ("int8", "int16", "uint8", "uint16", "uint32"):
+        # NumPy goes through a wider integer, so that a value out of range wraps around.
+        x = convert(x, "int64" if target == "uint32" else "int32")
+    return convert(x, target)
+
+
+def primitive(name: str, *operands: Expression) -> Expression:
+    """Apply a scalar op to operands of the one dtype that it is computed in."""
+    return _TABLES[operands[0].type.kind][name](*operands)
+
+
+def _compared(name: str, a: Expression, b: Expression) -> Expression:
+    if a.type.kind == "b":
+        a, b = (cast(x, "bool", "int32") for x in (a, b))
+    if a.type == b.type:
+        return operation(name, a, b)
+    # An int64 and a uint64: where the first is negative, the outcome is known.
+    is_negative, smaller = (a < 0, "l") if a.type.kind == "i" else (b < 0, "g")
+    usual = operation(name, bitcast(a, "uint64"), bitcast(b, "uint64"))
+    return is_negative | usual if name[0] in (smaller, "n") else ~is_negative & usual
+
+
+def _operand_dtypes(node: Apply) -> tuple[str, ...]:
+    return node.op.operand_dtypes(tuple(x.dtype for x in node.inputs), node.out.dtype)
+
+
+def has_expression(node: Apply, fp64: bool) -> bool:
+    if not isinstance(node.op, Primitive):
+        return isinstance(node.op, Cast)
+    wanted, name = _operand_dtypes(node), node.op.name
+    is_known = name in (*_COMPARISONS, "switch", "second") or name in _TABLES.get(wanted[0][0], ())
+    return is_known and (fp64 or "float64" not in wanted)
+
+
+def expression_for(node: Apply, inputs: Sequence[Expression]) -> Expression:
+    result = node.out.dtype
+    if isinstance(node.op, Cast):
+        return cast(inputs[0], node.inputs[0].dtype, result)
+    given = [x.dtype for x in node.inputs]
+    name, operands = node.op.name, list(map(cast, inputs, given, _operand_dtypes(node)))
+    if name in _COMPARISONS:
+        return _compared(_COMPARISONS[name], *operands)
+    if name in ("switch", "second"):
+        return select(*operands) if name == "switch" else inputs[1]
+    value = primitive(name, *operands)
+    return cast(value, value.type.dtype, result)

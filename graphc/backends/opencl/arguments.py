@@ -1,0 +1,55 @@
+"""How a launch's arguments reach a kernel: both the code that reads them, and what is passed.
+
+Its ``numbers`` hold a fault flag and then its scalars. A kernel takes a buffer and an offset for
+each pointer after those. A routine finds a slot among the buffers and an offset in its numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from graphc.backends.ir.kernel.nodes import Kernel
+from graphc.backends.ir.program.steps import Launch
+from graphc.backends.opencl.dialect import element_type
+
+Part = TypeVar("Part")
+FAULT = 0
+ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long worker, long workers"
+
+
+class Entry(NamedTuple):
+    """A kernel as a module holds it: by itself, or as a routine that the dispatcher calls."""
+
+    kernel: Kernel
+    is_routine: bool
+
+    @classmethod
+    def of(cls, launch: Launch) -> Entry:
+        is_solitary = launch.group_size == 1 and not launch.kernel.has_teams
+        return cls(launch.kernel, is_solitary and not launch.on_device)
+
+
+def numbers(
+    scalars: Sequence[Part], pointers: Sequence[tuple[Part, Part]] = ()
+) -> list[Part | int]:
+    """Lay out the numbers. Only a routine has ``pointers`` among them."""
+    return [0, *scalars, *(part for pair in pointers for part in pair)]
+
+
+def prologue(entry: Entry, name: str) -> list[str]:
+    """Return a function's header, and the lines that name its scalars and pointers."""
+    kernel = entry.kernel
+    pairs = [(f"{p.name}_memory", f"{p.name}_offset") for p in kernel.pointers]
+    names = numbers([x.name for x in kernel.scalars], pairs if entry.is_routine else ())
+    lines = [f"const long {x} = numbers[{k}];" for k, x in enumerate(names) if k != FAULT]
+    parameters = ["global long *numbers"]
+    for pointer, (memory, offset) in zip(kernel.pointers, pairs):
+        kind = f"{element_type(pointer)} *"
+        start = f"({kind})buffers[{memory}]" if entry.is_routine else memory
+        lines.append(f"{kind}{pointer.name} = {start} + {offset};")
+        parameters.append(f"{kind}{memory}, const long {offset}")
+    if entry.is_routine:
+        return [f"OUTLINE void {name}({ROUTINE_PARAMETERS})", *lines]
+    header = f"kernel void {name}(" + ",\n        ".join(parameters) + ")"
+    return [header, "const long worker = get_global_id(0), workers = get_global_size(0);", *lines]

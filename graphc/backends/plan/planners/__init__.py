@@ -1,4 +1,0 @@
-"""How each op adds its steps to a plan. An op with no planner runs through ``perform``."""
-
-from graphc.backends.plan.planners import blocksparse, convolution, indexing, loops, products, views
-from graphc.backends.plan.planners.registry import PLANNERS, Planner, planner, planner_for

@@ -1,0 +1,223 @@
+"""The CPU's schedule: a few tasks, each a long run of wide vectors through adjacent memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
+from graphc.backends.ir.sizes import larger, smaller
+from graphc.backends.machine import Machine
+from graphc.backends.schedule import transforms as do
+from graphc.backends.schedule.cpu_tiles import nanoseconds, tile_spans, traffic
+from graphc.backends.schedule.cpu_vectors import (
+    LATENCY_BOUND,
+    LONG_AXIS,
+    is_worth_packing,
+    lanes_along,
+    vector_axis,
+)
+from graphc.backends.schedule.nest import Nest, has_indices
+from graphc.backends.schedule.signature import Signature, index_along
+from graphc.backends.schedule.staging import stages
+from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
+
+_TASKS_PER_UNIT = 8
+_ROWS_PER_UNIT = 2
+"""With fewer rows than this, whole rows would leave cores idle."""
+_CACHED_BYTES = 1 << 19
+"""Operands up to this size may be read in any order."""
+_SHORT_RUN = 16
+"""A loop of fewer steps costs more to set up than to run."""
+_FLOODED_SHARE = 0.75
+"""Past this share of the cache, what a kernel writes will be gone before it is read."""
+_STREAMED_RUN = 512
+_BAND_ELEMENTS = 4096
+"""The rows of a band would evict each other if it held more."""
+_FEWEST_BAND_ROWS, _MOST_BAND_ROWS = 4, 16
+_FETCH_DISTANCE = 4096
+_FETCH_BLOCK, _FETCH_RUNS = 1 << 15, 4
+_STREAMS, _BAND, _BAND_ROWS = Var("streams"), Var("band"), Var("band_rows")
+
+
+def _tile(axis: int) -> Var:
+    return Var(f"tile{axis}")
+
+
+def _span(axis: int) -> Var:
+    return Var(f"span{axis}")
+
+
+def _count(axis: int) -> Var:
+    return Var(f"tiles{axis}")
+
+
+@dataclass(frozen=True)
+class CpuSchedule(Schedule):
+    """The ``tiled`` axes are cut up, one tile to a task, each with its own partial totals."""
+
+    tiled: tuple[int, ...]
+    line_bytes: int
+    steps_back: bool = False
+    """Whether the last vector ends with the axis, so that it too is whole."""
+    banded: int | None = None
+    """An outer axis that is taken a band at a time, with the steps of a band inside the vector's."""
+    may_stream: bool = False
+
+    def transforms(self, signature: Signature) -> list[do.Transform]:
+        steps = [*stages(signature), do.Prune(), *self._tasks(signature), do.Hoist()]
+        if self.vector is not None:
+            steps += self._vectors(signature, self.vector)
+        steps += [do.KeepInRegisters()] * bool(signature.partial)
+        return [*steps, do.Expand(), *[do.Compensate()] * (not self.fp64)]
+
+    def _tasks(self, signature: Signature) -> Iterator[do.Transform]:
+        tiles, order = [_tile(axis) for axis in self.tiled], [*map(index_along, self.outer)]
+        yield from (do.Split(index_along(k), _tile(k), _span(k), _count(k)) for k in self.tiled)
+        if self.banded is not None:
+            yield do.Split(order[-2], _BAND, _BAND_ROWS)
+            order[-2:] = _BAND, order[-1], order[-2]
+        if len(order) > 1:
+            yield do.Reorder((*tiles, *order))
+        if list(self.inner) != sorted(self.inner):
+            yield do.Reorder(tuple(map(index_along, self.inner)))
+        for y, result in signature.stores:
+            axes = signature.partial.get(y, frozenset())
+            for axis in sorted(axes & set(self.tiled)):
+                yield do.Privatize(result.pointer, _tile(axis), result.parameter("s", axis))
+            if self.vector in axes:
+                yield do.Privatize(result.pointer, LANE, Literal(1))
+        if tiles:
+            yield do.Parallelize(tuple(tiles))
+
+    def _vectors(self, signature: Signature, vector: int) -> Iterator[do.Transform]:
+        lanes_are_rows = vector in self.outer and not signature.partial
+        can_repeat = not signature.overwrites and (not signature.folds or lanes_are_rows)
+        tail = do.Tail.REPEATED if can_repeat else do.Tail.MASKED
+        yield do.Vectorize(
+            index_along(vector), self.lanes, tail if self.steps_back else do.Tail.SHORT
+        )
+        if vector == (*self.outer, *self.inner)[-1]:
+            yield from self._fetches(signature, vector)
+        if self.may_stream:
+            yield do.Stream(_STREAMS)
+
+    def _fetches(self, signature: Signature, vector: int) -> Iterator[do.Transform]:
+        """Fetch what the kernel passes through once. Results matter only between passes."""
+        swept = [
+            access
+            for access in signature.accesses
+            if len(access.axes) == signature.rank and access.strides[vector] == 1
+        ]
+        pointers = tuple(
+            access.pointer
+            for access in swept
+            if access.number < signature.body.nin or (self.inner and not access.overwrites)
+            if not access.jumps and not access.is_positions
+        )
+        if pointers and self.banded is not None:
+            yield do.FetchLater(pointers, self.line_bytes, index_along(self.banded), _BAND_ROWS)
+        elif pointers and len(swept) == 1:
+            yield do.FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, _FETCH_RUNS)
+        elif pointers:
+            yield do.FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE)
+
+
+def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
+    """Say whether whole rows, one after another, keep all cores busy and read adjacent memory."""
+    if nest.extent(row) <= LONG_AXIS:
+        return True
+    has_few_rows = nest.loop.size // nest.extent(row) < _ROWS_PER_UNIT * machine.units
+    if has_few_rows and nanoseconds(nest, machine) > machine.costs.threads_nanoseconds:
+        return False
+    return (
+        vector_axis(nest, row, machine) in row
+        or all(view.nbytes <= _CACHED_BYTES for view in nest.loop.operands)
+        or has_indices(nest.loop.body)
+    )
+
+
+def _row(nest: Nest, machine: Machine) -> frozenset[int] | None:
+    """Choose the axes that each task covers whole; ``None`` if the nest must first be split."""
+    loop, folds = nest.loop, set(nest.folds)
+    row = frozenset(loop.serial) if loop.carries else nest.row()
+    if row is None:
+        fitting = [fold for fold in folds if _suits_rows(nest, fold, machine)]
+        row = min(fitting, key=lambda fold: (nest.extent(fold), sorted(fold)), default=frozenset())
+    elif not loop.carries and not _suits_rows(nest, row, machine):
+        return None
+    others = folds - {row}
+    if any(nest.extent(fold) <= _SHORT_RUN for fold in others) or (others and not machine.fp64):
+        only_folds = len(folds) == 1 and len(loop.results) <= len(nest.folds)
+        return folds.pop() if only_folds and nest.row() is None else None
+    return row
+
+
+def _fills_lines(nest: Nest, vector: int, lanes: int, machine: Machine) -> bool:
+    """Say whether a kernel that waits for memory writes whole lines, each in one go."""
+    loop = nest.loop
+    return (
+        not (nest.folds or loop.serial)
+        and loop.body.cost < LATENCY_BOUND
+        and all(
+            loop.steps(y)[vector] == 1 and lanes * y.dtype.itemsize == machine.line_bytes
+            for y in loop.results
+        )
+    )
+
+
+def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
+    loop, vector = nest.loop, vector_axis(nest, row, machine)
+    inner = tuple(sorted(row, key=lambda axis: (axis == vector, axis)))
+    outer = [axis for axis in range(len(nest.shape)) if axis not in row]
+    if vector is None:
+        return CpuSchedule(tuple(outer), inner, None, 1, machine.fp64, (), machine.line_bytes)
+    # Short axes that lie inside the vector's in memory stay inside; long ones move out.
+    if vector in outer and nest.extent(outer[outer.index(vector) + 1 :]) >= _SHORT_RUN:
+        outer = [axis for axis in outer if axis != vector] + [vector]
+    lanes = lanes_along(nest, vector, machine)
+    # A repeated lane could read an index that has been overwritten, and report it as out of range.
+    overwrites = any(map(loop.overwrites, loop.results))
+    steps_back = nest.shape[vector] >= lanes and not (overwrites and has_indices(loop.body))
+    is_innermost = not inner and outer[-1] == vector
+    # Sums down columns then stay in registers for a band of rows.
+    sums_columns = len(outer) > 1 and any(outer[-2] in f and vector not in f for f in nest.folds)
+    is_plain = is_innermost and steps_back and not overwrites
+    return CpuSchedule(
+        tuple(outer),
+        inner,
+        vector,
+        lanes,
+        machine.fp64,
+        tuple(axis for axis in outer if axis not in loop.serial),
+        machine.line_bytes,
+        steps_back,
+        banded=outer[-2] if is_innermost and sums_columns else None,
+        may_stream=is_plain and _fills_lines(nest, vector, lanes, machine),
+    )
+
+
+def tile(nest: Nest, machine: Machine, beside_blas: bool) -> Tiling | None:
+    """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
+    if (row := _row(nest, machine)) is None:
+        return None
+    schedule, costs = _schedule(nest, row, machine), machine.costs
+    if (vector := schedule.vector) is None:
+        return Tiling(schedule, is_threaded=False)
+    threshold = costs.threads_nanoseconds * (costs.beside_blas if beside_blas else 1)
+    is_threaded = machine.units > 1 and nanoseconds(nest, machine) > threshold
+    spans = tile_spans(nest, schedule, _TASKS_PER_UNIT * machine.units if is_threaded else 1)
+    # For its last vector to step back, the last tile must hold a whole one.
+    spare = {vector: schedule.lanes - 1} if schedule.steps_back else {}
+    counts = {k: pieces(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
+    scalars = {_span(k): spans[k] for k in spans} | {_count(k): counts[k] for k in spans}
+    if schedule.may_stream:
+        floods_cache = 0 < machine.cache_bytes * _FLOODED_SHARE <= traffic(nest)
+        scalars[_STREAMS] = int(floods_cache and spans[vector] >= _STREAMED_RUN)
+    if schedule.banded is not None:
+        rows = larger(_BAND_ELEMENTS // nest.shape[vector], _FEWEST_BAND_ROWS)
+        scalars[_BAND_ROWS] = smaller(rows, _MOST_BAND_ROWS)
+    packed = [k for k, x in enumerate(nest.loop.operands) if is_worth_packing(nest, x, vector)]
+    tasks = math.prod(counts.values()) if is_threaded else 1
+    return Tiling(schedule, tasks, 1, is_threaded, scalars, counts, tuple(packed))

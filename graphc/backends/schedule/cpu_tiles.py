@@ -1,0 +1,69 @@
+"""Cutting a CPU's work into tasks."""
+
+from __future__ import annotations
+
+import math
+
+from graphc.backends.ir.sizes import Size, smaller
+from graphc.backends.machine import Machine
+from graphc.backends.schedule.nest import Nest, widest_bytes
+from graphc.backends.schedule.tiling import Schedule, pieces
+
+_MOST_TASKS = 60_000
+_TRANSPOSED_TILE = 64
+_FAR_APART = 16
+"""Elements this far apart lie in different lines of the cache."""
+_STEPS_PER_COPY = 32
+"""A task adds at least so many rows into its own copy of a partial total."""
+_VECTORS_PER_TILE = 4
+
+
+def traffic(nest: Nest) -> Size:
+    """Count the bytes that a nest touches. Views of one memory are taken to overlap."""
+    sizes = {x.memory: smaller(x.size, nest.loop.size) * x.dtype.itemsize for x in nest.views}
+    return sum(sizes.values())
+
+
+def nanoseconds(nest: Nest, machine: Machine) -> float:
+    """Estimate the time that one core takes."""
+    loop, costs = nest.loop, machine.costs
+    moved = sum(smaller(x.size, loop.size) * x.dtype.itemsize for x in nest.views)
+    computed = loop.size * (1 + loop.body.cost) * widest_bytes(loop.body)
+    return (
+        moved / costs.memory_bytes_per_nanosecond + computed / costs.arithmetic_bytes_per_nanosecond
+    )
+
+
+def _crossing(nest: Nest, vector: int) -> set[int]:
+    """Find the long axes along which some view is dense, while its lanes lie far apart."""
+    return {
+        axis
+        for steps in map(nest.loop.steps, nest.views)
+        for axis, step in enumerate(steps)
+        if step == 1 and abs(steps[vector]) >= _FAR_APART and nest.shape[axis] >= _FAR_APART
+    }
+
+
+def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
+    """Cut the outer axes that need not run in order, outermost first, into about so many tasks."""
+    shape, serial, vector = nest.shape, set(nest.loop.serial), schedule.vector
+    spans = {axis: shape[axis] for axis in schedule.outer if axis not in serial}
+    partial = frozenset().union(*[fold for fold in nest.folds if fold != schedule.row])
+
+    def count() -> Size:
+        return math.prod(pieces(shape[axis], span) for axis, span in spans.items())
+
+    crossing = _crossing(nest, vector) - schedule.row if vector is not None else set()
+    if crossing and vector in spans and not partial and not crossing & serial:
+        # A transpose: square tiles use all of each cache line before it is evicted.
+        spans |= {axis: smaller(shape[axis], _TRANSPOSED_TILE) for axis in (*crossing, vector)}
+        while count() > _MOST_TASKS:
+            spans = {axis: smaller(2 * span, shape[axis]) for axis, span in spans.items()}
+        tasks //= count()
+    for axis, whole in spans.items():
+        grain = _STEPS_PER_COPY if axis in partial else 1
+        grain = _VECTORS_PER_TILE * schedule.lanes if axis == vector else grain
+        if tasks > 1:
+            spans[axis] = smaller(pieces(whole, tasks * grain) * grain, whole)
+            tasks = pieces(tasks, pieces(whole, spans[axis]))
+    return spans

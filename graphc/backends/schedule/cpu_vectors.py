@@ -1,0 +1,78 @@
+"""Choosing the axis that a CPU's vectors run along, and their width."""
+
+from __future__ import annotations
+
+import math
+
+from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.machine import Machine
+from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
+from graphc.backends.schedule.tiling import pieces
+from graphc.scalar.fused import Lookup
+
+LONG_AXIS = 64
+"""All axes of at least this size count as equally long, so a new size builds no new kernel."""
+LATENCY_BOUND = 16
+"""From this cost on, a body waits for its own results more than for memory."""
+_LONG_ROW = 4 * LONG_AXIS
+"""From this length on, combining a total's lanes costs next to nothing."""
+_MOST_LANES = 16
+_LANES_FOR_SHORT_AXES = (8, 4, 2)
+_WHOLE_VECTORS = 3
+"""An axis shorter than so many of the widest vectors would lose too much in its tail."""
+_REUSE_WORTH_PACKING = 16
+
+
+def _plain_lanes(nest: Nest, machine: Machine) -> int:
+    return min(machine.vector_bytes // widest_bytes(nest.loop.body), _MOST_LANES)
+
+
+def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
+    """A long chain of operations gets the most lanes, which hides its latency."""
+    body, size, plain = nest.loop.body, nest.shape[axis], _plain_lanes(nest, machine)
+    if size >= LONG_AXIS and body.cost >= LATENCY_BOUND and not has_indices(body):
+        return _MOST_LANES
+    if size >= _WHOLE_VECTORS * plain:
+        return plain
+    fitting = (lanes for lanes in _LANES_FOR_SHORT_AXES if size >= lanes)
+    return min(plain, next(fitting, _LANES_FOR_SHORT_AXES[-1]))
+
+
+def is_worth_packing(nest: Nest, view: View, axis: int) -> bool:
+    """Say whether a small operand is read so often that a copy, dense along the axis, pays."""
+    return (
+        view.ndim == len(nest.shape)
+        and view.memory.kind is not Kind.POSITIONS
+        and nest.loop.steps(view)[axis] not in (0, 1)
+        and view.size * _REUSE_WORTH_PACKING <= nest.loop.size
+    )
+
+
+def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) -> float:
+    """Estimate the instructions for each element, if vectors run along this axis."""
+    loop, body, costs = nest.loop, nest.loop.body, machine.costs
+    lanes = min(lanes_along(nest, axis, machine), _plain_lanes(nest, machine))
+    shape = [min(size, LONG_AXIS) for size in nest.shape]
+    registers = max(lanes * widest_bytes(body) / (machine.vector_bytes // 2), 1)
+    work = (1.0 + body.cost) * registers
+    for position, view in enumerate(nest.views):
+        steps, is_operand = loop.steps(view), position < len(loop.operands)
+        if not steps[axis]:
+            continue
+        is_dense = steps[axis] == 1 or (is_operand and is_worth_packing(nest, view, axis))
+        strided = lanes * (costs.strided_load if is_operand else costs.strided_store)
+        reuse = math.prod(shape[k] for k in row if not steps[k])
+        work += (registers if is_dense else strided) / reuse
+    varying = {x for x, view in zip(body.inputs, loop.operands) if loop.steps(view)[axis]}
+    indices = [x for node in body.nodes if isinstance(node.op, Lookup) for x in node.inputs[1:]]
+    work += costs.gather * lanes * sum(x in varying for x in indices)
+    folding = costs.fold * len(nest.folds) / min(nest.extent(row), _LONG_ROW) if axis in row else 0
+    return work * pieces(shape[axis], lanes) / shape[axis] + folding
+
+
+def vector_axis(nest: Nest, row: frozenset[int], machine: Machine) -> int | None:
+    """Return ``None`` if every axis must run in order."""
+    free = [axis for axis in reversed(range(len(nest.shape))) if axis not in nest.loop.serial]
+    if len(free) < 2:
+        return next(iter(free), None)
+    return min(free, key=lambda axis: _instructions(nest, axis, row, machine))

@@ -1,0 +1,108 @@
+"""A loop in the form that schedules work on: merged axes, in the order of memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from graphc.backends.ir.loop import Loop, reductions
+from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size
+from graphc.scalar import Composite
+from graphc.scalar.fused import Lookup, Put
+
+
+@dataclass(frozen=True)
+class Nest:
+    """``loop``'s values are viewed along the merged axes; its body still names the old ones."""
+
+    loop: Loop
+    folds: tuple[frozenset[int], ...]
+    """The axes of each of the body's reductions."""
+
+    @property
+    def shape(self) -> tuple[Size, ...]:
+        return self.loop.shape
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return (*self.loop.operands, *self.loop.results)
+
+    def row(self) -> frozenset[int] | None:
+        """Return the axes of the reductions that the body goes on to read, if there are any."""
+        read = {x for node in self.loop.body.nodes for x in node.inputs}
+        pairs = zip(reductions(self.loop.body), self.folds)
+        return next((fold for node, fold in pairs if node.out in read), None)
+
+    def extent(self, axes: Iterable[int]) -> Size:
+        return math.prod(self.shape[axis] for axis in axes)
+
+
+def _memory_order(loop: Loop) -> list[int]:
+    """Order the axes by their strides, letting the values that hold the most elements decide."""
+    axes = [axis for axis, size in enumerate(loop.shape) if size != 1]
+    steps = [loop.steps(value) for value in (*loop.results, *loop.operands)]
+    steps.sort(key=lambda own: -math.prod(n for n, step in zip(loop.shape, own) if step))
+
+    def compare(a: int, b: int) -> int:
+        if a in loop.serial or b in loop.serial:
+            return a - b if a in loop.serial and b in loop.serial else -1 if a in loop.serial else 1
+        gaps = (abs(own[b]) - abs(own[a]) for own in steps if own[a] and own[b])
+        return next(filter(None, gaps), a - b)
+
+    return sorted(axes, key=functools.cmp_to_key(compare))
+
+
+def nest_of(loop: Loop) -> Nest:
+    folds = [node.op.axes for node in reductions(loop.body)]
+    values = (*loop.operands, *loop.results)
+    steps = [loop.steps(value) for value in values]
+
+    def role(axis: int) -> list[bool]:
+        return [axis in axes for axes in (loop.serial, *folds)]
+
+    runs: list[list[int]] = []
+    for axis in _memory_order(loop):
+        outer = runs[-1][-1] if runs else None
+        if (
+            outer is not None
+            and role(outer) == role(axis)
+            and all(own[outer] == own[axis] * loop.shape[axis] for own in steps)
+        ):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    shape = [math.prod(loop.shape[axis] for axis in run) for run in runs]
+
+    def viewed(value: View, own: Sequence[Size]) -> View:
+        lead = value.ndim - len(loop.shape)
+        strides = [own[run[-1]] for run in runs]
+        extents = [size if stride else 1 for size, stride in zip(shape, strides)]
+        return value.view([*value.shape[:lead], *extents], [*value.strides[:lead], *strides])
+
+    def renumbered(axes: Sequence[int]) -> list[int]:
+        return [number for number, run in enumerate(runs) if run[0] in axes]
+
+    views, count = list(map(viewed, values, steps)), len(loop.operands)
+    merged = Loop(
+        tuple(shape),
+        loop.body,
+        tuple(views[:count]),
+        tuple(views[count:]),
+        tuple(renumbered(loop.serial)),
+        loop.carries,
+    )
+    return Nest(merged, tuple(frozenset(renumbered(fold)) for fold in folds))
+
+
+def widest_bytes(body: Composite) -> int:
+    dtypes = {x.dtype for node in body.nodes for x in (*node.inputs, node.out)} | {
+        x.dtype for x in body.outputs
+    }
+    return 8 if "float64" in dtypes or dtypes <= {"int64", "uint64", "bool"} else 4
+
+
+def has_indices(body: Composite) -> bool:
+    return any(isinstance(node.op, (Lookup, Put)) for node in body.nodes)
