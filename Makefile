@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/$(1)/bin
 WORKERS ?= auto
 
-.PHONY: demo test minimums lint docs clients bench conformance
+.PHONY: demo test test-fast minimums lint docs clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -15,6 +15,11 @@ demo: .venv/demo/installed
 
 test: .venv/test/installed
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
+
+# The tests that look at one part at a time, and start no other process.
+test-fast: .venv/test/installed
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/test_pool.py tests/opt \
+		tests/backends/ir tests/backends/schedule tests/backends/driver/test_allocation.py tests/gradient
 
 .venv/minimums/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/minimums

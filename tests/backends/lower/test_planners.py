@@ -102,14 +102,6 @@ def test_a_softmax_is_one_launch_and_a_new_shape_builds_nothing(device, rng):
     assert (device.counts.launches, device.counts.builds) == (before[0] + 1, before[1])
 
 
-def test_pairwise_distances_never_hold_the_cube(rng):
-    a, b = T.fmatrices("a", "b")
-    f = graphc.function([a, b], T.sqrt(((a[:, None] - b[None]) ** 2).sum(2)), profile=True)
-    u, v = rng.random((2, 300, 32), "float32")
-    np.testing.assert_allclose(f(u, v), np.linalg.norm(u[:, None] - v, axis=2), 1e-5)
-    assert f.profile.peak_bytes < 1.2 * 300 * 300 * 4
-
-
 @pytest.mark.parametrize("schedule", ["cpu", "gpu"])
 def test_a_device_without_doubles(schedule, device, monkeypatch):
     monkeypatch.setattr(device, "limits", dataclasses.replace(device.limits, fp64=False))

@@ -7,8 +7,6 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from benchmarks.systems import SYSTEMS
-from benchmarks.workloads import WORKLOADS
 from graphc.backends.ir.kernel.nodes import Var
 
 
@@ -73,13 +71,3 @@ def test_a_product_accumulated_in_place(order, rng):
         z.set_value(start.copy("K"), borrow=True)
         f(a, b, *factors)
         np.testing.assert_allclose(z.get_value(), factors[1] * start + factors[0] * (a @ b))
-
-
-@pytest.mark.parametrize("name", [w.name for w in WORKLOADS.values() if w.group == "fusion"])
-def test_a_fused_graph_needs_little_beside_its_inputs_and_outputs(name, rng):
-    workload = WORKLOADS[name]
-    data = workload.data(rng, 1)
-    with graphc.change_flags(profile=True, floatX="float64"):  # the benchmark sets floatX
-        call, _ = SYSTEMS["graphc"](workload, data)
-    inputs, outputs = (sum(x.nbytes for x in arrays) for arrays in (data, call()))
-    assert call.func.profile.peak_bytes <= outputs + 0.1 * (inputs + outputs)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from graphc.backends.ir.sizes import SizeTable, derived, larger, smaller
+
+
+def traced(function, *arguments):
+    table = SizeTable(arguments)
+    sizes = [derived(lambda given, k: given[k], table.arguments, k) for k in range(len(arguments))]
+    result = function(*sizes)
+    table.close()
+    return table, result
+
+
+def tiles(rows, columns):
+    span = 4 if columns < 16 else larger(columns // 8, 3)
+    return smaller((rows + span - 1) // span, 100) * 2 - rows % 3 if rows else -columns
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(*[st.integers(0, 40)] * 4)
+def test_whatever_passes_the_guards_gets_the_same_answer(a, b, c, d):
+    table, result = traced(tiles, a, b)
+    assert result.hint == tiles(a, b)
+    is_alike = (b < 16, a == 0) == (d < 16, c == 0)
+    values = table.evaluate((c, d))
+    assert (values is not None) == is_alike
+    assert not is_alike or values[result.number] == tiles(c, d)
+
+
+@pytest.mark.parametrize("look", [int, hash, range, lambda n: [0] * n, lambda n: {n: 0}])
+def test_taking_the_number_itself_fixes_it(look):
+    table, _ = traced(look, 5)
+    assert table.evaluate((5,)) and not table.evaluate((6,))
+
+
+def test_equal_terms_are_one_and_need_no_guard():
+    table, is_equal = traced(lambda a, b: a * b + 0 == a * b * 1, 3, 4)
+    assert is_equal and not any(term.is_guard for term in table.terms)
+
+
+def test_an_error_at_other_sizes_is_a_failed_guard():
+    table, _ = traced(lambda a, b: a // b, 6, 3)
+    assert table.evaluate((6, 0)) is None
+
+
+def test_a_table_lets_go_of_the_arguments():
+    table, _ = traced(lambda x: derived(len, x), np.zeros(3))
+    assert table.arguments.hint is None

@@ -1,0 +1,25 @@
+import dataclasses
+import re
+
+from graphc.backends.ir.kernel.printer import kernel_text
+from graphc.backends.lower import launches
+from graphc.backends.schedule import tiling
+
+
+def test_the_manual_shows_what_each_level_prints(device, monkeypatch, capsys, pytestconfig):
+    page = (pytestconfig.rootpath / "docs" / "architecture.md").read_text()
+    limits = dataclasses.replace(device.limits, units=2, register_bytes=32, line_bytes=64)
+    monkeypatch.setattr(device, "limits", limits)
+
+    def showing_the_plain_nest(signature, schedule):
+        print(kernel_text(tiling.unscheduled(signature)))
+        return tiling.kernel_for(signature, schedule)
+
+    monkeypatch.setattr(launches, "kernel_for", showing_the_plain_nest)
+    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
+    printed = re.sub(r"(?m)^ +", "", capsys.readouterr().out)
+    excerpts = re.findall(r"(?s)```text\n(.*?)```", page)
+    assert len(excerpts) >= 5
+    for excerpt in excerpts:
+        parts = re.sub(r"(?m)^ +", "", excerpt).split("...\n")
+        assert re.search("(?s)" + ".*".join(map(re.escape, parts)), printed), excerpt
