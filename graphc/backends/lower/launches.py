@@ -157,7 +157,7 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
             tuple(scalars[var] for var in kernel.scalars),
             tiling.groups,
             tiling.group_size,
-            tiling.is_threaded,
+            tiling.is_threaded or plan.on_device,  # there nothing waits, so all take one queue
         )
     )
     for fold, partial, result in unfinished:

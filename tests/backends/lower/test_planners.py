@@ -190,3 +190,11 @@ def test_small_increments_to_one_row_add_up(dtype, rows, backend_mode):
     f = graphc.function([table, i], T.inc_subtensor(table[i], step))
     result = f(np.ones((rows, 5), dtype), np.tile([1, -1, 1 - rows], 400))
     assert result[[0, 1, -1], 3].tolist() == [1, 1 + 800 * step, 1 + 400 * step]
+
+
+def test_small_kernels_in_a_device_s_memory_wait_for_large_ones(rng):
+    x, data = T.dmatrix(), rng.random((900, 700))
+    with graphc.change_flags({"opencl.schedule": "cpu"}):
+        f = graphc.function([x], T.tanh(x).sum(), graphc.compile.get_mode(None).including("gpu"))
+        np.testing.assert_allclose(f(data), np.tanh(data).sum())
+    assert len(f.launches()) > 1

@@ -33,6 +33,7 @@ def _verify_step(step: ir.Step) -> None:
             require([x.dtype.name.replace("bool", "int8") for x in views] == wanted, "bad pointers")
             require(len(scalars) == len(kernel.scalars) and groups > 0, "bad scalars or groups")
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
+            require(step.is_threaded or not step.on_device, "it would overtake the device's queue")
         case ir.Check() | ir.LibraryCall() | ir.HostCall() | ir.Branch():
             require(True not in sides, "the host cannot reach the device's memory")
 
