@@ -15,7 +15,8 @@ from graphc.version import __version__
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="graphc", description="A symbolic graph compiler with OpenCL and NumPy backends."
+        prog="graphc",
+        description="A symbolic graph compiler with native, OpenCL and NumPy backends.",
     )
     parser.add_argument("--version", action="version", version=f"graphc {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)

@@ -146,7 +146,12 @@ config = Config()
 config.declare(
     "floatX", "float64", one_of("float16", "float32", "float64"), "The default floating dtype."
 )
-config.declare("device", "auto", device_name, "Where kernels run; `cpu` means NumPy alone.")
+config.declare(
+    "device",
+    "auto",
+    device_name,
+    "The OpenCL device; `auto` is a GPU or else native code, and `cpu` NumPy alone.",
+)
 config.declare("mode", "FAST_RUN", anything, "The default mode: a name or a `Mode`.")
 config.declare(
     "compute_test_value",
@@ -165,6 +170,13 @@ config.declare("verify_ir", False, boolean, "Verify each program and kernel afte
 config.declare("cache_dir", "", str, "The kernel cache's folder; empty means the user's cache.")
 config.declare("cache_megabytes", 1024, count, "The kernel cache's size limit.")
 config.declare("pool_megabytes", 512, count, "Memory kept for reuse between calls.")
+config.declare("threads", 0, count, "Native kernels' threads; 0 means the cores on offer.")
+config.declare(
+    "native.vectors",
+    "auto",
+    one_of("auto", "avx512", "avx2", "sse2", "neon"),
+    "Compile for the plainest processor with these vectors, and not for this one.",
+)
 config.declare(
     "opencl.schedule", "auto", one_of("auto", "cpu", "gpu"), "How loops map to work-items."
 )

@@ -10,6 +10,8 @@ class Costs:
     """Figures that no device reports. Only their rough size matters."""
 
     launch_nanoseconds: float = 7_000
+    smallest_launch: int = 256
+    """The fewest elements that a launch is ever made for, unless it is forced."""
     threads_nanoseconds: float = 100_000
     """The least work that is worth waking a CPU's other cores for."""
     beside_blas: float = 10

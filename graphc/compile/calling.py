@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from graphc import forking
 from graphc.backends.driver.source import Code, listed
+from graphc.backends.native.runtime import mismatch_test
 from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.handles import to_handle
@@ -24,6 +26,8 @@ from graphc.graph.trace import describe
 from graphc.tensor import TensorType
 
 MISSING = object()
+_WORTH_A_DEVICE = 1 << 15
+"""The fewest elements, in a call's arguments and shared values, that a GPU is used for unasked."""
 
 
 class OnDevice(Exception):
@@ -66,6 +70,10 @@ def _resident_value(device: Device, container: Container) -> DeviceArray:
     return container.resident
 
 
+def _size(container: Container) -> int:
+    return getattr(container.resident or container.host, "size", 0)
+
+
 def _release(locks: Sequence[Any]) -> None:
     """Release those of the locks that this thread holds; Ctrl-C may have come between two."""
     for lock in locks:
@@ -93,17 +101,43 @@ class _CallWriter:
             code.add(f"[{arguments}] = {code.name(bind)}(({arguments}*more,), named)")
 
     def convert_arguments(self, elsewhere: Callable[..., Any]) -> None:
-        code = self.code
-        with code.block("try"):
-            for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
-                kind = self.fgraph.inputs[position].type
-                convert = f"{a} = {code.name(functools.partial(_converted, spec, position))}({a})"
-                if kind.device == "host" and type(kind) is TensorType:
-                    code.add(f"if {self._mismatch(a, kind)}: {convert}")
-                elif kind.device == "host":
-                    code.add(convert)
-        with code.block(f"except {code.name(OnDevice)}"):
-            code.add(f"return {code.name(elsewhere)}({listed(self.arguments)})")
+        code, kinds = self.code, [x.type for x in self.fgraph.inputs]
+        plain = {
+            a: k
+            for a, k in zip(self.arguments, kinds)
+            if type(k) is TensorType and k.device == "host"
+        }
+        with contextlib.ExitStack() as blocks:
+            if self.linked.backend.checks_natively and len(plain) == len(self.arguments):
+                patterns = [(k.numpy_dtype, k.shape, [None] * k.ndim) for k in plain.values()]
+                blocks.enter_context(
+                    code.block(f"if {code.name(mismatch_test(patterns))}({listed(plain)})")
+                )
+            with code.block("try"):
+                for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
+                    convert = (
+                        f"{a} = {code.name(functools.partial(_converted, spec, position))}({a})"
+                    )
+                    if a in plain:
+                        code.add(f"if {self._mismatch(a, plain[a])}: {convert}")
+                    elif kinds[position].device == "host":
+                        code.add(convert)
+            with code.block(f"except {code.name(OnDevice)}"):
+                code.add(f"return {code.name(elsewhere)}({listed(self.arguments)})")
+
+    def stay_if_small(self, on_host: Callable[..., Any]) -> None:
+        """Send a call that is too small to pay for a transfer to the host."""
+        code, fgraph = self.code, self.fgraph
+        tensors = [x for x in fgraph.variables if isinstance(x.type, TensorType)]
+        if all(math.prod(n or 1 for n in x.type.shape) < _WORTH_A_DEVICE for x in tensors):
+            sizes = [
+                f"{a}.size"
+                for a, x in zip(self.arguments, fgraph.inputs)
+                if isinstance(x.type, TensorType)
+            ]
+            sizes += [f"{code.name(_size)}({code.name(held)})" for held in self.containers.values()]
+            with code.block(f"if {' + '.join(['0', *sizes])} < {_WORTH_A_DEVICE}"):
+                code.add(f"return {code.name(on_host)}({listed(self.arguments)})")
 
     def _mismatch(self, a: str, kind: TensorType) -> str:
         """Return the test for an argument that cannot be used as it is."""
@@ -139,7 +173,7 @@ class _CallWriter:
         for position, container in self.containers.items():
             a, held = self.names[position], code.name(container)
             if self.fgraph.inputs[position].type.device != "host":
-                device = code.name(self.linked.backend.device())
+                device = code.name(self.linked.backend.runtimes.device)
                 code.add(f"{a} = {code.name(_resident_value)}({device}, {held})")
                 continue
             code.add(f"{a} = {held}.host")
@@ -198,16 +232,19 @@ def write_call(
     linked: Linked,
     bind: Callable[..., list[Any]],
     elsewhere: Callable[..., Any],
+    on_host: Callable[..., Any],
     defaults: list[Any],
 ) -> Callable[..., Any]:
     """Return the function that users call.
 
-    ``bind`` turns positional and named arguments into one for each input, and ``elsewhere`` takes
-    a call that has device arrays among them.
+    ``bind`` turns positional and named arguments into one for each input. ``elsewhere`` takes
+    a call that has device arrays among them, and ``on_host`` one that is too small for the GPU.
     """
     writer = _CallWriter(definition, linked, defaults)
     writer.bind_arguments(bind)
     writer.convert_arguments(elsewhere)
+    if linked.backend.is_by_choice:
+        writer.stay_if_small(on_host)
     with writer.locked():
         writer.read_state()
         writer.run()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.lower import support
 from graphc.backends.lower.partition import Partition
+from graphc.backends.native.scripts import Host
 from graphc.backends.numpy.reference import NodeRunner
 from graphc.backends.opencl import discovery
 from graphc.compile.backend import Backend
@@ -91,27 +94,28 @@ class DebugMode(Mode):
         return run
 
     def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
-        device, kernels = discovery.device_for(config.device), {}
+        places = {}
+        if config.device != "cpu":
+            places[str(Host.now())] = Runtimes(host=Host.now())
+        if (device := discovery.choose(config.device)[0]) and device.shares_memory:
+            places[str(device.info)] = Runtimes(device)
 
-        def on_device(node: Apply, values: Sequence[Any]) -> Sequence[object]:
-            if node not in kernels:
-                inputs = [x.type.make_variable() for x in node.inputs]
-                fgraph = FunctionGraph(
-                    inputs, node.clone_with_new_inputs(inputs).outputs, clone=False
-                )
-                backend = Backend(lambda: device, is_forced=True)
-                kernels[node] = Executor.of_graph(Context(Partition(fgraph, {}), backend, {}))
-            return kernels[node].run(*map(np.array, values))
+        @functools.cache
+        def as_kernels(node: Apply, place: str) -> Runner:
+            inputs = [x.type.make_variable() for x in node.inputs]
+            fgraph = FunctionGraph(inputs, node.clone_with_new_inputs(inputs).outputs, clone=False)
+            backend = Backend(places[place], is_forced=True)
+            return Executor.of_graph(Context(Partition(fgraph, {}), backend, {})).run
 
         def run(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             before = copy.deepcopy(list(values))
             results = run_node(node, values)
             _check_aliasing(node, before, values, results)
-            if device and device.shares_memory and support.has_kernel(node, device.info.fp64):
-                for ours, theirs in zip(results, on_device(node, before)):
+            for place in places if support.has_kernel(node, True) else ():
+                for ours, theirs in zip(results, as_kernels(node, place)(*map(np.array, before))):
                     if not are_close(theirs, ours):
                         raise DebugModeError(
-                            f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {device.info}"
+                            f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {place}"
                         )
             return results
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 from graphc.compile.function import function
+from graphc.compile.mode import get_mode
 from graphc.graph import Variable
 from graphc.graph.traversal import ancestors
 
@@ -20,5 +22,7 @@ def evaluate(variable: Variable, values: Mapping[Any, object]) -> object:
     inputs = tuple(named.get(key, key) for key in values)
     evaluators = vars(variable).setdefault("evaluators", {})
     if inputs not in evaluators:
-        evaluators[inputs] = function(inputs, variable)
+        mode = copy.copy(get_mode(None))
+        mode.is_one_off = True
+        evaluators[inputs] = function(inputs, variable, mode)
     return evaluators[inputs](*values.values())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import copy
 import functools
 from collections.abc import Mapping, Sequence
@@ -23,13 +22,9 @@ from graphc.graph.trace import add_node_context
 from graphc.tensor import Subtensor
 from graphc.tensor.slicing import select
 
-# Entering a copy of this context costs a tenth of what ``np.errstate`` does.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
-
 
 def perform_quietly(node: Apply, values: Sequence[object]) -> Sequence[object]:
-    with np.errstate(all="ignore"):  # not in another context, as a user's op may read its own
+    with np.errstate(all="ignore"):
         return perform(node, values)
 
 
@@ -113,8 +108,7 @@ class Executor:
         kept = {*self.inputs, *self.outputs}
         for part in self.parts:
             if isinstance(part, Segment):
-                run = f"{code.name(self.programs[part])}.run"
-                call = f"{code.name(_QUIET.copy)}().run({run}, {named(part.inputs)})"
+                call = f"{code.name(self.programs[part])}.run({named(part.inputs)})"
                 if part is self.parts[-1] and part.outputs == self.outputs:
                     return call
             else:

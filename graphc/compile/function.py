@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 import dataclasses
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.program.printer import program_text
 from graphc.backends.ir.program.steps import Launch
+from graphc.backends.native.renderer import kernel_module
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
 from graphc.backends.opencl.renderer import module_source
@@ -55,8 +56,8 @@ class Function(Rebuilt):
             for spec in definition.inputs
         ]  # fmt: skip
         self._shared = definition.shared()
-        self._variants: dict[Any, Any] = {}
-        self.linked, self.__call__ = self._compile((), self.device_request)
+        self._variants: dict[object, tuple[Linked, Callable[..., object]]] = {}
+        self.linked, self.__call__ = self._compile((), self.device_request, mode)
         self.maker = SimpleNamespace(
             fgraph=self.linked.fgraph,
             mode=mode,
@@ -64,13 +65,20 @@ class Function(Rebuilt):
             outputs=definition.outputs,
         )
 
-    def _compile(self, on_device: Sequence[int], request: str) -> tuple[Linked, Any]:
+    def _compile(self, on_device: Sequence[int], request: str, mode: Mode) -> tuple[Linked, Any]:
         started = time.perf_counter()
         fgraph = self.definition.graph(self._shared)
         for position in on_device:
             fgraph.inputs[position].type = fgraph.inputs[position].type.clone(device="opencl")
-        linked = link(fgraph, self.mode, request, self.profile)
-        call = write_call(self.definition, linked, self._bind, self._call_on_device, self.defaults)
+        linked = link(fgraph, mode, request, self.profile)
+        call = write_call(
+            self.definition,
+            linked,
+            self._bind,
+            self._call_on_device,
+            self._call_on_host,
+            self.defaults,
+        )
         if self.profile:
             call = self.profile.attach(call, linked.log, time.perf_counter() - started)
         return linked, call
@@ -112,6 +120,16 @@ class Function(Rebuilt):
                 )
         return values
 
+    def _call_on_host(self, *arguments: object) -> object:
+        if "host" not in self._variants:
+            self._variants["host"] = self._compile((), "auto", self.mode.excluding("gpu"))
+        return self._variants["host"][1](*arguments)
+
+    def graphs(self) -> list[Linked]:
+        """List the optimized graph, its variants for other places, and the graphs within those."""
+        outermost = [self.linked, *(linked for linked, _ in self._variants.values())]
+        return [inner for linked in outermost for inner in linked.with_inner()]
+
     def _call_on_device(self, *arguments: object) -> object:
         """Run a variant of the function that takes these arguments in the device's memory."""
         values: list[Any] = list(arguments)
@@ -127,9 +145,9 @@ class Function(Rebuilt):
             x.type.check_shape(value.shape)
             values[position] = value
         if (positions, device) not in self._variants:
-            self._variants[positions, device] = self._compile(positions, device.info.id)[1]
+            self._variants[positions, device] = self._compile(positions, device.info.id, self.mode)
         try:
-            return self._variants[positions, device](*values)
+            return self._variants[positions, device][1](*values)
         finally:
             device.queue_for().finish()  # the caller may now write to the arguments from any queue
 
@@ -183,7 +201,7 @@ class Function(Rebuilt):
         }
 
     def _last_used(self) -> list[Variant]:
-        every = [programs for linked in self.linked.with_inner() for programs in linked.programs]
+        every = [programs for linked in self.graphs() for programs in linked.programs]
         return [variant for programs in every for variant in programs.last_used()]
 
     def launches(self) -> list[Launch]:
@@ -203,13 +221,17 @@ class Function(Rebuilt):
         """Return the kernels of those programs, each under the transforms that made it."""
         return "\n\n".join(kernel_text(x.kernel, f"k{k}") for k, x in enumerate(self._entries()))
 
-    def kernel_source(self) -> str:
-        """Return the OpenCL C of those kernels; empty if none ran."""
+    def kernel_source(self, language: str = "c") -> str:
+        """Return those kernels as OpenCL C, or the host's as ``"llvm"``; empty if none ran."""
+        if language not in ("c", "llvm"):
+            raise ValueError(f"the language is 'c' or 'llvm', got {language!r}")
+        if language == "llvm":
+            return "\n".join(kernel_module(x.kernel) for x in self._entries() if x.is_routine)
         return module_source(entries) if (entries := self._entries()) else ""
 
     def free(self) -> None:
         """Drop the programs, and with them their working memory."""
-        for linked in self.linked.with_inner():
+        for linked in self.graphs():
             for programs in linked.programs:
                 programs.clear()
 

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphc.backends.lower import support
 from graphc.backends.lower.partition import Partition
-from graphc.backends.machine import Machine
 from graphc.backends.numpy.reference import NodeRunner, Reference
-from graphc.backends.opencl import discovery
-from graphc.compile.backend import Backend
+from graphc.compile.backend import Backend, choose_backend
 from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Programs, Runner
 from graphc.control.inner import InnerGraph, InnerGraphOp
-from graphc.errors import DeviceWarning
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.trace import add_node_context
 from graphc.opt.log import RewriteLog
@@ -57,47 +52,6 @@ class Linked:
         return graphs
 
 
-@functools.cache
-def _warn_of_doubles(device: str) -> None:
-    message = (
-        f"{device} has no double precision, so float64 work runs on the host; set floatX=float32"
-    )
-    warnings.warn(message, DeviceWarning, stacklevel=2)
-
-
-def _target(info: discovery.DeviceInfo, argument_bytes: int = Machine.argument_bytes) -> Target:
-    def has_kernel(node: Apply) -> bool:
-        found = support.has_kernel(node, info.fp64)
-        if not found and not info.fp64 and support.has_kernel(node, True):
-            _warn_of_doubles(str(info))
-        return found
-
-    # An operand takes a pointer and an offset, twice over if it is complex.
-    return Target(True, has_kernel, support.host_inputs, min((argument_bytes - 32) // 32, 40))
-
-
-def _choose_backend(mode: Mode, request: str, needs_device: bool) -> tuple[Backend, Target, bool]:
-    """Return the backend, what the optimizer may know of it, and whether values move to it."""
-    asked = needs_device or "gpu" in mode.include
-    if not mode.uses_kernels and not asked:
-        return Backend(), Target(), False
-    if request == "auto" and not asked and mode.linker != "opencl":
-        found = discovery.candidates(request)
-        if all(info.kind == "cpu" and info.fp64 for info in found):
-            # On host memory a kernel is only ever an option, so the runtime loads when one pays.
-            lazy = Backend(functools.partial(discovery.device_for, request), is_optional=True)
-            return lazy, _target(found[0]) if found else Target(), False
-    device = discovery.device_for(request, required=needs_device or mode.linker == "opencl")
-    if device is None:
-        return Backend(), Target(), False
-    moves = asked or (not device.shares_memory and "gpu" not in mode.exclude)
-    return (
-        Backend(lambda: device, asked or mode.linker == "opencl"),
-        _target(device.info, device.limits.argument_bytes),
-        moves,
-    )
-
-
 def link(
     fgraph: FunctionGraph,
     mode: Mode,
@@ -107,7 +61,8 @@ def link(
 ) -> Linked:
     """Optimize the graph in place, for the device that a value of ``config.device`` requests."""
     needs_device = bool(fgraph.resident) or any(x.type.device != "host" for x in fgraph.inputs)
-    backend, target, moves = _choose_backend(mode, request, needs_device)
+    backend = choose_backend(mode, request, needs_device)
+    target, moves = backend.target, backend.moves
     linked = Linked(fgraph, log or mode.new_log(), target, backend)
     optimize(
         fgraph,

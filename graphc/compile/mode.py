@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from graphc.compile.programs import Runner
 
 _LINKERS = {
-    "auto": "auto", "numpy": "numpy", "opencl": "opencl", "py": "numpy", "vm": "numpy", "vm_nogc": "numpy",
+    "auto": "auto", "numpy": "numpy", "opencl": "opencl", "native": "native",
+    "py": "numpy", "vm": "numpy", "vm_nogc": "numpy",
     "c": "auto", "c|py": "auto", "c|py_nogc": "auto", "cvm": "auto", "cvm_nogc": "auto",
 }  # fmt: skip
 _OPTIMIZERS = {
@@ -29,13 +30,16 @@ _OPTIMIZERS = {
 
 
 class Mode(Rebuilt):
-    """``linker`` is ``"auto"``, ``"numpy"`` or ``"opencl"``; ``optimizer`` is a tag or ``None``.
+    """``linker`` is ``"auto"``, ``"native"``, ``"opencl"`` or ``"numpy"``; ``optimizer`` is a tag or ``None``.
 
     Theano's linkers and optimizers are accepted too, and mean the nearest of these.
     """
 
     translate_tags: Any = list
     """Maps the tags that a user gives to graphc's own."""
+
+    is_one_off = False
+    """Whether the function may well be called only once, so that compiling should be quick."""
 
     def __init__(
         self,
@@ -46,7 +50,7 @@ class Mode(Rebuilt):
         exclude: Iterable[str] = (),
     ) -> None:
         if (linker or "auto") not in _LINKERS:
-            raise ValueError(f"the linker is 'auto', 'numpy' or 'opencl', got {linker!r}")
+            raise ValueError(f"the linker is 'auto', 'native', 'opencl' or 'numpy', got {linker!r}")
         self.linker = _LINKERS[linker or "auto"]
         tags = _OPTIMIZERS.get(str(optimizer), (str(optimizer),))
         check_tags(tags)
@@ -107,6 +111,7 @@ MODES = {
     "FAST_COMPILE": FAST_COMPILE,
     "NUMPY": Mode("numpy"),
     "OPENCL": Mode("opencl"),
+    "NATIVE": Mode("native"),
     "Mode": FAST_RUN,
 }
 

@@ -18,12 +18,11 @@ from graphc.backends.lower.arguments import Argument
 from graphc.backends.lower.control import NeedsHost
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
-from graphc.backends.opencl.discovery import warn_of_numpy
+from graphc.backends.native.runtime import mismatch_test
 from graphc.compile.backend import Backend
 from graphc.compile.profiling import Profile
-from graphc.errors import DeviceError
 from graphc.forking import new_lock
-from graphc.graph import Apply
+from graphc.graph import Apply, Variable
 
 Runner = Callable[..., list[object]]
 
@@ -42,12 +41,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_programs)
 
 
-def _has_whole_strides(x: Argument) -> bool:
-    return not isinstance(x, np.ndarray) or not any(stride % x.itemsize for stride in x.strides)
+def _is_plain(x: object, dtype: np.dtype) -> bool:
+    if not isinstance(x, (np.ndarray, np.generic)):
+        return True  # it is on a device
+    return type(x) is np.ndarray and x.dtype is dtype and not any(s % x.itemsize for s in x.strides)
 
 
-def _with_whole_strides(x: Argument) -> Argument:
-    return x.copy() if isinstance(x, np.ndarray) and not _has_whole_strides(x) else x
+def _plain(x: Argument, dtype: np.dtype) -> Argument:
+    """Return an array of no subclass, with this very dtype and strides of whole elements."""
+    if _is_plain(x, dtype):
+        return x
+    array = np.asarray(x, dtype).view(dtype)
+    return array if _is_plain(array, dtype) else array.copy()
+
+
+def _traits(x: Variable, segment: Segment) -> list[str]:
+    """Name what an executable depends on in an input."""
+    if x in segment.keyed:
+        return ["shape", "tobytes()"]
+    return ["shape", "strides"] if x.type.ndim else []
 
 
 def _run_other(reference: weakref.ref[Programs], *arguments: Argument) -> list[object]:
@@ -87,14 +99,9 @@ class Programs:
         self.segment, self.partition, self.backend = segment, partition, backend
         self.profile, self.cut = profile, cut
         self.names = argument_names(len(segment.inputs))
-        self.traits = [
-            f"{name}.{trait}"
-            for x, name in zip(segment.inputs, self.names)
-            if x.type.ndim or x in segment.keyed
-            for trait in ("shape", "tobytes()" if x in segment.keyed else "strides")
-        ]
-        code = Code()
-        code.add(f"return ({listed(self.traits)})")
+        self.dtypes = [x.type.numpy_dtype for x in segment.inputs]
+        code, pairs = Code(), zip(segment.inputs, self.names)
+        code.add(f"return ({listed(f'{a}.{t}' for x, a in pairs for t in _traits(x, segment))})")
         self.key_of = code.function(listed(self.names))
         # Without a cycle of references, a dropped function gives its memory back at once.
         self.run_other = functools.partial(_run_other, weakref.ref(self))
@@ -115,20 +122,20 @@ class Programs:
         return [self.latest, *(x for piece in self.latest.pieces for x in piece.last_used())]
 
     def look_up(self, *arguments: Argument) -> list[object]:
+        if not all(map(_is_plain, arguments, self.dtypes)):
+            arguments = tuple(map(_plain, arguments, self.dtypes))
         key = self.key_of(*arguments)
         if variant := self.variants.get(key):
             return self._select(variant)(*arguments)
-        if not all(map(_has_whole_strides, arguments)):
-            return self.look_up(*map(_with_whole_strides, arguments))
         with self.lock:
-            variant = self.variants[key] = self._variant(key, arguments)
+            variant = self.variants[key] = self._variant(arguments)
             if len(self.variants) > _LAYOUTS_KEPT:
                 del self.variants[next(iter(self.variants))]
         if self.profile:
             self.profile.planned(variant.executable.peak_bytes)
         results = self._select(variant)(*arguments)
-        if variant.executable.launches:
-            self.backend.device().modules.save_new()
+        if variant.executable.launches and (device := self.backend.runtimes.opencl):
+            device.modules.save_new()
         return results
 
     def _select(self, variant: Variant) -> Runner:
@@ -136,9 +143,9 @@ class Programs:
         self.latest, self.run = variant, run if variant.program else self.run_other
         return run
 
-    def _variant(self, key: Sequence[object], arguments: Sequence[Argument]) -> Variant:
+    def _variant(self, arguments: Sequence[Argument]) -> Variant:
         try:
-            return self._bound_or_on_numpy(key, arguments)
+            return self._bound(arguments)
         except NeedsHost as refusal:
             node = refusal.node
         if node not in self.cuts:
@@ -146,32 +153,42 @@ class Programs:
             self.cuts[node] = Variant(Executable(run, [], 0), pieces=pieces)
         return self.cuts[node]
 
-    def _bound_or_on_numpy(self, key: Sequence[object], arguments: Sequence[Argument]) -> Variant:
-        try:
-            return self._bound(key, *self._program(arguments))
-        except DeviceError as error:
-            if not self.backend.is_optional:
-                raise
-            warn_of_numpy(str(error))
-        return self._bound(key, *self._lowered(arguments, Backend()))
-
-    def _lowered(self, arguments: Sequence[Argument], backend: Backend) -> tuple[Program, Program]:
-        observe = self.profile.note_traffic if self.profile else None
-        program = lower(self.segment, self.partition, arguments, backend.policy, observe)
-        return program, bound(program, program.sizes.hints) if program.sizes else program
-
     def _program(self, arguments: Sequence[Argument]) -> tuple[Program, Program]:
         """Return the program for the arguments' class, and the same with their sizes in it."""
         for program in self.classes:
             if program.sizes and (values := program.sizes.evaluate(arguments)):
                 return program, bound(program, values)
-        program, plain = self._lowered(arguments, self.backend)
+        observe = self.profile.note_traffic if self.profile else None
+        program = lower(self.segment, self.partition, arguments, self.backend.policy, observe)
         self.classes = [program, *self.classes[: _CLASSES_KEPT - 1]]
-        return program, plain
+        return program, bound(program, program.sizes.hints) if program.sizes else program
 
-    def _bound(self, key: Sequence[object], program: Program, plain: Program) -> Variant:
-        code = Code()
-        if changes := [f"{trait} != {code.name(own)}" for trait, own in zip(self.traits, key)]:
+    def _changes(self, code: Code, arguments: Sequence[Argument]) -> list[str]:
+        """Return the tests that tell other layouts from that of these arguments."""
+        tests, patterns = [], {}
+        for x, name, given in zip(self.segment.inputs, self.names, arguments):
+            if self.backend.checks_natively and isinstance(given, np.ndarray):
+                is_keyed = x in self.segment.keyed
+                patterns[name] = (
+                    given.dtype,
+                    given.shape,
+                    [None] * given.ndim if is_keyed else given.strides,
+                )
+                traits = ["tobytes()"] * is_keyed
+            else:
+                traits = _traits(x, self.segment)
+            own = {"shape": given.shape, "strides": given.strides}
+            tests += [
+                f"{name}.{t} != {code.name(own[t] if t in own else np.asarray(given).tobytes())}"
+                for t in traits
+            ]
+        if patterns:
+            tests.insert(0, f"{code.name(mismatch_test([*patterns.values()]))}({listed(patterns)})")
+        return tests
+
+    def _bound(self, arguments: Sequence[Argument]) -> Variant:
+        (program, plain), code = self._program(arguments), Code()
+        if changes := self._changes(code, arguments):
             with code.block(f"if {' or '.join(changes)}"):
                 code.add(f"return {code.name(self.run_other)}({listed(self.names)})")
-        return Variant(bind(plain, code, self.backend.device, self.profile), program)
+        return Variant(bind(plain, code, self.backend.runtimes, self.profile), program)

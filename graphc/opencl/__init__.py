@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphc.backends.opencl.cache import cache
+from graphc.backends.cache import cache
 from graphc.backends.opencl.discovery import devices
 from graphc.opencl.arrays import elementwise_kernel, get_array_module, to_device, to_host
 from graphc.opencl.kernel_op import KernelOp

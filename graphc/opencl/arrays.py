@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc import tensor
 from graphc.backends.driver.binding import bind
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code
 from graphc.backends.ir.program.steps import Program
 from graphc.backends.lower.arguments import argument_view
@@ -67,9 +68,10 @@ def _expression(text: str, dtype: str) -> Callable[..., Any]:
 
 def _copy_on_device(device: Any, out: DeviceArray, source: DeviceArray) -> None:
     views = tuple(argument_view([out, source], k, x) for k, x in enumerate([out, source]))
-    (plan := Plan(LaunchPolicy(lambda: device.machine))).copy(*views)
+    runtimes = Runtimes(device)
+    (plan := Plan(LaunchPolicy(runtimes.machine))).copy(*views)
     program = finished(Program(views, tuple(plan.steps), ()), plan.policy)
-    bind(program, Code(), lambda: device).run(out, source)
+    bind(program, Code(), runtimes).run(out, source)
     device.queue_for().finish()
 
 

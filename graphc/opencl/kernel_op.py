@@ -152,7 +152,7 @@ class KernelOp(Op):
 @planner(KernelOp)
 def plan_kernel(plan: Plan, node: Apply, *inputs: View) -> list[View]:
     shapes = [tuple(map(int, x.shape)) for x in inputs]  # the user's functions get plain numbers
-    output_shapes, machine = node.op.output_shapes(*shapes), plan.policy.machine()
+    output_shapes, machine = node.op.output_shapes(*shapes), plan.policy.machine(True)
     results = [
         plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
     ]

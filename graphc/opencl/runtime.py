@@ -7,8 +7,9 @@ import platform
 from collections.abc import Iterator
 from typing import Any
 
+from graphc.backends.cache import cache
+from graphc.backends.native.scripts import Host
 from graphc.backends.opencl import discovery
-from graphc.backends.opencl.cache import cache
 from graphc.config import change_flags, config
 from graphc.version import __version__
 
@@ -47,7 +48,7 @@ def runtime_info() -> str:
     import importlib.metadata  # here, as it would add a tenth to the time that graphc takes to import
 
     versions = [f"graphc {__version__}", f"Python {platform.python_version()}"]
-    for name in ("numpy", "scipy", "pyopencl"):
+    for name in ("numpy", "scipy", "llvmlite", "pyopencl"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
     device, reason = _choice()
@@ -55,19 +56,22 @@ def runtime_info() -> str:
         f"  {d}: {d.kind}, {'with' if d.fp64 else 'no'} float64; {d.platform}"
         for d in discovery.devices()
     ]
-    chosen = (
-        f"{device.info}, with the {device.schedule} schedule"
-        if device
-        else "none, so NumPy runs everything"
-    )
+    chosen = f"{device.info}, with the {device.schedule} schedule" if device else "none"
+    in_use, why = chosen, reason
+    if config.device == "cpu":
+        in_use = "none, so NumPy runs everything"
+    elif not discovery.is_requested(config.device):
+        gpu, why = discovery.default_gpu()
+        in_use = f"{chosen}; for the rest, {Host.now()}" if gpu else str(Host.now())
     held = f"{len(cache.keys())} entries, {cache.size() / 2**20:.1f} MB"
     return "\n".join(
         [
             ", ".join(versions),
             "devices:",
             *(found or ["  none"]),
-            f"in use: {chosen}",
-            f"why: {reason}",
+            f"in use: {in_use}",
+            f"why: {why}",
+            *[f"for mode OPENCL and device arrays: {chosen}; {reason}"] * (why != reason),
             f"cache: {cache.folder} ({held})",
         ]
     )

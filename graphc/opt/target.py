@@ -10,7 +10,7 @@ from graphc.graph import Apply
 
 @dataclass(frozen=True)
 class Target:
-    """The default is a machine with no OpenCL device."""
+    """The default is a machine that runs no kernels."""
 
     has_device: bool = False
 
@@ -22,3 +22,6 @@ class Target:
 
     max_operands: int = 32
     """How many inputs and outputs one fused node may have."""
+
+    has_host_kernel: Callable[[Apply], bool] = lambda node: False
+    """Whether a kernel on the host can compute a node that the device cannot."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphc.backends.lower.planners import planner_for
 from graphc.compile import Function
+from graphc.compile.backend import Backend
 from graphc.control.inner import InnerGraphOp
 from graphc.graph.trace import line_of, origin
 from graphc.printing.subjects import printable
@@ -45,7 +46,7 @@ def _why_on_host(node: Any, linked: Any, accounted: set[Any], has_run: bool) -> 
     if isinstance(node.op, InnerGraphOp):
         return "it steers its inner graph from the host"
     if not linked.target.has_device:
-        return "the mode or config.device asks for NumPy, or there is no device"
+        return "the mode or config.device asks for NumPy"
     if planner_for(node) is None or not linked.target.has_kernel(node):
         return "it has no kernel for these dtypes"
     if not has_run:
@@ -53,11 +54,21 @@ def _why_on_host(node: Any, linked: Any, accounted: set[Any], has_run: bool) -> 
     return "NumPy or its BLAS is quicker at the shapes of the last call"
 
 
+def _places(backend: Backend) -> Iterator[str]:
+    device, host = backend.runtimes.opencl, backend.runtimes.host
+    if device:
+        why = "it is a GPU" if backend.is_by_choice else "it was asked for"
+        yield f"OpenCL on {device.info}, as {why}"
+    if host:
+        why = "for small calls, and what the device lacks" if device else "as no device is in use"
+        yield f"{host}, {why}"
+
+
 def explain(function: Function) -> Text:
     """Say which rules fired, what fused and what did not, what is in place, and what is on the host."""
     if not isinstance(function, Function):
         raise TypeError(f"explain takes a compiled function, got {function!r}")
-    graphs = function.linked.with_inner()
+    graphs = function.graphs()
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
     accounted = {launch.node for launch in function.launches()}
     accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
@@ -67,6 +78,7 @@ def explain(function: Function) -> Text:
             lines = [line_of([frames]) for frames in traces]
             fused += [str(node.op)[:200], *[f"  from {line}" for line in lines]]
     sections = [
+        _section("Kernels run as", dict.fromkeys(x for g in graphs for x in _places(g.backend))),
         _section(
             "Rules that fired",
             (f"{name} at {line_of(trace)}" for g in graphs for name, trace in g.log.fired),

@@ -22,11 +22,13 @@ def rng(request: Any) -> np.random.Generator:
     )
 
 
-@pytest.fixture(params=["numpy", "default", "cpu-schedule", "gpu-schedule"])
+@pytest.fixture(params=["numpy", "default", "native", "cpu-schedule", "gpu-schedule"])
 def backend_mode(request: Any) -> Iterator[Mode]:
     """Each backend in turn, as the default mode. The GPU schedule comes with transfers."""
     name = request.param
-    mode = get_mode({"numpy": "NUMPY", "default": "FAST_RUN"}.get(name, "OPENCL"))
+    mode = get_mode(
+        {"numpy": "NUMPY", "default": "FAST_RUN", "native": "NATIVE"}.get(name, "OPENCL")
+    )
     mode = mode.including("gpu") if name == "gpu-schedule" else mode
     with change_flags({"mode": mode, "opencl.schedule": name[:3] if "-" in name else "auto"}):
         yield mode

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphc.backends.driver.lines import Line
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.steps import Launch, Program, SourceLaunch, all_steps
 from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.opencl.arrays import DeviceBlock
-from graphc.backends.opencl.device import Device
 from graphc.pool import HostBlock
 
 CHEAPER_TO_COPY = 1 << 14
@@ -84,14 +84,15 @@ class Allocation:
         lines: Sequence[Line],
         results: Sequence[View],
         traits: Traits,
-        device: Callable[[], Device],
+        runtimes: Runtimes,
     ) -> None:
-        self.traits, self.device = traits, device
+        self.traits, self.runtimes = traits, runtimes
         self.usage: dict[Storage, Usage] = collections.defaultdict(Usage)
         for view, by_kernel in (use for line in lines for x in line.within() for use in x.uses()):
             usage = self.usage[view.memory]
             usage.count, usage.by_kernels = usage.count + 1, usage.by_kernels or by_kernel
             usage.layouts.update([] if by_kernel else [view.layout])
+        self.results = {view.memory: view for view in results}
         for view in results:
             self.usage[view.memory].escapes = True
             self.usage[view.memory].layouts.add(view.layout)
@@ -136,9 +137,9 @@ class Allocation:
         return needed
 
     def _is_worth_keeping(self, storage: Storage) -> bool:
-        """A tiny argument is copied in, and a tiny result out, if that saves buffers or views."""
+        """A tiny argument is copied in, and a tiny result out, if that saves OpenCL buffers or views."""
         usage, is_tiny = self.usage[storage], self.traits.is_tiny(storage)
-        if is_tiny and usage.by_kernels:
+        if is_tiny and usage.by_kernels and not self.runtimes.host:
             return True
         if storage.kind is Kind.ARGUMENT:
             return is_tiny and len(usage.layouts) > 2
@@ -154,7 +155,7 @@ class Allocation:
         self._kept_bytes += size
         if on_device or is_apart:
             self.slots[storage] = Slot(
-                self.device().allocate(size) if on_device else HostBlock(size)
+                self.runtimes.device.allocate(size) if on_device else HostBlock(size)
             )
         else:
             self.slots[storage] = Slot(None, self._shared_bytes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Strided
+from graphc.backends.native.scripts import Script
 from graphc.backends.opencl.commands import Command
 from graphc.graph import Apply
 
@@ -41,9 +42,9 @@ class Line:
     """What NumPy's own intermediate arrays hold while the line runs."""
 
     def uses(self) -> Iterator[tuple[View, bool]]:
-        """Yield each view that the line itself touches, and whether OpenCL does so."""
+        """Yield each view that the line itself touches, and whether a kernel does so."""
         for item in self.arguments:
-            if isinstance(item, Command):
+            if isinstance(item, (Command, Script)):
                 yield from ((view, True) for launch in item.launches for view in launch.views)
             elif isinstance(item, (InBuffer, UfuncOut)):
                 yield item.view, isinstance(item, InBuffer)

@@ -15,8 +15,9 @@ from graphc.backends.driver.source import Code, listed
 from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.storage import Kind, Storage, View, all_rows, motion
 from graphc.backends.ir.strided import flat_span
+from graphc.backends.native.scripts import Place
 from graphc.backends.opencl.arrays import DeviceArray
-from graphc.pool import HOST_POOL
+from graphc.pool import HOST_POOL, HostBlock
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -26,7 +27,7 @@ class Operands:
     """Adds the lines that make each array or buffer when it is first asked for."""
 
     def __init__(self, code: Code, allocation: Allocation, names: Mapping[Storage, str]) -> None:
-        self.code, self.allocation, self.device = code, allocation, allocation.device
+        self.code, self.allocation, self.runtimes = code, allocation, allocation.runtimes
         self.names, self.whole = names, allocation.traits.arguments
         self.locals: dict[Storage, dict[object, str]] = collections.defaultdict(dict)
         self.counters: dict[Counter, str] = {}
@@ -50,7 +51,16 @@ class Operands:
         local = {storage for line in lines[1:] for storage in self.allocation.starting[line]}
         for view, by_kernel in (use for line in lines for use in line.uses()):
             if view.memory not in local:
-                self.buffer(view.memory) if by_kernel else self.array(all_rows(view))
+                if not by_kernel:
+                    self.array(all_rows(view))
+                elif (
+                    self.runtimes.host
+                    and not view.memory.on_device
+                    and view.memory not in self.allocation.traits.own_buffer
+                ):
+                    self.place(view)
+                else:
+                    self.buffer(view.memory)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -84,7 +94,10 @@ class Operands:
 
     def _block(self, storage: Storage) -> str:
         """Return the expression for a temporary's pooled block."""
-        take, name = (self.device().pool if storage.on_device else HOST_POOL).take, self.code.name
+        take, name = (
+            (self.runtimes.device.pool if storage.on_device else HOST_POOL).take,
+            self.code.name,
+        )
         pair = self._local(storage, "block", lambda: f"{name(take)}({name(storage.nbytes)})")
         return f"{pair}[0]"
 
@@ -154,7 +167,7 @@ class Operands:
 
     def buffer(self, storage: Storage) -> cl.Buffer | str:
         """Return a storage's OpenCL buffer if it is fixed, and otherwise the expression for it."""
-        device, name = self.device(), self.code.name
+        device, name = self.runtimes.device, self.code.name
         if (slot := self._slot(storage)) and slot.block:
             return slot.block.buffer_for(device)
         if not storage.nbytes:
@@ -172,11 +185,25 @@ class Operands:
             storage, "buffer", lambda: f"{name(device.wrap)}({self._flat(storage)}, {writable})"
         )
 
-    def offset(self, view: View) -> int | str:
+    def place(self, view: View) -> Place:
+        """Return the array that a native kernel reaches a view from, and the view's offset there."""
+        storage = view.memory
+        if (slot := self._slot(storage)) and isinstance(slot.block, HostBlock):
+            return slot.block.flat, self.offset(view)
+        if storage.elements is not None:
+            return storage.elements, self.offset(view)
+        if storage.kind is Kind.ARGUMENT:
+            first = self.whole[storage].offset * self.whole[storage].dtype.itemsize
+            return self.names[storage], self.offset(view, first // view.dtype.itemsize)
+        if (result := self.allocation.results.get(storage)) and self._is_small_and_unmade(result):
+            self.array(result)
+        return self._flat(storage), self.offset(view)
+
+    def offset(self, view: View, origin: int = 0) -> int | str:
         """Return a view's offset in its buffer, or the expression for it."""
         storage, item, at, name = view.memory, view.dtype.itemsize, motion(view), self.code.name
         slot = self.allocation.slots.get(storage)
-        base = at.base + (slot.start // item if slot else 0)
+        base = at.base - origin + (slot.start // item if slot else 0)
         terms = [f"{self._phase(phase)} * {name(s)}" for phase, s in zip(at.phases, at.strides)]
         if storage.on_device and storage.kind is Kind.ARGUMENT:
             scale = self.whole[storage].dtype.itemsize // item

@@ -8,10 +8,13 @@ from typing import Protocol
 
 from graphc.backends.driver.allocation import Traits
 from graphc.backends.driver.lines import InBuffer, Line
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.ufuncs import ufunc_lines
 from graphc.backends.ir.program import steps as ir
+from graphc.backends.ir.program.storage import Kind, Storage
+from graphc.backends.native.scripts import Script
 from graphc.backends.opencl.arguments import Entry
-from graphc.backends.opencl.commands import Command, commands_for
+from graphc.backends.opencl.commands import Command, Timer, commands_for
 from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.dispatcher import buffer_count
 from graphc.graph import Apply
@@ -28,30 +31,50 @@ class Timing(Protocol):
     def ticker(self, node: Apply) -> Callable[[], None]: ...
 
 
-def _can_join(group: Sequence[ir.Launch], launch: ir.Launch, traits: Traits) -> bool:
-    """A command takes on the next launch, unless their buffers would be too many or too large."""
-    if not (launch.can_share and group[0].can_share):
-        return False
-    storages = {view.memory for each in (*group, launch) for view in each.views}
-    apart = [storage for storage in storages if not traits.is_tiny(storage)]
-    room = buffer_count(map(Entry.of, (*group, launch))) - 1
-    return len(apart) <= room and sum(storage.nbytes for storage in apart) <= _SHARED_BYTES
+class _Group:
+    """Launches that follow one another, and may be one command."""
+
+    def __init__(self, traits: Traits, runtimes: Runtimes) -> None:
+        self.traits, self.runtimes = traits, runtimes
+        self.launches, self.apart, self.nbytes = list[ir.Launch](), set[Storage](), 0
+
+    def take(self, launch: ir.Launch) -> bool:
+        """Take on a launch, unless the buffers would be too many or too large at once."""
+        is_native = self.runtimes.is_native(launch)
+        new = {view.memory for view in launch.views} - self.apart
+        new = {
+            x
+            for x in new
+            if (x.kind is Kind.TEMPORARY if is_native else not self.traits.is_tiny(x))
+        }
+        nbytes = self.nbytes + sum(storage.nbytes for storage in new)
+        if self.launches and not (nbytes <= _SHARED_BYTES and self._suits(launch, len(new))):
+            return False
+        self.launches.append(launch)
+        self.apart |= new
+        self.nbytes = nbytes
+        return True
+
+    def _suits(self, launch: ir.Launch, added: int) -> bool:
+        ends = self.launches[0], launch
+        if self.runtimes.host:
+            return not any(x.on_device for x in ends)
+        room = buffer_count(map(Entry.of, ends)) - 1
+        return all(x.can_share for x in ends) and len(self.apart) + added <= room
 
 
-def _launch_groups(steps: ir.Steps, traits: Traits, may_join: bool) -> list[list[ir.Launch]]:
-    groups: list[list[ir.Launch]] = []
-    previous = None
+def _launch_groups(
+    steps: ir.Steps, new_group: Callable[[], _Group], may_join: bool
+) -> Iterator[list[ir.Launch]]:
+    group = None
     for step in steps:
-        groups += [
-            group for block in step.blocks for group in _launch_groups(block, traits, may_join)
-        ]
-        if isinstance(step, ir.Launch):
-            if may_join and isinstance(previous, ir.Launch) and _can_join(groups[-1], step, traits):
-                groups[-1].append(step)
-            else:
-                groups.append([step])
-        previous = step
-    return groups
+        for block in step.blocks:
+            yield from _launch_groups(block, new_group, may_join)
+        if not isinstance(step, ir.Launch):
+            group = None
+        elif not (may_join and group and group.take(step)):
+            (group := new_group()).take(step)
+            yield group.launches
 
 
 def _call(function: object, arguments: Sequence[object]) -> tuple[str, list[object]]:
@@ -62,16 +85,19 @@ class StepWriter:
     """Making one builds the program's kernels."""
 
     def __init__(
-        self, steps: ir.Steps, traits: Traits, device: Callable[[], Device], timing: Timing | None
+        self, steps: ir.Steps, traits: Traits, runtimes: Runtimes, timing: Timing | None
     ) -> None:
-        self.device = device
-        self.commands: dict[ir.Launch, Command] = {}
-        if groups := _launch_groups(steps, traits, may_join=timing is None):
-            nodes = [group[0].node for group in groups]
-            timers = [
-                functools.partial(timing.add_kernel, n) if timing and n else None for n in nodes
-            ]
-            self.commands = {c.launches[0]: c for c in commands_for(groups, device(), timers)}
+        def timer(group: Sequence[ir.Launch]) -> Timer | None:
+            node = group[0].node
+            return functools.partial(timing.add_kernel, node) if timing and node else None
+
+        groups = [*_launch_groups(steps, lambda: _Group(traits, runtimes), may_join=not timing)]
+        commands: list[Command | Script] = []
+        if queued := [group for group in groups if not runtimes.is_native(group[0])]:
+            commands += commands_for(queued, runtimes.device, [*map(timer, queued)])
+        if host := runtimes.host:
+            commands += [Script(g, host, timer(g)) for g in groups if runtimes.is_native(g[0])]
+        self.runtimes, self.commands = runtimes, {x.launches[0]: x for x in commands}
 
     def lines(self, steps: ir.Steps) -> list[Line]:
         return [line for step in steps for line in self._lines(step)]
@@ -80,7 +106,7 @@ class StepWriter:
         node = step.node
         match step:
             case ir.Launch() if command := self.commands.get(step):
-                yield Line("{}()", [command], node if len(command.launches) == 1 else None)
+                yield Line("{}", [command], node if len(command.launches) == 1 else None)
             case ir.Launch():
                 pass  # it has joined the command before it
             case ir.Compute(_, loop):
@@ -94,15 +120,20 @@ class StepWriter:
                 text = "{}[...], " * len(results) + "= {}({}, [" + "{}, " * len(inputs) + "])"
                 yield Line(text, [*results, perform_purely, node, *inputs], node)
             case ir.SourceLaunch(Apply(op=op), inputs, results):
-                run = op.launcher(self.device(), [x.shape for x in inputs])
+                run = op.launcher(self.runtimes.device, [x.shape for x in inputs])
                 views = [InBuffer(view) for view in (*inputs, *results)]
                 yield Line(
-                    *_call(functools.partial(_launch_source, self.device(), run), views), node
+                    *_call(functools.partial(_launch_source, self.runtimes.device, run), views),
+                    node,
                 )
             case ir.Transfer(_, destination, source) if destination.memory.on_device:
-                yield Line(*_call(self.device().upload, [InBuffer(destination), source]), node)
+                yield Line(
+                    *_call(self.runtimes.device.upload, [InBuffer(destination), source]), node
+                )
             case ir.Transfer(_, destination, source):
-                yield Line(*_call(self.device().download, [InBuffer(source), destination]), node)
+                yield Line(
+                    *_call(self.runtimes.device.download, [InBuffer(source), destination]), node
+                )
             case ir.Repeat(_, counter, count, body):
                 yield Line("for {} in {}", [counter, range(count)], node, self.lines(body))
             case ir.Branch(_, condition, if_true, if_false):

@@ -25,7 +25,7 @@ _CONFLICTING_LINES = 8
 
 
 def _machine(plan: Plan) -> Machine:
-    machine = plan.policy.machine()
+    machine = plan.policy.machine(plan.on_device)
     assert machine is not None
     return machine
 

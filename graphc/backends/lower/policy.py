@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from graphc.scalar import Cast, Composite
 from graphc.scalar.fused import Lookup, Put, Reduce
 
 DOUBLES = ("float64", "complex128")
-_SMALLEST_KERNEL = 256
 
 # NumPy's times in nanoseconds: for a call, for an element, and for each unit of an op's cost.
 _UFUNC = 500, 0.1, 0.07
@@ -66,20 +65,25 @@ def has_kernel_form(body: Composite, fp64: bool) -> bool:
 
 @dataclass(frozen=True)
 class LaunchPolicy:
-    """``machine`` is asked only once a kernel is wanted, since that starts a runtime."""
+    """``machine`` gives the one for the device's own memory, or else for the host's."""
 
-    machine: Callable[[], Machine | None] = lambda: None
+    machine: Callable[[bool], Machine | None] = lambda on_device: None
+    costs: Costs = field(default_factory=Costs)
+    """Those of a launch on the host's memory."""
     is_forced: bool = False
     """Whether each loop that can be a kernel is one, whatever its size."""
     beside_blas: bool = False
     """Whether BLAS runs in the same program, so that its threads may be spinning."""
 
     def pays(self, size: Size, saving: float) -> bool:
-        return self.is_forced or (size >= _SMALLEST_KERNEL and saving > Costs.launch_nanoseconds)
+        costs = self.costs
+        return self.is_forced or (
+            size >= costs.smallest_launch and saving > costs.launch_nanoseconds
+        )
 
     def can_launch(self, loop: Loop) -> bool:
         """Say whether a kernel can run a loop on the host's memory."""
-        machine = self.machine()
+        machine = self.machine(False)
         if not (machine and machine.shares_memory and has_kernel_form(loop.body, machine.fp64)):
             return False
         views = (*loop.operands, *loop.results)

@@ -1,20 +1,18 @@
-"""How a launch's arguments reach a kernel: both the code that reads them, and what is passed.
+"""How a launch's arguments reach a kernel.
 
-Its ``numbers`` hold a fault flag and then its scalars. A kernel takes a buffer and an offset for
-each pointer after those. A routine finds a slot among the buffers and an offset in its numbers.
+A kernel takes its ``numbers``, and then a buffer and an offset for each pointer.
+ A routine finds a slot among the buffers and an offset in its numbers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from graphc.backends.ir.kernel.nodes import Kernel
+from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.opencl.dialect import element_type
 
-Part = TypeVar("Part")
-FAULT = 0
 ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long worker, long workers"
 
 
@@ -28,13 +26,6 @@ class Entry(NamedTuple):
     def of(cls, launch: Launch) -> Entry:
         is_solitary = launch.group_size == 1 and not launch.kernel.has_teams
         return cls(launch.kernel, is_solitary and not launch.on_device)
-
-
-def numbers(
-    scalars: Sequence[Part], pointers: Sequence[tuple[Part, Part]] = ()
-) -> list[Part | int]:
-    """Lay out the numbers. Only a routine has ``pointers`` among them."""
-    return [0, *scalars, *(part for pair in pointers for part in pair)]
 
 
 def prologue(entry: Entry, name: str) -> list[str]:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from graphc.backends.ir.program.arguments import FAULT, OUT_OF_RANGE, numbers
 from graphc.backends.ir.program.steps import Launch
-from graphc.backends.opencl.arguments import FAULT, Entry, numbers
+from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.dispatcher import HEADER
 from graphc.backends.opencl.modules import Module
@@ -25,7 +26,6 @@ Setting = tuple[Callable[..., None], int, str]
 """What sets one of a command's arguments, its position, and the expression for it."""
 Timer = Callable[[float], None]
 
-_OUT_OF_RANGE = "an index is out of range for the axis that it indexes"
 _LONG = struct.Struct("q")
 
 
@@ -109,7 +109,7 @@ class KernelCommand(Command):
             if may_fault:
                 device.read(self.held[0], FAULT, fault)
                 if fault[0]:
-                    raise IndexError(_OUT_OF_RANGE)
+                    raise IndexError(OUT_OF_RANGE)
 
         return run
 
@@ -159,7 +159,7 @@ class ScriptCommand(Command):
         return run
 
     def _raise(self, launch: Launch) -> None:
-        error = IndexError(_OUT_OF_RANGE)
+        error = IndexError(OUT_OF_RANGE)
         if launch.node and len(self.launches) > 1:  # the caller names the node of a lone launch
             add_node_context(error, launch.node)
         raise error

@@ -8,6 +8,7 @@ import functools
 import glob
 import json
 import os
+import sys
 import threading
 import warnings
 from dataclasses import dataclass
@@ -26,7 +27,15 @@ if TYPE_CHECKING:
 
 _ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU (pip install 'pyopencl[pocl]' and the "
-    "system's `ld`, or Debian's pocl-opencl-icd). Set GRAPHC_FLAGS=device=cpu to use NumPy quietly."
+    "system's `ld`, or Debian's pocl-opencl-icd)."
+)
+_GPU_FILES = (
+    "/dev/nvidia*",
+    "/dev/dri/render*",
+    "/dev/kfd",
+    "/dev/dxg",
+    "/dev/mali*",
+    "/dev/kgsl*",
 )
 
 
@@ -77,6 +86,8 @@ def candidates(request: str) -> list[DeviceInfo]:
     """List the devices that a value of ``config.device`` allows, best first."""
     if request == "cpu":
         return []
+    if request == "gpu":
+        return [info for info in devices() if info.kind == "gpu"]
     if ":" in request:
         return [info for info in devices() if info.id == request]
     if chosen := os.environ.get("PYOPENCL_CTX"):
@@ -187,14 +198,27 @@ def choose(request: str) -> tuple[Device | None, str]:
     return None, "; ".join(faults) or f"no OpenCL device fits {wanted!r} (found: {listed})"
 
 
-_warned: list[str] = []
+@functools.cache
+def _warn_of_host(reason: str) -> None:
+    warnings.warn(f"graphc runs on the host, as {reason}. {_ADVICE}", DeviceWarning, stacklevel=2)
 
 
-def warn_of_numpy(reason: str) -> None:
-    """Say, once in a process, that NumPy stands in for kernels."""
-    if not _warned:
-        _warned.append(reason)
-        warnings.warn(f"graphc runs on NumPy, as {reason}. {_ADVICE}", DeviceWarning, stacklevel=2)
+def is_requested(request: str) -> bool:
+    """Say whether the user has asked for OpenCL, by ``config.device`` or as PyOpenCL's users do."""
+    return request != "auto" or bool(os.environ.get("PYOPENCL_CTX"))
+
+
+@functools.cache
+def default_gpu() -> tuple[Device | None, str]:
+    """Return the GPU to use unasked, or ``None``, and why. Without one, no runtime is loaded."""
+    # Linux shows each GPU as a file, which spares even the probe.
+    has_files = sys.platform != "linux" or any(map(glob.glob, _GPU_FILES))
+    if not (has_files and candidates("gpu")):
+        return None, "there is no GPU with an OpenCL driver"
+    device, reason = choose("gpu")
+    if device is None:
+        _warn_of_host(reason)
+    return device, "it is the first GPU that works" if device else reason
 
 
 def device_for(request: str, required: bool = False) -> Device | None:
@@ -203,11 +227,9 @@ def device_for(request: str, required: bool = False) -> Device | None:
         return _opened[request]
     device, reason = choose(request)
     if device is None and (required or request not in ("auto", "cpu")):
-        raise DeviceError(
-            f"there is no OpenCL device to use: {reason}. {_ADVICE.split('. Set')[0]}."
-        )
+        raise DeviceError(f"there is no OpenCL device to use: {reason}. {_ADVICE}")
     if device is None and request == "auto":
-        warn_of_numpy(reason)
+        _warn_of_host(reason)
     return device
 
 

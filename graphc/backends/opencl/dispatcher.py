@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from graphc.backends.opencl.arguments import FAULT, Entry
+from graphc.backends.ir.program.arguments import FAULT
+from graphc.backends.opencl.arguments import Entry
 
 NAME = "dispatch"
 HEADER = 2

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphc.backends.cache import cache, key_for
 from graphc.backends.opencl import dispatcher
 from graphc.backends.opencl.arguments import Entry
-from graphc.backends.opencl.cache import cache, key_for
 from graphc.backends.opencl.probe import uninterrupted
 from graphc.backends.opencl.renderer import module_source
 from graphc.config import config

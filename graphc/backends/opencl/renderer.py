@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import subroutines
+from graphc.backends.ir.program.arguments import FAULT
 from graphc.backends.opencl import dialect, dispatcher
-from graphc.backends.opencl.arguments import FAULT, Entry, prologue
+from graphc.backends.opencl.arguments import Entry, prologue
 from graphc.backends.opencl.dialect import c_type
 from graphc.backends.opencl.expressions import USUAL_MASK, Expressions, held_as, subroutine_name
 

@@ -13,8 +13,8 @@ import subprocess
 import sys
 from typing import Any
 
+from graphc.backends.cache import cache, key_for
 from graphc.backends.opencl import probe
-from graphc.backends.opencl.cache import cache, key_for
 
 _PROBE_SECONDS = 120
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "HIP_", "ROCR_", "RUSTICL_", "OCLGRIND", "LD_")

@@ -23,9 +23,8 @@ def _is_fusable(node: Apply, target: Target) -> bool:
         return False
     if isinstance(node.op, Gather) and any(node.inputs[0].broadcastable[: node.nin - 1]):
         return False  # an indexed axis that a shuffle added cannot be traced to its source
-    return getattr(node.op, "pre_scalar_op", None) is None and (
-        target.has_kernel(node) or not target.has_device
-    )
+    has_kernel = target.has_kernel(node) or target.has_host_kernel(node)
+    return getattr(node.op, "pre_scalar_op", None) is None and (has_kernel or not target.has_device)
 
 
 def _recompute_expansions(fgraph: FunctionGraph, fusable: set[Apply]) -> None:
@@ -61,6 +60,7 @@ class _Grouper:
     def __init__(self, target: Target, log: RewriteLog) -> None:
         self.target, self.log, self.order = target, log, Order()
         self.groups: dict[Apply, Group] = {}
+        self.on_device: dict[Apply, bool] = {}
         self.leader: dict[Apply, Apply] = {}
         self.readers: dict[Any, list[Apply]] = collections.defaultdict(list)
 
@@ -70,7 +70,7 @@ class _Grouper:
         self.order.append(node, [self.leader[producer] for producer in producers])
         if group is None:
             return
-        self.groups[node] = group
+        self.groups[node], self.on_device[node] = group, self.target.has_kernel(node)
         sources = [x for x, _ in group.reads if not all(x.broadcastable)]
         siblings = [other for x in sources for other in self.readers[x][-_SIBLINGS_TRIED:]]
         # A second round, as a producer may only fit once the node has joined another.
@@ -86,6 +86,8 @@ class _Grouper:
         pair = self.leader[node], self.leader[other]
         if pair[0] is pair[1] or pair[1] not in self.groups:
             return None
+        if self.on_device[node] != self.on_device[other]:
+            return "the device can compute only one of them"
         gone, kept = sorted(pair, key=lambda n: (self.groups[n].ndim, len(self.groups[n].members)))
         outcome = self.groups[kept].joined(self.groups[gone], self.target.max_operands)
         if isinstance(outcome, str):

@@ -2,6 +2,7 @@ import numpy as np
 
 from graphc.backends.driver.allocation import KEPT_SIZE, Allocation, Traits
 from graphc.backends.driver.lines import Line
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.steps import Program
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.policy import LaunchPolicy
@@ -16,7 +17,7 @@ def using(*views, body=None):
 
 
 def allocate(lines, results=()):
-    return Allocation(lines, results, Traits(Program((), (), ())), device=None)
+    return Allocation(lines, results, Traits(Program((), (), ())), Runtimes())
 
 
 def overlap(allocation, a, b):

@@ -5,7 +5,8 @@ import shutil
 import pyopencl
 import pytest
 
-from graphc.backends.opencl import cache as caching, probe
+from graphc.backends import cache as caching
+from graphc.backends.opencl import probe
 
 PRELUDE = """
 import os, resource, signal, threading, time, warnings

@@ -5,14 +5,17 @@ import dataclasses
 import numpy as np
 import pytest
 
+import graphc
 from graphc import scalar
 from graphc.backends.driver.binding import bind
+from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code
 from graphc.backends.ir.kernel.nodes import LANE, Literal, LoopKind, Pointer, ValueType, Var
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.steps import Launch, Program
 from graphc.backends.lower.arguments import argument_view
+from graphc.backends.native.scripts import Host
 from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.nest import nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
@@ -56,8 +59,14 @@ ROW_SUMS = Case(lambda x, y: total(x + y, 1), lambda x, y: (x + y).sum(1)[:, Non
 PARTIAL_SUMS = dataclasses.replace(ROW_SUMS, row=(), dtype="float64")
 
 
+@pytest.fixture(params=["native", "opencl"])
+def runtimes(request):
+    is_native = request.param == "native"
+    return Runtimes(host=Host.now()) if is_native else Runtimes(graphc.opencl.current_device())
+
+
 @pytest.fixture
-def launch(device):
+def launch(runtimes):
     """Run a loop's nest after some transforms, and return the kernel as those left it."""
 
     def launch(shape, body, arrays, row, transforms, groups=1, group_size=1):
@@ -73,7 +82,7 @@ def launch(device):
         program = Program(
             tuple(views), (Launch(None, kernel, *given, groups, group_size, True),), ()
         )
-        bind(program, Code(), lambda: device).run(*arrays)
+        bind(program, Code(), runtimes).run(*arrays)
         return shaped
 
     return launch
@@ -194,6 +203,7 @@ def test_hints_to_the_cache(transform, check):
 
 
 @pytest.mark.parametrize("case", [SOFTMAX, ROW_SUMS], ids=["softmax", "sum"])
+@pytest.mark.parametrize("runtimes", ["opencl"], indirect=True)
 def test_share(case, check):
     teams = do.Parallelize((i0,), LoopKind.GROUP), do.Vectorize(i1, 2), do.Share(4)
     check(case, *teams, groups=ROWS, group_size=4)

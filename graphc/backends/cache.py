@@ -15,6 +15,7 @@ from graphc.config import config
 
 _DIGEST_BYTES = 32
 _ABANDONED_SECONDS = 3600
+_WRITERS = 16
 _KEY = re.compile(r"[0-9a-f]{64}")
 _GENERATION = 2
 """Raise it when entries that earlier releases wrote can no longer be trusted."""
@@ -29,6 +30,8 @@ class DiskCache:
 
     def __init__(self) -> None:
         self._unwritable: set[Path] = set()
+        self._room: dict[tuple[Path, int], int] = {}
+        """What this process may write before it looks at the whole folder again."""
 
     @property
     def folder(self) -> Path:
@@ -69,8 +72,9 @@ class DiskCache:
             with open(descriptor, "wb") as file:
                 file.write(hashlib.sha256(key.encode() + data).digest() + data)
             os.replace(temporary, path)
-            if config.cache_megabytes:  # 0 turns binaries off; it does not empty the folder
-                self._trim()
+            if limit := config.cache_megabytes << 20:  # 0 turns binaries off, and empties nothing
+                room = self._room.get((self.folder, limit), 0) - len(data) - _DIGEST_BYTES
+                self._room[self.folder, limit] = room if room > 0 else self._trim(limit)
         except OSError as error:
             if temporary:
                 self._remove(Path(temporary))
@@ -90,10 +94,13 @@ class DiskCache:
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
 
-    def _trim(self) -> None:
-        """Remove the least recently used entries over the limit, and what killed writers left."""
+    def _trim(self, limit: int) -> int:
+        """Remove the oldest entries over the limit, and what killed writers left.
+
+        Return a share of the room that is left, as other processes may be filling it too.
+        """
         entries = self._entries()
-        excess = sum(size for _, size, _ in entries) - (config.cache_megabytes << 20)
+        excess = sum(size for _, size, _ in entries) - limit
         for _, size, path in entries:
             if excess > 0:
                 self._remove(path)
@@ -102,6 +109,7 @@ class DiskCache:
             with contextlib.suppress(OSError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
+        return -excess // _WRITERS
 
     @staticmethod
     def _remove(path: Path) -> None:

@@ -1,0 +1,109 @@
+"""From LLVM IR to machine code in this process, through the disk cache."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import TYPE_CHECKING
+
+from graphc.backends.cache import cache, key_for
+from graphc.backends.ir.kernel.nodes import Kernel
+from graphc.backends.native.processor import Processor
+from graphc.backends.native.renderer import kernel_module
+from graphc.config import config
+from graphc.errors import KernelBuildError
+from graphc.forking import new_lock
+
+if TYPE_CHECKING:
+    import llvmlite.binding as llvm
+
+# Schedules have done the work on loops, and LLVM's code generator does the rest.
+_PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg")
+_X86_INSTRUCTIONS = """
+declare void @llvm.x86.sse.sfence()
+declare void @llvm.x86.sse2.pause()
+define internal void @fence() alwaysinline { call void @llvm.x86.sse.sfence() ret void }
+define internal void @pause() alwaysinline { call void @llvm.x86.sse2.pause() ret void }
+"""
+_PORTABLE_INSTRUCTIONS = """
+define internal void @fence() alwaysinline { fence seq_cst ret void }
+define internal void @pause() alwaysinline { ret void }
+"""
+
+lock = new_lock()
+_loaded: weakref.WeakValueDictionary[str, MachineCode] = weakref.WeakValueDictionary()
+
+
+def _target_machine(processor: Processor) -> llvm.TargetMachine:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+_compiling_machine = functools.cache(_target_machine)
+
+
+def _compiled(source: str, processor: Processor) -> bytes:
+    import llvmlite.binding as llvm
+
+    target = _compiling_machine(processor)
+    header = f'target datalayout = "{target.target_data}"\ntarget triple = "{processor.triple}"\n'
+    try:
+        # A context of its own takes the module's constants with it.
+        module = llvm.parse_assembly(header + source, llvm.create_context())
+        module.verify()
+    except RuntimeError as error:
+        raise KernelBuildError(f"LLVM cannot build this module: {error}\n{source}") from None
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
+    return target.emit_object(module)
+
+
+class MachineCode:
+    """An object file in executable memory, for as long as something refers to this."""
+
+    def __init__(self, binary: bytes, processor: Processor) -> None:
+        import llvmlite.binding as llvm
+
+        empty = llvm.parse_assembly(f'target triple = "{processor.triple}"')
+        # llvmlite's memory manager keeps the sections together, as the small code model needs.
+        self.engine = llvm.create_mcjit_compiler(empty, _target_machine(processor), use_lmm=True)
+        self.engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        self.engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return self.engine.get_function_address(name)
+
+
+def load(source: str, processor: Processor) -> tuple[MachineCode, bool]:
+    """Return a module's code, and whether it had to be compiled."""
+    import llvmlite.binding as llvm
+
+    source += _X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS
+    key = key_for(source, _PASSES, processor, llvm.llvm_version_info)
+    with lock:
+        if code := _loaded.get(key):
+            return code, False
+        binary = cached = cache.get(key) if config.cache_megabytes else None
+        if binary is None:
+            binary = _compiled(source, processor)
+            if config.cache_megabytes:
+                cache.put(key, binary)
+        code = _loaded[key] = MachineCode(binary, processor)
+        return code, cached is None
+
+
+_kernels: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
+
+
+def load_kernel(kernel: Kernel, processor: Processor) -> tuple[MachineCode, bool]:
+    if code := _kernels.get((kernel, processor)):
+        return code, False
+    _kernels[kernel, processor], _ = loaded = load(kernel_module(kernel), processor)
+    return loaded

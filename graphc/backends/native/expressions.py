@@ -1,0 +1,244 @@
+"""The LLVM instructions for each expression of the kernel IR."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+
+import numpy as np
+
+from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.build import at_most, broadcast
+from graphc.backends.native.halves import from_half, to_half
+
+_FLOATS = {"float32": "float", "float64": "double"}
+_BITWISE = {name: name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")}
+_ORDERS = ("lt", "le", "gt", "ge")
+_EQUALITY = {"eq": "icmp eq", "ne": "icmp ne"}
+_SIGNED = {**_BITWISE, **_EQUALITY, "div": "sdiv", "rem": "srem", "shr": "ashr"}
+_SIGNED |= {name: f"icmp s{name}" for name in _ORDERS}
+_UNSIGNED = {**_BITWISE, **_EQUALITY, "div": "udiv", "rem": "urem", "shr": "lshr"}
+_UNSIGNED |= {name: f"icmp u{name}" for name in _ORDERS}
+_REAL = {name: f"f{name}" for name in ("add", "sub", "mul", "div")} | {"ne": "fcmp une"}
+_REAL |= {name: f"fcmp o{name}" for name in (*_ORDERS, "eq")}
+_INSTRUCTIONS = {"i": _SIGNED, "u": _UNSIGNED, "b": _UNSIGNED, "f": _REAL}
+_INTRINSICS = {"sqrt": "sqrt", "muladd": "fmuladd"}
+
+
+def llvm_type(kind: ir.ValueType) -> str:
+    element = _FLOATS.get(kind.dtype) or ("i1" if kind.kind == "b" else f"i{kind.bits}")
+    return element if kind.lanes == 1 else f"<{kind.lanes} x {element}>"
+
+
+def _overload(kind: ir.ValueType) -> str:
+    element = f"f{kind.bits}" if kind.kind == "f" else llvm_type(ir.ValueType(kind.dtype))
+    return element if kind.lanes == 1 else f"v{kind.lanes}{element}"
+
+
+def subroutine_name(called: ir.Subroutine) -> str:
+    kind = called.parameters[0].type
+    return f"@{called.name}.{kind.dtype}.{kind.lanes}"
+
+
+def _listed(element: str, numbers: Iterable[int]) -> str:
+    return f"<{', '.join(f'{element} {number}' for number in numbers)}>"
+
+
+def _literal(value: float, kind: ir.ValueType) -> str:
+    text = f"0x{struct.pack('>d', value).hex()}" if kind.kind == "f" else str(int(value))
+    return text if kind.lanes == 1 else f"splat ({llvm_type(ir.ValueType(kind.dtype))} {text})"
+
+
+def _conversion(source: ir.ValueType, target: ir.ValueType) -> str:
+    sign = "u" if "u" in (source.kind, target.kind if source.kind == "f" else "") else "s"
+    if "f" in (source.kind, target.kind) and source.kind != target.kind:
+        return f"fpto{sign}i" if source.kind == "f" else f"{sign}itofp"
+    if source.bits == target.bits:
+        return "bitcast"
+    if source.kind == "f":
+        return "fpext" if source.bits < target.bits else "fptrunc"
+    return "trunc" if source.bits > target.bits else "zext" if sign == "u" else "sext"
+
+
+def _stored_as(access: ir.Load) -> ir.ValueType:
+    return access.type.of("uint16") if access.pointer.dtype == "float16" else access.type
+
+
+class Expressions:
+    """Prints those of one function into ``code``. ``declarations`` are the module's."""
+
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.declarations, self.code = declarations, list[str]()
+        self.values: dict[str, str] = {}
+        self.cells: dict[str, str] = {}
+        """The stack slot of each variable that is assigned to."""
+
+    def emit(self, instruction: str) -> str:
+        name = f"%r{len(self.code)}"
+        self.code.append(f"  {name} = {instruction}")
+        return name
+
+    def typed(self, x: ir.Expression) -> str:
+        return f"{llvm_type(x.type)} {self.value(x)}"
+
+    def named(self, value: str, kind: ir.ValueType) -> ir.Var:
+        """Let an expression read a value that is already computed."""
+        self.values[value] = value
+        return ir.Var(value, kind)
+
+    def intrinsic(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
+        parameters = ", ".join(kind for kind, _ in arguments)
+        self.declarations[name] = f"declare {result} @llvm.{name}({parameters})"
+        call = f"call {result} @llvm.{name}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self.emit(call)
+        self.code.append(f"  {call}")
+        return ""
+
+    def value(self, x: ir.Expression) -> str:
+        kind = llvm_type(x.type)
+        match x:
+            case ir.Var(name) if name in self.cells:
+                return self.emit(f"load {kind}, ptr {self.cells[name]}")
+            case ir.Var(name):
+                return self.values[name]
+            case ir.Literal(value):
+                return _literal(value, x.type)
+            case ir.Ramp(step, count, index):
+                lanes: ir.Expression = self._lane_numbers(index.lanes)
+                lanes = at_most(lanes, broadcast(count - 1, index.lanes)) if count else lanes
+                return self.value(lanes * broadcast(step, index.lanes))
+            case ir.Swap(value, distance):
+                return self._shuffled(
+                    self.typed(value), x.type, [k ^ distance for k in range(x.type.lanes)]
+                )
+            case ir.Load(pointer):
+                loaded = self._load(x)
+                is_half = pointer.dtype == "float16"
+                return (
+                    self.value(from_half(self.named(loaded, _stored_as(x)))) if is_half else loaded
+                )
+            case ir.Address():
+                return self.emit(f"ptrtoint ptr {self.address(x)} to i64")
+            case ir.Call(called, arguments):
+                given = ", ".join(map(self.typed, arguments))
+                return self.emit(f"call fastcc {kind} {subroutine_name(called)}({given})")
+            case ir.Operation():
+                return self._operation(x, kind)
+        raise TypeError(f"a finished kernel holds no {type(x).__name__}")
+
+    def _lane_numbers(self, lanes: int) -> ir.Var:
+        return self.named(_listed("i64", range(lanes)), ir.ValueType("index", lanes))
+
+    def _shuffled(self, vector: str, kind: ir.ValueType, lanes: list[int]) -> str:
+        order = f"<{len(lanes)} x i32> {_listed('i32', lanes)}"
+        return self.emit(f"shufflevector {vector}, {llvm_type(kind)} poison, {order}")
+
+    def _operation(self, x: ir.Operation, kind: str) -> str:
+        name, lanes = x.name, x.type.lanes
+        match name, x.operands:
+            case _, (a, b) if name in ir.INFIX:
+                instruction = _INSTRUCTIONS[a.type.kind][name]
+                never_wraps = a.type.dtype == "index" and name in ("add", "sub", "mul")
+                return self.emit(
+                    f"{instruction}{' nsw' * never_wraps} {self.typed(a)}, {self.value(b)}"
+                )
+            case "neg", (a,):
+                return (
+                    self.emit(f"fneg {self.typed(a)}") if a.type.kind == "f" else self.value(0 - a)
+                )
+            case "not", (a,):
+                return self.value(a ^ -1)
+            case "select", operands:
+                return self.emit(f"select {', '.join(map(self.typed, operands))}")
+            case "sqrt" | "muladd", operands:
+                given = [(kind, self.value(a)) for a in operands]
+                return self.intrinsic(kind, f"{_INTRINSICS[name]}.{_overload(x.type)}", *given)
+            case "convert", (a,):
+                how = _conversion(a.type, x.type)
+                converted = self.emit(f"{how} {self.typed(a)} to {kind}")
+                # Out of range, the result is any number, but not poison.
+                return (
+                    self.emit(f"freeze {kind} {converted}") if how.startswith("fpto") else converted
+                )
+            case "bitcast", (a,):
+                return self.emit(f"bitcast {self.typed(a)} to {kind}")
+            case "broadcast", (a,):
+                first = self.emit(f"insertelement {kind} poison, {self.typed(a)}, i32 0")
+                return self._shuffled(f"{kind} {first}", x.type, [0] * lanes)
+            case "first", (a,):
+                return self.emit(f"extractelement {self.typed(a)}, i32 0")
+            case "any", (a,) if a.type.lanes == 1:
+                return self.value(a)
+            case "any", (a,):
+                word = self.emit(f"bitcast {self.typed(a)} to i{a.type.lanes}")
+                return self.emit(f"icmp ne i{a.type.lanes} {word}, 0")
+        raise TypeError(f"a CPU's kernel holds no {name}")
+
+    def _element(self, pointer: ir.Pointer, start: str, distance: ir.Expression) -> str:
+        element = f"i{8 * np.dtype(pointer.dtype).itemsize}"
+        return self.emit(f"getelementptr {element}, ptr {start}, {self.typed(distance)}")
+
+    def address(self, x: ir.Load | ir.Address) -> str:
+        pointer, start = x.pointer, f"%{x.pointer.name}"
+        if pointer.space is ir.Space.CONSTANT:
+            start, words = f"@{pointer.name}", ", ".join(f"i64 {word}" for word in pointer.table)
+            self.declarations[start] = (
+                f"{start} = internal constant [{len(pointer.table)} x i64] [{words}]"
+            )
+        return self._element(pointer, start, x.index)
+
+    def _first_lanes(self, ramp: ir.Ramp) -> tuple[str, str]:
+        lanes = ramp.type.lanes
+        mask = self._lane_numbers(lanes) < broadcast(ramp.count or ir.Literal(lanes), lanes)
+        return llvm_type(mask.type), self.value(mask)
+
+    def _load(self, x: ir.Load) -> str:
+        """Nothing is assumed of an array's alignment."""
+        start, held, spread = self.address(x), _stored_as(x), x.spread
+        kind, element = llvm_type(held), llvm_type(ir.ValueType(held.dtype))
+        if spread is None or x.is_dense:
+            return self.emit(f"load {kind}, ptr {start}, align 1")
+        if not isinstance(spread, ir.Ramp):
+            places = f"<{held.lanes} x ptr>", self._element(x.pointer, start, spread)
+            every = f"<{held.lanes} x i1>", "splat (i1 1)"
+            name = f"masked.gather.{_overload(held)}.v{held.lanes}p0"
+            return self.intrinsic(kind, name, places, ("i32", "1"), every, (kind, "poison"))
+
+        def lane(number: ir.Expression) -> str:
+            place = self._element(x.pointer, start, number * spread.step)
+            return self.emit(f"load {element}, ptr {place}, align 1")
+
+        if spread.count and spread.step == ir.Literal(1):
+            last = self.named(lane(spread.count - 1), ir.ValueType(held.dtype))
+            others = self._first_lanes(spread), (kind, self.value(broadcast(last, held.lanes)))
+            name = f"masked.load.{_overload(held)}.p0"
+            return self.intrinsic(kind, name, ("ptr", start), ("i32", "1"), *others)
+        vector = "poison"
+        for k in range(held.lanes):
+            value = lane(at_most(spread.count - 1, k) if spread.count else ir.Literal(k))
+            vector = self.emit(f"insertelement {kind} {vector}, {element} {value}, i32 {k}")
+        return vector
+
+    def store(self, target: ir.Load, given: ir.Expression, streams: bool) -> None:
+        start, held, spread = self.address(target), _stored_as(target), target.spread
+        if target.pointer.dtype == "float16":
+            given = to_half(self.named(self.value(given), given.type))
+        kind, value = llvm_type(held), self.value(given)
+        if not isinstance(spread, ir.Ramp) or target.is_dense:
+            hint = f"{held.lanes * held.bits // 8}, !nontemporal !{{i32 1}}" if streams else "1"
+            self.code.append(f"  store {kind} {value}, ptr {start}, align {hint}")
+        elif spread.count:
+            places, name = ("ptr", start), f"masked.store.{_overload(held)}.p0"
+            if spread.step != ir.Literal(1):
+                places = f"<{held.lanes} x ptr>", self._element(target.pointer, start, spread)
+                name = f"masked.scatter.{_overload(held)}.v{held.lanes}p0"
+            self.intrinsic(
+                "void", name, (kind, value), places, ("i32", "1"), self._first_lanes(spread)
+            )
+        else:
+            for k in range(held.lanes):
+                lane = self.emit(f"extractelement {kind} {value}, i32 {k}")
+                place = self._element(target.pointer, start, spread.step * k)
+                element = llvm_type(ir.ValueType(held.dtype))
+                self.code.append(f"  store {element} {lane}, ptr {place}, align 1")

@@ -1,0 +1,145 @@
+"""The code that is there once in a process: the pool of threads, and the way in from Python.
+
+It asks the system for nothing but to yield a core. Threads and locks are the interpreter's own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import string
+import sys
+from collections.abc import Callable, Sequence
+from importlib import resources
+
+import numpy as np
+
+from graphc.backends.ir.program.arguments import FAULT
+from graphc.backends.native import compiler
+from graphc.backends.native.processor import MOST_THREADS, processor_for
+
+ANY = -(2**63)
+_PATIENCE = 4096
+"""The turns for which a worker looks for another job before it sleeps: some 100 microseconds."""
+_MEMBER_WORDS, _SLEEPS, _LOCK = 8, 1, 2
+_FAST_CALL = 0x80
+_IMPORTED = (
+    "PyThread_acquire_lock PyThread_release_lock PyEval_SaveThread PyEval_RestoreThread "
+    "PyLong_FromLongLong"
+)
+_ADDRESS = ctypes.c_void_p
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", _ADDRESS),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class Words(np.ndarray):
+    """The words that a built-in reads. ``held`` keeps what they point to alive."""
+
+    held: object
+
+
+def _python(name: str, result: type | None, *parameters: type) -> Callable[..., int]:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _yield_function() -> object:
+    if sys.platform == "win32":
+        return ctypes.windll.kernel32.SwitchToThread
+    return ctypes.CDLL(None).sched_yield
+
+
+class Runtime:
+    def __init__(self) -> None:
+        import llvmlite.binding as llvm
+
+        imported = {name: getattr(ctypes.pythonapi, name) for name in _IMPORTED.split()}
+        for name, function in {**imported, "yield": _yield_function()}.items():
+            llvm.add_symbol(f"graphc.{name}", ctypes.cast(function, _ADDRESS).value)
+        files = (resources.files(__package__) / name for name in ("threads.ll", "calls.ll"))
+        source = string.Template("".join(file.read_text("utf-8") for file in files)).substitute(
+            MOST_THREADS=MOST_THREADS,
+            PATIENCE=_PATIENCE,
+            HEAD_WORDS=object.__basicsize__ // 8 - 1,
+            ANY=ANY,
+            FAULT=FAULT,
+        )
+        self.code, _ = compiler.load(source, processor_for("auto"))
+        self.methods = {
+            name: _Method(name.encode(), self.code.address(name), _FAST_CALL)
+            for name in ("run", "differs")
+        }
+        self.members = self._global("members", MOST_THREADS * _MEMBER_WORDS).reshape(
+            -1, _MEMBER_WORDS
+        )
+        self.threads, self._state = 1, [self._global(name) for name in ("open", "joined", "busy")]
+        self._new_function = _python(
+            "PyCFunction_NewEx", ctypes.py_object, _ADDRESS, ctypes.py_object, _ADDRESS
+        )
+        # Workers never end, so their code must outlive the interpreter.
+        _python("Py_IncRef", None, ctypes.py_object)(self)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _global(self, name: str, words: int = 1) -> np.ndarray:
+        address = self.code.engine.get_global_value_address(name)
+        return np.ctypeslib.as_array((ctypes.c_int64 * words).from_address(address))
+
+    def _forget_workers(self) -> None:
+        self.threads, self.members[:, _SLEEPS] = 1, 0
+        for word in self._state:
+            word[0] = 0
+
+    def start_workers(self, threads: int) -> None:
+        """If the system refuses a thread, the others take its tasks."""
+        with compiler.lock:
+            for member in range(self.threads, threads):
+                self.members[member, _LOCK] = lock = _python("PyThread_allocate_lock", _ADDRESS)()
+                _python("PyThread_acquire_lock", ctypes.c_int, _ADDRESS, ctypes.c_int)(lock, 0)
+                start = _python("PyThread_start_new_thread", ctypes.c_ulong, _ADDRESS, _ADDRESS)
+                start(self.code.address("worker"), member)
+                self.threads = member + 1
+
+    def built_in(self, name: str, words: Words) -> Callable[..., int]:
+        function: object = self._new_function(ctypes.addressof(self.methods[name]), words, None)
+        assert callable(function)
+        return function
+
+
+@functools.cache
+def _runtime() -> Runtime:
+    return Runtime()
+
+
+def runtime() -> Runtime:
+    with compiler.lock:
+        return _runtime()
+
+
+def words_of(numbers: Sequence[int], held: object) -> Words:
+    words = np.array(numbers, "int64").view(Words)
+    words.held = held
+    return words
+
+
+Pattern = tuple[np.dtype, Sequence[int | None], Sequence[int | None]]
+"""A dtype, a shape and strides in bytes, where ``None`` fits any number."""
+
+
+def mismatch_test(patterns: Sequence[Pattern]) -> Callable[..., int]:
+    """Return what tells whether any argument is not a plain array of its pattern.
+
+    It takes a dtype that is equal to the pattern's, but not the same object, for another.
+    """
+    numbers = []
+    for dtype, shape, strides in patterns:
+        numbers += [id(np.ndarray), id(dtype), len(shape)]
+        numbers += [ANY if n is None else n for pair in zip(shape, strides) for n in pair]
+    return runtime().built_in("differs", words_of(numbers, patterns))
