@@ -12,7 +12,7 @@ from typing import Any
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.program.printer import program_text
 from graphc.backends.ir.program.steps import Launch
-from graphc.backends.native.renderer import kernel_module
+from graphc.backends.native import renderer as llvm
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
 from graphc.backends.opencl.renderer import module_source
@@ -226,7 +226,9 @@ class Function(Rebuilt):
         if language not in ("c", "llvm"):
             raise ValueError(f"the language is 'c' or 'llvm', got {language!r}")
         if language == "llvm":
-            return "\n".join(kernel_module(x.kernel) for x in self._entries() if x.is_routine)
+            return "\n".join(
+                llvm.kernel_source(x.kernel).text for x in self._entries() if x.is_routine
+            )
         return module_source(entries) if (entries := self._entries()) else ""
 
     def free(self) -> None:

@@ -3,10 +3,6 @@
 ; The start of NumPy's array: the object's head, its type, data, rank, shape, strides, base and dtype.
 %Array = type { [$HEAD_WORDS x i64], ptr, ptr, i32, ptr, ptr, ptr, ptr }
 
-declare ptr @graphc.PyEval_SaveThread()
-declare void @graphc.PyEval_RestoreThread(ptr)
-declare ptr @graphc.PyLong_FromLongLong(i64)
-
 define internal ptr @data_of(ptr %array) alwaysinline {
   %at = getelementptr %Array, ptr %array, i64 0, i32 2
   %data = load ptr, ptr %at
@@ -90,7 +86,7 @@ check:
   br i1 %unfit, label %done, label %each
 done:
   %outcome = phi i64 [0, %each], [1, %check]
-  %result = call ptr @graphc.PyLong_FromLongLong(i64 %outcome)
+  %result = call ptr @PyLong_FromLongLong(i64 %outcome)
   ret ptr %result
 }
 
@@ -135,16 +131,16 @@ gathered:
   %is_long = icmp ne i64 %flag, 0
   br i1 %is_long, label %released, label %held
 released:
-  %state = call ptr @graphc.PyEval_SaveThread()
+  %state = call ptr @PyEval_SaveThread()
   %long_outcome = call i64 @follow(ptr %first, ptr %storages)
-  call void @graphc.PyEval_RestoreThread(ptr %state)
+  call void @PyEval_RestoreThread(ptr %state)
   br label %done
 held:
   %short_outcome = call i64 @follow(ptr %first, ptr %storages)
   br label %done
 done:
   %outcome = phi i64 [%long_outcome, %released], [%short_outcome, %held]
-  %result = call ptr @graphc.PyLong_FromLongLong(i64 %outcome)
+  %result = call ptr @PyLong_FromLongLong(i64 %outcome)
   ret ptr %result
 }
 

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import weakref
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from graphc.backends.cache import cache, key_for
-from graphc.backends.ir.kernel.nodes import Kernel
+from graphc.backends.ir.kernel.nodes import Kernel, Subroutine
+from graphc.backends.native.expressions import subroutine_name
+from graphc.backends.native.imports import address_name
 from graphc.backends.native.processor import Processor
-from graphc.backends.native.renderer import kernel_module
+from graphc.backends.native.renderer import Source, kernel_source, subroutine_source
 from graphc.config import config
 from graphc.errors import KernelBuildError
 from graphc.forking import new_lock
@@ -80,8 +86,13 @@ class MachineCode:
     def address(self, name: str) -> int:
         return self.engine.get_function_address(name)
 
+    def words(self, name: str, count: int = 1) -> np.ndarray:
+        """Return a view of a global variable."""
+        address = self.engine.get_global_value_address(name)
+        return np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(address))
 
-def load(source: str, processor: Processor) -> tuple[MachineCode, bool]:
+
+def load(source: str, processor: Processor, imports: Mapping[str, int]) -> tuple[MachineCode, bool]:
     """Return a module's code, and whether it had to be compiled."""
     import llvmlite.binding as llvm
 
@@ -95,15 +106,32 @@ def load(source: str, processor: Processor) -> tuple[MachineCode, bool]:
             binary = _compiled(source, processor)
             if config.cache_megabytes:
                 cache.put(key, binary)
-        code = _loaded[key] = MachineCode(binary, processor)
+        code = MachineCode(binary, processor)
+        for name, address in imports.items():
+            code.words(address_name(name))[0] = address
+        _loaded[key] = code
         return code, cached is None
 
 
 _kernels: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
 
 
+@functools.cache
+def _subroutine_code(called: Subroutine, processor: Processor) -> MachineCode:
+    """It stays for good, as kernels hold only its address."""
+    return _linked(subroutine_source(called), processor)[0]
+
+
+def _linked(source: Source, processor: Processor) -> tuple[MachineCode, bool]:
+    addresses = {
+        name: _subroutine_code(called, processor).address(name)
+        for called, name in zip(source.needs, map(subroutine_name, source.needs))
+    }
+    return load(source.text, processor, addresses)
+
+
 def load_kernel(kernel: Kernel, processor: Processor) -> tuple[MachineCode, bool]:
     if code := _kernels.get((kernel, processor)):
         return code, False
-    _kernels[kernel, processor], _ = loaded = load(kernel_module(kernel), processor)
+    _kernels[kernel, processor], _ = loaded = _linked(kernel_source(kernel), processor)
     return loaded

@@ -37,7 +37,7 @@ def _overload(kind: ir.ValueType) -> str:
 
 def subroutine_name(called: ir.Subroutine) -> str:
     kind = called.parameters[0].type
-    return f"@{called.name}.{kind.dtype}.{kind.lanes}"
+    return f"{called.name}.{kind.dtype}.{kind.lanes}"
 
 
 def _listed(element: str, numbers: Iterable[int]) -> str:
@@ -65,10 +65,11 @@ def _stored_as(access: ir.Load) -> ir.ValueType:
 
 
 class Expressions:
-    """Prints those of one function into ``code``. ``declarations`` are the module's."""
+    """Prints those of one function into ``code``, and notes what else they need."""
 
-    def __init__(self, declarations: dict[str, str]) -> None:
-        self.declarations, self.code = declarations, list[str]()
+    def __init__(self) -> None:
+        self.declarations, self.code = dict[str, str](), list[str]()
+        self.called: dict[ir.Subroutine, None] = {}
         self.values: dict[str, str] = {}
         self.cells: dict[str, str] = {}
         """The stack slot of each variable that is assigned to."""
@@ -121,8 +122,8 @@ class Expressions:
             case ir.Address():
                 return self.emit(f"ptrtoint ptr {self.address(x)} to i64")
             case ir.Call(called, arguments):
-                given = ", ".join(map(self.typed, arguments))
-                return self.emit(f"call fastcc {kind} {subroutine_name(called)}({given})")
+                given, self.called[called] = ", ".join(map(self.typed, arguments)), None
+                return self.emit(f"call fastcc {kind} @{subroutine_name(called)}({given})")
             case ir.Operation():
                 return self._operation(x, kind)
         raise TypeError(f"a finished kernel holds no {type(x).__name__}")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.walk import subroutines
 from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.native.expressions import Expressions, llvm_type, subroutine_name
+from graphc.backends.native.imports import imported
 
 KERNEL_NAME = "kernel"
 _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
@@ -18,8 +19,8 @@ _FOR_READING, _INTO_ALL_CACHES, _DATA = (("i32", str(number)) for number in (0, 
 
 
 class _Statements(Expressions):
-    def __init__(self, declarations: dict[str, str]) -> None:
-        super().__init__(declarations)
+    def __init__(self) -> None:
+        super().__init__()
         self.frame, self.labels = list[str](), (f"block{k}" for k in itertools.count())
 
     def block(self, body: ir.Block) -> None:
@@ -95,32 +96,60 @@ class _Statements(Expressions):
             case _:
                 raise TypeError(f"a CPU's kernel holds no {type(statement).__name__}")
 
-    def function(self, header: str, result: str) -> str:
-        return "\n".join(
-            [f"define {header} nounwind {{", *self.frame, *self.code, f"  ret {result}", "}"]
-        )
+    def function(
+        self, name: str, header: str, result: str
+    ) -> tuple[dict[str, str], set[ir.Subroutine]]:
+        parts, needs = dict(self.declarations), set[ir.Subroutine]()
+        for called in self.called:
+            if called.is_inlined:
+                own, further = _definition(called)
+                parts, needs = parts | own, needs | further
+            else:
+                result_type = f"fastcc {llvm_type(called.result.type)}"
+                kinds = [llvm_type(x.type) for x in called.parameters]
+                parts[subroutine_name(called)] = imported(
+                    subroutine_name(called), result_type, kinds
+                )
+                needs.add(called)
+        lines = [f"define {header} nounwind {{", *self.frame, *self.code, f"  ret {result}", "}"]
+        return parts | {name: "\n".join(lines)}, needs
+
+
+def _signature(called: ir.Subroutine) -> str:
+    parameters = ", ".join(f"{llvm_type(x.type)} %{x.name}" for x in called.parameters)
+    return f"fastcc {llvm_type(called.result.type)} @{subroutine_name(called)}({parameters})"
 
 
 @functools.lru_cache(maxsize=1024)
-def _subroutine(called: ir.Subroutine) -> dict[str, str]:
-    """Return its definition, with the declarations that it needs."""
-    printer, name = _Statements({}), subroutine_name(called)
+def _definition(called: ir.Subroutine) -> tuple[dict[str, str], set[ir.Subroutine]]:
+    """Return a subroutine's text with all that it needs, and the outlined ones that it calls."""
+    printer = _Statements()
     printer.values = {x.name: f"%{x.name}" for x in called.parameters}
-    parameters = ", ".join(map(printer.typed, called.parameters))
     for statement in called.body:
         printer.statement(statement)
-    header = f"internal fastcc {llvm_type(called.result.type)} {name}({parameters})"
-    header += " alwaysinline" if called.is_inlined else " noinline"
-    text = printer.function(header, printer.typed(called.result))
-    return {**printer.declarations, name: text}
+    header = (
+        f"internal {_signature(called)} alwaysinline" if called.is_inlined else _signature(called)
+    )
+    return printer.function(subroutine_name(called), header, printer.typed(called.result))
 
 
-def kernel_module(kernel: ir.Kernel) -> str:
+class Source(NamedTuple):
+    text: str
+    needs: set[ir.Subroutine]
+    """The outlined subroutines that it calls. Each is a module of its own, which is built once."""
+
+
+def _source(parts: dict[str, str], needs: set[ir.Subroutine]) -> Source:
+    return Source("\n\n".join(parts.values()) + "\n", needs)
+
+
+def subroutine_source(called: ir.Subroutine) -> Source:
+    return _source(*_definition(called))
+
+
+def kernel_source(kernel: ir.Kernel) -> Source:
     """Its one public function takes its numbers, the storages' addresses, and its share of tasks."""
-    declarations: dict[str, str] = {}
-    for called in subroutines([kernel]):
-        declarations |= _subroutine(called)
-    printer = _Statements(declarations)
+    printer = _Statements()
     pairs = [(f"{p.name}_slot", f"{p.name}_offset") for p in kernel.pointers]
     for position, name in enumerate(numbers([x.name for x in kernel.scalars], pairs)):
         if isinstance(name, str):
@@ -133,4 +162,4 @@ def kernel_module(kernel: ir.Kernel) -> str:
         printer.code.append(f"  %{pointer.name} = {element}")
     printer.block(kernel.body)
     header = f"void @{KERNEL_NAME}(ptr %numbers, ptr %storages, i64 %worker, i64 %workers)"
-    return "\n\n".join([*declarations.values(), printer.function(header, "void")]) + "\n"
+    return _source(*printer.function(KERNEL_NAME, header, "void"))

@@ -17,6 +17,7 @@ import numpy as np
 
 from graphc.backends.ir.program.arguments import FAULT
 from graphc.backends.native import compiler
+from graphc.backends.native.imports import imported
 from graphc.backends.native.processor import MOST_THREADS, processor_for
 
 ANY = -(2**63)
@@ -24,10 +25,14 @@ _PATIENCE = 4096
 """The turns for which a worker looks for another job before it sleeps: some 100 microseconds."""
 _MEMBER_WORDS, _SLEEPS, _LOCK = 8, 1, 2
 _FAST_CALL = 0x80
-_IMPORTED = (
-    "PyThread_acquire_lock PyThread_release_lock PyEval_SaveThread PyEval_RestoreThread "
-    "PyLong_FromLongLong"
-)
+_IMPORTS = {
+    "PyThread_acquire_lock": ("i32", ["ptr", "i32"]),
+    "PyThread_release_lock": ("void", ["ptr"]),
+    "PyEval_SaveThread": ("ptr", []),
+    "PyEval_RestoreThread": ("void", ["ptr"]),
+    "PyLong_FromLongLong": ("ptr", ["i64"]),
+    "yield": ("i32", []),
+}
 _ADDRESS = ctypes.c_void_p
 
 
@@ -50,19 +55,18 @@ def _python(name: str, result: type | None, *parameters: type) -> Callable[..., 
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def _yield_function() -> object:
-    if sys.platform == "win32":
-        return ctypes.windll.kernel32.SwitchToThread
-    return ctypes.CDLL(None).sched_yield
+def _address_of(name: str) -> int:
+    if name != "yield":
+        function = getattr(ctypes.pythonapi, name)
+    elif sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, _ADDRESS).value or 0
 
 
 class Runtime:
     def __init__(self) -> None:
-        import llvmlite.binding as llvm
-
-        imported = {name: getattr(ctypes.pythonapi, name) for name in _IMPORTED.split()}
-        for name, function in {**imported, "yield": _yield_function()}.items():
-            llvm.add_symbol(f"graphc.{name}", ctypes.cast(function, _ADDRESS).value)
         files = (resources.files(__package__) / name for name in ("threads.ll", "calls.ll"))
         source = string.Template("".join(file.read_text("utf-8") for file in files)).substitute(
             MOST_THREADS=MOST_THREADS,
@@ -71,15 +75,20 @@ class Runtime:
             ANY=ANY,
             FAULT=FAULT,
         )
-        self.code, _ = compiler.load(source, processor_for("auto"))
+        source += "".join(imported(name, *types) for name, types in _IMPORTS.items())
+        addresses = {name: _address_of(name) for name in _IMPORTS}
+        self.code, _ = compiler.load(source, processor_for("auto"), addresses)
         self.methods = {
             name: _Method(name.encode(), self.code.address(name), _FAST_CALL)
             for name in ("run", "differs")
         }
-        self.members = self._global("members", MOST_THREADS * _MEMBER_WORDS).reshape(
+        self.members = self.code.words("members", MOST_THREADS * _MEMBER_WORDS).reshape(
             -1, _MEMBER_WORDS
         )
-        self.threads, self._state = 1, [self._global(name) for name in ("open", "joined", "busy")]
+        self.threads, self._state = (
+            1,
+            [self.code.words(name) for name in ("open", "joined", "busy")],
+        )
         self._new_function = _python(
             "PyCFunction_NewEx", ctypes.py_object, _ADDRESS, ctypes.py_object, _ADDRESS
         )
@@ -87,10 +96,6 @@ class Runtime:
         _python("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
-
-    def _global(self, name: str, words: int = 1) -> np.ndarray:
-        address = self.code.engine.get_global_value_address(name)
-        return np.ctypeslib.as_array((ctypes.c_int64 * words).from_address(address))
 
     def _forget_workers(self) -> None:
         self.threads, self.members[:, _SLEEPS] = 1, 0

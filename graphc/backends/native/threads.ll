@@ -8,16 +8,12 @@
 %Member = type { i64, i64, ptr, [5 x i64] }
 %Job = type { ptr, ptr, ptr, i64, i64 } ; kernel, numbers, storages, tasks, members
 
-@members = global [$MOST_THREADS x %Member] zeroinitializer, align 64
+@members = dso_local global [$MOST_THREADS x %Member] zeroinitializer, align 64
 @job = internal global %Job zeroinitializer, align 64
-@open = global i64 0, align 64 ; the number of the job that may be joined, or 0
-@joined = global i64 0, align 64
-@busy = global i64 0, align 64
+@open = dso_local global i64 0, align 64 ; the number of the job that may be joined, or 0
+@joined = dso_local global i64 0, align 64
+@busy = dso_local global i64 0, align 64
 @jobs = internal global i64 0
-
-declare i32 @graphc.PyThread_acquire_lock(ptr, i32)
-declare void @graphc.PyThread_release_lock(ptr)
-declare i32 @graphc.yield()
 
 ; Take one step of waiting. Now and then, let another thread have the core.
 define internal void @relax(i64 %turn) {
@@ -26,7 +22,7 @@ define internal void @relax(i64 %turn) {
   %due = icmp eq i64 %phase, 31
   br i1 %due, label %yield, label %done
 yield:
-  call i32 @graphc.yield()
+  call i32 @yield()
   br label %done
 done:
   ret void
@@ -94,7 +90,7 @@ stay_up: ; unless the caller has already seen the flag, and is releasing the loc
   %unseen = icmp eq i64 %was, 1
   br i1 %unseen, label %idle, label %sleep
 sleep:
-  call i32 @graphc.PyThread_acquire_lock(ptr %lock, i32 1)
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %idle
 join:
   atomicrmw add ptr @joined, i64 1 seq_cst
@@ -121,7 +117,7 @@ each:
 release:
   %lock.at = getelementptr %Member, ptr @members, i64 %k, i32 2
   %lock = load ptr, ptr %lock.at
-  call void @graphc.PyThread_release_lock(ptr %lock)
+  call void @PyThread_release_lock(ptr %lock)
   br label %woken
 woken:
   %after = add i64 %k, 1

@@ -20,7 +20,6 @@ from graphc.backends.schedule.cpu_vectors import (
 )
 from graphc.backends.schedule.nest import Nest, has_indices
 from graphc.backends.schedule.signature import Signature, index_along
-from graphc.backends.schedule.staging import stages
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
 
 _TASKS_PER_UNIT = 8
@@ -66,11 +65,11 @@ class CpuSchedule(Schedule):
     may_stream: bool = False
 
     def transforms(self, signature: Signature) -> list[do.Transform]:
-        steps = [*stages(signature), do.Prune(), *self._tasks(signature), do.Hoist()]
+        steps = [*self.first_steps(signature), *self._tasks(signature), do.Hoist()]
         if self.vector is not None:
             steps += self._vectors(signature, self.vector)
         steps += [do.KeepInRegisters()] * bool(signature.partial)
-        return [*steps, do.Expand(), *[do.Compensate()] * (not self.fp64)]
+        return steps + self.last_steps()
 
     def _tasks(self, signature: Signature) -> Iterator[do.Transform]:
         tiles, order = [_tile(axis) for axis in self.tiled], [*map(index_along, self.outer)]

@@ -12,7 +12,6 @@ from graphc.backends.machine import Machine
 from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.nest import Nest
 from graphc.backends.schedule.signature import Signature, index_along
-from graphc.backends.schedule.staging import stages
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
 
 _LANES = 4
@@ -37,11 +36,11 @@ class GpuSchedule(Schedule):
     team: int = 0
 
     def transforms(self, signature: Signature) -> list[do.Transform]:
-        steps = [*stages(signature), do.Prune(), *self._tasks(), do.Hoist()]
+        steps = [*self.first_steps(signature), *self._tasks(), do.Hoist()]
         if self.vector is not None:
             steps.append(do.Vectorize(index_along(self.vector), self.lanes))
         steps += [do.Share(self.team)] * bool(self.team)
-        return [*steps, do.Expand(), *[do.Compensate()] * (not self.fp64)]
+        return steps + self.last_steps()
 
     def _tasks(self) -> Iterator[do.Transform]:
         tiles = {axis: Var(f"tile{axis}") for axis in self.tiled}

@@ -10,8 +10,18 @@ from graphc.backends.ir.kernel.verifier import verify_kernel
 from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.schedule.signature import Signature
-from graphc.backends.schedule.transforms import Transform, apply_all
+from graphc.backends.schedule.transforms import (
+    Compensate,
+    Expand,
+    Outline,
+    Prune,
+    Transform,
+    apply_all,
+)
+from graphc.backends.schedule.staging import stages
 from graphc.backends.schedule.unscheduled import unscheduled
+
+_MOST_INLINED_COST = 300
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,15 @@ class Schedule:
 
     def transforms(self, signature: Signature) -> list[Transform]:
         raise NotImplementedError
+
+    def first_steps(self, signature: Signature) -> list[Transform]:
+        """Return the transforms that every machine begins with."""
+        steps: list[Transform] = list(stages(signature))
+        steps += [Prune()] * bool(steps)
+        return steps + [Outline()] * (signature.body.cost > _MOST_INLINED_COST)
+
+    def last_steps(self) -> list[Transform]:
+        return [Expand()] if self.fp64 else [Expand(), Compensate()]
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,7 @@ def check(launch, rng):
         do.Split(i0, tile, Literal(3)),
         do.Split(i1, tile, Literal(4), Literal(3)),
         do.Hoist(),
+        do.Outline(),
         do.Vectorize(i0, 4),
         do.Vectorize(i0, 4, do.Tail.REPEATED),
         do.Vectorize(i1, 8),

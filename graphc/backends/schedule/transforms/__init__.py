@@ -7,6 +7,7 @@ from graphc.backends.schedule.transforms.caches import (
     FetchLater,
     Stream,
 )
+from graphc.backends.schedule.transforms.calls import Outline
 from graphc.backends.schedule.transforms.compensation import Compensate
 from graphc.backends.schedule.transforms.expansion import Expand
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split, Unroll
