@@ -1,5 +1,6 @@
-"""A graph before and after optimization, a fused kernel beside NumPy, and a network on digits."""
+"""A graph before and after optimization, a fused kernel on each backend, and a network on digits."""
 
+import functools
 import timeit
 
 import numpy as np
@@ -26,9 +27,11 @@ for title, graph in (("As written", written), ("As it runs", fused)):
     graphc.printing.debugprint(graph)
 
 data = rng.standard_normal((4096, 1024), "float32")
-calls = {"graphc": lambda: fused(data), "NumPy": lambda: row_softmax(np, 2 * data + 1)}
-np.testing.assert_allclose(calls["graphc"](), calls["NumPy"](), rtol=1e-4)
-print(f"\nOpenCL kernels in a call: {len(fused.launches())}")
+calls = {"NumPy": lambda: row_softmax(np, 2 * data + 1)}
+for mode in ("NATIVE", "OPENCL")[: 1 + graphc.opencl.is_available()]:
+    calls[mode] = functools.partial(graphc.function([x], written, mode), data)
+    np.testing.assert_allclose(calls[mode](), calls["NumPy"](), rtol=1e-4)
+print("\nThat one kernel on 4096 x 1024 numbers:")
 for name, call in calls.items():
     print(f"{name}: {min(timeit.repeat(call, number=1, repeat=10)) * 1e3:.1f} ms")
 

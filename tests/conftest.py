@@ -1,4 +1,5 @@
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -50,3 +51,13 @@ def python(tmp_path):
         return done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture(params=["native", "native-narrow", "opencl"])
+def kernel_mode(request):
+    """Each way to run every loop as a kernel, as the default mode."""
+    narrowest = "sse2" if platform.machine() in ("x86_64", "AMD64") else "neon"
+    vectors = narrowest if request.param == "native-narrow" else graphc.config.native.vectors
+    name = request.param.split("-")[0].upper()
+    with graphc.change_flags({"mode": name, "native.vectors": vectors}):
+        yield graphc.compile.get_mode(name)

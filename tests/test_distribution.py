@@ -78,12 +78,21 @@ print(graphc.__file__, f([0, 0, 0]), graphc.opencl.current_device().counts.launc
     assert f"{tmp_path / 'site' / 'graphc' / '__init__.py'} 3.0 1 True" in python(
         script, PYTHONPATH=str(tmp_path / "site")
     )
+    # The demo, with no OpenCL runtime, no compiler and no linker.
+    (tmp_path / "pyopencl.py").write_text("raise ImportError")
+    demo = (
+        ROOT / "examples" / "demo.py"
+    ).read_text() + "print(graphc.__file__, graphc.explain(train))\nassert train.launches()"
+    bare = {"PATH": os.devnull, "GRAPHC_FLAGS": f"cache_dir={tmp_path / 'cache'}"}
+    printed = python(demo, PYTHONPATH=str(tmp_path / "site"), **bare)
+    assert str(tmp_path / "site") in printed and "Kernels run as\n  native code" in printed
+    assert "Warning" not in printed
 
 
 def test_the_command_line():
     def run(*arguments):
         return subprocess.check_output([sys.executable, "-m", "graphc", *arguments], text=True)
 
-    assert re.search(r"in use: opencl\d", run("info"))
+    assert re.search(r"(?s)in use: .*native code .*opencl\d", run("info"))
     assert "entries" in run("cache")
     assert run("--version").startswith("graphc 0.")

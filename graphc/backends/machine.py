@@ -35,6 +35,8 @@ class Machine:
     units: int = 2
     """A CPU's cores, or a GPU's compute units."""
     register_bytes: int = 32
+    lane_limit: int = 16
+    """The most lanes that the target's language has."""
     line_bytes: int = 64
     cache_bytes: int = 1 << 23
     """Of the last level; 0 if unknown."""
@@ -48,6 +50,10 @@ class Machine:
     costs: Costs = Costs()
 
     @property
+    def most_lanes(self) -> int:
+        """Two registers of float32 at a time, or four of float64, hide each one's latency."""
+        return min(self.register_bytes // 2, self.lane_limit)
+
+    @property
     def vector_bytes(self) -> int:
-        """Two registers at a time hide the latency of each, but a step stays within a line."""
-        return min(2 * self.register_bytes, self.line_bytes)
+        return 4 * self.most_lanes

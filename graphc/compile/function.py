@@ -221,15 +221,13 @@ class Function(Rebuilt):
         """Return the kernels of those programs, each under the transforms that made it."""
         return "\n\n".join(kernel_text(x.kernel, f"k{k}") for k, x in enumerate(self._entries()))
 
-    def kernel_source(self, language: str = "c") -> str:
-        """Return those kernels as OpenCL C, or the host's as ``"llvm"``; empty if none ran."""
-        if language not in ("c", "llvm"):
-            raise ValueError(f"the language is 'c' or 'llvm', got {language!r}")
-        if language == "llvm":
-            return "\n".join(
-                llvm.kernel_source(x.kernel).text for x in self._entries() if x.is_routine
-            )
+    def kernel_source(self) -> str:
+        """Return those kernels in the notation of OpenCL C, wherever they ran; empty if none did."""
         return module_source(entries) if (entries := self._entries()) else ""
+
+    def llvm_source(self) -> str:
+        """Return the LLVM IR of those that work on the host's memory."""
+        return "\n".join(llvm.kernel_source(x.kernel).text for x in self._entries() if x.is_routine)
 
     def free(self) -> None:
         """Drop the programs, and with them their working memory."""

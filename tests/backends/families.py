@@ -74,10 +74,12 @@ def compare(family, mode, rng):
         rng.normal(size=70).astype("float32"),
         rng.integers(-19, 19, 23),
     )
-    results = [
-        graphc.function(inputs, family(*inputs), mode=each, on_unused_input="ignore")(*values)
+    f, plain = (
+        graphc.function(inputs, family(*inputs), mode=each, on_unused_input="ignore")
         for each in (mode, "FAST_COMPILE")
-    ]
+    )
+    results = f(*values), plain(*values)
+    assert f.launches()
     for got, expected in zip(*results, strict=True):
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
         np.testing.assert_allclose(got, expected, 1e-4, 1e-5 * max(np.abs(expected).max(), 1))

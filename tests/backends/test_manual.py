@@ -1,6 +1,7 @@
 import dataclasses
 import re
 
+import graphc
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.lower import launches
 from graphc.backends.schedule import tiling
@@ -16,7 +17,8 @@ def test_the_manual_shows_what_each_level_prints(device, monkeypatch, capsys, py
         return tiling.kernel_for(signature, schedule)
 
     monkeypatch.setattr(launches, "kernel_for", showing_the_plain_nest)
-    exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
+    with graphc.change_flags({"mode": "OPENCL", "opencl.schedule": "cpu"}):
+        exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
     printed = re.sub(r"(?m)^ +", "", capsys.readouterr().out)
     excerpts = re.findall(r"(?s)```text\n(.*?)```", page)
     assert len(excerpts) >= 5

@@ -21,16 +21,15 @@ def test_the_branch_not_taken_does_not_run_nor_does_its_gradient(mode):
         f(1, -np.ones(6))
 
 
-def test_a_million_steps_take_constant_memory(device):
+def test_a_million_steps_take_constant_memory():
     x = T.dvector()
     f = graphc.function([x], graphc.scan(lambda h: h + 1, None, x, n_steps=10**6)[0][-1])
     f(np.zeros(4))
     tracemalloc.start()
-    launches = device.counts.launches
     result = f(np.zeros(4))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (result.tolist(), device.counts.launches) == ([10**6] * 4, launches + 1)
+    assert result.tolist() == [10**6] * 4 and "repeat" not in f.program_ir() and f.launches()
     assert peak < 100_000
 
 

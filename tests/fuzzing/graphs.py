@@ -20,6 +20,7 @@ BACKENDS = {
     "numpy": ("NUMPY", (), "auto"),
     "default": ("FAST_RUN", (), "auto"),
     "mixed": ("FAST_RUN", (), "auto"),
+    "native": ("NATIVE", (), "auto"),
     "cpu": ("OPENCL", (), "cpu"),
     "cpu-transfers": ("OPENCL", ("gpu",), "cpu"),
     "gpu": ("OPENCL", ("gpu",), "gpu"),
@@ -170,7 +171,9 @@ def compare(case, backend, *tags):
 KERNEL_SIZES = (0, 1, 3, 5, 17, 33, 37, 70)
 MIXED_SIZES = (3, 17, 37, 70, 130, 210)
 """At these, the default mode gives some loops to NumPy, some to one launch, and some their own."""
-SIZES = dict.fromkeys(("cpu", "cpu-transfers", "gpu"), KERNEL_SIZES) | {"mixed": MIXED_SIZES}
+SIZES = dict.fromkeys(("native", "cpu", "cpu-transfers", "gpu"), KERNEL_SIZES) | {
+    "mixed": MIXED_SIZES
+}
 
 if __name__ == "__main__":
     backend, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])

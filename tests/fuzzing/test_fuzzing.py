@@ -36,7 +36,11 @@ def test_kernels_agree_with_the_reference(backend, seed):
 
 @pytest.mark.parametrize(
     ("mode", "seeds"),
-    [*[("NUMPY", range(k, k + 50)) for k in (0, 50)], ("OPENCL", range(100, 108))],
+    [
+        *[("NUMPY", range(k, k + 50)) for k in (0, 50)],
+        ("OPENCL", range(100, 108)),
+        ("NATIVE", range(108, 130)),
+    ],
 )
 def test_loops_agree_with_their_steps_written_out(mode, seeds):
     for seed in seeds:
@@ -63,7 +67,7 @@ def test_the_fuzzer_finds_a_planted_rule():
         unregister("wrong_on_ties")
 
 
-def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):
+def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch):
     # With every tail repeated, a sum counts some of its terms twice.
     planted = {Tail.MASKED: Tail.REPEATED}
     monkeypatch.setattr(
@@ -72,7 +76,7 @@ def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch, device):
     monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
     with pytest.raises(AssertionError):
         for seed in range(60):
-            compare(random_case(random.Random(seed), (17, 33)), "cpu")
+            compare(random_case(random.Random(seed), (17, 33)), "native")
 
 
 TOKENS = [

@@ -6,12 +6,12 @@ import numpy as np
 def wide_doubles(G, T):
     x, v = T.dvector(), np.linspace(0.1, 0.9, 200003)
     for y, want in ((T.log10(x), np.log10(v)), (T.arctan(x), np.arctan(v)), (x % 0.25, v % 0.25)):
-        np.testing.assert_allclose(G.function([x], y)(v), want, 1e-12)
+        np.testing.assert_allclose(G.function([x], y, "OPENCL")(v), want, 1e-12)
 
 
 def wide_floats(G, T):
     x, v = T.fvector(), np.linspace(0.1, 0.9, 200003, dtype="float32")
-    np.testing.assert_allclose(G.function([x], T.cosh(x))(v), np.cosh(v), 2e-5)
+    np.testing.assert_allclose(G.function([x], T.cosh(x), "OPENCL")(v), np.cosh(v), 2e-5)
 
 
 def test_runtime_maths_on_a_long_double_vector(isolated):

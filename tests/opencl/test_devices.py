@@ -18,15 +18,16 @@ import numpy as np, graphc, graphc.tensor as T
 x = T.fvector()
 for shift in (1, 2):
     assert graphc.function([x], T.tanh(x + shift) * 2)(np.full(10**5, -shift, "float32")).sum() == 0
-print("builds", graphc.opencl.available and graphc.opencl.current_device().counts.builds)
+from graphc.backends.native.scripts import counts
+print("builds", (graphc.opencl.current_device().counts if graphc.config.mode == "OPENCL" else counts).builds)
 """
 
 
-def test_a_broken_runtime_gives_numpy_and_one_warning(python, tmp_path):
+def test_a_broken_runtime_gives_native_code_and_one_warning(python, tmp_path):
     (tmp_path / "pyopencl.py").write_text("import os; os.abort()")
-    printed = python(RUN_A_KERNEL, GRAPHC_FLAGS=f"cache_dir={tmp_path / 'cache'}")
-    assert printed.count("graphc runs on NumPy") == 1
-    assert "builds False" in printed
+    printed = python(RUN_A_KERNEL, GRAPHC_FLAGS=f"cache_dir={tmp_path / 'cache'}", PYOPENCL_CTX="0")
+    assert printed.count("graphc runs on the host") == 1
+    assert "builds 2" in printed
 
 
 def test_a_missing_device_is_an_error_when_it_is_asked_for():
@@ -36,8 +37,9 @@ def test_a_missing_device_is_an_error_when_it_is_asked_for():
         graphc.to_device([1.0])
 
 
-def test_the_cache_spares_builds_and_survives_a_crowd_and_damage(python, tmp_path):
-    flags = f"cache_dir={tmp_path / 'cache'}"
+@pytest.mark.parametrize("mode", ["NATIVE", "OPENCL"])
+def test_the_cache_spares_builds_and_survives_a_crowd_and_damage(mode, python, tmp_path):
+    flags = f"cache_dir={tmp_path / 'cache'},mode={mode}"
     crowd = [
         subprocess.Popen(
             [sys.executable, "-c", RUN_A_KERNEL], env=os.environ | {"GRAPHC_FLAGS": flags}

@@ -221,13 +221,14 @@ class Expressions:
             vector = self.emit(f"insertelement {kind} {vector}, {element} {value}, i32 {k}")
         return vector
 
-    def store(self, target: ir.Load, given: ir.Expression, streams: bool) -> None:
+    def store(self, store: ir.Store) -> None:
+        target, given = store.target, store.value
         start, held, spread = self.address(target), _stored_as(target), target.spread
         if target.pointer.dtype == "float16":
             given = to_half(self.named(self.value(given), given.type))
         kind, value = llvm_type(held), self.value(given)
         if not isinstance(spread, ir.Ramp) or target.is_dense:
-            hint = f"{held.lanes * held.bits // 8}, !nontemporal !{{i32 1}}" if streams else "1"
+            hint = f"{store.alignment}, !nontemporal !{{i32 1}}" if store.streams else "1"
             self.code.append(f"  store {kind} {value}, ptr {start}, align {hint}")
         elif spread.count:
             places, name = ("ptr", start), f"masked.store.{_overload(held)}.p0"

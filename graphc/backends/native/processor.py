@@ -104,6 +104,7 @@ def machine_of(processor: Processor, threads: int) -> Machine:
     return Machine(
         units=threads,
         register_bytes=processor.register_bytes,
+        lane_limit=processor.register_bytes,
         cache_bytes=_cache_bytes(),
         largest_allocation=2**63,
         costs=COSTS,

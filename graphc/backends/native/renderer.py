@@ -67,8 +67,8 @@ class _Statements(Expressions):
                 self.statement(ir.Assign(var, value))
             case ir.Assign(var, value):
                 self.code.append(f"  store {self.typed(value)}, ptr {self.cells[var.name]}")
-            case ir.Store(target, value, streams):
-                self.store(target, value, streams)
+            case ir.Store():
+                self.store(statement)
             case ir.For():
                 self._loop(statement)
             case ir.While(condition, body):

@@ -29,8 +29,12 @@ _CACHED_BYTES = 1 << 19
 """Operands up to this size may be read in any order."""
 _SHORT_RUN = 16
 """A loop of fewer steps costs more to set up than to run."""
+_HIDES_MASKS = 150
+"""Beside a body of this cost, masking every vector costs less than building it twice."""
 _FLOODED_SHARE = 0.75
 """Past this share of the cache, what a kernel writes will be gone before it is read."""
+_CACHE_PER_UNIT = 1 << 24
+"""A server reports all of its cache, even to a guest that has few of its cores."""
 _STREAMED_RUN = 512
 _BAND_ELEMENTS = 4096
 """The rows of a band would evict each other if it held more."""
@@ -93,7 +97,8 @@ class CpuSchedule(Schedule):
     def _vectors(self, signature: Signature, vector: int) -> Iterator[do.Transform]:
         lanes_are_rows = vector in self.outer and not signature.partial
         can_repeat = not signature.overwrites and (not signature.folds or lanes_are_rows)
-        tail = do.Tail.REPEATED if can_repeat else do.Tail.MASKED
+        masked = do.Tail.MERGED if signature.body.cost > _HIDES_MASKS else do.Tail.MASKED
+        tail = do.Tail.REPEATED if can_repeat else masked
         yield do.Vectorize(
             index_along(vector), self.lanes, tail if self.steps_back else do.Tail.SHORT
         )
@@ -160,7 +165,7 @@ def _fills_lines(nest: Nest, vector: int, lanes: int, machine: Machine) -> bool:
         not (nest.folds or loop.serial)
         and loop.body.cost < LATENCY_BOUND
         and all(
-            loop.steps(y)[vector] == 1 and lanes * y.dtype.itemsize == machine.line_bytes
+            loop.steps(y)[vector] == 1 and not lanes * y.dtype.itemsize % machine.line_bytes
             for y in loop.results
         )
     )
@@ -212,7 +217,8 @@ def tile(nest: Nest, machine: Machine, beside_blas: bool) -> Tiling | None:
     counts = {k: pieces(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
     scalars = {_span(k): spans[k] for k in spans} | {_count(k): counts[k] for k in spans}
     if schedule.may_stream:
-        floods_cache = 0 < machine.cache_bytes * _FLOODED_SHARE <= traffic(nest)
+        cache_bytes = min(machine.cache_bytes, _CACHE_PER_UNIT * machine.units)
+        floods_cache = 0 < cache_bytes * _FLOODED_SHARE <= traffic(nest)
         scalars[_STREAMS] = int(floods_cache and spans[vector] >= _STREAMED_RUN)
     if schedule.banded is not None:
         rows = larger(_BAND_ELEMENTS // nest.shape[vector], _FEWEST_BAND_ROWS)

@@ -16,26 +16,30 @@ LATENCY_BOUND = 16
 """From this cost on, a body waits for its own results more than for memory."""
 _LONG_ROW = 4 * LONG_AXIS
 """From this length on, combining a total's lanes costs next to nothing."""
-_MOST_LANES = 16
-_LANES_FOR_SHORT_AXES = (8, 4, 2)
+_FEWEST_LANES, _SHORT_LANES = 2, 8
+_MOST_STRIDED_LANES = 16
+"""More lanes in as many lines would evict each other."""
 _WHOLE_VECTORS = 3
 """An axis shorter than so many of the widest vectors would lose too much in its tail."""
 _REUSE_WORTH_PACKING = 16
 
 
 def _plain_lanes(nest: Nest, machine: Machine) -> int:
-    return min(machine.vector_bytes // widest_bytes(nest.loop.body), _MOST_LANES)
+    return machine.vector_bytes // widest_bytes(nest.loop.body)
 
 
 def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
     """A long chain of operations gets the most lanes, which hides its latency."""
-    body, size, plain = nest.loop.body, nest.shape[axis], _plain_lanes(nest, machine)
-    if size >= LONG_AXIS and body.cost >= LATENCY_BOUND and not has_indices(body):
-        return _MOST_LANES
-    if size >= _WHOLE_VECTORS * plain:
-        return plain
-    fitting = (lanes for lanes in _LANES_FOR_SHORT_AXES if size >= lanes)
-    return min(plain, next(fitting, _LANES_FOR_SHORT_AXES[-1]))
+    loop, size, lanes = nest.loop, nest.shape[axis], _plain_lanes(nest, machine)
+    if size >= LONG_AXIS and loop.body.cost >= LATENCY_BOUND and not has_indices(loop.body):
+        lanes = machine.most_lanes
+    elif size < min(_WHOLE_VECTORS * lanes, LONG_AXIS):
+        lanes = min(lanes, max(lanes // 2, _SHORT_LANES))
+        while lanes > _FEWEST_LANES and size < lanes:
+            lanes //= 2
+    strided = [x for x in nest.views if loop.steps(x)[axis] not in (0, 1)]
+    is_dense = all(is_worth_packing(nest, x, axis) for x in strided)
+    return lanes if is_dense else min(lanes, _MOST_STRIDED_LANES)
 
 
 def is_worth_packing(nest: Nest, view: View, axis: int) -> bool:

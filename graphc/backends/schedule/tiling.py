@@ -10,6 +10,7 @@ from graphc.backends.ir.kernel.verifier import verify_kernel
 from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.schedule.signature import Signature
+from graphc.backends.schedule.staging import stages
 from graphc.backends.schedule.transforms import (
     Compensate,
     Expand,
@@ -18,7 +19,6 @@ from graphc.backends.schedule.transforms import (
     Transform,
     apply_all,
 )
-from graphc.backends.schedule.staging import stages
 from graphc.backends.schedule.unscheduled import unscheduled
 
 _MOST_INLINED_COST = 300

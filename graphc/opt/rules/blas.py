@@ -15,20 +15,26 @@ _BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
 _TAGS = ("fast_run", "blas")
 
 
-def _scaled(x: Any) -> tuple[Any, Any]:
-    """Split off the scalar factors and the sign of a value that nothing else reads."""
-    alpha = constant(1, dtype=x.dtype)
+def _peeled(x: Any) -> tuple[Any, list[Any]]:
+    """Split off the scalar factors of a value that nothing else reads. ``None`` is a minus sign."""
+    factors: list[Any] = []
     while len(x.clients) == 1:
-        if negated := operands_of(x, scalar.neg):
-            x, alpha = negated[0], -alpha
-            continue
         pair = operands_of(x, scalar.mul) or []
-        factors = [
+        splits = [(None, y) for y in operands_of(x, scalar.neg) or ()] + [
             (a, b) for a, b in zip(pair, pair[::-1]) if all(a.broadcastable) and b.type == x.type
         ]
-        if not factors:
+        if not splits:
             break
-        x, alpha = factors[0][1], alpha * cast(factors[0][0].dimshuffle(), x.dtype)
+        factor, x = splits[0]
+        factors.append(factor)
+    return x, factors
+
+
+def _scaled(x: Any) -> tuple[Any, Any]:
+    """Return the same value, and the product of its factors."""
+    (x, factors), alpha = _peeled(x), constant(1, dtype=x.dtype)
+    for factor in factors:
+        alpha = -alpha if factor is None else alpha * cast(factor.dimshuffle(), x.dtype)
     return x, alpha
 
 
@@ -75,6 +81,9 @@ def accumulate_product(node: Apply) -> Any:
     if node.out.dtype not in _BLAS_DTYPES or node.out.ndim not in (1, 2):
         return None
     if any(not x.type.is_compatible(node.out.type) for x in node.inputs):
+        return None
+    sources = [_peeled(x)[0].owner for x in node.inputs]
+    if not any(source and isinstance(source.op, (Dot, Dot22Scalar)) for source in sources):
         return None
     terms = [_scaled(x) for x in node.inputs]
     if node.op.scalar_op == scalar.sub:

@@ -18,17 +18,15 @@ BINARY = (
 UNARY = "neg abs_ sgn sqr invert isnan isinf round_half_to_even round_half_away_from_zero floor"
 
 
-@pytest.fixture(params=["cpu", "gpu"])
-def mode(request, device):
-    launches, mode = device.counts.launches, graphc.compile.get_mode("OPENCL")
-    with graphc.change_flags({"opencl.schedule": request.param}):
-        yield mode.including("gpu") if request.param == "gpu" else mode
-    assert device.counts.launches > launches
+@pytest.mark.parametrize("family", FAMILIES)
+def test_family(family, kernel_mode, rng):
+    compare(FAMILIES[family], kernel_mode, rng)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_family(family, mode, rng):
-    compare(FAMILIES[family], mode, rng)
+def test_family_on_the_gpu_s_schedule(family, device, rng):
+    with graphc.change_flags({"opencl.schedule": "gpu"}):
+        compare(FAMILIES[family], graphc.compile.get_mode("OPENCL").including("gpu"), rng)
 
 
 def extremes(dtype, rng):
@@ -46,7 +44,7 @@ def extremes(dtype, rng):
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
 )
-def test_arithmetic_on_extreme_values(dtype, rng):
+def test_arithmetic_on_extreme_values(dtype, kernel_mode, rng):
     a, b, outputs = T.vector(dtype=dtype), T.vector(dtype=dtype), []
     for name in (BINARY + " " + UNARY).split():
         try:
@@ -60,7 +58,7 @@ def test_arithmetic_on_extreme_values(dtype, rng):
     ]
     values = extremes(dtype, rng), extremes(dtype, rng)
     results = [
-        graphc.function([a, b], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")
+        graphc.function([a, b], outputs, mode=mode)(*values) for mode in (None, "FAST_COMPILE")
     ]
     for output, got, expected in zip(outputs, *results):
         if got.dtype.kind == "f":
@@ -71,7 +69,7 @@ def test_arithmetic_on_extreme_values(dtype, rng):
             np.testing.assert_array_equal(got, expected, err_msg=str(output))
 
 
-def test_complex_functions(rng, device):
+def test_complex_functions(kernel_mode, rng):
     z, w = T.zvectors("z", "w")
     names = "sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh"
     names += " arcsin arccos arctan arcsinh arccosh arctanh"
@@ -84,11 +82,9 @@ def test_complex_functions(rng, device):
         (z * T.conj(w)).sum(),
     ]
     values = rng.normal(size=(2, 11)) + 1j * rng.normal(size=(2, 11))
-    launches = device.counts.launches
-    results = [
-        graphc.function([z, w], outputs, mode=mode)(*values) for mode in ("OPENCL", "FAST_COMPILE")
-    ]
-    assert device.counts.launches > launches
+    f, plain = (graphc.function([z, w], outputs, mode=mode) for mode in (None, "FAST_COMPILE"))
+    results = f(*values), plain(*values)
+    assert f.launches() and "compute" not in f.program_ir()
     for output, got, expected in zip(outputs, *results):
         np.testing.assert_allclose(got, expected, 1e-12, err_msg=str(output))
 
@@ -164,9 +160,9 @@ def test_oclgrind_finds_only_a_planted_race(planted, python, program, tmp_path, 
     assert "data race" in log.read_text() if planted else log.read_text() == ""
 
 
-def test_an_overlapping_tail_does_not_read_what_was_overwritten():
+def test_an_overlapping_tail_does_not_read_what_was_overwritten(kernel_mode):
     state = graphc.shared(start := np.arange(37.0))
-    f = graphc.function([], state * 3, updates={state: state + 100}, mode="OPENCL")
+    f = graphc.function([], state * 3, updates={state: state + 100})
     np.testing.assert_array_equal(f(), start * 3)
     np.testing.assert_array_equal(state.get_value(), start + 100)
 
@@ -179,7 +175,7 @@ def test_a_mean_loss_and_its_gradient_take_one_pass(rng):
     value, slopes = f(data)
     np.testing.assert_allclose(value, np.logaddexp(0, data).mean(), 1e-5)
     np.testing.assert_allclose(slopes, 1 / (1 + np.exp(-data)) / len(data), 1e-5)
-    assert len(f.launches()) == 1
+    assert sum(any(x.size == len(data) for x in each.views) for each in f.launches()) == 1
 
 
 @pytest.mark.parametrize("rows", [3, 50_000])

@@ -45,16 +45,12 @@ def test_a_known_class_still_reports_shapes_that_do_not_fit():
         f(np.ones(9), np.ones(9))
 
 
-def test_small_loops_launch_only_if_together_they_pay(device, rng):
+def test_small_loops_launch_only_if_together_they_pay():
     x = T.dvector()
-    once = T.tanh(x) + 1
-    alone, chained = graphc.function([x], once), once
-    for _ in range(6):
-        chained = T.tanh(chained[::-1] * chained) + 1
-    chained = graphc.function([x], chained)
-    alone(rng.random(300)), chained(rng.random(300))
+    alone, chained = graphc.function([x], -x), graphc.function([x], T.exp(T.exp(x)[::-1]))
+    alone(np.ones(5)), chained(np.ones(5))
     assert (len(steps_of(alone, Compute)), len(steps_of(alone, Launch))) == (1, 0)
-    assert not steps_of(chained, Compute) and len(steps_of(chained, Launch)) > 1
+    assert (len(steps_of(chained, Compute)), len(steps_of(chained, Launch))) == (0, 2)
 
 
 def recurrent(xs, w, start, kept):

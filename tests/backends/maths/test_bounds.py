@@ -89,7 +89,7 @@ SPECIALS = [
 def kernel_results(names, samples, dtype):
     inputs = [T.vector(dtype=dtype) for _ in names]
     outputs = [getattr(T, name)(x) for name, x in zip(names, inputs)]
-    return graphc.function(inputs, outputs, mode="OPENCL")(*samples)
+    return graphc.function(inputs, outputs)(*samples)
 
 
 def points(name, dtype, rng, count=300):
@@ -127,7 +127,7 @@ def errors_in_ulp(dtype, rng, is_counted=lambda x, y: x == x):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_error_bounds(dtype, rng):
+def test_error_bounds(dtype, kernel_mode, rng):
     errors = errors_in_ulp(dtype, rng)
     assert {name: ulp for name, ulp in errors.items() if ulp > BOUNDS[name]} == {}
 
@@ -137,7 +137,8 @@ def rebuilt(device, monkeypatch):
     """The device, with no kernel that was built before, and none that outlives the test."""
     monkeypatch.setattr(device.modules, "built", type(device.modules.built)())
     monkeypatch.setattr(renderer, "_subroutine", renderer._subroutine.__wrapped__)
-    return device
+    with graphc.change_flags(mode="OPENCL"):
+        yield device
 
 
 def test_on_a_device_that_flushes_subnormals(rebuilt, monkeypatch, rng):
@@ -164,9 +165,9 @@ def test_on_a_device_that_divides_inexactly(rebuilt, monkeypatch, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_angles_and_remainders(dtype, rng):
+def test_angles_and_remainders(dtype, kernel_mode, rng):
     x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
-    f = graphc.function([x, y], [T.arctan2(x, y), x % y, x // y], mode="OPENCL")
+    f = graphc.function([x, y], [T.arctan2(x, y), x % y, x // y])
     a, b = (np.concatenate([points("arctan", dtype, rng)[:900], SPECIALS * 14]) for _ in range(2))
     a, b = a.astype(dtype), np.concatenate([b[:900], np.repeat(SPECIALS, 14)]).astype(dtype)
     angles, remainders, quotients = f(a, b)
@@ -183,7 +184,7 @@ def test_angles_and_remainders(dtype, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_poles_infinities_and_negative_arguments(dtype, rng):
+def test_poles_infinities_and_negative_arguments(dtype, kernel_mode, rng):
     names = [*FUNCTIONS, "sqrt"]
     values = rng.permutation(
         np.concatenate([SPECIALS, rng.uniform(-1, 2, 90), rng.uniform(-9, 9, 60)])
@@ -197,7 +198,7 @@ def test_poles_infinities_and_negative_arguments(dtype, rng):
         )
 
 
-def test_the_inverse_error_function_in_its_far_tail():
+def test_the_inverse_error_function_in_its_far_tail(kernel_mode):
     tails = np.logspace(-300, 0, 61)
     np.testing.assert_allclose(
         kernel_results(["erfcinv"], [tails], "float64")[0], special.erfcinv(tails), 1e-14
@@ -205,9 +206,9 @@ def test_the_inverse_error_function_in_its_far_tail():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_powers(dtype, rng):
+def test_powers(dtype, kernel_mode, rng):
     x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
-    power, info = graphc.function([x, y], x**y, mode="OPENCL"), np.finfo(dtype)
+    power, info = graphc.function([x, y], x**y), np.finfo(dtype)
     bases = np.concatenate([points("log", dtype, rng), rng.uniform(0.7, 1.42, 2000).astype(dtype)])
     bases = bases[bases != 1]
     logarithms = rng.uniform(

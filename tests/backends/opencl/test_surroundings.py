@@ -1,4 +1,4 @@
-"""Faults of the machine end in a clear error, or in NumPy with one warning; never in an abort."""
+"""Faults of the machine end in a clear error, never in an abort."""
 
 import shutil
 
@@ -13,7 +13,7 @@ import os, resource, signal, threading, time, warnings
 import numpy as np, graphc, graphc.tensor as T
 warnings.simplefilter("always")
 
-def run(shift, mode=None):
+def run(shift, mode="OPENCL"):
     x = T.fvector()
     f = graphc.function([x], T.tanh(x + shift) * 2, mode=mode)
     assert f(np.full(10**5, -shift, "float32")).sum() == 0
@@ -28,9 +28,10 @@ FAULTS = {
     ),
 }
 AFTER_THE_FAULT = """
-assert run(2) == run(3) == 0
+graphc.config.cache_megabytes = 0
+assert run(2, "FAST_RUN")
 try:
-    run(4, "OPENCL")
+    run(4)
 except graphc.errors.DeviceError as error:
     print("refused:", error)
 """
@@ -66,9 +67,8 @@ def test_a_fault_after_a_good_run(fault, in_one_process, run):
     if not in_one_process:
         run(good)
     printed = run(good * in_one_process + breaking + AFTER_THE_FAULT)
-    (warning,) = [line for line in printed.splitlines() if "Warning:" in line]
     (refusal,) = [line for line in printed.splitlines() if line.startswith("refused:")]
-    assert fix in warning
+    assert "Warning" not in printed
     assert fix in refusal
 
 

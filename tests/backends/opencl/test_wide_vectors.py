@@ -1,6 +1,5 @@
 """Every scalar function in every dtype at the widest vectors, and what the runtime is handed."""
 
-import contextlib
 import re
 
 import numpy as np
@@ -10,32 +9,9 @@ import graphc
 import graphc.tensor as T
 from graphc.backends.opencl.renderer import module_source
 from graphc.backends.schedule import cpu
-from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import all_dtypes
 from tests.backends.families import FAMILIES
-
-LENGTH = 83
-"""Five of the widest vectors, and a tail."""
-
-
-def every_function(dtype):
-    inputs, outputs = [T.vector(dtype=dtype) for _ in range(3)], {}
-    for name, op in SCALAR_OPS.items():
-        with contextlib.suppress(TypeError):  # it is not defined for this dtype
-            outputs[name] = op(*inputs[: op.nin])
-    for target in all_dtypes if not dtype.startswith("complex") else ():
-        outputs[f"cast to {target}"] = abs(inputs[0]).astype(target)
-    return inputs, outputs
-
-
-def operands(dtype, rng):
-    """Neighbouring lanes differ, and lie both inside and outside each function's domain."""
-    kind = np.dtype(dtype).kind
-    if kind in "biu":
-        return rng.integers(-4 * (kind == "i"), 2 if kind == "b" else 6, (3, LENGTH)).astype(dtype)
-    parts = rng.uniform(-1, 2.5, (2, 3, LENGTH))
-    return (parts[0] + 1j * parts[1] if kind == "c" else parts[0]).astype(dtype)
-
+from tests.backends.functions import compare_every_function
 
 _KEYWORD = re.compile(r"sizeof|defined|aligned|as_\w+")
 _CALL = re.compile(r"(?<![\w#])([a-z]\w*(?:##part)?)\(")
@@ -68,21 +44,10 @@ def check_built_in_calls(source, device):
 )
 def test_every_function(dtype, lanes, device, monkeypatch, rng):
     monkeypatch.setattr(cpu, "lanes_along", lambda *_: lanes)
-    (inputs, outputs), values = every_function(dtype), operands(dtype, rng)
     with graphc.change_flags({"opencl.schedule": "cpu"}):
-        f, reference = (
-            graphc.function(inputs, outputs, mode=mode) for mode in ("OPENCL", "FAST_COMPILE")
-        )
-        results, expected = f(*values), reference(*values)
+        f = compare_every_function(dtype, "OPENCL", rng)
     assert set(re.findall(r"Vectorize\(i0, (\d+)", f.kernel_ir())) == {str(lanes)}
     check_built_in_calls(f.kernel_source(), device)
-    for name, got in results.items():
-        assert got.dtype == expected[name].dtype
-        if got.dtype.kind in "fc":
-            tolerance = np.finfo(got.dtype).eps * (2 if got.dtype == "float16" else 100)
-            np.testing.assert_allclose(got, expected[name], tolerance, tolerance, err_msg=name)
-        else:
-            np.testing.assert_array_equal(got, expected[name], err_msg=name)
 
 
 def test_no_family_of_kernels_hands_over_a_wide_vector(device, rng):

@@ -1,22 +1,21 @@
 """The paths that the CPU schedule and the plan take only for some sizes and layouts."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
 import graphc
 import graphc.tensor as T
 from graphc.backends.ir.kernel.nodes import Var
+from graphc.backends.schedule import cpu
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_results_that_stream_past_the_cache(dtype, device, monkeypatch, rng):
+def test_results_that_stream_past_the_cache(dtype, kernel_mode, monkeypatch, rng):
     """Rows of an odd length start at every alignment, and two results need not share one."""
-    limits = dataclasses.replace(device.limits, cache_bytes=4096, register_bytes=32, line_bytes=64)
-    monkeypatch.setattr(device, "limits", limits)
+    monkeypatch.setattr(cpu, "_FLOODED_SHARE", 1e-9)
+    monkeypatch.setattr(cpu, "_fills_lines", lambda *_: True)
     x = T.matrix(dtype=dtype)
-    f = graphc.function([x], [x[:, 1:] + x[:, :-1], x[:, 1:] * x[:, :-1]], mode="OPENCL")
+    f = graphc.function([x], [x[:, 1:] + x[:, :-1], x[:, 1:] * x[:, :-1]])
     for columns in (1030, 2049):
         data = rng.random((35, columns), dtype)
         total, product = f(data)
@@ -27,9 +26,9 @@ def test_results_that_stream_past_the_cache(dtype, device, monkeypatch, rng):
 
 
 @pytest.mark.parametrize("shape", [(4099, 37), (1001, 1003), (70, 9001)])
-def test_column_sums_by_bands(shape, rng):
+def test_column_sums_by_bands(shape, kernel_mode, rng):
     x = T.fmatrix()
-    f = graphc.function([x], [(x * x).sum(0), x.max(0), x + 1], mode="OPENCL")
+    f = graphc.function([x], [(x * x).sum(0), x.max(0), x + 1])
     data = rng.standard_normal(shape, "float32")
     squares, tops, shifted = f(data)
     np.testing.assert_allclose(squares, (data.astype("float64") ** 2).sum(0), 2e-7)
@@ -38,14 +37,14 @@ def test_column_sums_by_bands(shape, rng):
     assert "Split(i0, band, band_rows)" in f.kernel_ir()
 
 
-def test_a_sum_of_products_keeps_its_small_terms():
+def test_a_sum_of_products_keeps_its_small_terms(kernel_mode):
     a, b = T.fmatrices("a", "b")
-    f = graphc.function([a, b], (a[:, None] * b[None]).sum(2), mode="OPENCL")
+    f = graphc.function([a, b], (a[:, None] * b[None]).sum(2))
     terms = np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (70, 3))
     assert (f(terms, np.full((90, 18), 2, "float32")) == 24).all()
 
 
-def test_a_bad_index_among_small_loops_changes_no_state(rng):
+def test_a_bad_index_among_small_loops_changes_no_state(kernel_mode, rng):
     state, x, i = graphc.shared(start := rng.random(900)), T.dvector(), T.lvector()
     picked = T.tanh(T.exp(x) / T.exp(x).sum())[i]
     f = graphc.function([x, i], picked.sum(), updates={state: T.tanh(state + picked) * 2})

@@ -123,6 +123,7 @@ def check(launch, rng):
         do.Vectorize(i0, 4, do.Tail.REPEATED),
         do.Vectorize(i1, 8),
         do.Vectorize(i1, 8, do.Tail.MASKED),
+        do.Vectorize(i1, 8, do.Tail.MERGED),
     ],
     ids=str,
 )
@@ -154,7 +155,7 @@ def test_hoist_computes_a_row_s_value_once(check):
     assert text.index("exp(") < text.index("for i1")
 
 
-@pytest.mark.parametrize("tail", [do.Tail.MASKED, do.Tail.SHORT])
+@pytest.mark.parametrize("tail", [do.Tail.MASKED, do.Tail.MERGED, do.Tail.SHORT])
 def test_a_tail_changes_no_element_twice(tail, check):
     check(IN_PLACE, do.Vectorize(i1, 16, tail))
 

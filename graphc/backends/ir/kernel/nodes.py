@@ -263,6 +263,11 @@ class Store(Statement):
     value: Expression
     streams: bool = False
 
+    @property
+    def alignment(self) -> int:
+        """The bytes that its address must be a multiple of, for it to stream."""
+        return min(self.target.type.lanes * np.dtype(self.target.pointer.dtype).itemsize, 64)
+
 
 @dataclass(frozen=True, slots=True)
 class Accumulate(Statement):

@@ -115,9 +115,10 @@ class Stream(Transform):
     def _aligned(self, loop: ir.Statement) -> Iterator[ir.Statement]:
         match loop:
             case ir.For(_, start, _, _, (ir.Let(var, place), *rest), ir.LoopKind.VECTOR):
-                first = next(x.target for x in statements(loop.body) if isinstance(x, ir.Store))
+                store = next(x for x in statements(loop.body) if isinstance(x, ir.Store))
+                first = store.target
                 address = substitute(ir.Address(first.pointer, first.index), {var: start})
-                skew = (address & (_vector_bytes(first) - 1)) / _element_bytes(first)
+                skew = (address & (store.alignment - 1)) / _element_bytes(first)
                 body = ir.Let(var, at_least(place, start)), *rewrite(tuple(rest), self._streamed)
                 start -= select(self.enabled > 0, skew, 0)
                 yield dataclasses.replace(loop, start=start, body=body)
@@ -128,6 +129,6 @@ class Stream(Transform):
         if not (isinstance(store, ir.Store) and (target := store.target).is_dense):
             yield store
             return
-        skew = ir.Address(target.pointer, target.index) & (_vector_bytes(target) - 1)
+        skew = ir.Address(target.pointer, target.index) & (store.alignment - 1)
         streamed = dataclasses.replace(store, streams=True)
         yield ir.If((self.enabled > 0) & equal(skew, 0), (streamed,), (store,))

@@ -31,10 +31,11 @@ _ZERO, _ONE = ir.Literal(0), ir.Literal(1)
 
 
 class Tail(enum.Enum):
-    """What becomes of the steps that do not fill a vector. The first two need one that is full."""
+    """What becomes of the steps that do not fill a vector. All but the last need one that is full."""
 
     REPEATED = "the last vector steps back, and does some steps again"
     MASKED = "it steps back, and the steps that were done change nothing"
+    MERGED = "it steps back, and shares the code of the others, which are all masked"
     SHORT = "it reads and writes only its first lanes"
 
 
@@ -189,25 +190,34 @@ class Vectorize(Transform):
 
     def _loops(self, loop: ir.For) -> Iterator[ir.For]:
         var, lanes, start, stop = self.var, self.lanes, loop.start, loop.stop
-        whole, step = _Widener(lanes, (), var).block(loop.body), ir.Literal(lanes)
-        reached = ir.Var(f"{var.name}_reached")
+        reached, step = ir.Var(f"{var.name}_reached"), ir.Literal(lanes)
+        stepped_back = at_most(reached, stop - lanes)
+        if self.tail is Tail.MERGED:
+            body = self._masked(loop.body, stepped_back, at_most(stop - reached, lanes))
+            yield ir.For(reached, start, stop, step, body, ir.LoopKind.VECTOR)
+            return
+        whole = _Widener(lanes, (), var).block(loop.body)
         if self.tail is Tail.REPEATED:
-            place = ir.Let(var, at_most(reached, stop - lanes))
-            yield ir.For(reached, start, stop, step, (place, *whole), ir.LoopKind.VECTOR)
+            yield ir.For(
+                reached, start, stop, step, (ir.Let(var, stepped_back), *whole), ir.LoopKind.VECTOR
+            )
             return
         yield ir.For(var, start, stop - (lanes - 1), step, whole, ir.LoopKind.VECTOR)
-        count, fresh = ir.Var("count"), ir.Var("fresh", ir.ValueType("bool", lanes))
-        lane = convert(ir.Ramp(_ONE, None, ir.ValueType("index", lanes)), "int32")
-        is_short = self.tail is Tail.SHORT
-        is_fresh = (lane if is_short else lanes - 1 - lane) < broadcast(
-            convert(count, "int32"), lanes
-        )
-        body = (
-            ir.Let(count, stop - reached),
-            ir.Let(var, reached if is_short else stop - lanes),
-            ir.Let(fresh, is_fresh),
-            *_Widener(lanes, (), var, fresh, count if is_short else None).block(loop.body),
+        body = self._masked(
+            loop.body, reached if self.tail is Tail.SHORT else stop - lanes, stop - reached
         )
         yield ir.For(
             reached, stop - ((stop - start) & (lanes - 1)), stop, step, body, ir.LoopKind.TAIL
+        )
+
+    def _masked(self, body: ir.Block, first: ir.Expression, new_steps: ir.Expression) -> ir.Block:
+        lanes, is_short = self.lanes, self.tail is Tail.SHORT
+        count, fresh = ir.Var("count"), ir.Var("fresh", ir.ValueType("bool", lanes))
+        lane = convert(ir.Ramp(_ONE, None, ir.ValueType("index", lanes)), "int32")
+        rank = lane if is_short else lanes - 1 - lane
+        return (
+            ir.Let(count, new_steps),
+            ir.Let(self.var, first),
+            ir.Let(fresh, rank < broadcast(convert(count, "int32"), lanes)),
+            *_Widener(lanes, (), self.var, fresh, count if is_short else None).block(body),
         )
