@@ -57,4 +57,4 @@ bench: .venv/bench/installed
 conformance: .venv/test/installed
 	$(call BIN,test)/graphc info
 	$(call BIN,test)/pytest tests/backends tests/opencl
-	$(call BIN,test)/python -m benchmarks fusion --peers numpy
+	$(call BIN,test)/python -m benchmarks fusion --peers graphc-opencl numpy

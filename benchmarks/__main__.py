@@ -68,9 +68,9 @@ def measure(name, scale, workers, rounds):
     }
 
 
-def ratio(row):
-    peers = [seconds for system, seconds in row["steady"].items() if system != "graphc"]
-    return min(peers) / row["steady"]["graphc"] if peers else float("nan")
+def ratio(row, ours="graphc"):
+    peers = [seconds for system, seconds in row["steady"].items() if "graphc" not in system]
+    return min(peers) / row["steady"][ours] if peers else float("nan")
 
 
 def line(cells):
@@ -140,11 +140,13 @@ def main():
     for worker in workers.values():
         worker.send(None)
     print(f"\nThe host's memory bandwidth: {bandwidth / 1e9:.1f} GB/s.")
-    for group in dict.fromkeys(row["group"] for row in rows):
-        ratios = [ratio(row) for row in rows if row["group"] == group]
-        print(
-            f"{group}: geometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}."
-        )
+    for ours in (system for system in systems if "graphc" in system):
+        for group in dict.fromkeys(row["group"] for row in rows):
+            ratios = [
+                ratio(row, ours) for row in rows if row["group"] == group and ours in row["steady"]
+            ]
+            mean, lowest = np.exp(np.log(ratios).mean()), min(ratios, default=np.nan)
+            print(f"{ours}, {group}: geometric mean {mean:.2f}, lowest {lowest:.2f}.")
     print()
     line(["s to the first result", *systems])
     line(["---", *["--:"] * len(systems)])

@@ -1,4 +1,4 @@
-"""Figures beside the main table: ``python -m benchmarks.extras [compile blocks sizes start cold]``."""
+"""Figures beside the main table: ``python -m benchmarks.extras [compile blocks sizes start cold chain]``."""
 
 import importlib
 import os
@@ -101,7 +101,7 @@ import sys, time, numpy as np
 from benchmarks.systems import SYSTEMS
 from benchmarks.workloads import WORKLOADS
 system, workload = sys.argv[1], WORKLOADS[sys.argv[2]]
-__import__(system.split("-")[0] + ".tensor")
+__import__("jax.numpy" if system == "jax" else system.split("-")[0] + ".tensor")
 data = workload.data(np.random.default_rng(0), 1)
 started = time.perf_counter()
 SYSTEMS[system](workload, data)[0]()
@@ -109,21 +109,45 @@ print(time.perf_counter() - started)
 """
 
 
-def _seconds_with_empty_caches(system, name):
+def _seconds_with_empty_caches(*arguments, script=_COLD_CALL):
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"XDG_CACHE_HOME": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-        command = [sys.executable, "-W", "ignore", "-c", _COLD_CALL, system, name]
+        caches = {"XDG_CACHE_HOME": folder}
+        command = [sys.executable, "-W", "ignore", "-c", script, *arguments]
         return float(subprocess.check_output(command, env=os.environ | caches))
 
 
 def cold_start():
-    """Seconds from defining a function to its first result, with empty caches: the median of 3."""
-    systems = "graphc", "pytensor-numba", "pytensor-c"
-    for name in ("mlp", "lstm"):
-        rounds = [[_seconds_with_empty_caches(s, name) for s in systems] for _ in range(3)]
-        times = [statistics.median(column) for column in zip(*rounds)]
-        cells = [f"{system}: {seconds:.1f}" for system, seconds in zip(systems, times)]
-        print(name, *cells, f"ratio: {min(times[1:]) / times[0]:.1f}", flush=True)
+    """Seconds from defining a function to its first result, in a new process with empty caches."""
+    ratios = []
+    for name in WORKLOADS:
+        ours, theirs = (_seconds_with_empty_caches(system, name) for system in ("graphc", "jax"))
+        ratios.append(theirs / ours)
+        print(f"{name:18} graphc {ours:.2f}  jax {theirs:.2f}  ratio {ratios[-1]:.2f}", flush=True)
+    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+
+
+_CHAIN = """
+import sys, time, numpy as np, graphc, graphc.tensor as T
+started, x = time.perf_counter(), T.dvector()
+steps = [T.sin, lambda y: y * 0.9, lambda y: y + x, T.tanh, abs, lambda y: y * x, T.nnet.sigmoid]
+picks = {
+    "one op": [0] * 10_000,
+    "seven ops in turn": np.arange(10_000) % 7,
+    "seven ops at random": np.random.default_rng(0).integers(0, 7, 10_000),
+}
+y = x
+for pick in picks[sys.argv[1]]:
+    y = steps[pick](y)
+graphc.function([x], y)(np.linspace(0, 1, 10_000))
+print(time.perf_counter() - started)
+"""
+
+
+def long_chains():
+    """The same for 10,000 elementwise nodes on 10,000 numbers: the median of 3."""
+    for kind in ("one op", "seven ops in turn", "seven ops at random"):
+        times = [_seconds_with_empty_caches(kind, script=_CHAIN) for _ in range(3)]
+        print(f"{kind}: {statistics.median(times):.1f} s", flush=True)
 
 
 if __name__ == "__main__":
@@ -133,6 +157,7 @@ if __name__ == "__main__":
         "sizes": sizes,
         "start": start_up,
         "cold": cold_start,
+        "chain": long_chains,
     }
     for name in sys.argv[1:] or figures:
         print(f"\n{figures[name].__doc__}")

@@ -209,6 +209,13 @@ def graphc(workload, data, resident=False):
     )
 
 
+def _on_opencl(workload, data):
+    import graphc as library
+
+    with library.change_flags(device="opencl"):
+        return graphc(workload, data)
+
+
 def _pytensor(workload, data, mode):
     import pytensor
     import pytensor.tensor as T
@@ -222,6 +229,7 @@ def _pytensor(workload, data, mode):
 
 SYSTEMS = {
     "graphc": graphc,
+    "graphc-opencl": _on_opencl,
     "numpy": numpy,
     "jax": jax,
     "torch": functools.partial(_torch, compiled=False),

@@ -23,7 +23,7 @@ ON_FIRST_USE = {
 }
 
 METHODS = {
-    "Function": "copy free get_shared kernel_source",
+    "Function": "copy free get_shared kernel_ir kernel_source llvm_source program_ir",
     "Mode": "excluding including",
     "Op": "L_op R_op connection_pattern do_constant_folding grad infer_shape make_node perform",
     "Profile": "chrome_trace summary",

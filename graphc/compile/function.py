@@ -17,6 +17,7 @@ from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
 from graphc.backends.opencl.renderer import module_source
 from graphc.compile.calling import MISSING, is_device_array, write_call
+from graphc.compile.collector import collector_paused
 from graphc.compile.definition import Definition, Outputs, Pairs, define
 from graphc.compile.linking import Linked, link
 from graphc.compile.mode import Mode, get_mode
@@ -65,6 +66,7 @@ class Function(Rebuilt):
             outputs=definition.outputs,
         )
 
+    @collector_paused()
     def _compile(self, on_device: Sequence[int], request: str, mode: Mode) -> tuple[Linked, Any]:
         started = time.perf_counter()
         fgraph = self.definition.graph(self._shared)

@@ -20,6 +20,7 @@ from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
 from graphc.backends.native.runtime import mismatch_test
 from graphc.compile.backend import Backend
+from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
 from graphc.forking import new_lock
 from graphc.graph import Apply, Variable
@@ -143,6 +144,7 @@ class Programs:
         self.latest, self.run = variant, run if variant.program else self.run_other
         return run
 
+    @collector_paused()
     def _variant(self, arguments: Sequence[Argument]) -> Variant:
         try:
             return self._bound(arguments)

@@ -7,6 +7,11 @@ from graphc.backends.lower import launches
 from graphc.backends.schedule import tiling
 
 
+def plain(text):
+    """Leave out the indentation, and the numbers of LLVM's registers."""
+    return re.sub(r"(?m)^ +|(?<=%r)\d+", "", text)
+
+
 def test_the_manual_shows_what_each_level_prints(device, monkeypatch, capsys, pytestconfig):
     page = (pytestconfig.rootpath / "docs" / "architecture.md").read_text()
     limits = dataclasses.replace(device.limits, units=2, register_bytes=32, line_bytes=64)
@@ -19,9 +24,9 @@ def test_the_manual_shows_what_each_level_prints(device, monkeypatch, capsys, py
     monkeypatch.setattr(launches, "kernel_for", showing_the_plain_nest)
     with graphc.change_flags({"mode": "OPENCL", "opencl.schedule": "cpu"}):
         exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})
-    printed = re.sub(r"(?m)^ +", "", capsys.readouterr().out)
+    printed = plain(capsys.readouterr().out)
     excerpts = re.findall(r"(?s)```text\n(.*?)```", page)
     assert len(excerpts) >= 5
     for excerpt in excerpts:
-        parts = re.sub(r"(?m)^ +", "", excerpt).split("...\n")
+        parts = plain(excerpt).split("...\n")
         assert re.search("(?s)" + ".*".join(map(re.escape, parts)), printed), excerpt

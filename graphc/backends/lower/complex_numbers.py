@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,6 +22,8 @@ from graphc.scalar.op import like
 from graphc.scalar.type import ScalarVariable
 
 switch, eq = scalar.switch, scalar.eq
+_MULTIPLIED_OUT = range(1, 9)
+"""As in NumPy, these powers of a whole number are exact."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -230,7 +233,10 @@ def _lowered(node: Apply, operands: Sequence[Number]) -> Number:
         )
     if op.name not in _FORMS or not isinstance(op, scalar.Primitive):
         raise NotImplementedError(f"no kernel computes {op} on complex numbers")
-    wanted = op.operand_dtypes(tuple(x.dtype for x in node.inputs), dtype)
+    wanted, last = op.operand_dtypes(tuple(x.dtype for x in node.inputs), dtype), node.inputs[-1]
+    if op == scalar.pow and isinstance(last, Constant) and last.data in _MULTIPLIED_OUT:
+        base = _converted(operands[0], wanted[0])
+        return functools.reduce(operator.mul, [base] * int(last.data.real))
     return _FORMS[op.name](*map(_converted, operands, wanted))
 
 

@@ -89,6 +89,11 @@ def test_complex_functions(kernel_mode, rng):
         np.testing.assert_allclose(got, expected, 1e-12, err_msg=str(output))
 
 
+def test_a_small_power_of_a_whole_complex_number_is_exact(kernel_mode):
+    z = T.zvector()
+    assert graphc.function([z], (-z) ** 3)([3, 1 + 2j]).tolist() == [-27, 11 + 2j]
+
+
 def test_a_softmax_is_one_launch_and_a_new_shape_builds_nothing(device, rng):
     x = T.fmatrix()
     f = graphc.function([x], T.nnet.softmax(x * 2), mode="OPENCL")
