@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+AMD_FETCH_RUNS = 4
+"""Measured on EPYC. On a Xeon, four runs are a fifth slower than one."""
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -40,6 +43,8 @@ class Machine:
     line_bytes: int = 64
     cache_bytes: int = 1 << 23
     """Of the last level; 0 if unknown."""
+    fetch_runs: int = 1
+    """How many runs of memory a core reads fastest at once."""
     group_limit: int = 256
     local_bytes: int = 1 << 15
     argument_bytes: int = 1024

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from graphc.backends.ir.program.counters import Counter, Phase
-from graphc.backends.ir.program.steps import Branch, Copy, Repeat, Steps
+from graphc.backends.ir.program.steps import Branch, HandOver, Repeat, Steps
 from graphc.backends.ir.program.storage import Kind, View, known_ints, row_at
 from graphc.backends.ir.sizes import smaller
 from graphc.backends.lower.builder import Plan, layout_order
@@ -57,7 +57,7 @@ def plan_loop(plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: 
         length = smaller(count, keep) if keep else count
         stacks.append(plan.allocate([length, *y.shape], y.dtype))
         rows.append(row_at(stacks[-1], Phase(counter, length, -count % length if keep else 0)))
-    copies = [Copy(node, place, y) for place, y in zip([*following, *rows], results)]
+    copies = [HandOver(node, place, y) for place, y in zip([*following, *rows], results)]
     plan.steps.append(Repeat(node, counter, count, (*body, *copies)))
     return [*[state[count % 2] for state in states], *stacks]
 
@@ -70,6 +70,8 @@ def plan_choice(
     if any(a.shape != b.shape for a, b in zip(if_true, if_false)):
         raise NeedsHost(node)
     results = [plan.allocate(y.shape, y.dtype, layout_order([y])) for y in if_true]
-    blocks = [(*steps, *[Copy(node, *pair) for pair in zip(results, made)]) for steps, made in arms]
+    blocks = [
+        (*steps, *[HandOver(node, *pair) for pair in zip(results, made)]) for steps, made in arms
+    ]
     plan.steps.append(Branch(node, condition, *blocks))
     return results

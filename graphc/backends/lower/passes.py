@@ -11,7 +11,7 @@ from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.rewriting import map_parts, rewrite_blocks
 from graphc.backends.ir.program.steps import (
     Compute,
-    Copy,
+    HandOver,
     Launch,
     Program,
     SourceLaunch,
@@ -37,13 +37,13 @@ def _could_be_made_in(destination: View, source: View) -> bool:
 
 def elide_copies(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
     """Compute a block's results straight in their destinations, where the layouts agree."""
-    copies = [step for step in steps if isinstance(step, Copy)]
-    inside = [step for step in all_steps(steps) if not isinstance(step, Copy)] if copies else []
+    copies = [step for step in steps if isinstance(step, HandOver)]
+    inside = [step for step in all_steps(steps) if not isinstance(step, HandOver)] if copies else []
     # A block overwrites nothing that it is given, so what it writes is its own.
     own = {view.memory for step in inside for view in step.writes}
     pinned = [(*step.reads, *step.writes) for step in inside if isinstance(step, SourceLaunch)]
     own -= {view.memory for views in pinned for view in views}
-    moved: dict[Storage, Copy] = {}
+    moved: dict[Storage, HandOver] = {}
     for copy in copies:
         if copy.source.memory in own and _could_be_made_in(copy.destination, copy.source):
             moved.setdefault(copy.source.memory, copy)
@@ -55,7 +55,7 @@ def elide_copies(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
 
     kept = tuple(step for step in steps if step not in moved.values())
     for step in map_parts(kept, redirected) if moved else kept:
-        if isinstance(step, Copy):
+        if isinstance(step, HandOver):
             (plan := Plan(policy, step.node)).copy(step.destination, step.source)
             yield from plan.steps
         else:

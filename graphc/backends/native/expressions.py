@@ -64,7 +64,7 @@ def _stored_as(access: ir.Load) -> ir.ValueType:
     return access.type.of("uint16") if access.pointer.dtype == "float16" else access.type
 
 
-class Expressions:
+class LlvmExpressions:
     """Prints those of one function into ``code``, and notes what else they need."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphc.backends.machine import Costs, Machine
+from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
 from graphc.config import config
 from graphc.errors import DeviceError
 
@@ -18,7 +18,7 @@ MOST_THREADS = 256
 _X86_LEVELS = {"avx512": ("x86-64-v4", 64), "avx2": ("x86-64-v3", 32), "sse2": ("x86-64", 16)}
 _X86_NEEDS = {"avx512": ("avx512bw", "avx512dq", "avx512vl"), "avx2": ("avx2", "fma"), "sse2": ()}
 _NEON_BYTES = 16
-COSTS = Costs(launch_nanoseconds=600, smallest_launch=0, threads_nanoseconds=15_000, beside_blas=10)
+COSTS = Costs(launch_nanoseconds=600, smallest_launch=0, threads_nanoseconds=15_000)
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,7 @@ def machine_of(processor: Processor, threads: int) -> Machine:
         units=threads,
         register_bytes=processor.register_bytes,
         lane_limit=processor.register_bytes,
+        fetch_runs=AMD_FETCH_RUNS if processor.name.startswith("znver") else 1,
         cache_bytes=_cache_bytes(),
         largest_allocation=2**63,
         costs=COSTS,

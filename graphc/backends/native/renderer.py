@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.program.arguments import FAULT, numbers
-from graphc.backends.native.expressions import Expressions, llvm_type, subroutine_name
+from graphc.backends.native.expressions import LlvmExpressions, llvm_type, subroutine_name
 from graphc.backends.native.imports import imported
 
 KERNEL_NAME = "kernel"
@@ -18,7 +18,7 @@ _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _FOR_READING, _INTO_ALL_CACHES, _DATA = (("i32", str(number)) for number in (0, 3, 1))
 
 
-class _Statements(Expressions):
+class _Statements(LlvmExpressions):
     def __init__(self) -> None:
         super().__init__()
         self.frame, self.labels = list[str](), (f"block{k}" for k in itertools.count())

@@ -28,13 +28,13 @@ _WORTH_RELEASING = 1 << 14
 
 
 @dataclass(slots=True)
-class Counts:
+class NativeCounts:
     """What the native backend has done in this process."""
 
     builds: int = 0
 
 
-counts = Counts()
+counts = NativeCounts()
 
 
 @dataclass(frozen=True)

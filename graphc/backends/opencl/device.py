@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphc import forking
-from graphc.backends.machine import Machine
+from graphc.backends.machine import AMD_FETCH_RUNS, Machine
 from graphc.backends.opencl.arrays import DeviceBlock
 from graphc.backends.opencl.discovery import DeviceInfo
 from graphc.backends.opencl.modules import Modules
@@ -34,6 +34,7 @@ def _limits_of(device: cl.Device, fp64: bool) -> Machine:
         register_bytes=max(4 * device.native_vector_width_float, _NARROWEST_REGISTER),
         line_bytes=line if line in _LINE_BYTES else _LINE_BYTES[0],
         cache_bytes=device.global_mem_cache_size,
+        fetch_runs=AMD_FETCH_RUNS if "AMD" in device.vendor else 1,
         group_limit=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,

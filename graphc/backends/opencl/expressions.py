@@ -39,7 +39,7 @@ def _number(value: float, kind: ir.ValueType) -> str:
     return f"({c_type(ir.ValueType(kind.dtype))}){int(value) % 2**64:#x}UL"
 
 
-class Expressions:
+class CExpressions:
     """Prints those of one function. ``helpers`` gathers the definitions that they need."""
 
     def __init__(self, helpers: dict[str, str]) -> None:

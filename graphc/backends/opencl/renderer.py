@@ -11,10 +11,10 @@ from graphc.backends.ir.program.arguments import FAULT
 from graphc.backends.opencl import dialect, dispatcher
 from graphc.backends.opencl.arguments import Entry, prologue
 from graphc.backends.opencl.dialect import c_type
-from graphc.backends.opencl.expressions import USUAL_MASK, Expressions, held_as, subroutine_name
+from graphc.backends.opencl.expressions import USUAL_MASK, CExpressions, held_as, subroutine_name
 
 
-class _Statements(Expressions):
+class _Statements(CExpressions):
     def block(self, header: str, body: ir.Block, *after: str) -> Iterator[str]:
         yield f"{header} {{"
         yield from (f"    {line}" for statement in body for line in self.lines(statement))

@@ -40,7 +40,7 @@ _BAND_ELEMENTS = 4096
 """The rows of a band would evict each other if it held more."""
 _FEWEST_BAND_ROWS, _MOST_BAND_ROWS = 4, 16
 _FETCH_DISTANCE = 4096
-_FETCH_BLOCK, _FETCH_RUNS = 1 << 15, 4
+_FETCH_BLOCK = 1 << 15
 _STREAMS, _BAND, _BAND_ROWS = Var("streams"), Var("band"), Var("band_rows")
 
 
@@ -67,6 +67,7 @@ class CpuSchedule(Schedule):
     banded: int | None = None
     """An outer axis that is taken a band at a time, with the steps of a band inside the vector's."""
     may_stream: bool = False
+    fetch_runs: int = 1
 
     def transforms(self, signature: Signature) -> list[do.Transform]:
         steps = [*self.first_steps(signature), *self._tasks(signature), do.Hoist()]
@@ -122,8 +123,8 @@ class CpuSchedule(Schedule):
         )
         if pointers and self.banded is not None:
             yield do.FetchLater(pointers, self.line_bytes, index_along(self.banded), _BAND_ROWS)
-        elif pointers and len(swept) == 1:
-            yield do.FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, _FETCH_RUNS)
+        elif pointers and len(swept) == 1 and self.fetch_runs > 1:
+            yield do.FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, self.fetch_runs)
         elif pointers:
             yield do.FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE)
 
@@ -198,6 +199,7 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
         machine.line_bytes,
         steps_back,
         banded=outer[-2] if is_innermost and sums_columns else None,
+        fetch_runs=machine.fetch_runs,
         may_stream=is_plain and _fills_lines(nest, vector, lanes, machine),
     )
 

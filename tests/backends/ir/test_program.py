@@ -4,7 +4,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends.ir.program.counters import Counter, Phase
-from graphc.backends.ir.program.steps import Branch, Copy, Program, Repeat, Transfer
+from graphc.backends.ir.program.steps import Branch, HandOver, Program, Repeat, Transfer
 from graphc.backends.ir.program.storage import row_at
 from graphc.backends.ir.program.verifier import verify_program
 from graphc.backends.ir.verification import MalformedIR
@@ -14,20 +14,20 @@ from graphc.backends.lower.policy import LaunchPolicy
 PLAN, STEP = Plan(LaunchPolicy()), Counter()
 ONES, FLAG = PLAN.constant(np.ones(3)), PLAN.constant(True)
 ROW, ROWS = PLAN.allocate([3], "float64"), PLAN.allocate([4, 3], "float64")
-FILL = Copy(None, ROW, ONES)
+FILL = HandOver(None, ROW, ONES)
 
 
 def filling(count):
-    return Copy(None, row_at(ROWS, Phase(STEP, count)), ONES)
+    return HandOver(None, row_at(ROWS, Phase(STEP, count)), ONES)
 
 
 FLAWS = {
     "outside its storage": [Repeat(None, STEP, 5, (filling(5),))],
     "has no loop": [filling(4)],
-    "before it is written": [Branch(None, FLAG, (FILL,), ()), Copy(None, ROWS[0], ROW)],
-    "constant is written": [Copy(None, ONES, ONES)],
+    "before it is written": [Branch(None, FLAG, (FILL,), ()), HandOver(None, ROWS[0], ROW)],
+    "constant is written": [HandOver(None, ONES, ONES)],
     "crosses nothing": [Transfer(None, ROW, ONES)],
-    "shapes of a copy": [Copy(None, ROWS, ONES)],
+    "shapes of a copy": [HandOver(None, ROWS, ONES)],
 }
 
 

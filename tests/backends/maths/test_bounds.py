@@ -11,7 +11,7 @@ from scipy import special
 import graphc
 import graphc.tensor as T
 from graphc.backends.opencl import renderer
-from graphc.backends.opencl.expressions import Expressions
+from graphc.backends.opencl.expressions import CExpressions
 
 
 def inverse_erfc(x):
@@ -151,14 +151,14 @@ def test_on_a_device_that_flushes_subnormals(rebuilt, monkeypatch, rng):
 
 def test_on_a_device_that_divides_inexactly(rebuilt, monkeypatch, rng):
     """OpenCL allows 2.5 ulp in a float32 quotient, and 3 in a root."""
-    printed = Expressions._operation
+    printed = CExpressions._operation
 
     def inexact(self, x):
         text = printed(self, x)
         is_loose = x.name in ("div", "sqrt") and x.type.dtype == "float32"
         return f"(({text}) * 0x1.fffffcp-1f)" if is_loose else text
 
-    monkeypatch.setattr(Expressions, "_operation", inexact)
+    monkeypatch.setattr(CExpressions, "_operation", inexact)
     errors = errors_in_ulp("float32", rng)
     assert errors["tanh"] > 2
     assert {name: ulp for name, ulp in errors.items() if ulp > BOUNDS[name] + 6} == {}

@@ -166,7 +166,7 @@ class Transfer(_Move):
     """Copies between dense views on the host and on the device."""
 
 
-class Copy(_Move):
+class HandOver(_Move):
     """Hands a block's result over, to memory that the block does not otherwise touch.
 
     So the source may as well have been computed there. A finished program has none.

@@ -24,7 +24,7 @@ def _verify_step(step: ir.Step) -> None:
         case ir.Transfer(_, destination, source):
             require(destination.memory.on_device != source.memory.on_device, "it crosses nothing")
             require(destination.is_dense() and source.is_dense(), "only dense views can cross")
-        case ir.Copy(_, destination, source):
+        case ir.HandOver(_, destination, source):
             require(destination.shape == source.shape, "the shapes of a copy differ")
         case ir.Compute(_, loop):
             verify_loop(loop)
