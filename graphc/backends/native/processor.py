@@ -41,11 +41,9 @@ def processor_for(vectors: str) -> Processor:
     """Return the host's processor, or the plainest one that has the vectors of this name."""
     import llvmlite.binding as llvm
 
-    triple, name, features = (
-        llvm.get_process_triple(),
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features(),
-    )
+    triple, name, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.FeatureMap()
+    with contextlib.suppress(RuntimeError):  # on Apple silicon, LLVM knows them only by the name
+        features = llvm.get_host_cpu_features()
     if not triple.startswith("x86_64"):
         offered = {"neon": Processor(triple, "generic", "", "neon", _NEON_BYTES)}
     else:

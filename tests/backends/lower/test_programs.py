@@ -5,7 +5,8 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.ir.program.steps import Branch, Compute, Launch, Repeat, all_steps
+from graphc.backends.ir.program.steps import Branch, Compute, Launch, LibraryCall, Repeat, all_steps
+from graphc.backends.ir.program.storage import motion
 from graphc.ifelse import ifelse
 
 
@@ -78,13 +79,13 @@ def test_a_loop_is_one_step_at_any_length(kept, width, backend_mode, rng):
         assert len(steps_of(f, Repeat)) == (length > 0 and backend_mode.uses_kernels)
 
 
-def test_a_step_computes_straight_into_its_stack(rng):
+def test_a_step_computes_straight_into_its_state(rng):
     xs, w = T.dmatrices(2)
     f = graphc.function([xs, w], graphc.scan(lambda x, h: (x * h) @ w, xs, xs[0])[0][-1])
     f(rng.random((6, 4)), rng.random((4, 4)))
     (loop,) = steps_of(f, Repeat)
-    assert [type(step).__name__ for step in loop.body][:2] == ["Compute", "LibraryCall"]
-    assert len(loop.body) <= 3
+    (product,) = (step for step in loop.body if isinstance(step, LibraryCall))
+    assert motion(product.result).phases
 
 
 def test_a_state_that_changes_its_shape_is_left_to_python():
