@@ -67,7 +67,9 @@ def _stages(subject: Any) -> list[dict[str, Any]]:
                 f"{entry.seconds / entry.calls * 1e6:.1f} us a call, {entry.nbytes:,} bytes"
             ]
     for launch in subject.launches():
-        notes.setdefault(launch.node, []).append("\n" + entry_source(Entry.of(launch), "k", {}))
+        notes.setdefault(launch.node, []).append(
+            "\n" + entry_source(Entry(launch.kernel, is_routine=False), "k", {})
+        )
     return [first, *log.stages[:-1], _snapshot("as it runs", subject.maker.fgraph.outputs, notes)]
 
 
