@@ -86,9 +86,7 @@ class Launch(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class SourceLaunch(Step):
-    """Runs the kernel that a user wrote for the node's op, on dense views with no offset."""
-
+class _WholeNode(Step):
     inputs: tuple[View, ...]
     results: tuple[View, ...]
 
@@ -99,6 +97,14 @@ class SourceLaunch(Step):
     @property
     def writes(self) -> Sequence[View]:
         return self.results
+
+
+class SourceLaunch(_WholeNode):
+    """Runs the kernel that a user wrote for the node's op, on dense views with no offset."""
+
+
+class HostCall(_WholeNode):
+    """Runs the node's ``perform``, whose results have known shapes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,22 +136,6 @@ class LibraryCall(Step):
     @property
     def writes(self) -> Sequence[View]:
         return (self.result,)
-
-
-@dataclass(frozen=True, eq=False)
-class HostCall(Step):
-    """Runs the node's ``perform``, whose results have known shapes."""
-
-    inputs: tuple[View, ...]
-    results: tuple[View, ...]
-
-    @property
-    def reads(self) -> Sequence[View]:
-        return self.inputs
-
-    @property
-    def writes(self) -> Sequence[View]:
-        return self.results
 
 
 @dataclass(frozen=True, eq=False)
