@@ -1,5 +1,5 @@
 """The lazy conditional."""
 
-from graphc.tensor.branching import IfElse, ifelse
+from graphc.tensor.flow.branching import IfElse, ifelse
 
 __all__ = ["IfElse", "ifelse"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc.graph import Variable
 from graphc.tensor.nnet import conv2d, convolution
-from graphc.tensor.shapes import as_sizes
+from graphc.tensor.shaping.shapes import as_sizes
 from graphc.tensor.signal.pool import pool_2d
 
 

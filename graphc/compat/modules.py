@@ -22,13 +22,13 @@ _STAND_INS = {
     "scan_module scan_module.scan_utils updates": "control",
     "sparse.basic": "sparse",
     "tensor tensor.basic tensor.elemwise tensor.opt tensor.sharedvar tensor.sort tensor.subtensor "
-    "tensor.type tensor.var": "tensor tensor.shapes compat.tensors graph",
+    "tensor.type tensor.var": "tensor tensor.shaping.shapes compat.tensors graph",
     "tensor.nnet.abstract_conv": "tensor.nnet.abstract_conv compat.convolution",
     "tensor.nnet.nnet tensor.nnet.sigm sandbox.softsign": "tensor.nnet",
     "tensor.shared_randomstreams": "tensor.random",
     "tensor.signal.downsample": "tensor.signal.pool",
     "tensor.xlogx": "tensor.arithmetic",
-    "tests.breakpoint": "tensor.checks",
+    "tests.breakpoint": "tensor.flow.checks",
     "tests.unittest_tools": "compat.unittest_tools",
 }
 _SAME_PATH = (

@@ -9,7 +9,7 @@ from graphc.tensor.blas import Dot22, Dot22Scalar, Gemm
 from graphc.tensor.methods import TensorMethods
 from graphc.tensor.random import RandomStreams
 from graphc.tensor.random.streams import TRUNCATED_DEVIATION
-from graphc.tensor.shapes import MakeVector, ShapeAt
+from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
 from graphc.tensor.variable import TensorSharedVariable, as_tensor_variable, shared
 
 Tensor, _tensor_py_operators, Shape_i = TensorType, TensorMethods, ShapeAt

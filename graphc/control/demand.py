@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from graphc.graph import Variable
 from graphc.graph.traversal import toposort
-from graphc.tensor.branching import IfElse
+from graphc.tensor.flow.branching import IfElse
 
 Arm = tuple[Variable, bool]
 """A condition, and the outcome for which ``ifelse`` takes one side."""

@@ -21,11 +21,11 @@ from graphc.tensor import (
     TensorType,
     zeros,
 )
-from graphc.tensor.branching import ifelse
-from graphc.tensor.reduction import ArgExtremum
-from graphc.tensor.shapes import ShapeAt, constant_size
+from graphc.tensor.flow.branching import ifelse
+from graphc.tensor.reductions.reduction import ArgExtremum
+from graphc.tensor.reductions.softmax import Softmax
+from graphc.tensor.shaping.shapes import ShapeAt, constant_size
 from graphc.tensor.slicing import Slice
-from graphc.tensor.softmax import Softmax
 
 _ARITHMETIC = (CAReduce, DimShuffle, Elemwise, Gather, Reshape, Subtensor)
 

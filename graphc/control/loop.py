@@ -22,7 +22,7 @@ from graphc.graph.op import Shapes, parametrized
 from graphc.graph.traversal import ancestors
 from graphc.pool import pooled_empty
 from graphc.tensor import TensorType
-from graphc.tensor.shapes import SIZE, as_size
+from graphc.tensor.shaping.shapes import SIZE, as_size
 
 
 @parametrized

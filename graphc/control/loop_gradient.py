@@ -32,8 +32,8 @@ from graphc.tensor import (
     reshape,
     set_subtensor,
 )
-from graphc.tensor.shapes import constant_size, size_at, sizes_of
-from graphc.tensor.views import pad_left
+from graphc.tensor.shaping.shapes import constant_size, size_at, sizes_of
+from graphc.tensor.shaping.views import pad_left
 
 _FLAG = TensorType("bool", ())
 

@@ -27,7 +27,7 @@ from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.scalar.dtypes import upcast
 from graphc.tensor import Assert, TensorType, arange, as_tensor_variable, cast, patternbroadcast
 from graphc.tensor.random.streams import leap
-from graphc.tensor.shapes import as_size, size_at
+from graphc.tensor.shaping.shapes import as_size, size_at
 
 
 class OrderedUpdates(collections.OrderedDict[Any, Any]):

@@ -9,8 +9,8 @@ from graphc.graph import Apply, Constant, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors, toposort
 from graphc.tensor import Assert, TensorType
-from graphc.tensor.checks import Print
-from graphc.tensor.shapes import SIZE, MakeVector, Shape, ShapeAt, as_size, sizes_of
+from graphc.tensor.flow.checks import Print
+from graphc.tensor.shaping.shapes import SIZE, MakeVector, Shape, ShapeAt, as_size, sizes_of
 
 Sizes = tuple[Variable | None, ...]
 """A symbolic size for each axis, or ``None`` where it is not known."""

@@ -13,9 +13,9 @@ from graphc.graph.eager import fill_test_values
 from graphc.graph.markers import is_disconnected
 from graphc.scalar.dtypes import gradient_dtype
 from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, constant, fill, zeros, zeros_like
-from graphc.tensor.branching import IfElse
-from graphc.tensor.reduction import sum_broadcast_axes
-from graphc.tensor.shapes import sizes_of
+from graphc.tensor.flow.branching import IfElse
+from graphc.tensor.reductions.reduction import sum_broadcast_axes
+from graphc.tensor.shaping.shapes import sizes_of
 
 Guard = tuple[tuple[Any, bool], ...]
 """The conditions of nested ``ifelse`` branches, outermost first, each with the outcome needed."""

@@ -13,8 +13,8 @@ from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.log import RewriteLog
 from graphc.tensor import Assert, CAReduce, DimShuffle, Elemwise, Gather, Rebroadcast, Subtensor
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import SIZE
+from graphc.tensor.creation.ranges import positions
+from graphc.tensor.shaping.shapes import SIZE
 
 Rewrite = Callable[[FunctionGraph, RewriteLog], None]
 

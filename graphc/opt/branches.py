@@ -9,7 +9,7 @@ from graphc.control.inner import Conditional, InnerGraph, InnerGraphOp
 from graphc.graph import Constant, FunctionGraph, Variable
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.gates import gate_shared_choices
-from graphc.tensor.branching import IfElse
+from graphc.tensor.flow.branching import IfElse
 
 Stage = tuple[int, Variable | None]
 """How many times the condition changes on the way to a value, and the last one if it is only one."""

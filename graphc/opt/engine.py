@@ -13,9 +13,9 @@ from graphc.graph.trace import origin
 from graphc.opt.log import RewriteLog
 from graphc.opt.rule import Rule, keys_of
 from graphc.tensor import TensorType, as_tensor_variable, cast, patternbroadcast
-from graphc.tensor.creation import Extent, fill
-from graphc.tensor.shapes import sizes_of
-from graphc.tensor.views import pad_left
+from graphc.tensor.creation.filled import Extent, fill
+from graphc.tensor.shaping.shapes import sizes_of
+from graphc.tensor.shaping.views import pad_left
 
 _REWRITES_PER_NODE = 40
 

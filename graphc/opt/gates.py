@@ -16,7 +16,7 @@ from graphc.control.demand import Arm, Demand, is_choice
 from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.traversal import ancestors
 from graphc.tensor import TensorType, constant
-from graphc.tensor.branching import IfElse
+from graphc.tensor.flow.branching import IfElse
 
 Path = tuple[Arm, ...]
 """The arms that lead to a use of a value, outermost first."""

@@ -8,7 +8,7 @@ from typing import Any
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.aliasing import memory_roots, passes_through_virtual
 from graphc.tensor import Elemwise
-from graphc.tensor.shapes import Shape, ShapeAt, size_arithmetic
+from graphc.tensor.shaping.shapes import Shape, ShapeAt, size_arithmetic
 
 _SEARCH_LIMIT = 1000
 

@@ -9,9 +9,9 @@ from graphc.opt.target import Target
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, ToDevice, ToHost
-from graphc.tensor.creation import Extent, FlatIndex
-from graphc.tensor.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
-from graphc.tensor.windows import Windows
+from graphc.tensor.creation.filled import Extent, FlatIndex
+from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
+from graphc.tensor.shaping.windows import Windows
 
 
 def _on_device(x: Any) -> bool:

@@ -5,6 +5,6 @@ from graphc.printing.html import report
 from graphc.printing.infix import pp
 from graphc.printing.pictures import pydotprint, to_dot, to_networkx
 from graphc.printing.tree import debugprint
-from graphc.tensor.checks import Print
+from graphc.tensor.flow.checks import Print
 
 pprint = pp

@@ -12,7 +12,7 @@ from graphc.compile.backend import Backend
 from graphc.control.inner import InnerGraphOp
 from graphc.graph.trace import line_of, origin
 from graphc.printing.subjects import printable
-from graphc.tensor.shapes import size_arithmetic
+from graphc.tensor.shaping.shapes import size_arithmetic
 
 
 class Text(str):

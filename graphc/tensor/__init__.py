@@ -36,7 +36,76 @@ from graphc.tensor.arithmetic import (
     round,
     smallest,
 )
-from graphc.tensor.assembly import (
+from graphc.tensor.constructors import CONSTRUCTORS as _CONSTRUCTORS, tensor
+from graphc.tensor.creation.filled import (
+    Alloc,
+    alloc,
+    fill,
+    ones,
+    ones_like,
+    second,
+    zeros,
+    zeros_like,
+)
+from graphc.tensor.creation.ranges import arange, eye, identity_like, mgrid, ogrid, tri, tril, triu
+from graphc.tensor.elemwise import Elemwise, cast
+from graphc.tensor.extra_ops import (
+    bartlett,
+    bincount,
+    ravel_multi_index,
+    searchsorted,
+    unravel_index,
+)
+from graphc.tensor.flow.checks import Assert, PdbBreakpoint, assert_op
+from graphc.tensor.indexing.diagonals import (
+    diag,
+    diagonal,
+    fill_diagonal,
+    fill_diagonal_offset,
+    trace,
+)
+from graphc.tensor.indexing.gather import Gather, Scatter
+from graphc.tensor.indexing.keys import choose, inc_subtensor, set_subtensor, take, take_along_axis
+from graphc.tensor.indexing.sorting import (
+    argsort,
+    argtopk,
+    flatnonzero,
+    nonzero,
+    nonzero_values,
+    sort,
+    topk,
+    topk_and_argtopk,
+)
+from graphc.tensor.known import get_scalar_constant_value
+from graphc.tensor.lowered.region import Region
+from graphc.tensor.lowered.transfer import ToDevice, ToHost
+from graphc.tensor.parsing.expression import from_expression
+from graphc.tensor.products.contraction import (
+    batched_dot,
+    batched_tensordot,
+    dot,
+    einsum,
+    matmul,
+    outer,
+    tensordot,
+)
+from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.reductions.cumulative import cumprod, cumsum
+from graphc.tensor.reductions.reduction import (
+    CAReduce,
+    all,
+    any,
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    prod,
+    sum,
+)
+from graphc.tensor.reductions.softmax import logsumexp
+from graphc.tensor.reductions.statistics import cov, max_and_argmax, norm, ptp, std, var
+from graphc.tensor.shaping.assembly import (
     concatenate,
     horizontal_stack,
     repeat,
@@ -47,7 +116,7 @@ from graphc.tensor.assembly import (
     tile,
     vertical_stack,
 )
-from graphc.tensor.axes import (
+from graphc.tensor.shaping.axes import (
     addbroadcast,
     flatten,
     moveaxis,
@@ -61,52 +130,10 @@ from graphc.tensor.axes import (
     transpose,
     unbroadcast,
 )
-from graphc.tensor.checks import Assert, PdbBreakpoint, assert_op
-from graphc.tensor.constructors import CONSTRUCTORS as _CONSTRUCTORS, tensor
-from graphc.tensor.contraction import (
-    batched_dot,
-    batched_tensordot,
-    dot,
-    einsum,
-    matmul,
-    outer,
-    tensordot,
-)
-from graphc.tensor.creation import Alloc, alloc, fill, ones, ones_like, second, zeros, zeros_like
-from graphc.tensor.cumulative import cumprod, cumsum
-from graphc.tensor.diagonals import diag, diagonal, fill_diagonal, fill_diagonal_offset, trace
-from graphc.tensor.elemwise import Elemwise, cast
-from graphc.tensor.expression import from_expression
-from graphc.tensor.extra_ops import (
-    bartlett,
-    bincount,
-    ravel_multi_index,
-    searchsorted,
-    unravel_index,
-)
-from graphc.tensor.gather import Gather, Scatter
-from graphc.tensor.indexing import choose, inc_subtensor, set_subtensor, take, take_along_axis
-from graphc.tensor.joining import Join, join
-from graphc.tensor.known import get_scalar_constant_value
-from graphc.tensor.products import BatchedDot, Dot
-from graphc.tensor.ranges import arange, eye, identity_like, mgrid, ogrid, tri, tril, triu
-from graphc.tensor.reduction import CAReduce, all, any, argmax, argmin, max, mean, min, prod, sum
-from graphc.tensor.region import Region
-from graphc.tensor.shapes import Reshape, Shape, get_vector_length, reshape, shape, size
+from graphc.tensor.shaping.joining import Join, join
+from graphc.tensor.shaping.shapes import Reshape, Shape, get_vector_length, reshape, shape, size
+from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, patternbroadcast
 from graphc.tensor.slicing import IncSubtensor, Subtensor
-from graphc.tensor.softmax import logsumexp
-from graphc.tensor.sorting import (
-    argsort,
-    argtopk,
-    flatnonzero,
-    nonzero,
-    nonzero_values,
-    sort,
-    topk,
-    topk_and_argtopk,
-)
-from graphc.tensor.statistics import cov, max_and_argmax, norm, ptp, std, var
-from graphc.tensor.transfer import ToDevice, ToHost
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import (
     TensorConstant,
@@ -115,7 +142,6 @@ from graphc.tensor.variable import (
     as_tensor_variable,
     constant,
 )
-from graphc.tensor.views import DimShuffle, Rebroadcast, patternbroadcast
 
 as_tensor = as_tensor_variable
 

@@ -10,7 +10,7 @@ import numpy as np
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.tensor.elemwise import cast
-from graphc.tensor.products import Dot, check_inner_sizes
+from graphc.tensor.products.dots import Dot, check_inner_sizes
 from graphc.tensor.variable import as_tensor_variable
 
 __all__ = ["Dot22", "Dot22Scalar", "Gemm", "Gemv", "Ger"]

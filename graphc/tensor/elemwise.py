@@ -13,9 +13,9 @@ from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import ScalarOp
 from graphc.scalar.dtypes import upcast
+from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape, TensorType
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left
 
 
 def broadcast_static_shapes(operands: Sequence[Any]) -> StaticShape:
@@ -122,7 +122,7 @@ class Elemwise(Op):
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
     ) -> list[Any]:
-        from graphc.tensor.reduction import sum_broadcast_axes
+        from graphc.tensor.reductions.reduction import sum_broadcast_axes
 
         partials = self.scalar_op.L_op(inputs, outputs, output_grads)
         return [sum_broadcast_axes(partial, x) for partial, x in zip(partials, inputs)]

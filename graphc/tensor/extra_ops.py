@@ -9,19 +9,19 @@ import numpy as np
 from graphc import scalar
 from graphc.graph.op import parametrized
 from graphc.scalar.dtypes import dtype_name
-from graphc.tensor.assembly import repeat
-from graphc.tensor.axes import along, squeeze
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import zeros
-from graphc.tensor.cumulative import cumprod, cumsum
-from graphc.tensor.diagonals import fill_diagonal, fill_diagonal_offset
+from graphc.tensor.creation.filled import zeros
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.indexing import inc_subtensor, set_subtensor, take
-from graphc.tensor.joining import join
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import as_size, get_vector_length, size_at
-from graphc.tensor.sorting import flatnonzero
+from graphc.tensor.indexing.diagonals import fill_diagonal, fill_diagonal_offset
+from graphc.tensor.indexing.keys import inc_subtensor, set_subtensor, take
+from graphc.tensor.indexing.sorting import flatnonzero
+from graphc.tensor.reductions.cumulative import cumprod, cumsum
+from graphc.tensor.shaping.assembly import repeat
+from graphc.tensor.shaping.axes import along, squeeze
+from graphc.tensor.shaping.joining import join
+from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at
 from graphc.tensor.variable import as_tensor_variable
 
 __all__ = [

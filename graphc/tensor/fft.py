@@ -13,10 +13,10 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, disconnected
 from graphc.tensor.arithmetic import as_float
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import product_of, size_at, sizes_of
+from graphc.tensor.shaping.shapes import product_of, size_at, sizes_of
 
 __all__ = ["irfft", "rfft"]
 

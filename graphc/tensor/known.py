@@ -10,8 +10,8 @@ from graphc import scalar
 from graphc.errors import NotScalarConstantError
 from graphc.graph import Constant
 from graphc.tensor.elemwise import Elemwise
+from graphc.tensor.shaping.views import DimShuffle, Rebroadcast
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import DimShuffle, Rebroadcast
 
 
 def constant_value(x: Any) -> Any:

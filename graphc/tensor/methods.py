@@ -135,7 +135,7 @@ class TensorMethods(Operators):
         return _library().Elemwise(scalar_op)(*operands)
 
     def __getitem__(self, key: Any) -> Any:
-        return _library().indexing.getitem(self, key)
+        return _library().indexing.keys.getitem(self, key)
 
     def __bool__(self) -> bool:
         # Theano programs test `if variable:` to mean "is not None"; only a condition is a mistake.

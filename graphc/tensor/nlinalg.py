@@ -14,11 +14,11 @@ from graphc.graph import Apply
 from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Shapes, parametrized
 from graphc.scalar.dtypes import real_part, to_float
-from graphc.tensor.contraction import dot
-from graphc.tensor.diagonals import diag, diagonal, trace
+from graphc.tensor.creation.ranges import identity_like, tril, triu
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.ranges import identity_like, tril, triu
-from graphc.tensor.shapes import product_of, reshape, sizes_of
+from graphc.tensor.indexing.diagonals import diag, diagonal, trace
+from graphc.tensor.products.contraction import dot
+from graphc.tensor.shaping.shapes import product_of, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
 
 __all__ = [

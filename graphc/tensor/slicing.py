@@ -10,13 +10,13 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
-from graphc.tensor.creation import zeros_like
+from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
-from graphc.tensor.reduction import sum_broadcast_axes
-from graphc.tensor.shapes import as_size, get_vector_length, reshape_like
+from graphc.tensor.reductions.reduction import sum_broadcast_axes
+from graphc.tensor.shaping.shapes import as_size, get_vector_length, reshape_like
+from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left
 
 SYMBOLIC = "?"
 """In a pattern, stands for the node's next scalar input."""
@@ -26,6 +26,8 @@ Bound = Any
 
 
 class Slice(NamedTuple):
+    """Pickles name this class by its module, so the module never moves."""
+
     start: Bound = None
     stop: Bound = None
     step: Bound = None

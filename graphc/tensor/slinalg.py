@@ -11,14 +11,14 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
-from graphc.tensor.assembly import concatenate
-from graphc.tensor.contraction import dot, outer
-from graphc.tensor.creation import zeros_like
+from graphc.tensor.creation.filled import zeros_like
+from graphc.tensor.creation.ranges import identity_like, tril, triu
 from graphc.tensor.nlinalg import MatrixOp, eigh, matrix_dot
-from graphc.tensor.ranges import identity_like, tril, triu
-from graphc.tensor.shapes import reshape, size_at, sizes_of
+from graphc.tensor.products.contraction import dot, outer
+from graphc.tensor.shaping.assembly import concatenate
+from graphc.tensor.shaping.shapes import reshape, size_at, sizes_of
+from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left
 
 __all__ = [
     "Cholesky",

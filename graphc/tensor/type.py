@@ -83,7 +83,7 @@ class TensorType(Type):
                 raise TypeError(f"axis {axis} must have size {fixed}{why}; got shape {shape}")
 
     def filter_variable(self, other: Any) -> Any:
-        from graphc.tensor.views import patternbroadcast
+        from graphc.tensor.shaping.views import patternbroadcast
 
         if not isinstance(other, Variable):
             return self.make_constant(other)

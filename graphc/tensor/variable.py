@@ -61,7 +61,7 @@ def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None)
     if hasattr(x, "_as_TensorVariable"):
         return x._as_TensorVariable()
     if _holds_variables(x):
-        from graphc.tensor.assembly import stack
+        from graphc.tensor.shaping.assembly import stack
 
         return stack(list(x))
     return constant(x, name, ndim)

@@ -17,7 +17,7 @@ from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.aliasing import memory_roots
 from graphc.tensor import IncSubtensor, Subtensor, TensorType
-from graphc.tensor.shapes import size_arithmetic
+from graphc.tensor.shaping.shapes import size_arithmetic
 
 _DEEPEST_NESTING = 8
 """Python compiles no more than twenty nested blocks."""

@@ -7,7 +7,7 @@ from graphc.backends.lower.planners.loops import body_for
 from graphc.backends.lower.policy import DOUBLES, has_kernel_form
 from graphc.graph import Apply
 from graphc.tensor import Assert
-from graphc.tensor.cumulative import Cumulative
+from graphc.tensor.reductions.cumulative import Cumulative
 
 
 def has_kernel(node: Apply, fp64: bool) -> bool:

@@ -10,7 +10,7 @@ from graphc.opt.fusion.group import Group, Read, is_literal, reads_of
 from graphc.scalar import Composite, ScalarType
 from graphc.scalar.fused import Lookup, Reduce
 from graphc.tensor import CAReduce, Elemwise, Gather, Region
-from graphc.tensor.region import Axes
+from graphc.tensor.lowered.region import Axes
 
 
 def _body(group: Group, members: Sequence[Apply]) -> tuple[dict[Read, Any], dict[Any, Any]]:

@@ -9,8 +9,8 @@ from typing import Any
 
 from graphc.graph import Apply, Constant
 from graphc.tensor import CAReduce, DimShuffle, Gather
-from graphc.tensor.reduction import without_axes
-from graphc.tensor.region import Axes
+from graphc.tensor.lowered.region import Axes
+from graphc.tensor.reductions.reduction import without_axes
 
 MAX_COST = 1500
 MAX_NODES = 200

@@ -12,7 +12,7 @@ from graphc.opt.fusion.order import Order
 from graphc.opt.log import RewriteLog
 from graphc.opt.target import Target
 from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather
-from graphc.tensor.shapes import size_arithmetic
+from graphc.tensor.shaping.shapes import size_arithmetic
 
 _CHEAP = 2
 _SIBLINGS_TRIED = 3

@@ -15,7 +15,7 @@ from graphc.graph.interpreter import perform_purely
 from graphc.opt.rule import rule
 from graphc.scalar import Cast
 from graphc.tensor import Assert, Elemwise, assert_op, constant
-from graphc.tensor.branching import IfElse, ifelse
+from graphc.tensor.flow.branching import IfElse, ifelse
 from graphc.tensor.known import constant_value
 
 ALWAYS = ("fast_run", "fast_compile")

@@ -19,7 +19,7 @@ from graphc.tensor import (
     zeros_like,
 )
 from graphc.tensor.known import constant_value, uniform_value
-from graphc.tensor.shapes import MakeVector, ShapeAt
+from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
 from graphc.tensor.slicing import Slice, fill_pattern
 
 

@@ -29,7 +29,7 @@ from graphc.tensor import (
     tensordot,
     unbroadcast,
 )
-from graphc.tensor.creation import Extent
+from graphc.tensor.creation.filled import Extent
 from graphc.tensor.known import uniform_value
 from graphc.tensor.slicing import Slice
 

@@ -18,10 +18,10 @@ from graphc.opt.rules.stability import summed_exponent
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
 from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather, Scatter, Subtensor, cast, constant
-from graphc.tensor.branching import ifelse
+from graphc.tensor.flow.branching import ifelse
 from graphc.tensor.known import constant_value
-from graphc.tensor.reduction import restore_axes
-from graphc.tensor.softmax import Softmax, softmax
+from graphc.tensor.reductions.reduction import restore_axes
+from graphc.tensor.reductions.softmax import Softmax, softmax
 
 _MAX_FACTORS = 16
 _MAX_DEPTH = 5

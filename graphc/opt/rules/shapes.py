@@ -24,9 +24,9 @@ from graphc.tensor import (
     ones_like,
     unbroadcast,
 )
-from graphc.tensor.creation import Extent
-from graphc.tensor.reduction import without_axes
-from graphc.tensor.shapes import MakeVector, ShapeAt, as_size, product_of, size_at, sizes_of
+from graphc.tensor.creation.filled import Extent
+from graphc.tensor.reductions.reduction import without_axes
+from graphc.tensor.shaping.shapes import MakeVector, ShapeAt, as_size, product_of, size_at, sizes_of
 
 
 @rule(Shape, examples=[lambda x: x.shape])

@@ -11,8 +11,8 @@ from graphc.opt.rule import rule
 from graphc.scalar.dtypes import float_dtypes
 from graphc.tensor import CAReduce, DimShuffle, Gather, Reshape, Subtensor, cast, logsumexp
 from graphc.tensor.arithmetic import logaddexp
-from graphc.tensor.reduction import restore_axes
-from graphc.tensor.softmax import LogSoftmax, Normalizer, Softmax, softmax
+from graphc.tensor.reductions.reduction import restore_axes
+from graphc.tensor.reductions.softmax import LogSoftmax, Normalizer, Softmax, softmax
 
 X, Y = wildcard("x"), wildcard("y")
 exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.softplus

@@ -26,4 +26,4 @@ from graphc.tensor.nnet.losses import (
     sigmoid_binary_crossentropy,
     softmax_with_bias,
 )
-from graphc.tensor.softmax import LogSoftmax, Softmax, logsoftmax, softmax
+from graphc.tensor.reductions.softmax import LogSoftmax, Softmax, logsoftmax, softmax

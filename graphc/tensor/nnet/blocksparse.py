@@ -11,7 +11,7 @@ from graphc.graph import Apply, disconnected
 from graphc.graph.op import Cells, UpdateOp, parametrized
 from graphc.scalar.dtypes import integer_dtypes, upcast
 from graphc.scalar.indexing import check_indices
-from graphc.tensor.creation import zeros_like
+from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
 from graphc.tensor.variable import as_tensor_variable
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from graphc import scalar
 from graphc.scalar.op import like
-from graphc.tensor.reduction import normalize_axes, restore_axes
+from graphc.tensor.reductions.reduction import normalize_axes, restore_axes
+from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import patternbroadcast
 
 __all__ = ["batch_normalization", "batch_normalization_test", "batch_normalization_train"]
 

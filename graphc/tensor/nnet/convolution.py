@@ -8,12 +8,12 @@ from typing import Any
 
 from graphc import scalar
 from graphc.graph import Variable
-from graphc.tensor.checks import Assert
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.nnet.correlation import Correlate, CorrelateToFilters, CorrelateToImages
 from graphc.tensor.nnet.unshared import UnsharedCorrelate, UnsharedToFilters, UnsharedToImages
-from graphc.tensor.shapes import as_size, as_sizes, constant_size, sizes_of
+from graphc.tensor.shaping.shapes import as_size, as_sizes, constant_size, sizes_of
+from graphc.tensor.shaping.windows import pad
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.windows import pad
 
 
 def margins_of(border_mode: Any, kernel: Sequence[Any], dilation: Sequence[int]) -> list[Any]:

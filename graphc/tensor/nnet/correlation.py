@@ -15,7 +15,7 @@ from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.scalar.dtypes import upcast
 from graphc.tensor.elemwise import cast
-from graphc.tensor.shapes import as_size, sizes_of
+from graphc.tensor.shaping.shapes import as_size, sizes_of
 from graphc.tensor.type import TensorType
 
 Shape = tuple[int, ...]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.contraction import dot, tensordot
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.extra_ops import Unique
-from graphc.tensor.joining import join
 from graphc.tensor.nnet.blocksparse import sparse_block_dot
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import size_at
-from graphc.tensor.softmax import softmax
+from graphc.tensor.products.contraction import dot, tensordot
+from graphc.tensor.reductions.softmax import softmax
+from graphc.tensor.shaping.joining import join
+from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.variable import as_tensor_variable
 
 

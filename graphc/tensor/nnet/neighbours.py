@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.checks import Assert
-from graphc.tensor.indexing import take
-from graphc.tensor.ranges import arange
-from graphc.tensor.shapes import as_sizes, reshape, sizes_of
+from graphc.tensor.creation.ranges import arange
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.keys import take
+from graphc.tensor.shaping.shapes import as_sizes, reshape, sizes_of
+from graphc.tensor.shaping.windows import OverlapAdd, Windows, pad
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.windows import OverlapAdd, Windows, pad
 
 __all__ = ["images2neibs", "neibs2images"]
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.checks import Assert
-from graphc.tensor.contraction import einsum
-from graphc.tensor.creation import zeros
-from graphc.tensor.indexing import set_subtensor
-from graphc.tensor.shapes import reshape, sizes_of
-from graphc.tensor.windows import OverlapAdd, Windows
+from graphc.tensor.creation.filled import zeros
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.keys import set_subtensor
+from graphc.tensor.products.contraction import einsum
+from graphc.tensor.shaping.shapes import reshape, sizes_of
+from graphc.tensor.shaping.windows import OverlapAdd, Windows
 
 
 def _requiring(x: Any, sizes: Sequence[Any], expected: Sequence[Any]) -> Any:

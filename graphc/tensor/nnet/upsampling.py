@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphc import scalar
-from graphc.tensor.indexing import take
+from graphc.tensor.creation.ranges import positions
+from graphc.tensor.indexing.keys import take
 from graphc.tensor.nnet.convolution import checked_operand
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import as_size, sizes_of
+from graphc.tensor.shaping.shapes import as_size, sizes_of
 
 
 def _resampled(x: Any, axis: int, numerator: Any, denominator: int) -> Any:

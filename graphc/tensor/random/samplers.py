@@ -10,7 +10,7 @@ import numpy as np
 from graphc.graph import Apply, disconnected
 from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.shapes import as_sizes
+from graphc.tensor.shaping.shapes import as_sizes
 
 
 @parametrized

@@ -13,15 +13,16 @@ from graphc.config import config
 from graphc.graph import Variable
 from graphc.scalar.dtypes import dtype_name, upcast
 from graphc.scalar.op import like
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import FlatIndex, extent, fill
+from graphc.tensor.creation.filled import FlatIndex, extent, fill
 from graphc.tensor.elemwise import cast
 from graphc.tensor.extra_ops import searchsorted
-from graphc.tensor.indexing import take_along_axis
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.keys import take_along_axis
+from graphc.tensor.indexing.sorting import argsort
 from graphc.tensor.known import uniform_value
 from graphc.tensor.random.exact import NARROW, below, is_within
 from graphc.tensor.random.samplers import Sample
-from graphc.tensor.shapes import (
+from graphc.tensor.shaping.shapes import (
     as_size,
     as_sizes,
     constant_size,
@@ -31,7 +32,6 @@ from graphc.tensor.shapes import (
     size_at,
     sizes_of,
 )
-from graphc.tensor.sorting import argsort
 from graphc.tensor.variable import as_tensor_variable, constant, shared
 
 _TRUNCATED_MASS = math.erf(math.sqrt(2))

@@ -7,10 +7,10 @@ from typing import Any
 from graphc import scalar
 from graphc.scalar.dtypes import to_float
 from graphc.scalar.fused import identity_of
-from graphc.tensor.creation import ones
-from graphc.tensor.shapes import as_sizes, constant_size, product_of, sizes_of
+from graphc.tensor.creation.filled import ones
+from graphc.tensor.shaping.shapes import as_sizes, constant_size, product_of, sizes_of
+from graphc.tensor.shaping.windows import OverlapAdd, Windows, pad as padded
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.windows import OverlapAdd, Windows, pad as padded
 
 __all__ = ["max_pool_2d_same_size", "pool_2d", "pool_3d"]
 

@@ -13,7 +13,7 @@ from graphc.backends.lower.planners.registry import planner
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.tensor.nnet.correlation import Correlate, CorrelateToFilters, CorrelateToImages
-from graphc.tensor.windows import OverlapAdd, disjoint_parts, window_layout
+from graphc.tensor.shaping.windows import OverlapAdd, disjoint_parts, window_layout
 
 _HOST_BYTES = 1 << 23
 _DEVICE_BYTES = 1 << 26

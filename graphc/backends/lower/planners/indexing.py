@@ -19,7 +19,7 @@ from graphc.scalar.fused import Lookup, Put
 from graphc.scalar.indexing import check_indices
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter
-from graphc.tensor.gather import ROUNDED_DTYPES, picked_shape
+from graphc.tensor.indexing.gather import ROUNDED_DTYPES, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 from graphc.tensor.slicing import check_update, fill_pattern
 

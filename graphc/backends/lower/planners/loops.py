@@ -17,10 +17,10 @@ from graphc.scalar.fused import Reduce, check_not_empty, identity_of
 from graphc.scalar.op import ScalarOp
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import CAReduce, Elemwise, Region
-from graphc.tensor.cumulative import Cumulative
 from graphc.tensor.elemwise import broadcast_shapes
-from graphc.tensor.reduction import ArgExtremum, without_axes
-from graphc.tensor.region import from_domain, to_domain
+from graphc.tensor.lowered.region import from_domain, to_domain
+from graphc.tensor.reductions.cumulative import Cumulative
+from graphc.tensor.reductions.reduction import ArgExtremum, without_axes
 
 
 @functools.lru_cache(maxsize=4096)

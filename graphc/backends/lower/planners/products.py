@@ -16,7 +16,7 @@ from graphc.scalar.fused import Reduce
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.blas import Accumulation, Dot22Scalar
-from graphc.tensor.products import check_inner_sizes
+from graphc.tensor.products.dots import check_inner_sizes
 
 _WORTH_ACCUMULATING = 1 << 15
 

@@ -21,10 +21,10 @@ from graphc.tensor import (
     ToDevice,
     ToHost,
 )
-from graphc.tensor.creation import Extent, FlatIndex, checked_shape
-from graphc.tensor.shapes import MakeVector, ShapeAt
+from graphc.tensor.creation.filled import Extent, FlatIndex, checked_shape
+from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
+from graphc.tensor.shaping.windows import Windows, window_layout
 from graphc.tensor.slicing import fill_pattern
-from graphc.tensor.windows import Windows, window_layout
 
 
 @planner(Shape, ShapeAt)

@@ -15,9 +15,9 @@ from graphc.graph.trace import describe
 from graphc.scalar.dtypes import discrete_dtypes, dtype_name, upcast
 from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.known import uniform_value
+from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
-from graphc.tensor.views import patternbroadcast
 
 SIZE = TensorType("int64", ())
 

@@ -11,16 +11,16 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Variable
 from graphc.scalar.dtypes import integer_dtypes
-from graphc.tensor.axes import along, flatten, shape_padaxis
-from graphc.tensor.branching import for_symbolic_axis, is_symbolic
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import alloc
+from graphc.tensor.creation.filled import alloc
+from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.indexing import take
-from graphc.tensor.joining import join
-from graphc.tensor.shapes import as_size, as_sizes, make_vector, reshape, size_at, sizes_of
+from graphc.tensor.indexing.keys import take
+from graphc.tensor.shaping.axes import along, flatten, shape_padaxis
+from graphc.tensor.shaping.joining import join
+from graphc.tensor.shaping.shapes import as_size, as_sizes, make_vector, reshape, size_at, sizes_of
+from graphc.tensor.shaping.views import pad_left, patternbroadcast
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left, patternbroadcast
 
 
 def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 
 from graphc import scalar
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
-from graphc.tensor.assembly import concatenate
 from graphc.tensor.elemwise import cast
-from graphc.tensor.reduction import argmax, mean, normalize_axes
-from graphc.tensor.shapes import product_of, size_at
+from graphc.tensor.reductions.reduction import argmax, mean, normalize_axes
+from graphc.tensor.shaping.assembly import concatenate
+from graphc.tensor.shaping.shapes import product_of, size_at
 from graphc.tensor.variable import as_tensor_variable
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.checks import Assert
-from graphc.tensor.reduction import normalize_axes
-from graphc.tensor.shapes import as_sizes, normalize_axis, product_of, reshape, sizes_of
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.reductions.reduction import normalize_axes
+from graphc.tensor.shaping.shapes import as_sizes, normalize_axis, product_of, reshape, sizes_of
+from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import patternbroadcast
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:

@@ -11,7 +11,7 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.tensor.arithmetic import as_float
-from graphc.tensor.reduction import CAReduce, normalize_axes, restore_axes, without_axes
+from graphc.tensor.reductions.reduction import CAReduce, normalize_axes, restore_axes, without_axes
 from graphc.tensor.variable import as_tensor_variable
 
 

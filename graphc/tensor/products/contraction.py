@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.axes import flatten
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import extent, fill
-from graphc.tensor.diagonals import diagonal
-from graphc.tensor.products import BatchedDot, Dot
-from graphc.tensor.shapes import normalize_axis, product_of, reshape, sizes_of
+from graphc.tensor.creation.filled import extent, fill
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.diagonals import diagonal
+from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.shaping.axes import flatten
+from graphc.tensor.shaping.shapes import normalize_axis, product_of, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import upcast
-from graphc.tensor.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.elemwise import cast
-from graphc.tensor.reduction import without_axes
-from graphc.tensor.shapes import get_vector_length, normalize_axis, size_at
+from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
+from graphc.tensor.reductions.reduction import without_axes
+from graphc.tensor.shaping.shapes import get_vector_length, normalize_axis, size_at
+from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import patternbroadcast
 
 
 class Join(Op):

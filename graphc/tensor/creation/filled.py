@@ -12,10 +12,10 @@ from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import dtype_name
 from graphc.tensor.elemwise import Elemwise, broadcast_shapes
-from graphc.tensor.shapes import as_size, as_sizes, constant_size
+from graphc.tensor.shaping.shapes import as_size, as_sizes, constant_size
+from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
-from graphc.tensor.views import pad_left
 
 
 def checked_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
@@ -52,7 +52,7 @@ class Alloc(Op):
         outputs[0][0] = np.full(self.resolve(node, value.shape, sizes), value, value.dtype)
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        from graphc.tensor.reduction import sum_broadcast_axes
+        from graphc.tensor.reductions.reduction import sum_broadcast_axes
 
         value, *sizes = inputs
         return [sum_broadcast_axes(output_grads[0], value), *(disconnected() for _ in sizes)]

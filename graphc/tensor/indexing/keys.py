@@ -13,13 +13,13 @@ from graphc import scalar
 from graphc.graph import Constant, Variable
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
-from graphc.tensor.axes import along, unbroadcast
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import fill
+from graphc.tensor.creation.filled import fill
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
-from graphc.tensor.gather import Gather, Scatter
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import (
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.gather import Gather, Scatter
+from graphc.tensor.shaping.axes import along, unbroadcast
+from graphc.tensor.shaping.shapes import (
     Reshape,
     Shape,
     as_size,
@@ -27,10 +27,10 @@ from graphc.tensor.shapes import (
     size_at,
     sizes_of,
 )
+from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, pad_left, patternbroadcast
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
-from graphc.tensor.views import DimShuffle, Rebroadcast, pad_left, patternbroadcast
 
 
 def _as_entry(entry: Any) -> Any:
@@ -53,7 +53,7 @@ def _as_tuple(key: Any) -> tuple[Any, ...]:
 
 def _expand(x: Any, key: Any) -> list[Any]:
     """Return a key of only new axes, slices and integers."""
-    from graphc.tensor.sorting import nonzero
+    from graphc.tensor.indexing.sorting import nonzero
 
     given = [_as_entry(entry) for entry in _as_tuple(key)]
     masks = {e for e in given if isinstance(e, Variable) and e.type.dtype == "bool"}

@@ -13,15 +13,15 @@ from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.scalar.indexing import check_indices
-from graphc.tensor.creation import zeros_like
+from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import (
     broadcast_shapes,
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
 )
+from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import pad_left
 
 ROUNDED_DTYPES = ("float16", "float32", "complex64")
 """In these, a small term that is added straight to a large total is lost."""

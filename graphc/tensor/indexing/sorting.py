@@ -10,11 +10,11 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
-from graphc.tensor.axes import along, flatten
-from graphc.tensor.branching import for_symbolic_axis, is_symbolic
+from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.indexing import take_along_axis
-from graphc.tensor.shapes import as_size
+from graphc.tensor.indexing.keys import take_along_axis
+from graphc.tensor.shaping.axes import along, flatten
+from graphc.tensor.shaping.shapes import as_size
 from graphc.tensor.variable import as_tensor_variable
 
 

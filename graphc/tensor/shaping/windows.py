@@ -11,9 +11,9 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
-from graphc.tensor.creation import alloc
-from graphc.tensor.indexing import set_subtensor
-from graphc.tensor.shapes import as_size, constant_size, sizes_of
+from graphc.tensor.creation.filled import alloc
+from graphc.tensor.indexing.keys import set_subtensor
+from graphc.tensor.shaping.shapes import as_size, constant_size, sizes_of
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable, constant
 

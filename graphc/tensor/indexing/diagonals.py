@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.tensor.axes import moveaxis
-from graphc.tensor.creation import Alloc
-from graphc.tensor.indexing import set_subtensor
-from graphc.tensor.ranges import positions
-from graphc.tensor.shapes import as_size, normalize_axis, size_at
+from graphc.tensor.creation.filled import Alloc
+from graphc.tensor.creation.ranges import positions
+from graphc.tensor.indexing.keys import set_subtensor
+from graphc.tensor.shaping.axes import moveaxis
+from graphc.tensor.shaping.shapes import as_size, normalize_axis, size_at
 from graphc.tensor.variable import as_tensor_variable, constant
 
 

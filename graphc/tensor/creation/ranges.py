@@ -6,11 +6,11 @@ from typing import Any
 
 from graphc import scalar
 from graphc.scalar.dtypes import discrete_dtypes, dtype_name, uint_dtypes, upcast
-from graphc.tensor.checks import Assert
-from graphc.tensor.creation import Extent, FlatIndex, fill
+from graphc.tensor.creation.filled import Extent, FlatIndex, fill
 from graphc.tensor.elemwise import cast
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.known import uniform_value
-from graphc.tensor.shapes import as_size, size_at
+from graphc.tensor.shaping.shapes import as_size, size_at
 from graphc.tensor.variable import as_tensor_variable
 
 

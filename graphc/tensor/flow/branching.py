@@ -9,12 +9,12 @@ from typing import Any
 from graphc import scalar
 from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import Cells, parametrized
-from graphc.tensor.checks import Assert
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.known import uniform_value
-from graphc.tensor.shapes import as_size
+from graphc.tensor.shaping.shapes import as_size
+from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable
-from graphc.tensor.views import patternbroadcast
 
 
 @parametrized

@@ -11,7 +11,7 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import Primitive
-from graphc.tensor.axes import along
+from graphc.tensor.shaping.axes import along
 from graphc.tensor.variable import as_tensor_variable
 
 

@@ -21,14 +21,14 @@ from graphc.scalar.dtypes import (
     upcast,
 )
 from graphc.scalar.fused import Reduce, check_not_empty
-from graphc.tensor.creation import fill, zeros_like
+from graphc.tensor.creation.filled import fill, zeros_like
 from graphc.tensor.elemwise import (
     broadcast_shapes,
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
     cast,
 )
-from graphc.tensor.shapes import normalize_axis, size_at
+from graphc.tensor.shaping.shapes import normalize_axis, size_at
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import as_tensor_variable
 

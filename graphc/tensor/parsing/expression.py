@@ -13,7 +13,7 @@ from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import arithmetic
 from graphc.tensor.elemwise import cast
-from graphc.tensor.literals import Literals
+from graphc.tensor.parsing.literals import Literals
 from graphc.tensor.variable import as_tensor_variable, constant
 
 _TOKEN = re.compile(

@@ -1,0 +1,1 @@
+"""Ops that choose between tensors, or check them."""

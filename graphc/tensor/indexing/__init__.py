@@ -1,0 +1,1 @@
+"""Reading and writing parts of tensors, and finding their places."""

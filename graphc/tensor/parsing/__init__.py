@@ -1,0 +1,1 @@
+"""Graphs from C-like text."""

@@ -1,0 +1,1 @@
+"""Folding along axes, and what is composed of that."""

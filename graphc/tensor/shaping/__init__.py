@@ -1,0 +1,1 @@
+"""Reading shapes, and rearranging, joining and padding tensors."""
