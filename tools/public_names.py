@@ -1,7 +1,9 @@
 """List the public names with their parameters: ``python -m tools.public_names`` records them."""
 
+import collections
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import graphc
@@ -11,7 +13,7 @@ RECORD = Path(__file__).parents[1] / "docs" / "public-names.txt"
 
 MODULES = """
     . compat compile dask errors gradient graph ifelse opencl opt printing scalar sparse tensor
-    tensor.blas tensor.extra_ops tensor.fft tensor.nlinalg tensor.nnet tensor.nnet.abstract_conv
+    tensor.blas tensor.extra_ops tensor.fft tensor.linalg tensor.nlinalg tensor.nnet tensor.nnet.abstract_conv
     tensor.nnet.blocksparse tensor.nnet.bn tensor.nnet.neighbours tensor.random tensor.signal.conv
     tensor.signal.pool tensor.slinalg testing
 """
@@ -81,7 +83,29 @@ def listing():
                     f"{module.__name__}.{name}.{method}{parameters(getattr(value, method))}"
                     for method in methods(value)
                 ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(with_earlier_forms(lines)) + "\n"
+
+
+def _names_in(line):
+    name, _, rest = line.partition("(")
+    return [name, *re.findall(r"(?:^|, )(\**\w+)", rest)]
+
+
+def with_earlier_forms(lines):
+    """Keep a recorded line before its successor, if that only adds parameters or defaults."""
+    recorded = collections.defaultdict(list)
+    for line in RECORD.read_text().splitlines():
+        recorded[line.partition("(")[0]].append(line)
+    for line in lines:
+        for earlier in recorded.pop(line.partition("(")[0], ()):
+            names = _names_in(earlier)
+            defaults = re.findall(r"\w+=[^,)]*", earlier)
+            is_extended = names == _names_in(line)[: len(names)] and all(
+                d in line for d in defaults
+            )
+            if earlier != line and is_extended:
+                yield earlier
+        yield line
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from graphc.config import config
 from graphc.graph.eager import compute_test_values
@@ -12,6 +12,10 @@ from graphc.graph.markers import grad_not_implemented
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import user_trace
 from graphc.graph.variable import Apply
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
+    from graphc.tensor.variable import TensorVariable
 
 Cells = Sequence[list[Any]]
 """Where ``perform`` puts its results: output ``i`` goes into ``cells[i][0]``."""
@@ -66,6 +70,13 @@ class Op(Rebuilt):
     ) -> list[Any]:
         """Like ``grad``, for ops whose gradient uses their outputs."""
         return self.grad(inputs, output_grads)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        """Return the outputs for a batch of examples, or ``None`` to have them looped over.
+
+        An output has the examples along a new first axis, unless it is common to all of them.
+        """
+        return None
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """Say, for each input and each output, whether the input's values affect the output's."""

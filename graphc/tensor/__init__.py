@@ -15,7 +15,18 @@ from graphc.scalar.dtypes import (
     uint_dtypes,
 )
 from graphc.scalar.operators import SCALAR_OPS as _SCALAR_OPS
-from graphc.tensor import blas, extra_ops, fft, indexing, nlinalg, nnet, random, signal, slinalg
+from graphc.tensor import (
+    blas,
+    extra_ops,
+    fft,
+    indexing,
+    linalg,
+    nlinalg,
+    nnet,
+    random,
+    signal,
+    slinalg,
+)
 from graphc.tensor.arithmetic import (
     allclose,
     betaln,
@@ -77,6 +88,7 @@ from graphc.tensor.indexing.sorting import (
     topk_and_argtopk,
 )
 from graphc.tensor.known import get_scalar_constant_value
+from graphc.tensor.linalg import kron, matrix_transpose
 from graphc.tensor.lowered.region import Region
 from graphc.tensor.lowered.transfer import ToDevice, ToHost
 from graphc.tensor.parsing.expression import from_expression
@@ -90,6 +102,7 @@ from graphc.tensor.products.contraction import (
     tensordot,
 )
 from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.products.vectors import cross, inner, matvec, vdot, vecdot, vecmat
 from graphc.tensor.reductions.cumulative import cumprod, cumsum
 from graphc.tensor.reductions.reduction import (
     CAReduce,

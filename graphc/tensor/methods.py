@@ -7,7 +7,7 @@ import importlib
 import numbers
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphc.scalar.operators import Operators
 
@@ -71,6 +71,12 @@ class TensorMethods(Operators):
     size = property(_method("size"))
     real = property(_method("real"))
     imag = property(_method("imag"))
+    mT = property(_method("matrix_transpose"))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            """The plain methods are set from a list."""
 
     @property
     def ndim(self) -> int:

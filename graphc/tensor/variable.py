@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
 
 from graphc.graph import Constant, SharedVariable, Variable
 from graphc.graph.trace import describe
@@ -25,6 +28,9 @@ class TensorConstant(TensorMethods, Constant):
 class TensorSharedVariable(TensorMethods, SharedVariable):
     """An array that persists between calls."""
 
+
+TensorLike: TypeAlias = "TensorVariable | ArrayLike | Sequence[TensorLike]"
+"""What ``as_tensor_variable`` takes."""
 
 TensorType.variable_class = TensorVariable
 TensorType.constant_class = TensorConstant

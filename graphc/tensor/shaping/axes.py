@@ -32,13 +32,19 @@ def swapaxes(y: Any, axis1: int, axis2: int) -> Any:
     return y.dimshuffle(order)
 
 
-def moveaxis(x: Any, source: int, destination: int) -> Any:
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Any:
     """Move axes to new positions; the others keep their order."""
     x = as_tensor_variable(x)
-    order = list(range(x.ndim))
-    moved = order.pop(normalize_axis(source, x.ndim))
-    order.insert(normalize_axis(destination, x.ndim), moved)
-    return x if order == sorted(order) else x.dimshuffle(order)
+    moved, places = (
+        [normalize_axis(axis, x.ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+        for axes in (source, destination)
+    )
+    if not len(moved) == len(places) == len(set(places)):
+        raise ValueError(f"each of the axes {source} needs a place of its own, got {destination}")
+    order = [axis for axis in range(x.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved)):
+        order.insert(place, axis)
+    return x if order == list(range(x.ndim)) else x.dimshuffle(order)
 
 
 def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Any:
@@ -109,7 +115,16 @@ def unbroadcast(x: Any, *axes: int) -> Any:
 
 
 def specify_shape(x: Any, shape: Any) -> Any:
-    """Return ``x``, and raise ``AssertionError`` when the function runs if its shape differs."""
-    x = as_tensor_variable(x)
-    conditions = map(scalar.eq, sizes_of(x), as_sizes(shape, x.ndim))
+    """Return ``x``, and raise ``AssertionError`` when the function runs if its shape differs.
+
+    A size of ``None`` is left open, and so are all those that one ``...`` stands for.
+    """
+    x, wanted = as_tensor_variable(x), shape
+    if isinstance(shape, (list, tuple)):
+        gap = [None] * (x.ndim - len(shape) + 1)
+        listed = [n for entry in shape for n in (gap if entry is ... else [entry])]
+        if len(listed) != x.ndim:
+            raise ValueError(f"expected {x.ndim} sizes, got {len(listed)}")
+        wanted = [own if n is None else n for own, n in zip(sizes_of(x), listed)]
+    conditions = map(scalar.eq, sizes_of(x), as_sizes(wanted, x.ndim))
     return Assert(f"the shape is not the specified {shape}")(x, *conditions)

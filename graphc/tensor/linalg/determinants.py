@@ -1,0 +1,112 @@
+"""Determinants, whose first two derivatives also hold at a singular matrix."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphc.graph import Apply
+from graphc.graph.markers import is_disconnected
+from graphc.graph.op import Shapes
+from graphc.scalar.dtypes import complex_dtypes, real_part
+from graphc.tensor.creation.filled import zeros_like
+from graphc.tensor.linalg.solving import inv
+from graphc.tensor.linalg.stacks import MatrixMap, MatrixOp, Tensors, trace
+from graphc.tensor.type import TensorType
+from graphc.tensor.variable import TensorLike, TensorVariable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
+
+
+class Det(MatrixOp):
+    def output_types(self, x: TensorVariable) -> list[TensorType]:
+        return self.stacked(x, 0)
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        return np.linalg.det(x)
+
+    def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
+        return [output_grads[0][..., None, None] * Cofactors()(inputs[0])]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0][:-2]]
+
+
+class SLogDet(MatrixOp):
+    """The determinant's sign, and the logarithm of its magnitude."""
+
+    def output_types(self, x: TensorVariable) -> list[TensorType]:
+        return self.stacked(x, 0) + self.stacked(x, 0, dtype=real_part(self.result_dtype(x)))
+
+    def compute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.linalg.slogdet(x)
+
+    def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
+        (x,), (_, g) = inputs, output_grads
+        if x.dtype in complex_dtypes:
+            return super().grad(inputs, output_grads)
+        return [zeros_like(x) if is_disconnected(g) else g[..., None, None] * inv(x).mT]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0][:-2]] * 2
+
+
+def _products_of_the_others(values: np.ndarray) -> np.ndarray:
+    before, after = np.ones_like(values), np.ones_like(values)
+    before[..., 1:] = values[..., :-1].cumprod(-1)
+    after[..., :-1] = values[..., :0:-1].cumprod(-1)[..., ::-1]
+    return before * after
+
+
+def _by_singular_values(x: np.ndarray, *direction: np.ndarray) -> np.ndarray:
+    """The cofactors of a product are the product of the cofactors, and a diagonal's are plain."""
+    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(is_finite, x, 0))
+    u, vh, phase = u.conj(), vh.conj(), np.linalg.det(u @ vh)[..., None, None]
+    identity = np.eye(x.shape[-1], dtype=bool)
+    if direction:
+        turned = u.mT @ direction[0] @ vh.mT
+        pairs = np.where(
+            identity, 0, _products_of_the_others(np.where(identity, 1, s[..., None, :]))
+        )
+        inner = identity * (pairs @ turned.diagonal(0, -2, -1)[..., None]) - pairs * turned.mT
+    else:
+        inner = identity * _products_of_the_others(s)[..., None]
+    return np.where(is_finite, phase * (u @ inner @ vh), np.nan)
+
+
+class Cofactors(MatrixMap):
+    """The gradient of the determinant. With a second input, its derivative in that direction."""
+
+    def compute(self, x: np.ndarray, *direction: np.ndarray) -> np.ndarray:
+        sizes = np.linalg.det(x)[..., None, None]
+        if not direction and (abs(sizes) > np.finfo(x.dtype).tiny).all():
+            cofactors = sizes * np.linalg.inv(x).mT
+            if np.isfinite(cofactors).all():
+                return cofactors
+        return _by_singular_values(x, *direction)
+
+    def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
+        (x, *direction), (g,) = inputs, output_grads
+        if not direction:
+            return [self(x, g)]
+        inverse = inv(x)
+        p, q = inverse @ direction[0], inverse @ g
+        a, b, both = (trace(m)[..., None, None] for m in (p, q, p @ q))
+        third = (a * b - both) * inverse + (p @ q + q @ p - b * p - a * q) @ inverse
+        return [det(x)[..., None, None] * third.mT, self(x, g)]
+
+    def batched(self, batch: Batch) -> Tensors | None:
+        return [self(*batch.spread())]
+
+
+def det(a: TensorLike) -> TensorVariable:
+    """The determinant."""
+    return Det()(a)
+
+
+def slogdet(a: TensorLike) -> tuple[TensorVariable, TensorVariable]:
+    """The determinant's sign, and the logarithm of its magnitude, which does not overflow."""
+    return tuple(SLogDet()(a))
