@@ -10,9 +10,10 @@ import time
 
 import numpy as np
 
+from benchmarks import shapes
 from benchmarks.systems import ON_GPU, SYSTEMS
 from benchmarks.worker import serve
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SETS, WORKLOADS
 
 SETTLE_SECONDS = 0.12
 """Long enough for the last system's idle threads to stop spinning."""
@@ -94,7 +95,7 @@ def memory_bandwidth():
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help="workloads or sets (fusion, small, model, other); default: all"
+        "names", nargs="*", help=f"workloads or sets ({', '.join(SETS)}, shapes); default: all"
     )
     parser.add_argument("--peers", nargs="*", choices=list(SYSTEMS)[1:], default=list(SYSTEMS)[1:])
     parser.add_argument("--rounds", type=int, default=5)
@@ -110,10 +111,14 @@ def main():
         for w in WORKLOADS.values()
         if not options.names or {w.name, w.group} & set(options.names)
     ]
-    if not chosen:
+    if not chosen and options.names != ["shapes"]:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
     for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
         del os.environ[variable]
+    if "shapes" in options.names or not (options.names or options.gpu):
+        shapes.main(options.rounds)
+    if not chosen:
+        return
     peers = [peer for peer in options.peers if peer in ON_GPU or not options.gpu]
     workers = {system: start(system, options.gpu) for system in ("graphc", *peers)}
     if options.baseline:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-_ELEMENTWISE = ("exp", "log", "sqrt", "tanh", "zeros_like")
+_ELEMENTWISE = ("exp", "log", "sqrt", "tanh", "zeros_like", "stack", "where")
 
 
 def _python_fold(step, sequence, states):
@@ -47,6 +47,10 @@ def numpy(workload, data):
         row_max=lambda x: x.max(axis=1, keepdims=True),
         fold=_python_fold,
         value_and_grad=None,
+        relu=lambda x: np.maximum(x, 0),
+        swap=np.swapaxes,
+        positions=lambda x, axis: np.arange(x.shape[axis]),
+        last_softmax=lambda x: special.softmax(x, -1),
     )
     function = functools.partial(workload.formula, ns)
     if not workload.n_states:
@@ -54,7 +58,7 @@ def numpy(workload, data):
     return _threading_state(function, list(data), workload.n_states), list
 
 
-def jax(workload, data):
+def jax_namespace():
     import jax
     import jax.numpy as jnp
 
@@ -68,7 +72,7 @@ def jax(workload, data):
     def max_pool(x):
         return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
 
-    ns = _namespace(
+    return _namespace(
         jnp,
         erf=jax.scipy.special.erf,
         gammaln=jax.scipy.special.gammaln,
@@ -77,19 +81,48 @@ def jax(workload, data):
         fold=lambda step, xs, states: jax.lax.scan(lambda s, x: (step(x, *s), None), states, xs)[0],
         cross_entropy=lambda z, labels: -jax.nn.log_softmax(z)[jnp.arange(len(z)), labels].mean(),
         correlate=lambda x, filters: jax.lax.conv(x, filters, (1, 1), "VALID"),
+        padded_correlate=lambda x, filters, groups: jax.lax.conv_general_dilated(
+            x, filters, (1, 1), "SAME", feature_group_count=groups
+        ),
         max_pool=max_pool,
         value_and_grad=value_and_grad,
+        relu=jax.nn.relu,
+        equal=jnp.equal,
+        swap=jnp.swapaxes,
+        positions=lambda x, axis: jnp.arange(x.shape[axis]),
+        last_softmax=jax.nn.softmax,
+        logsumexp=jax.nn.logsumexp,
+        with_interior=lambda x, y: x.at[1:-1, 1:-1].set(y),
+        solve=jnp.linalg.solve,
+        solve_lower=functools.partial(jax.scipy.linalg.solve_triangular, lower=True),
+        cholesky=jnp.linalg.cholesky,
+        diagonals=jnp.linalg.diagonal,
+        log_determinant=lambda x: jnp.linalg.slogdet(x)[1],
     )
-    function = jax.jit(
-        functools.partial(workload.formula, ns), donate_argnums=tuple(range(workload.n_states))
-    )
-    arrays = [jnp.array(x) for x in data]
+
+
+def jax(workload, data):
+    import jax
+    import jax.numpy as jnp
+
+    ns = jax_namespace()
+
+    def drawing(*arguments):
+        *arguments, seed = arguments
+        keys = iter(jax.random.split(jax.random.key(seed), 8))
+        ns.normal = lambda like: jax.random.normal(next(keys), like.shape, like.dtype)
+        ns.uniform = lambda like: jax.random.uniform(next(keys), like.shape, like.dtype)
+        return workload.formula(ns, *arguments)
+
+    formula = drawing if workload.draws else functools.partial(workload.formula, ns)
+    function = jax.jit(formula, donate_argnums=tuple(range(workload.n_states)))
+    arrays = [jnp.array(x) for x in (*data, *[1] * workload.draws)]
     return _threading_state(
         function, arrays, workload.n_states, lambda r: r[-1].block_until_ready()
     ), list
 
 
-def _torch(workload, data, compiled, device="cpu"):
+def torch_namespace(compiled=False):
     import torch
     import torch.nn.functional as F
 
@@ -99,14 +132,16 @@ def _torch(workload, data, compiled, device="cpu"):
         )
         return [value, *gradients]
 
+    def with_interior(x, y):
+        x[1:-1, 1:-1] = y
+        return x
+
     def eager_gradient(function, *arguments):
         leaves = [x.detach().requires_grad_() for x in arguments]
         value = function(*leaves)
         return [value.detach(), *torch.autograd.grad(value, leaves)]
 
-    if compiled and workload.name == "recurrence":
-        raise NotImplementedError  # it would unroll all 5,000 steps
-    ns = _namespace(
+    return _namespace(
         torch,
         erf=torch.erf,
         gammaln=torch.lgamma,
@@ -117,7 +152,28 @@ def _torch(workload, data, compiled, device="cpu"):
         correlate=F.conv2d,
         max_pool=lambda x: F.max_pool2d(x, 2),
         value_and_grad=traced_gradient if compiled else eager_gradient,
+        padded_correlate=lambda x, filters, groups: F.conv2d(x, filters, padding=1, groups=groups),
+        relu=torch.relu,
+        equal=torch.eq,
+        swap=torch.swapaxes,
+        positions=lambda x, axis: torch.arange(x.shape[axis], device=x.device),
+        last_softmax=lambda x: torch.softmax(x, -1),
+        logsumexp=torch.logsumexp,
+        with_interior=with_interior,
+        solve=torch.linalg.solve,
+        solve_lower=functools.partial(torch.linalg.solve_triangular, upper=False),
+        cholesky=torch.linalg.cholesky,
+        diagonals=torch.linalg.diagonal,
+        log_determinant=torch.logdet,
+        normal=torch.randn_like,
+        uniform=torch.rand_like,
     )
+
+
+def _torch(workload, data, compiled, device="cpu"):
+    import torch
+
+    ns = torch_namespace(compiled)
     tensors, count = [torch.tensor(x, device=device) for x in data], workload.n_states
     function = functools.partial(workload.formula, ns)
     torch.backends.cudnn.allow_tf32 = False  # it rounds float32 to ten bits
@@ -145,10 +201,7 @@ def _torch(workload, data, compiled, device="cpu"):
     return awaited(call), lambda r: [*r, *tensors[:count]]
 
 
-def _symbolic(library, T, workload, data, mode, static, resident=False, **others):
-    floats = [x.dtype.name for x in data if x.dtype.kind == "f"]
-    library.config.floatX, count = floats[0], workload.n_states
-
+def _symbolic_namespace(library, T, streams, **others):
     def value_and_grad(function, *arguments):
         value = function(*arguments)
         return [value, *library.grad(value, list(arguments))]
@@ -158,9 +211,9 @@ def _symbolic(library, T, workload, data, mode, static, resident=False, **others
         return [stack[-1] for stack in (stacks if isinstance(stacks, list) else [stacks])]
 
     def cross_entropy(scores, labels):
-        return -T.log(others["softmax"](scores))[T.arange(labels.shape[0]), labels].mean()
+        return -T.log(others["last_softmax"](scores))[T.arange(labels.shape[0]), labels].mean()
 
-    ns = _namespace(
+    return _namespace(
         T,
         erf=T.erf,
         gammaln=T.gammaln,
@@ -169,8 +222,26 @@ def _symbolic(library, T, workload, data, mode, static, resident=False, **others
         fold=fold,
         cross_entropy=cross_entropy,
         value_and_grad=value_and_grad,
+        relu=lambda x: T.maximum(x, 0),
+        equal=T.eq,
+        swap=T.swapaxes,
+        positions=lambda x, axis: T.arange(x.shape[axis]),
+        logsumexp=lambda x, axis: T.logsumexp(x, axis=axis),
+        with_interior=lambda x, y: T.set_subtensor(x[1:-1, 1:-1], y),
+        solve=T.linalg.solve,
+        solve_lower=functools.partial(T.linalg.solve_triangular, lower=True),
+        cholesky=T.linalg.cholesky,
+        diagonals=lambda x: T.diagonal(x, 0, -2, -1),
+        log_determinant=lambda x: T.linalg.slogdet(x)[1],
+        normal=lambda like: streams.normal(size=[like.shape[k] for k in range(like.ndim)]),
+        uniform=lambda like: streams.uniform(size=[like.shape[k] for k in range(like.ndim)]),
         **others,
     )
+
+
+def _symbolic(library, T, ns, workload, data, mode, static, resident=False):
+    floats = [x.dtype.name for x in data if x.dtype.kind == "f"]
+    library.config.floatX, count = floats[0], workload.n_states
     states = [library.shared(x, **({"shape": x.shape} if static else {})) for x in data[:count]]
     if resident:
         results = workload.formula(ns, *states, *map(library.shared, data[count:]))
@@ -191,22 +262,30 @@ def _symbolic(library, T, workload, data, mode, static, resident=False, **others
     ]
 
 
+def graphc_namespace():
+    import graphc
+    import graphc.tensor as T
+    from graphc.tensor.random import RandomStreams
+
+    correlate = functools.partial(T.nnet.conv2d, filter_flip=False)
+    return _symbolic_namespace(
+        graphc,
+        T,
+        RandomStreams(0),
+        last_softmax=T.nnet.softmax,
+        correlate=correlate,
+        padded_correlate=lambda x, k, groups: correlate(
+            x, k, border_mode="half", num_groups=groups
+        ),
+        max_pool=lambda x: T.signal.pool.pool_2d(x, (2, 2), ignore_border=True),
+    )
+
+
 def graphc(workload, data, resident=False):
     import graphc
     import graphc.tensor as T
 
-    return _symbolic(
-        graphc,
-        T,
-        workload,
-        data,
-        None,
-        False,
-        resident,
-        softmax=T.nnet.softmax,
-        correlate=functools.partial(T.nnet.conv2d, filter_flip=False),
-        max_pool=lambda x: T.signal.pool.pool_2d(x, (2, 2), ignore_border=True),
-    )
+    return _symbolic(graphc, T, graphc_namespace(), workload, data, None, False, resident)
 
 
 def _on_opencl(workload, data):
@@ -220,11 +299,9 @@ def _pytensor(workload, data, mode):
     import pytensor
     import pytensor.tensor as T
 
-    if workload.name == "lenet":
-        raise NotImplementedError  # it has no convolution layer or pooling
-    return _symbolic(
-        pytensor, T, workload, data, mode, True, softmax=lambda x: T.special.softmax(x, axis=1)
-    )
+    softmax = functools.partial(T.special.softmax, axis=-1)
+    ns = _symbolic_namespace(pytensor, T, T.random.RandomStream(0), last_softmax=softmax)
+    return _symbolic(pytensor, T, ns, workload, data, mode, True)
 
 
 SYSTEMS = {

@@ -41,6 +41,8 @@ def serve(system, connection, on_gpu=False, checkout=None):
                 connection.send(median_seconds(call))
                 continue
             workload, call = WORKLOADS[request[0]], None
+            if system in workload.lacking:
+                raise NotImplementedError
             data = workload.data(np.random.default_rng(0), request[1])
             started = time.perf_counter()
             call, collect = (ON_GPU if on_gpu else SYSTEMS)[system](workload, data)

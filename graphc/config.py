@@ -170,6 +170,7 @@ config.declare("verify_ir", False, boolean, "Verify each program and kernel afte
 config.declare("cache_dir", "", str, "The kernel cache's folder; empty means the user's cache.")
 config.declare("cache_megabytes", 1024, count, "The kernel cache's size limit.")
 config.declare("pool_megabytes", 512, count, "Memory kept for reuse between calls.")
+config.declare("plan_megabytes", 16, count, "What a function keeps of its plans for past shapes.")
 config.declare("threads", 0, count, "Native kernels' threads; 0 means the cores on offer.")
 config.declare(
     "native.vectors",

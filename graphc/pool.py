@@ -14,7 +14,7 @@ from graphc.forking import new_lock
 
 _BLOCKS_PER_SIZE = 64
 _ALIGNMENT = 64
-_WORTH_POOLING = 1 << 16
+_WORTH_POOLING = 1 << 14
 
 
 class Pool:
@@ -88,10 +88,15 @@ class HostBlock:
 HOST_POOL = Pool(HostBlock)
 
 
-def pooled_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
-    """Like ``np.empty``, but a large array comes from the pool."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < _WORTH_POOLING or dtype.hasobject:
-        return np.empty(shape, dtype)
-    block, _held = HOST_POOL.take(nbytes)
+def _from_pool(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    block, _held = HOST_POOL.take(math.prod(shape) * dtype.itemsize)
     return np.ndarray(shape, dtype, block.flat)
+
+
+def allocator_for(nbytes: int) -> Callable[[Sequence[int], np.dtype], np.ndarray]:
+    """Return ``np.empty``, or for a large array the like that takes it from the pool."""
+    return np.empty if nbytes <= _WORTH_POOLING else _from_pool
+
+
+def pooled_empty(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    return allocator_for(0 if dtype.hasobject else math.prod(shape) * dtype.itemsize)(shape, dtype)

@@ -17,8 +17,6 @@ class Costs:
     """The fewest elements that a launch is ever made for, unless it is forced."""
     threads_nanoseconds: float = 100_000
     """The least work that is worth waking a CPU's other cores for."""
-    beside_blas: float = 10
-    """How much more it takes while BLAS's threads may be spinning."""
     memory_bytes_per_nanosecond: float = 40
     arithmetic_bytes_per_nanosecond: float = 160
     strided_load: float = 2
@@ -38,6 +36,7 @@ class Machine:
     units: int = 2
     """A CPU's cores, or a GPU's compute units."""
     register_bytes: int = 32
+    registers: int = 16
     lane_limit: int = 16
     """The most lanes that the target's language has."""
     line_bytes: int = 64
@@ -52,6 +51,8 @@ class Machine:
     fp64: bool = True
     shares_memory: bool = True
     """Whether kernels work on the host's own arrays."""
+    nests_threads: bool = False
+    """Whether a kernel can share another's tasks out among threads."""
     costs: Costs = Costs()
 
     @property

@@ -59,7 +59,10 @@ class Backend:
     def policy(self) -> LaunchPolicy:
         native = _ONE_OFF_COSTS if self.is_one_off else processor.COSTS
         return LaunchPolicy(
-            self.runtimes.machine, native if self.runtimes.host else Costs(), self.is_forced
+            self.runtimes.machine,
+            native if self.runtimes.host else Costs(),
+            self.is_forced,
+            self.is_one_off,
         )
 
     @property

@@ -11,7 +11,8 @@ from typing import Any
 
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.program.printer import program_text
-from graphc.backends.ir.program.steps import Launch
+from graphc.backends.ir.program.rewriting import bound
+from graphc.backends.ir.program.steps import Launch, Program, launches_in
 from graphc.backends.native import renderer as llvm
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
@@ -207,8 +208,13 @@ class Function(Rebuilt):
         return [variant for programs in every for variant in programs.last_used()]
 
     def launches(self) -> list[Launch]:
-        """List the kernel launches for the shapes of the last call, those of inner graphs included."""
-        return [launch for variant in self._last_used() for launch in variant.executable.launches]
+        """List the kernel launches of the last call, at the sizes that they were first planned for."""
+        programs = [bound(x, x.sizes.hints) if x.sizes else x for x in self.programs()]
+        return [launch for program in programs for launch in launches_in(program.steps)]
+
+    def programs(self) -> list[Program]:
+        """List the programs that served the last call."""
+        return [variant.program for variant in self._last_used() if variant.program]
 
     def _entries(self) -> list[Entry]:
         return list(dict.fromkeys(map(Entry.of, self.launches())))
@@ -216,8 +222,7 @@ class Function(Rebuilt):
     def program_ir(self, guards: bool = False) -> str:
         """Return the programs that served the last call; with ``guards``, when each of them holds."""
         names = {entry.kernel: f"k{number}" for number, entry in enumerate(self._entries())}
-        programs = [variant.program for variant in self._last_used() if variant.program]
-        return "\n\n".join(program_text(program, names, guards) for program in programs)
+        return "\n\n".join(program_text(x, names, guards) for x in self.programs())
 
     def kernel_ir(self) -> str:
         """Return the kernels of those programs, each under the transforms that made it."""

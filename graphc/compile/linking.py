@@ -13,7 +13,9 @@ from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Programs, Runner
+from graphc.control.blocks import Stretch, run_in_stretches
 from graphc.control.inner import InnerGraph, InnerGraphOp
+from graphc.control.loop import Scan
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.trace import add_node_context
 from graphc.opt.log import RewriteLog
@@ -84,6 +86,11 @@ def link(
             for node, graphs in linked.inner.items()
             if all(inner.executor for inner in graphs)
         }
+        for node in [x for x in partitions if isinstance(x.op, Scan) and x.op.has_open_length]:
+            linked.inner[node].append(
+                stretch := _stretch(node, *linked.inner[node], partitions[node])
+            )
+            runners[node] = functools.partial(run_in_stretches, stretch.run)
         context = Context(Partition(fgraph, partitions), backend, runners, profile)
         linked.executor = Executor.of_graph(context)
     else:
@@ -94,9 +101,20 @@ def link(
 
 
 def _inner_graph(op: InnerGraphOp, graph: InnerGraph) -> FunctionGraph:
-    fgraph = FunctionGraph(graph.inputs, graph.outputs)
-    fgraph.borrowed = set(range(len(graph.outputs))) if op.borrows_outputs else set()
+    op.set_ownership(fgraph := FunctionGraph(graph.inputs, graph.outputs))
     return fgraph
+
+
+def _stretch(node: Apply, body: Linked, partitions: list[Partition]) -> Linked:
+    """Link a part of a loop that stops, around the body that is linked already."""
+    inputs = [x.type.make_variable() for x in node.inputs]
+    part = Stretch.of(node.op).make_node(*inputs)
+    for old, new in zip(node.outputs, part.outputs):
+        vars(new.tag).update(vars(old.tag))
+    fgraph = FunctionGraph(inputs, part.outputs, clone=False)
+    runners = {part: functools.partial(_run_inner, [body.run])}
+    context = Context(Partition(fgraph, {part: partitions}), body.backend, runners)
+    return Linked(fgraph, RewriteLog(), body.target, body.backend, Executor.of_graph(context))
 
 
 def _run_inner(graphs: Sequence[Runner], node: Apply, values: Sequence[object]) -> Sequence[object]:

@@ -1,8 +1,9 @@
-"""Lowering a segment once for each class of layouts, binding it for each, and finding it again."""
+"""Lowering a segment once for each class of layouts, sizing it for each, and finding it again."""
 
 from __future__ import annotations
 
-import functools
+import itertools
+import operator
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -10,25 +11,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.backends.driver.binding import Executable, argument_names, bind
+from graphc.backends.driver.binding import Executable, Runner, argument_names
 from graphc.backends.driver.source import Code, listed
-from graphc.backends.ir.program.rewriting import bound
+from graphc.backends.driver.workspace import Workspace
+from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Program
-from graphc.backends.lower.arguments import Argument
-from graphc.backends.lower.control import NeedsHost
+from graphc.backends.ir.sizes import Term, derived
+from graphc.backends.lower.arguments import Argument, shape
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
-from graphc.backends.native.runtime import mismatch_test
+from graphc.backends.native.runtime import Pattern, mismatch_test
 from graphc.compile.backend import Backend
 from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
+from graphc.compile.recent import Recent
+from graphc.config import config
 from graphc.forking import new_lock
 from graphc.graph import Apply, Variable
 
-Runner = Callable[..., list[object]]
+Layout = tuple[object, ...]
+"""What a program's sizes depend on, in each argument."""
+Cutter = Callable[[Segment, Apply], tuple[Runner, Sequence["Programs"]]]
+"""Returns what runs a segment with one of its nodes by itself, and the programs of the rest."""
 
-_LAYOUTS_KEPT = 24
-_CLASSES_KEPT = 8
+_TERM_BYTES, _LAYOUT_BYTES = 400, 4000
+"""With the steps that use the one, and the key and the function of the other."""
 _ALL: weakref.WeakSet[Programs] = weakref.WeakSet()
 
 
@@ -63,29 +70,45 @@ def _traits(x: Variable, segment: Segment) -> list[str]:
     return ["shape", "strides"] if x.type.ndim else []
 
 
-def _run_other(reference: weakref.ref[Programs], *arguments: Argument) -> list[object]:
-    programs = reference()
-    assert programs is not None
-    return programs.look_up(*arguments)
+def _trait(arguments: Sequence[Argument], position: int, name: str) -> object:
+    x = arguments[position]
+    return np.asarray(x).tobytes() if name == "tobytes()" else getattr(x, name)
+
+
+def _byte_stride(arguments: Sequence[Argument], position: int, axis: int) -> int:
+    return arguments[position].strides[axis]
+
+
+def _weakly(method: Runner) -> Runner:
+    """Without a cycle of references, a dropped function gives its memory back at once."""
+    reference = weakref.WeakMethod(method)
+
+    def call(*arguments: object) -> list[object]:
+        bound = reference()
+        assert bound is not None
+        return bound(*arguments)
+
+    return call
 
 
 @dataclass(frozen=True)
 class Variant:
-    """What serves one layout: a program, or else the ``pieces`` that the segment is cut into."""
+    """What serves one layout: an executable, or else the ``pieces`` that the segment is cut into."""
 
-    executable: Executable
-    program: Program | None = None
+    run: Runner
+    executable: Executable | None = None
     pieces: Sequence[Programs] = ()
+    refusal: NeedsHost | None = None
 
-
-Cutter = Callable[[Segment, Apply], tuple[Runner, Sequence["Programs"]]]
-"""Returns what runs a segment with one of its nodes by itself, and the programs of the rest."""
+    @property
+    def program(self) -> Program | None:
+        return self.executable.program if self.executable else None
 
 
 class Programs:
     """The programs of one segment.
 
-    ``run`` is the executable that was used last. It checks that the arguments are laid out as it
+    ``run`` serves the layout that was used last. It checks that the arguments are laid out as it
     expects, which is quicker than a search, and otherwise hands them to ``look_up``.
     """
 
@@ -102,18 +125,21 @@ class Programs:
         self.names = argument_names(len(segment.inputs))
         self.dtypes = [x.type.numpy_dtype for x in segment.inputs]
         code, pairs = Code(), zip(segment.inputs, self.names)
-        code.add(f"return ({listed(f'{a}.{t}' for x, a in pairs for t in _traits(x, segment))})")
-        self.key_of = code.function(listed(self.names))
-        # Without a cycle of references, a dropped function gives its memory back at once.
-        self.run_other = functools.partial(_run_other, weakref.ref(self))
+        traits = [f"({listed(f'{a}.{t}' for t in _traits(x, segment))})" for x, a in pairs]
+        code.add(f"return ({listed(traits)})")
+        self.layout_of: Callable[..., Layout] = code.function(listed(self.names))
+        self.run_other, self.retry = _weakly(self.look_up), _weakly(self._run_cut)
         self.lock = new_lock()
         self.clear()
         _ALL.add(self)
 
     def clear(self) -> None:
-        self.classes: list[Program] = []
-        self.variants: dict[object, Variant] = {}
-        self.cuts: dict[Apply, Variant] = {}
+        budget = config.plan_megabytes << 19
+        self.classes = Recent[Executable, Layout](budget)
+        """Each with the layout that it was planned for."""
+        self.variants = Recent[Layout, Variant](budget)
+        self.cuts: dict[Apply | None, Variant] = {}
+        self.workspace = Workspace()
         self.latest: Variant | None = None
         self.run: Runner = self.run_other
 
@@ -125,72 +151,78 @@ class Programs:
     def look_up(self, *arguments: Argument) -> list[object]:
         if not all(map(_is_plain, arguments, self.dtypes)):
             arguments = tuple(map(_plain, arguments, self.dtypes))
-        key = self.key_of(*arguments)
-        if variant := self.variants.get(key):
-            return self._select(variant)(*arguments)
+        layout = self.layout_of(*arguments)
         with self.lock:
-            variant = self.variants[key] = self._variant(arguments)
-            if len(self.variants) > _LAYOUTS_KEPT:
-                del self.variants[next(iter(self.variants))]
-        if self.profile:
-            self.profile.planned(variant.executable.peak_bytes)
-        results = self._select(variant)(*arguments)
-        if variant.executable.launches and (device := self.backend.runtimes.opencl):
+            variant = self.variants.get(layout) or self._resized(layout, arguments)
+            if is_new := variant is None:
+                variant = self._planned(layout, arguments)
+            if variant.executable:
+                self.classes.get(variant.executable)
+        if self.profile and is_new:
+            self.profile.planned(variant.executable.peak_bytes if variant.executable else 0)
+        self.latest, self.run = variant, variant.run if variant.executable else self.run_other
+        results = variant.run(*arguments)
+        if is_new and (device := self.backend.runtimes.opencl):
             device.modules.save_new()
         return results
 
-    def _select(self, variant: Variant) -> Runner:
-        run = variant.executable.run
-        self.latest, self.run = variant, run if variant.program else self.run_other
-        return run
+    def _remember(
+        self, layout: Layout, executable: Executable, changes: dict[str, object]
+    ) -> Variant:
+        variant = Variant(executable.runner(changes), executable)
+        self.variants.put(layout, variant, _LAYOUT_BYTES + executable.layout_bytes)
+        return variant
+
+    def _resized(self, layout: Layout, arguments: Sequence[Argument]) -> Variant | None:
+        for executable, planned in self.classes.latest_first():
+            moved = set(itertools.compress(itertools.count(), map(operator.ne, layout, planned)))
+            if (changes := executable.changes(arguments, moved)) is not None:
+                return self._remember(layout, executable, changes)
+        return None
 
     @collector_paused()
-    def _variant(self, arguments: Sequence[Argument]) -> Variant:
-        try:
-            return self._bound(arguments)
-        except NeedsHost as refusal:
-            node = refusal.node
-        if node not in self.cuts:
-            run, pieces = self.cut(self.segment, node)
-            self.cuts[node] = Variant(Executable(run, [], 0), pieces=pieces)
-        return self.cuts[node]
-
-    def _program(self, arguments: Sequence[Argument]) -> tuple[Program, Program]:
-        """Return the program for the arguments' class, and the same with their sizes in it."""
-        for program in self.classes:
-            if program.sizes and (values := program.sizes.evaluate(arguments)):
-                return program, bound(program, values)
+    def _planned(self, layout: Layout, arguments: Sequence[Argument]) -> Variant:
         observe = self.profile.note_traffic if self.profile else None
         program = lower(self.segment, self.partition, arguments, self.backend.policy, observe)
-        self.classes = [program, *self.classes[: _CLASSES_KEPT - 1]]
-        return program, bound(program, program.sizes.hints) if program.sizes else program
+        code, source = Code(), program.sizes.arguments if program.sizes else arguments
+        if tests := self._tests(code, source, arguments):
+            with code.block(f"if {' or '.join(tests)}"):
+                code.add(f"return {code.name(self.run_other)}({listed(self.names)})")
+        executable = Executable(
+            program, code, self.backend.runtimes, self.workspace, self.retry, self.profile
+        )
+        terms = len(program.sizes.terms) if program.sizes else 0
+        nbytes = _LAYOUT_BYTES + executable.layout_bytes + terms * _TERM_BYTES
+        if evicted := self.classes.put(executable, layout, nbytes):
+            self.variants.discard(lambda variant: variant.executable in evicted)
+        return self._remember(layout, executable, {})
 
-    def _changes(self, code: Code, arguments: Sequence[Argument]) -> list[str]:
-        """Return the tests that tell other layouts from that of these arguments."""
-        tests, patterns = [], {}
-        for x, name, given in zip(self.segment.inputs, self.names, arguments):
+    def _cut(self, refusal: NeedsHost) -> Variant:
+        assert refusal.node is not None
+        if refusal.node not in self.cuts:
+            run, pieces = self.cut(self.segment, refusal.node)
+            reason = NeedsHost(refusal.reason, refusal.node, refusal.culprit)  # without its frames
+            self.cuts[refusal.node] = Variant(run, None, pieces, reason)
+        return self.cuts[refusal.node]
+
+    def _run_cut(self, refusal: NeedsHost, *arguments: Argument) -> list[object]:
+        with self.lock:
+            self.latest, self.run = self._cut(refusal), self.run_other
+        return self._cut(refusal).run(*arguments)
+
+    def _tests(
+        self, code: Code, source: Sequence[Argument] | Term, arguments: Sequence[Argument]
+    ) -> list[str]:
+        """Return the tests that tell other layouts from the one in hand."""
+        tests, patterns = list[str](), dict[str, Pattern]()
+        for k, (x, name, given) in enumerate(zip(self.segment.inputs, self.names, arguments)):
+            traits, axes = _traits(x, self.segment), range(given.ndim)
             if self.backend.checks_natively and isinstance(given, np.ndarray):
                 is_keyed = x in self.segment.keyed
-                patterns[name] = (
-                    given.dtype,
-                    given.shape,
-                    [None] * given.ndim if is_keyed else given.strides,
-                )
+                strides = [None if is_keyed else derived(_byte_stride, source, k, a) for a in axes]
+                patterns[name] = given.dtype, [derived(shape, source, k, a) for a in axes], strides
                 traits = ["tobytes()"] * is_keyed
-            else:
-                traits = _traits(x, self.segment)
-            own = {"shape": given.shape, "strides": given.strides}
-            tests += [
-                f"{name}.{t} != {code.name(own[t] if t in own else np.asarray(given).tobytes())}"
-                for t in traits
-            ]
+            tests += [f"{name}.{t} != {code.name(derived(_trait, source, k, t))}" for t in traits]
         if patterns:
             tests.insert(0, f"{code.name(mismatch_test([*patterns.values()]))}({listed(patterns)})")
         return tests
-
-    def _bound(self, arguments: Sequence[Argument]) -> Variant:
-        (program, plain), code = self._program(arguments), Code()
-        if changes := self._changes(code, arguments):
-            with code.block(f"if {' or '.join(changes)}"):
-                code.add(f"return {code.name(self.run_other)}({listed(self.names)})")
-        return Variant(bind(plain, code, self.backend.runtimes, self.profile), program)

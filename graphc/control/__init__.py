@@ -1,5 +1,6 @@
 """Ops that hold an inner graph: loops, branches, and graphs packed as ops."""
 
+from graphc.control import retired
 from graphc.control.builders import OpFromGraph, as_op, clone
 from graphc.control.scanning import (
     OrderedUpdates,

@@ -26,6 +26,7 @@ from graphc.tensor.reductions.reduction import ArgExtremum
 from graphc.tensor.reductions.softmax import Softmax
 from graphc.tensor.shaping.shapes import ShapeAt, constant_size
 from graphc.tensor.slicing import Slice
+from graphc.tensor.known import uniform_value
 
 _ARITHMETIC = (CAReduce, DimShuffle, Elemwise, Gather, Reshape, Subtensor)
 
@@ -75,6 +76,11 @@ def extreme_factors(loop: OpenScan) -> set[Variable]:
     return found
 
 
+def _is_fill(x: Variable) -> bool:
+    is_second = x.owner is not None and getattr(x.owner.op, "scalar_op", None) == scalar.second
+    return is_second and uniform_value(x) is not None
+
+
 def _movable(loop: OpenScan, pinned: Collection[Variable], speculates: bool) -> list[Variable]:
     """List the last invariant values on the way to the results that may be computed early."""
     demand, movable = Demand(loop.results(), loop.invariants), set(loop.invariants)
@@ -82,6 +88,8 @@ def _movable(loop: OpenScan, pinned: Collection[Variable], speculates: bool) -> 
         is_ready = all(x in movable or isinstance(x, Constant) for x in node.inputs)
         is_harmless = speculates and is_ready and _cannot_raise(node)
         movable.update(y for y in node.outputs if is_harmless or demand.is_certain(y))
+    # A fill costs nothing where it is read, and adding to parts of zeros must be seen for that.
+    movable -= {x for x in movable if x not in loop.invariants and _is_fill(x)}
     reached = ancestors(loop.results(), movable)
     return [x for x in reached if x in movable and x not in loop.invariants]
 

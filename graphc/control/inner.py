@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphc.graph import Apply, Op
+from graphc.graph import Apply, FunctionGraph, Op
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.interpreter import evaluate
 from graphc.graph.op import Cells, parametrized
@@ -37,8 +37,8 @@ class InnerGraph(Rebuilt):
 class InnerGraphOp(Op):
     """An op that runs other graphs. A function compiles those in its own mode."""
 
-    borrows_outputs = False
-    """Whether ``run`` copes with inner outputs that share memory with inputs or one another."""
+    def set_ownership(self, fgraph: FunctionGraph) -> None:
+        """Say what one of the graphs may overwrite, and which outputs need no memory of their own."""
 
     @property
     def graphs(self) -> Sequence[InnerGraph]:

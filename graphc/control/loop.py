@@ -16,7 +16,7 @@ from graphc.config import change_flags
 from graphc.control.inner import Evaluator, InnerGraph, InnerGraphOp
 from graphc.control.sizes import Sizes, inferred_sizes, own_sizes
 from graphc.gradient.masked import KeepsMasks, Masked
-from graphc.graph import Apply, Variable
+from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.op import Shapes, parametrized
 from graphc.graph.traversal import ancestors
@@ -42,11 +42,19 @@ class Scan(KeepsMasks, InnerGraphOp):
     keep: tuple[int | None, ...]
     stops: bool = False
     truncate_gradient: int = -1
-    borrows_outputs = True
 
     @property
     def graphs(self) -> Sequence[InnerGraph]:
         return (self.body,)
+
+    @property
+    def has_open_length(self) -> bool:
+        """Whether the shape of a stack depends on when it stops."""
+        return self.stops and any(keep != 1 for keep in self.keep)
+
+    def set_ownership(self, fgraph: FunctionGraph) -> None:
+        fgraph.updates = {state: self.n_sequences + state for state in range(self.n_states)}
+        fgraph.borrowed = set(range(self.n_states, len(fgraph.outputs)))
 
     def make_node(self, n_steps: Any, *inputs: Any) -> Apply:
         states = self.body.inputs[self.n_sequences :][: self.n_states]
@@ -58,22 +66,28 @@ class Scan(KeepsMasks, InnerGraphOp):
     def run(
         self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
     ) -> Sequence[Any]:
-        (step,), n_steps, n_states = evaluators, int(values[0]), self.n_states
+        return self.take_steps(evaluators[0], node, values)[0]
+
+    def take_steps(
+        self, step: Evaluator, node: Apply, values: Sequence[Any]
+    ) -> tuple[list[Any], int, bool]:
+        """Return the outputs, the number of steps that were taken, and whether the last stopped."""
+        n_steps, n_states = int(values[0]), self.n_states
         if n_steps < 0:
             raise ValueError(f"a loop cannot run for {n_steps} steps")
         sequences, rest = values[1 : 1 + self.n_sequences], values[1 + self.n_sequences :]
-        states, invariants = rest[:n_states], rest[n_states:]
+        states: Sequence[Any] = list(map(copy.deepcopy, rest[:n_states]))
         if not n_steps:
-            return [*map(copy.deepcopy, states), *self._empty_stacks(node, values)]
+            return [*states, *self._empty_stacks(node, values)], 0, False
         stacks = [_Stack(None if self.stops or keep else n_steps, keep) for keep in self.keep]
         for t in range(n_steps):
-            results = step(*[sequence[t, ...] for sequence in sequences], *states, *invariants)
+            results = step(*[sequence[t, ...] for sequence in sequences], *states, *rest[n_states:])
             states = results[:n_states]
             for stack, value in zip(stacks, results[n_states:]):
                 stack.append(value)
-            if self.stops and results[-1]:
+            if has_stopped := bool(self.stops and results[-1]):
                 break
-        return [*map(copy.deepcopy, states), *[stack.result() for stack in stacks]]
+        return [*states, *[stack.result() for stack in stacks]], t + 1, has_stopped
 
     def _emitted_sizes(
         self, inputs: Sequence[Variable], shapes: Shapes, guess: bool
@@ -104,7 +118,7 @@ class Scan(KeepsMasks, InnerGraphOp):
         sizes = iter(self._sizes_of_no_steps.interpret(*values))
         return [
             np.empty([0, *[int(next(sizes)) for _ in range(y.ndim - 1)]], y.dtype)
-            for y in node.outputs[self.n_states :]
+            for y in node.outputs[self.n_states :][: len(self.keep)]
         ]
 
     def masked_L_op(
@@ -153,7 +167,8 @@ class _Stack:
         if self.count:
             self.array[self.filled] = value
         else:
-            self.queue.append(value)
+            # The next step may overwrite it, which does not matter if only the last is kept.
+            self.queue.append(value if self.queue.maxlen == 1 else value.copy())
         self.filled += 1
 
     def result(self) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from graphc import scalar
 from graphc.control.hoisting import hoist
 from graphc.control.loop import OpenScan, Scan
 from graphc.control.residuals import worth_storing
+from graphc.control.sums import terms_of_sum
 from graphc.gradient.masked import (
     Guard,
     KeepsMasks,
@@ -19,19 +21,20 @@ from graphc.gradient.masked import (
     zeros_of,
 )
 from graphc.gradient.reverse import backpropagate_masked, is_discrete
-from graphc.graph import NullType, Variable, disconnected
+from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.traversal import ancestors, toposort
 from graphc.scalar.dtypes import gradient_dtype
 from graphc.tensor import (
     DimShuffle,
     Elemwise,
+    IncSubtensor,
     TensorType,
-    concatenate,
     constant,
     reshape,
     set_subtensor,
 )
+from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.shapes import constant_size, size_at, sizes_of
 from graphc.tensor.shaping.views import pad_left
 
@@ -66,6 +69,11 @@ def _flag_like(x: Variable) -> Variable:
     return x.type.clone(dtype="bool").make_variable()
 
 
+def _adds_to_last_row(node: Apply) -> bool:
+    is_sum = isinstance(node.op, IncSubtensor) and not node.op.set_instead_of_inc
+    return is_sum and node.op.pattern[:1] == (-1,) and uniform_value(node.inputs[0]) == 0
+
+
 class _Reversal:
     """Builds ``back``, the loop that runs backwards. Its sequences are given to it last.
 
@@ -78,12 +86,27 @@ class _Reversal:
         given = [g.value if g and not is_discrete(y) else None for y, g in zip(outputs, gradients)]
         self.last = {x: g for x, g in zip(loop.initial, given) if g is not None}
         self.incoming = [
-            (y, TensorType(g.dtype, g.broadcastable[1:]).make_variable(), g)
+            (y, TensorType(rest.dtype, rest.broadcastable[1:]).make_variable(), rest)
             for y, g in zip(loop.emitted, given[len(loop.initial) :])
-            if g is not None
+            if g is not None and (rest := self._without_last_step(y, g))
         ]
         self.carried = {state: Masked(state.type.make_variable()) for state in self.last}
         self.found = self._step_gradients()
+
+    def _without_last_step(self, y: Variable, g: Variable) -> Variable | None:
+        """Give a state the gradient for ``stack[-1]``, which spares a whole stack of zeros."""
+        state = next((x for x in self.loop.initial if self.loop.following[x] is y), None)
+        if state is None:
+            return g
+        others = []
+        for term in terms_of_sum(g):
+            if (node := term.owner) and _adds_to_last_row(node):
+                total = self.last.get(state) or zero_gradient(self.loop.initial[state])
+                add = IncSubtensor(node.op.pattern[1:])
+                self.last[state] = add(state.type.filter_variable(total), *node.inputs[1:])
+            else:
+                others.append(term)
+        return functools.reduce(scalar.add, others) if others else None
 
     def _step_gradients(self) -> dict[Variable, Masked]:
         """Differentiate one step. States that receive a gradient are added to ``carried``."""
@@ -150,7 +173,7 @@ class _Reversal:
         back.replace(recalled)
         read = set(ancestors(back.results()))
         states = [x for x in loop.initial if x in read or None not in sizes[x]]
-        wanted = [*[loop.following[x] for x in states], *stored]
+        wanted = [*states, *stored]
         records = _records(op, inputs, outputs, wanted or [loop.condition][: op.stops])
         taken = size_at(next(iter(records.values())), 0) if op.stops else loop.n_steps
         back.n_steps, window = taken, slice(taken)
@@ -159,10 +182,7 @@ class _Reversal:
             window = slice(taken - back.n_steps, taken)
         forwards = {
             **loop.sequences,
-            **{
-                x: concatenate([loop.initial[x][None], records[loop.following[x]]])[:-1]
-                for x in states
-            },
+            **{x: records[x] for x in states},
             **{element: stack for _, element, stack in self.incoming},
             **{element: records[y] for y, element in recalled.items()},
         }

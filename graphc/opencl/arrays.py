@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphc import tensor
-from graphc.backends.driver.binding import bind
+from graphc.backends.driver.binding import Executable
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code
+from graphc.backends.driver.workspace import Workspace
 from graphc.backends.ir.program.steps import Program
 from graphc.backends.lower.arguments import argument_view
 from graphc.backends.lower.builder import Plan
@@ -71,7 +72,7 @@ def _copy_on_device(device: Any, out: DeviceArray, source: DeviceArray) -> None:
     runtimes = Runtimes(device)
     (plan := Plan(LaunchPolicy(runtimes.machine))).copy(*views)
     program = finished(Program(views, tuple(plan.steps), ()), plan.policy)
-    bind(program, Code(), runtimes).run(out, source)
+    Executable(program, Code(), runtimes, Workspace()).runner({})(out, source)
     device.queue_for().finish()
 
 

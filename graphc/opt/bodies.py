@@ -1,4 +1,4 @@
-"""Giving a loop's body the rules before any of its work moves out of it, or it becomes a kernel."""
+"""Giving a loop's body the rules before any of its work moves out of it."""
 
 from __future__ import annotations
 
@@ -26,8 +26,7 @@ _CHEAP_TO_REPEAT = (Assert, CAReduce, DimShuffle, Elemwise, Gather, Rebroadcast,
 class _Context:
     """Copies of the work that leads up to a loop. ``originals`` says what each stands for."""
 
-    def __init__(self, depth: int) -> None:
-        self.depth = depth
+    def __init__(self) -> None:
         self.copies: dict[Variable, Variable] = {}
         self.originals: dict[Variable, Variable] = {}
         self.unguarded: set[Variable] = set()
@@ -36,7 +35,7 @@ class _Context:
     def copy(self, x: Variable, depth: int = 0, awaits_a_step: bool = False) -> Variable:
         if isinstance(x, Constant) or x in self.copies:
             return self.copies.get(x, x)
-        node, is_near = x.owner, depth < self.depth
+        node, is_near = x.owner, depth < _CONTEXT_DEPTH
         if is_near and is_choice(x) and getattr(x.tag, "awaits_a_step", False):
             self.copies[x] = self.copy(sides(x)[1], depth, True)
             if (twin := self.copies[x]) in self.unguarded:
@@ -71,9 +70,9 @@ def _too_risky(results: Sequence[Variable], copies: Collection[Variable]) -> set
     return risky
 
 
-def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> list[Variable] | None:
+def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog) -> list[Variable] | None:
     """Rewrite the body as one step of the unrolled loop would be. Work outside it stays outside."""
-    loop, context, step = OpenScan.of(node.op, node.inputs), _Context(depth), SIZE.make_variable()
+    loop, context, step = OpenScan.of(node.op, node.inputs), _Context(), SIZE.make_variable()
     elements = {x: context.copy(outer)[step] for x, outer in loop.sequences.items()}  # type: ignore[index]
     invariants = {x: context.copy(outer) for x, outer in loop.invariants.items()}
     results = substitute(loop.results(), elements | invariants)
@@ -104,23 +103,6 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog, depth: int) -> li
     return [*finals.values(), *stacks]
 
 
-def _rewrite_bodies(
-    fgraph: FunctionGraph, nodes: Sequence[Apply], rewrite: Rewrite, log: RewriteLog, depth: int
-) -> None:
-    for node in nodes:
-        inner = RewriteLog()
-        if node in fgraph.apply_nodes and (outputs := _rewritten(node, rewrite, inner, depth)):
-            pairs = [(old, new) for old, new in zip(node.outputs, outputs) if old.clients]
-            log.check(", ".join(dict.fromkeys(name for name, _ in inner.fired)), fgraph, pairs)
-            for old, new in pairs:
-                fgraph.replace(old, new)
-        log.absorb(inner)
-
-
-def _loops(fgraph: FunctionGraph) -> list[Apply]:
-    return [node for node in fgraph.toposort() if isinstance(node.op, Scan)]
-
-
 def rewrite_bodies(fgraph: FunctionGraph, rewrite: Rewrite, log: RewriteLog) -> None:
     """Rewrite each body together with what leads up to it, and then the bodies within it."""
 
@@ -128,14 +110,11 @@ def rewrite_bodies(fgraph: FunctionGraph, rewrite: Rewrite, log: RewriteLog) -> 
         rewrite(body, inner)
         rewrite_bodies(body, rewrite, inner)
 
-    _rewrite_bodies(fgraph, _loops(fgraph), throughout, log, _CONTEXT_DEPTH)
-
-
-def rewrite_elementwise_bodies(fgraph: FunctionGraph, rewrite: Rewrite, log: RewriteLog) -> None:
-    """Such a body may become a kernel, and is then never compiled as a graph of its own."""
-    nodes = [
-        node
-        for node in _loops(fgraph)
-        if all(isinstance(step.op, Elemwise) for step in toposort(node.op.body.outputs))
-    ]
-    _rewrite_bodies(fgraph, nodes, rewrite, log, depth=0)
+    for node in [node for node in fgraph.toposort() if isinstance(node.op, Scan)]:
+        inner = RewriteLog()
+        if node in fgraph.apply_nodes and (outputs := _rewritten(node, throughout, inner)):
+            pairs = [(old, new) for old, new in zip(node.outputs, outputs) if old.clients]
+            log.check(", ".join(dict.fromkeys(name for name, _ in inner.fired)), fgraph, pairs)
+            for old, new in pairs:
+                fgraph.replace(old, new)
+        log.absorb(inner)

@@ -6,11 +6,40 @@ import collections
 from typing import Any
 
 from graphc.graph import Apply, FunctionGraph
-from graphc.graph.aliasing import memory_roots, passes_through_virtual
-from graphc.tensor import Elemwise
+from graphc.graph.aliasing import Copy, memory_roots, passes_through_virtual
+from graphc.graph.op import UpdateOp
+from graphc.tensor import Elemwise, Subtensor
 from graphc.tensor.shaping.shapes import Shape, ShapeAt, size_arithmetic
 
 _SEARCH_LIMIT = 1000
+
+
+def _chain(update: Any, state: Any) -> list[tuple[Any, int]]:
+    """List the values from a state to its update that could each overwrite an input, and which."""
+    links, current = [], update
+    while (node := current.owner) is not None:
+        candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
+        for position in candidates:
+            if node.inputs[position] is state:
+                return [(current, position), *reversed(links)]
+        is_shared = len(node.inputs[0].clients) != 1 if node.inputs else True
+        if candidates != [0] or (is_shared and not isinstance(node.op, UpdateOp)):
+            break
+        links.append((current, 0))
+        current = node.inputs[0]
+    return []
+
+
+def _copy_rows(fgraph: FunctionGraph, update: Any, state: Any) -> None:
+    """Where a step writes to parts of its state, a copy of each part that it reads frees the whole."""
+    for y, _ in _chain(update, state):
+        readers = y.owner.inputs[0].clients if isinstance(y.owner.op, UpdateOp) else ()
+        for reader, position in list(readers):
+            if isinstance(reader, Apply) and isinstance(reader.op, Subtensor) and not position:
+                clients, copied = list(reader.out.clients), Copy().make_node(reader.out).out
+                vars(copied.tag).update(vars(reader.out.tag))
+                for client in clients:
+                    fgraph.change_input(*client, copied)
 
 
 class _Overwriter:
@@ -64,21 +93,13 @@ class _Overwriter:
                     stack.append(successor)
         return True
 
-    def update_state(self, update: Any, state: Any) -> None:
-        """Overwrite the state at the start of the chain of nodes that computes its update."""
-        current = update
-        while (node := current.owner) is not None:
-            candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
-            for position in candidates:
-                if node.inputs[position] is state:
-                    if self.is_free(node, current.index, position) and self.can_run_last(
-                        node, state
-                    ):
-                        self.overwrite(node, current.index, position)
-                    return
-            if candidates != [0] or len(node.inputs[0].clients) != 1:
+    def update_state(self, update: Any, state: Any, is_carried: bool) -> None:
+        """Overwrite the state at the start of the chain that updates it; a loop's, all along."""
+        for y, position in _chain(update, state)[: None if is_carried else 1]:
+            node, root = y.owner, self.root(y.owner.inputs[position])
+            if not (self.is_free(node, y.index, position) and self.can_run_last(node, root)):
                 return
-            current = node.inputs[0]
+            self.overwrite(node, y.index, position)
 
     def reuse_temporaries(self) -> None:
         order = {node: k for k, node in enumerate(self.fgraph.toposort())}
@@ -98,9 +119,13 @@ class _Overwriter:
 
 
 def work_in_place(fgraph: FunctionGraph) -> None:
+    for output, state in fgraph.updates.items():
+        if state not in fgraph.shared:
+            _copy_rows(fgraph, fgraph.outputs[output], fgraph.inputs[state])
     overwriter = _Overwriter(fgraph)
     for output, state in fgraph.updates.items():
-        overwriter.update_state(fgraph.outputs[output], fgraph.inputs[state])
+        is_carried = state not in fgraph.shared
+        overwriter.update_state(fgraph.outputs[output], fgraph.inputs[state], is_carried)
     overwriter.reuse_temporaries()
     for node, pairs in overwriter.chosen.items():
         node.op = node.op.with_inplace(pairs)

@@ -9,7 +9,7 @@ from graphc.config import change_flags
 from graphc.control.loop import Scan
 from graphc.graph import FunctionGraph
 from graphc.opt import rules  # noqa: F401  (importing them registers them)
-from graphc.opt.bodies import Rewrite, rewrite_bodies, rewrite_elementwise_bodies
+from graphc.opt.bodies import Rewrite, rewrite_bodies
 from graphc.opt.branches import make_branches_lazy
 from graphc.opt.engine import Rewriter
 from graphc.opt.fusion import fuse
@@ -42,25 +42,15 @@ def _stages(
         rules_of("canonicalize", without="fold_size")(body, record)
         rules_of("canonicalize", "stabilize", without="fold_size")(body, record)
 
-    def until_lowered(body: FunctionGraph, record: RewriteLog) -> None:
-        rules_of("canonicalize", "loops")(body, record)
-        rules_of("canonicalize", "specialize")(body, record)
-        rules_of("lower")(body, record)
-
-    def has_loops() -> bool:
-        return any(isinstance(node.op, Scan) for node in fgraph.apply_nodes)
-
     yield "canonicalize", rewriting("canonicalize")
     if select("stabilize", include, exclude):
         yield "stabilize", rewriting("canonicalize", "stabilize")
-    if has_loops():
+    if any(isinstance(node.op, Scan) for node in fgraph.apply_nodes):
         yield "bodies", lambda: rewrite_bodies(fgraph, until_stable, log)
         yield "loops", rewriting("canonicalize", "loops")
     yield "branches", lambda: make_branches_lazy(fgraph)
     if select("specialize", include, exclude):
         yield "specialize", rewriting("canonicalize", "specialize")
-    if has_loops() and select("lower", include, exclude):
-        yield "elementwise bodies", lambda: rewrite_elementwise_bodies(fgraph, until_lowered, log)
     yield "lower", rewriting("lower")
     if wanted("fusion", "fast_run"):
         yield "fusion", lambda: fuse(fgraph, target, log)

@@ -6,6 +6,10 @@ import collections
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.steps import Launch, all_steps
+from graphc.compile.linking import Linked
+from graphc.graph import Apply
 from graphc.backends.lower.planners import planner_for
 from graphc.compile import Function
 from graphc.compile.backend import Backend
@@ -35,23 +39,34 @@ def _section(title: str, entries: Iterable[str]) -> list[str]:
     ]
 
 
-def _why_on_host(node: Any, linked: Any, accounted: set[Any], has_run: bool) -> str | None:
-    if (
-        node in accounted
-        or node.op.view_map
-        or node.op.virtual
-        or node.outputs[0].type.device != "host"
-    ):
+def _refusals(graphs: Iterable[Linked]) -> dict[Apply | None, NeedsHost]:
+    """Say for each loop or choice whose steps Python takes why it must."""
+    found: dict[Apply | None, NeedsHost] = {}
+    for linked in graphs:
+        if linked.executor:
+            found.update(linked.executor.context.partition.obstacles.items())
+        variants = [variant for programs in linked.programs for variant in programs.last_used()]
+        found.update({x.refusal.node: x.refusal for x in variants if x.refusal})
+    return found
+
+
+def _why_on_host(node: Apply, linked: Linked, refusal: NeedsHost | None, has_run: bool) -> str | None:
+    if node.op.view_map or node.op.virtual or node.outputs[0].type.device != "host":
         return None
-    if isinstance(node.op, InnerGraphOp):
-        return "it steers its inner graph from the host"
+    if refusal:
+        culprit = "" if refusal.culprit in (None, node) else f": {_at(refusal.culprit)}"
+        return f"Python steers it, as {refusal.reason}{culprit}"
     if not linked.target.has_device:
         return "the mode or config.device asks for NumPy"
-    if planner_for(node) is None or not linked.target.has_kernel(node):
+    if isinstance(node.op, InnerGraphOp):
+        return None
+    if (planner := planner_for(node)) is None:
+        return "it has no kernel"
+    if planner.on_device and not linked.target.has_kernel(node):
         return "it has no kernel for these dtypes"
     if not has_run:
         return "undecided until a call gives it shapes"
-    return "NumPy or its BLAS is quicker at the shapes of the last call"
+    return "NumPy or its libraries are quicker at the shapes of the last call"
 
 
 def _places(backend: Backend) -> Iterator[str]:
@@ -70,7 +85,8 @@ def explain(function: Function) -> Text:
         raise TypeError(f"explain takes a compiled function, got {function!r}")
     graphs = function.graphs()
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
-    accounted = {launch.node for launch in function.launches()}
+    refusals, steps = _refusals(graphs), [s for x in function.programs() for s in all_steps(x.steps)]
+    accounted = {step.node for step in steps if isinstance(step, Launch)} - refusals.keys()
     accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
     has_run, fused = any(programs.latest for g in graphs for programs in g.programs), []
     for node, _ in nodes:
@@ -94,7 +110,7 @@ def explain(function: Function) -> Text:
             (
                 f"{_at(n)}: {why}"
                 for n, g in nodes
-                if (why := _why_on_host(n, g, accounted, has_run))
+                if n not in accounted and (why := _why_on_host(n, g, refusals.get(n), has_run))
             ),
         ),
     ]

@@ -68,7 +68,7 @@ def _stages(subject: Any) -> list[dict[str, Any]]:
             ]
     for launch in subject.launches():
         notes.setdefault(launch.node, []).append(
-            "\n" + entry_source(Entry(launch.kernel, is_routine=False), "k", {})
+            "\n" + entry_source(Entry(launch.kernel, is_routine=False), "k")
         )
     return [first, *log.stages[:-1], _snapshot("as it runs", subject.maker.fgraph.outputs, notes)]
 

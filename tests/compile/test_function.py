@@ -125,7 +125,8 @@ def test_an_interrupt_leaves_the_function_usable():
 
 def test_memory_is_flat_over_many_calls_and_shapes():
     x, data = T.dvector(), np.ones(12_000)
-    f = graphc.function([x], T.tanh(x).sum(), mode="OPENCL")
+    with graphc.change_flags(plan_megabytes=2):
+        f = graphc.function([x], T.tanh(x).sum(), mode="OPENCL")
     counts = []
     for sizes in (range(100, 1000), [*range(1000, 11_000), *[500] * 100_000]):
         for size in sizes:

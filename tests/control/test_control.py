@@ -7,6 +7,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.control.loop import Scan
 from graphc.ifelse import ifelse
 
 
@@ -29,7 +30,7 @@ def test_a_million_steps_take_constant_memory():
     result = f(np.zeros(4))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.tolist() == [10**6] * 4 and "repeat" not in f.program_ir() and f.launches()
+    assert result.tolist() == [10**6] * 4 and " for:\n    repeat" in f.program_ir()
     assert peak < 100_000
 
 
@@ -37,9 +38,10 @@ def test_products_leave_the_loop():
     xs, w, u = T.dtensor3(), T.dmatrix(), T.dmatrix()
     cost = graphc.scan(lambda x, h: T.tanh(x.dot(w) + h.dot(u)), xs, xs[0])[0][-1].sum()
     f = graphc.function([xs, w, u], graphc.grad(cost, [w, u]))
+    bodies = [x for g in f.graphs() for n, (x,) in g.inner.items() if isinstance(n.op, Scan)]
     products = [
-        sum(isinstance(node.op, (T.Dot, T.blas.Gemm)) for node in inner.fgraph.apply_nodes)
-        for (inner,) in f.linked.inner.values()
+        sum(isinstance(node.op, (T.Dot, T.blas.Gemm)) for node in body.fgraph.apply_nodes)
+        for body in bodies
     ]
     assert products == [1, 1]  # h.u going forwards, and its gradient for h going backwards
 

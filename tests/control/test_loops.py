@@ -5,7 +5,6 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.control.recurrence import Recurrence
 from graphc.ifelse import ifelse
 from graphc.opt import rule, unregister
 from graphc.opt.rule import STAGES
@@ -106,7 +105,7 @@ def test_a_stabilized_elementwise_body_is_still_one_kernel():
     x = T.dvector()
     f = graphc.function([x], graphc.scan(lambda s: T.log(1 + T.exp(s)), None, x, n_steps=2)[0])
     assert f([800.0]).tolist() == [[800], [800]]
-    assert any(isinstance(node.op, Recurrence) for node in f.maker.fgraph.apply_nodes)
+    assert " for:\n    repeat" in f.program_ir()
 
 
 @MODES

@@ -18,7 +18,7 @@ import numpy as np, graphc, graphc.tensor as T
 x = T.fvector()
 for shift in (1, 2):
     assert graphc.function([x], T.tanh(x + shift) * 2)(np.full(10**5, -shift, "float32")).sum() == 0
-from graphc.backends.native.scripts import counts
+from graphc.backends.native.kernels import counts
 print("builds", (graphc.opencl.current_device().counts if graphc.config.mode == "OPENCL" else counts).builds)
 """
 

@@ -1,51 +1,40 @@
-"""Printing a program, at one layout's sizes, as a Python function."""
+"""Printing a program as a Python function, whose globals hold the sizes of one layout."""
 
 from __future__ import annotations
 
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from graphc.backends.driver.allocation import Allocation, Traits
+from graphc.backends.driver.allocation import Allocation
+from graphc.backends.driver.commands import Timing, commands_of
 from graphc.backends.driver.lines import InBuffer, Line, UfuncOut
 from graphc.backends.driver.operands import Operands
+from graphc.backends.driver.resizing import Changes, evaluator
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code, listed
-from graphc.backends.driver.steps import StepWriter, Timing
-from graphc.backends.ir.program.counters import Counter
-from graphc.backends.ir.program.steps import (
-    Branch,
-    Launch,
-    Program,
-    Repeat,
-    SourceLaunch,
-    Step,
-    Transfer,
-    all_steps,
-)
+from graphc.backends.driver.steps import lines_of
+from graphc.backends.driver.workspace import Workspace
+from graphc.backends.ir.program import steps as ir
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.storage import Kind, Storage, all_rows
 from graphc.backends.ir.strided import Strided
 from graphc.backends.native.scripts import Script
 from graphc.backends.opencl.commands import Command
-from graphc.forking import new_lock
 from graphc.graph import Apply
 from graphc.graph.trace import add_node_context
+
+Runner = Callable[..., list[object]]
 
 # Entering a copy of this context costs a tenth of what ``np.errstate`` does.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
-
-
-@dataclass(frozen=True)
-class Executable:
-    """A program with its kernels and its memory. Any thread may ``run`` it."""
-
-    run: Callable[..., list[object]]
-    launches: list[Launch]
-    peak_bytes: int
+_WITHOUT_NUMPY = (ir.Launch, ir.Repeat, ir.Branch, ir.Read, ir.Transfer)
 
 
 def argument_names(count: int) -> list[str]:
@@ -57,35 +46,41 @@ def _blame(nodes: dict[int, Sequence[Apply]], error: Exception) -> None:
         add_node_context(error, node)
 
 
+def _quietly(run: Runner) -> Runner:
+    return lambda *arguments: _QUIET.copy().run(run, *arguments)
+
+
 class _Printer:
     """``nodes`` says, for each line's number, whose work it is: from the innermost graph out."""
 
-    def __init__(self, code: Code, operands: Operands, timing: Timing | None) -> None:
-        self.code, self.operands, self.timing = code, operands, timing
+    def __init__(self, steps: ir.Steps, operands: Operands, timing: Timing | None) -> None:
+        self.code, self.operands, self.timing = operands.code, operands, timing
+        self.allocation, self.runtimes = operands.allocation, operands.runtimes
+        self.commands = commands_of(steps, self.allocation, self.runtimes, timing)
         self.nodes: dict[int, Sequence[Apply]] = {}
+        self.scratch_bytes = 0
+        self.ending: dict[ir.Step, list[Storage]] = {}
+        for storage, life in self.allocation.lives.items():
+            self.ending.setdefault(life.last, []).append(storage)
 
-    def command(self, command: Command) -> str:
+    def command(self, command: Command | Script) -> str:
         code, operands = self.code, self.operands
         views = [view for launch in command.launches for view in launch.views]
-        buffers = {x: operands.buffer(x) for x in dict.fromkeys(view.memory for view in views)}
-        locations = [(buffers[view.memory], operands.offset(view)) for view in views]
-        for setter, position, expression in command.bind(locations):
-            code.add(f"{code.name(setter)}({position}, {expression})")
-        return f"{code.name(command.runner())}()"
-
-    def script(self, script: Script) -> str:
-        code, views = self.code, [view for launch in script.launches for view in launch.views]
-        run, arguments, moving = script.bind([self.operands.place(view) for view in views])
-        for position, expression in moving:
-            code.add(f"{code.name(script.words.data)}[{position}] = {expression}")
-        call = f"{code.name(run)}({listed(arguments)})"
-        if any(launch.kernel.may_fault for launch in script.launches):
-            return f"if fault := {call}: {code.name(script.fail)}(fault)"
+        if isinstance(command, Script):
+            places = list(map(operands.place, views))
+        else:
+            places = [(operands.buffer(view.memory), operands.offset(view)) for view in views]
+        run, arguments, settings = command.bind(places)
+        for memory, position, expression in settings:
+            code.add(f"{code.name(memory)}[{position}] = {expression}")
+        call = f"{code.name(run)}({listed(map(operands.text, arguments))})"
+        if isinstance(command, Script) and any(x.kernel.may_fault for x in command.launches):
+            return f"if fault := {call}: {code.name(command.fail)}(fault)"
         return call
 
     def text(self, line: Line) -> str:
         """Return a line's text, after adding the lines that prepare its arguments."""
-        code, operands, targets, texts = self.code, self.operands, "", []
+        operands, targets, texts = self.operands, "", []
         for item in line.arguments:
             match item:
                 case UfuncOut(view) if variable := operands.made_by_ufunc(view):
@@ -93,79 +88,139 @@ class _Printer:
                 case UfuncOut(view) | (Strided() as view):
                     text = operands.array(view)
                 case InBuffer(view):
-                    parts = operands.buffer(view.memory), operands.offset(view)
-                    text = ", ".join(x if isinstance(x, str) else code.name(x) for x in parts)
-                case Command():
-                    text = self.command(item)
-                case Script():
-                    text = self.script(item)
-                case Counter():
-                    text = operands.counter(item)
+                    text = f"{operands.buffer(view.memory)}, {operands.text(operands.offset(view))}"
                 case _:
-                    text = code.name(item)
+                    text = self.code.name(item)
             texts.append(text)
+        self.scratch_bytes = max(self.scratch_bytes, line.scratch_bytes)
         return targets + line.template.format(*texts)
 
-    def blocks(self, line: Line, around: Sequence[Apply]) -> None:
-        self.operands.prepare(line)
-        for header, body in ((self.text(line), line.body), ("else", line.otherwise)):
-            if body is not None:
-                with self.operands.scope(), self.code.block(header):
-                    self.lines(body, around)
+    def prepare(self, header: ir.Step) -> None:
+        """Before a block, make what it needs of the storages that outlive it."""
+        operands, inside = self.operands, set(ir.all_steps((header,))) - {header}
+        for step in ir.all_steps((header,)):
+            for view in (*step.reads, *step.writes):
+                storage = view.memory
+                is_own = self.allocation.owner(storage) is storage
+                if is_own and self.allocation.lives[storage].first in inside:
+                    continue
+                if storage.on_device or (isinstance(step, ir.Launch) and not self.runtimes.host):
+                    operands.buffer(storage)
+                elif storage.kind is Kind.TEMPORARY:
+                    operands.flat(storage)
+                if not (storage.on_device or isinstance(step, (ir.Launch, ir.SourceLaunch))):
+                    operands.array(all_rows(view))
 
-    def lines(self, lines: Sequence[Line], around: Sequence[Apply] = ()) -> None:
-        for line, following in zip(lines, [*lines[1:], None]):
-            blamed = [line.node, *around] if line.node else around
-            if line.body is None:
-                self.nodes[self.code.add(self.text(line))] = blamed
-            else:
-                self.blocks(line, blamed)
-            self.operands.release(line)
-            if self.timing and line.node and (not following or following.node is not line.node):
-                self.code.add(f"{self.code.name(self.timing.ticker(line.node))}()")
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        with self.operands.scope(), self.code.block(header):
+            yield
+
+    def step(self, step: ir.Step, around: Sequence[Apply]) -> None:
+        code, operands = self.code, self.operands
+        blamed = [step.node, *around] if step.node else around
+        match step:
+            case ir.Launch() if command := self.commands.get(step):
+                self.nodes[code.add(self.command(command))] = around
+            case ir.Launch():
+                pass  # it has joined the command before it
+            case ir.Read(_, counter, index):
+                code.add(f"{operands.counter(counter)} = int({operands.array(index)})")
+            case ir.Repeat(_, counter, count, body, stop):
+                self.prepare(step)
+                with self.block(f"for {operands.counter(counter)} in range({code.name(count)})"):
+                    self.steps(body, blamed)
+                    if stop:
+                        code.add(f"if {operands.array(stop)}: break")
+            case ir.Branch(_, condition, if_true, if_false):
+                self.prepare(step)
+                for header, arm in (
+                    (f"if {operands.array(condition)}", if_true),
+                    ("else", if_false),
+                ):
+                    with self.block(header):
+                        self.steps(arm, blamed)
+            case _:
+                for line in lines_of(step, self.runtimes):
+                    self.nodes[code.add(self.text(line))] = blamed
+
+    def steps(self, steps: ir.Steps, around: Sequence[Apply] = ()) -> None:
+        for step, following in zip(steps, [*steps[1:], None]):
+            self.step(step, around)
+            for storage in self.ending.get(step, ()):
+                self.operands.release(storage)
+            if self.timing and step.node and (not following or following.node is not step.node):
+                self.code.add(f"{self.code.name(self.timing.ticker(step.node))}()")
 
 
-def _has_state(step: Step, runtimes: Runtimes) -> bool:
-    """Say whether each run writes to a command's own arguments."""
-    if isinstance(step, Launch):
-        return step.kernel.may_fault or not runtimes.is_native(step)
-    return isinstance(step, (Repeat, SourceLaunch))
+class Executable:
+    """A program with its kernels. Making one ends ``code`` with the lines that run it.
 
-
-def _quietly(run: Callable[..., list[object]], names: Sequence[str]) -> Callable[..., list[object]]:
-    code = Code()
-    code.add(f"return {code.name(_QUIET.copy)}().run({code.name(run)}, {listed(names)})")
-    return code.function(listed(names))
-
-
-def bind(
-    program: Program, code: Code, runtimes: Runtimes, timing: Timing | None = None
-) -> Executable:
-    """Build the kernels of a program with plain sizes, and end ``code`` with the lines that run it.
-
-    Sizes are the function's globals, so that Python compiles it once for all of them.
+    ``retry`` takes the call if it turns out to need the host, with that exception.
     """
-    traits, names = Traits(program), argument_names(len(program.arguments))
-    lines = StepWriter(program.steps, traits, runtimes, timing).lines(program.steps)
-    allocation = Allocation(lines, program.results, traits, runtimes)
-    operands = Operands(code, allocation, {x.memory: a for x, a in zip(program.arguments, names)})
-    printer = _Printer(code, operands, timing)
-    steps = list(all_steps(program.steps))
-    launches = [step for step in steps if isinstance(step, Launch)]
-    has_state = allocation.slots or any(_has_state(step, runtimes) for step in steps)
-    with contextlib.ExitStack() as blocks:
-        blocks.enter_context(code.block("try"))
-        if has_state:
-            blocks.enter_context(code.block(f"with {code.name(new_lock())}"))
-        printer.lines(lines)
-        if any(launch.on_device for launch in launches):
-            # Once a call, so that no kernel outlives the program that holds its memory.
-            code.add(f"{code.name(runtimes.device.queue_for().finish)}()")
-        code.add(f"return [{listed(map(operands.result, program.results))}]")
-    with code.block("except Exception as error"):
-        code.add(f"{code.name(functools.partial(_blame, printer.nodes))}(error)")
-        code.add("raise")
-    run = code.function(listed(names))
-    if not all(isinstance(step, (Launch, Repeat, Branch, Transfer)) for step in steps):
-        run = _quietly(run, names)
-    return Executable(run, launches, allocation.peak_bytes(lines))
+
+    def __init__(
+        self,
+        program: ir.Program,
+        code: Code,
+        runtimes: Runtimes,
+        workspace: Workspace,
+        retry: Runner | None = None,
+        timing: Timing | None = None,
+    ) -> None:
+        self.program, self.terms = program, code.terms
+        allocation, names = Allocation(program, runtimes), argument_names(len(program.arguments))
+        given = {x.memory: a for x, a in zip(program.arguments, names)}
+        operands = Operands(code, allocation, runtimes, workspace, given)
+        printer, steps = _Printer(program.steps, operands, timing), [*ir.all_steps(program.steps)]
+        launches = [step for step in steps if isinstance(step, ir.Launch)]
+        with contextlib.ExitStack() as blocks:
+            blocks.enter_context(code.block("try"))
+            if operands.arena.starts or any(_has_state(step, runtimes) for step in steps):
+                blocks.enter_context(code.block(f"with {code.name(workspace.lock)}"))
+            operands.copy_arguments()
+            printer.steps(program.steps)
+            if any(launch.on_device for launch in launches):
+                # Once a call, so that no kernel outlives the program that holds its memory.
+                code.add(f"{code.name(runtimes.device.queue_for().finish)}()")
+            code.add(f"return [{listed([*map(operands.result, program.results)])}]")
+        if retry:
+            with code.block(f"except {code.name(NeedsHost)} as refusal"):
+                code.add(f"return {code.name(retry)}(refusal, {listed(names)})")
+        with code.block("except Exception as error"):
+            code.add(f"{code.name(functools.partial(_blame, printer.nodes))}(error)")
+            code.add("raise")
+        self._function = code.function(listed(names))
+        self._uses_numpy = not all(isinstance(step, _WITHOUT_NUMPY) for step in steps)
+        self._evaluator: tuple[set[int], Callable[[Sequence[object]], Changes] | None] = set(), None
+        self.peak_bytes = allocation.nbytes + printer.scratch_bytes
+        held = [self._function.__globals__, *(term.hint for term in self.terms.values())]
+        words = sum(len(x.scalars) + 2 * len(x.views) for x in launches)
+        self.layout_bytes = sum(map(sys.getsizeof, held)) + 8 * words
+        """About what each layout takes."""
+        if program.sizes:
+            program.sizes.close()
+
+    def changes(self, arguments: Sequence[object], moved: set[int]) -> Changes:
+        """``moved`` says which arguments are not laid out as those that it was planned for."""
+        if not self.program.sizes:
+            return None if moved else {}
+        moving, evaluate = self._evaluator
+        if evaluate is None or not moved <= moving:
+            evaluate = evaluator(self.program.sizes, self.terms, moving | moved)
+            self._evaluator = moving | moved, evaluate
+        return evaluate(arguments)
+
+    def runner(self, changes: dict[str, object]) -> Runner:
+        """Return the function for one layout. Any thread may call it."""
+        run = self._function
+        if changes:
+            run = types.FunctionType(run.__code__, run.__globals__ | changes)
+        return _quietly(run) if self._uses_numpy else run
+
+
+def _has_state(step: ir.Step, runtimes: Runtimes) -> bool:
+    """Say whether each run writes to a command's own arguments."""
+    if isinstance(step, ir.Launch):
+        return step.kernel.may_fault or not runtimes.is_native(step)
+    return isinstance(step, (ir.Repeat, ir.Read, ir.SourceLaunch))

@@ -11,10 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any, cast
 
+from graphc.backends.ir.sizes import Term, derived, hint
+
 
 @functools.lru_cache(maxsize=256)
 def _compiled(source: str) -> CodeType:
     return compile(source, "<graphc program>", "exec")
+
+
+def _tuple(*items: object) -> tuple[object, ...]:
+    return items
 
 
 def listed(expressions: Iterable[str]) -> str:
@@ -28,10 +34,16 @@ class Code:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.globals: dict[str, object] = {}
+        self.terms: dict[str, Term] = {}
+        """The globals that differ from layout to layout. They start as their hints."""
         self.indent = ""
 
     def name(self, thing: object) -> str:
-        self.globals[name := f"g{len(self.globals)}"] = thing
+        name = f"g{len(self.globals)}"
+        thing = derived(_tuple, *thing) if type(thing) is tuple else thing
+        if isinstance(thing, Term):
+            self.terms[name] = thing
+        self.globals[name] = hint(thing)
         return name
 
     def add(self, line: str) -> int:

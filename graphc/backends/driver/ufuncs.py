@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphc import scalar
 from graphc.backends.driver.lines import Line, UfuncOut
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import hint
 from graphc.graph import Apply, Constant, Variable
 from graphc.scalar import Cast, Primitive
 from graphc.scalar.fused import Lookup, Put, Reduce
@@ -28,8 +30,8 @@ def _trimmed(view: View) -> View:
 class _Writer:
     """``terms`` holds each value's expression."""
 
-    def __init__(self, loop: Loop, node: Apply | None) -> None:
-        self.loop, self.node, self.lines = loop, node, list[Line]()
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.lines = loop, list[Line]()
         self.held: dict[Variable, int] = {}
         """The bytes of each array that NumPy has made."""
         self.tables = dict(zip(loop.body.inputs, loop.operands))
@@ -56,7 +58,7 @@ class _Writer:
 
     def is_plain_lookup(self, node: Apply) -> bool:
         """Say whether NumPy's own indexing, which lets a huge uint64 wrap, does all that is needed."""
-        is_whole = set(self.loop.extents(self.tables[node.inputs[0]])) <= {1}
+        is_whole = all(size == 1 for size in self.loop.extents(self.tables[node.inputs[0]]))
         return (
             isinstance(node.op, Lookup)
             and is_whole
@@ -121,10 +123,11 @@ class _Writer:
             shapes[0] = (
                 () if self.is_plain_lookup(node) else self.loop.extents(self.tables[node.inputs[0]])
             )
-        return np.broadcast_shapes(*shapes)
+        sizes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+        return tuple([next((n for n in along if n != 1), 1) for along in sizes][::-1])
 
     def add(self, template: str, arguments: list[object]) -> None:
-        self.lines.append(Line(template, arguments, self.node, None, None, sum(self.held.values())))
+        self.lines.append(Line(template, arguments, sum(self.held.values())))
 
     def compute(self) -> list[tuple[Variable, View]]:
         """Add a line for each op, and return the results that those have not stored."""
@@ -149,7 +152,9 @@ class _Writer:
             if is_stored or isinstance(node.op, Put):
                 pending = [other for other in pending if other is not pair]
             else:
-                self.held[node.out] = math.prod(shape) * np.dtype(node.out.dtype).itemsize
+                self.held[node.out] = (
+                    math.prod(map(hint, shape)) * np.dtype(node.out.dtype).itemsize
+                )
             self.add(f"t{number} = {text}", arguments)
             self.free([x for x in node.inputs if last_reader[x] is node and x not in loop.stored])
         return pending
@@ -170,9 +175,9 @@ class _Writer:
         self.free(list(self.held))
 
 
-def ufunc_lines(loop: Loop, node: Apply | None) -> list[Line]:
+def ufunc_lines(loop: Loop) -> list[Line]:
     if loop.carries:
         raise NotImplementedError("only a kernel can carry values along a loop")
-    writer = _Writer(loop, node)
+    writer = _Writer(loop)
     writer.store(writer.compute())
     return writer.lines

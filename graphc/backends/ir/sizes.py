@@ -8,7 +8,7 @@ holds for any arguments that pass the guards, and the code that decides needs to
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
 import numpy as np
@@ -17,6 +17,11 @@ Size = int
 """An integer, or a ``Term`` that stands for one."""
 Result = TypeVar("Result")
 
+SIGNS: dict[object, str] = {
+    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
+    operator.floordiv: "//", operator.mod: "%", operator.eq: "==",
+    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
+}  # fmt: skip
 _NEUTRAL: dict[object, int] = {operator.add: 0, operator.sub: 0, operator.mul: 1}
 _NEUTRAL[operator.floordiv] = 1
 
@@ -124,19 +129,6 @@ class SizeTable:
     def hints(self) -> list[object]:
         return [term.hint for term in self.terms]
 
-    def evaluate(self, arguments: Sequence[object]) -> list[object] | None:
-        """Return each term's value for other arguments, or ``None`` if they fail a guard."""
-        values: list[object] = [arguments]
-        try:
-            for term in self.terms[1:]:
-                given = [values[x.number] if type(x) is Term else x for x in term.operands]
-                values.append(value := term.function(*given))
-                if term.is_guard and value != term.hint:
-                    return None
-        except (ArithmeticError, AssertionError, IndexError, ValueError):
-            return None  # planning for these arguments raises it again, with its context
-        return values
-
 
 def derived(function: Callable[..., Result], *operands: object) -> Result:
     """Apply any pure function: now if no operand is a term, and else again for each new shape."""
@@ -152,8 +144,30 @@ def fixed(x: Result) -> Result:
 
 def smaller(a: Size, b: Size) -> Size:
     """Like ``min``, but it leaves no guard."""
-    return a if a is b else derived(min, a, b)
+    return a if a is b else _shared(min, a, b)
 
 
 def larger(a: Size, b: Size) -> Size:
-    return a if a is b else derived(max, a, b)
+    return a if a is b else _shared(max, a, b)
+
+
+def _shared(function: Callable[[int, int], int], a: Size, b: Size) -> Size:
+    for x in (a, b):
+        if isinstance(x, Term):
+            return cast(Size, x.table.term(function, a, b))
+    return function(a, b)
+
+
+def hint(x: Result) -> Result:
+    """Look at a size without a guard: for a choice that is right at any size, if not the best."""
+    return cast(Result, x.hint) if isinstance(x, Term) else x
+
+
+def are_plain(sizes: Iterable[object]) -> bool:
+    """Say whether they are the same for the whole class."""
+    return not any(isinstance(x, Term) for x in sizes)
+
+
+def identity(x: object) -> object:
+    """Return a key for a size. A term's own hash would fix it."""
+    return (x.number,) if isinstance(x, Term) else x

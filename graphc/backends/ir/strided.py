@@ -73,11 +73,6 @@ class Strided(Generic[Memory]):
         """The strides, with 0 along each axis of size 1."""
         return tuple([0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)])
 
-    @property
-    def layout(self) -> tuple[np.dtype, Shape, Shape, Size]:
-        """What is equal for two views of one memory that are the same array."""
-        return self.dtype, self.shape, self.steps, self.offset
-
     def span(self) -> tuple[int, int]:
         """Return the lowest position that the view reaches, and one past the highest."""
         if not self.size:

@@ -4,26 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import scalar
+from graphc.backends.ir.kernel.nodes import Kernel, Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
-from graphc.backends.ir.program.steps import Check, Compute, HostCall, LibraryCall, Step, Steps
+from graphc.backends.ir.program.failures import Error, Failure, out_of_range
+from graphc.backends.ir.program.steps import (
+    Check,
+    Compute,
+    HostCall,
+    Launch,
+    LibraryCall,
+    Step,
+    Steps,
+)
 from graphc.backends.ir.program.storage import Kind, Storage, View, boxed
 from graphc.backends.ir.sizes import Size, Term, derived, fixed
 from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.backends.lower.fission import split
 from graphc.backends.lower.policy import LaunchPolicy, saving_over_ufuncs
-from graphc.graph import Apply
-from graphc.scalar.fused import identity_of
+from graphc.backends.machine import Machine
+from graphc.graph import Apply, Variable
+from graphc.scalar.fused import Lookup, identity_of
 from graphc.scalar.type import ScalarVariable
 
 
 def _itself(x: ScalarVariable) -> ScalarVariable:
     return x
+
+
+def _is_true(x: ScalarVariable) -> ScalarVariable:
+    return scalar.neq(x, 0)
+
+
+def _in_range_if(table: ScalarVariable, condition: ScalarVariable) -> ScalarVariable:
+    return Lookup()(table, scalar.cast(scalar.eq(condition, 0), "int64"))
+
+
+def _raise_unless(condition: np.ndarray, error: Error) -> None:
+    if not condition:
+        raise error()
 
 
 def _vector(*sizes: int) -> np.ndarray:
@@ -38,6 +62,48 @@ class Plan:
     ) -> None:
         self.policy, self.node, self.on_device = policy, node, on_device
         self.steps: list[Step] = []
+        self.outer: Plan | None = None
+        """The plan of the node whose inner graph this one is for."""
+        self.views: dict[Variable, View] = {}
+        self.error: Error = out_of_range
+        """What a kernel that is added raises if it faults."""
+        self.is_repeated = False
+        """Whether the steps are in a loop."""
+
+    def inner(self, is_repeated: bool) -> Plan:
+        plan = Plan(self.policy, self.node, self.on_device)
+        plan.outer, plan.is_repeated = self, self.is_repeated or is_repeated
+        return plan
+
+    @property
+    def outermost(self) -> Plan:
+        return self.outer.outermost if self.outer else self
+
+    @property
+    def machine(self) -> Machine:
+        machine = self.policy.machine(self.on_device)
+        assert machine is not None
+        return machine
+
+    def launch(
+        self,
+        kernel: Kernel,
+        views: Mapping[str, View],
+        scalars: Mapping[Var, Size],
+        nanoseconds: float,
+        groups: Size = 1,
+        group_size: int = 1,
+        is_plain: bool = False,
+    ) -> None:
+        """``views`` are by the names of the pointers."""
+        given = (
+            tuple(views[x.name] for x in kernel.pointers),
+            tuple(scalars[x] for x in kernel.scalars),
+        )
+        failures = (Failure(self.error, (self.node,)),)
+        self.steps.append(
+            Launch(self.node, kernel, *given, groups, group_size, nanoseconds, failures, is_plain)
+        )
 
     def constant(self, array: ArrayLike | Term) -> View:
         if not isinstance(array, Term):
@@ -126,6 +192,10 @@ class Plan:
     def copy(self, destination: View, source: View) -> None:
         self.apply(_itself, destination, source)
 
+    def cast(self, destination: View, source: View) -> None:
+        is_same = destination.dtype == source.dtype
+        self.apply(_itself if is_same else scalar.Cast(destination.dtype.name), destination, source)
+
     def add(self, total: View, amount: View) -> None:
         self.apply(scalar.add, total, total, amount)
 
@@ -136,6 +206,24 @@ class Plan:
         result = self.allocate(source.shape, source.dtype, order)
         self.copy(result, source)
         return result
+
+    def in_memory(self, source: View) -> View:
+        """What is known while planning cannot be written to, nor move with a counter."""
+        is_placed = source.memory.kind in (Kind.ARGUMENT, Kind.TEMPORARY)
+        return source if is_placed else self.copied(source)
+
+    def truth(self, source: View) -> View:
+        """Return a new bool that says whether a scalar is not zero."""
+        self.apply(_is_true, result := self.allocate((), "bool"), source)
+        return result
+
+    def require(self, condition: View, error: Error) -> None:
+        """Add a step that raises unless a scalar is true."""
+        table, unread = self.constant([False]), self.allocate((), "bool")
+        body = body_of(_in_range_if, table.dtype, condition.dtype)
+        library = self.apart(lambda: self.check(_raise_unless, condition, error))
+        loop = Loop((), body, (table, condition), (unread,))
+        self.steps.append(Compute(self.node, loop, saving_over_ufuncs(loop), library, error))
 
     def reshape(self, source: View, shape: Sequence[Size]) -> View:
         """Return a view with another shape, of a copy if the strides allow no other."""

@@ -3,75 +3,186 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from graphc.backends.ir.program.counters import Counter, Phase
-from graphc.backends.ir.program.steps import Branch, HandOver, Repeat, Steps
-from graphc.backends.ir.program.storage import Kind, View, known_ints, row_at
-from graphc.backends.ir.sizes import smaller
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.rewriting import redirected
+from graphc.backends.ir.program.steps import Branch, HandOver, Repeat, pinned_by, written_by
+from graphc.backends.ir.program.storage import (
+    Kind,
+    Storage,
+    View,
+    is_same,
+    known,
+    known_ints,
+    row_at,
+)
+from graphc.backends.ir.sizes import Size, are_plain, derived, fixed, smaller
 from graphc.backends.lower.builder import Plan, layout_order
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
 """Adds an inner graph's steps to a plan, and returns its outputs."""
 
-
-class NeedsHost(Exception):
-    """At these shapes, the node must run by itself: no one set of shapes describes its work."""
-
-    def __init__(self, node: Apply) -> None:
-        self.node = node
+_SHORT_AXIS, _TINY = 16, 64
 
 
-def _planned(
-    plan: Plan, node: Apply, graph: GraphPlanner, inputs: Sequence[View]
-) -> tuple[Steps, list[View]]:
-    inner = Plan(plan.policy)
-    try:
-        outputs = graph(inner, inputs)
-    except (AssertionError, IndexError, NeedsHost, ValueError):
-        raise NeedsHost(node) from None  # which raises it too, if that graph is ever run
-    return tuple(inner.steps), outputs
+def _settled(x: View) -> View:
+    """Fix the layout of a small value, so that the work on it can be written out."""
+    if x.size > _SHORT_AXIS**2 or any(size > _SHORT_AXIS for size in x.shape):
+        return x
+    strides = [fixed(step) if abs(step) <= _SHORT_AXIS**2 else step for step in x.steps]
+    return x.view([*map(fixed, x.shape)], strides)
+
+
+@dataclass(frozen=True)
+class Stepping:
+    """What a loop is to do. ``keep`` and ``stops`` are as in ``Scan``."""
+
+    count: Size
+    sequences: Sequence[View]
+    initial: Sequence[View]
+    invariants: Sequence[View]
+    keep: Sequence[int | None]
+    stops: bool = False
+
+
+class _Repetition:
+    """Plans the body on ``states`` that stand still, and then finds each the cheapest home."""
+
+    def __init__(self, plan: Plan, body: GraphPlanner, loop: Stepping) -> None:
+        self.plan, self.loop, self.counter = plan, loop, Counter()
+        self.states = [plan.allocate(_settled(x).shape, x.dtype) for x in loop.initial]
+        step = Phase(self.counter, loop.count)
+        elements = [
+            _settled(row_at(plan.in_memory(x), step) if x.steps[0] else x[0])
+            for x in loop.sequences
+        ]
+        self.inner, count = plan.inner(is_repeated=True), len(self.states)
+        results = body(self.inner, [*elements, *self.states, *map(_settled, loop.invariants)])
+        self.inner.node, self.inner.on_device = plan.node, plan.on_device
+        self.following, self.emitted = results[:count], results[count:][: len(loop.keep)]
+        if any(y.shape != x.shape for y, x in zip(self.following, self.states)):
+            raise NeedsHost("a state changes its shape")
+        self.stop = self.inner.truth(results[-1]) if loop.stops else None
+        self.homes: dict[Storage, View] = {}
+        self.stacks: dict[int, View] = {}
+        self.written = written_by(tuple(self.inner.steps))
+        self.pinned = pinned_by(tuple(self.inner.steps))
+
+    def _rows_for(self, state: View, following: View) -> tuple[View, Size] | None:
+        """Return the rows that a state moves along, if it does, and the last of those."""
+        count, is_tiny = self.loop.count, are_plain(state.shape) and state.size <= _TINY
+        if is_tiny or self.stop or state.memory in self.pinned or following.memory is state.memory:
+            return None
+        for position, (y, keep) in enumerate(zip(self.emitted, self.loop.keep)):
+            is_stack = not keep and position not in self.stacks and state.memory not in self.written
+            if is_stack and (is_same(y, state) or is_same(y, following)):
+                rows = self.plan.allocate([count + 1, *state.shape], state.dtype)
+                self.stacks[position] = rows[:-1] if is_same(y, state) else rows[1:]
+                return rows, count
+        return self.plan.allocate([2, *state.shape], state.dtype), count % 2
+
+    def _place_state(self, first: View, state: View, following: View) -> tuple[View, View]:
+        """Return where a step leaves the state, and where the last one does."""
+        if not (found := self._rows_for(state, following)):
+            self.plan.copy(state, first)
+            return state, state
+        rows, last = found
+        is_ring = last is not self.loop.count
+        self.homes[state.memory], after = (
+            row_at(rows, Phase(self.counter, rows.shape[0] - (not is_ring), shift, is_ring))
+            for shift in (0, 1)
+        )
+        self.plan.copy(rows[0], first)
+        return after, rows[last]
+
+    def _stack(self, y: View, keep: int | None) -> View:
+        count, length = self.loop.count, smaller(self.loop.count, keep) if keep else self.loop.count
+        stack = self.plan.allocate([1 if keep == 1 else length, *y.shape], y.dtype)
+        phase = Phase(self.counter, length, -count % length if keep else 0, bool(keep))
+        row = stack[0] if keep == 1 else row_at(stack, phase)
+        if any(y.memory is state.memory for state in self.states):  # which is not the step's own
+            self.inner.copy(row, y)
+        else:
+            self.inner.steps.append(HandOver(self.plan.node, row, y))
+        return stack
+
+    def finish(self, are_read: Sequence[bool]) -> list[View]:
+        """``are_read`` says which last states are needed. No two results share memory."""
+        plan, loop, inner = self.plan, self.loop, self.inner
+        places = list(map(self._place_state, loop.initial, self.states, self.following))
+        lasts = {}
+        for position, (y, keep) in enumerate(zip(self.emitted, loop.keep)):
+            same = [last for x, (_, last) in zip(self.following, places) if is_same(x, y)]
+            if keep == 1 and same:
+                lasts[position] = same[0][None]
+            elif position not in self.stacks:
+                self.stacks[position] = self._stack(y, keep)
+        for state, y, (after, _) in zip(self.states, self.following, places):
+            if after is not state:
+                inner.steps.append(HandOver(plan.node, after, y))
+            elif not is_same(y, state):
+                inner.copy(state, y)
+        body = redirected(tuple(inner.steps), self.homes)
+        plan.steps.append(Repeat(plan.node, self.counter, loop.count, body, self.stop))
+        taken = {stack.memory for stack in self.stacks.values()}
+
+        def own(x: View) -> View:
+            is_taken = x.memory in taken
+            taken.add(x.memory)
+            return plan.copied(x) if is_taken else x
+
+        finals = [own(last) if is_read else last for (_, last), is_read in zip(places, are_read)]
+        stacks = self.stacks | {position: own(last) for position, last in lasts.items()}
+        return [*finals, *[stacks[position] for position in range(len(self.emitted))]]
+
+
+def repeat(plan: Plan, body: GraphPlanner, loop: Stepping, are_read: Sequence[bool]) -> list[View]:
+    """Return the last states and the stacks."""
+    return _Repetition(plan, body, loop).finish(are_read)
+
+
+def stepping_of(node: Apply, inputs: Sequence[View]) -> Stepping:
+    op, (count,) = node.op, known_ints(inputs[:1])
+    first, last = 1 + op.n_sequences, 1 + op.n_sequences + op.n_states
+    if count <= 0 or any(x.shape[0] < count for x in inputs[1:first]):
+        raise NeedsHost("it has no steps")
+    return Stepping(count, inputs[1:first], inputs[first:last], inputs[last:], op.keep, op.stops)
 
 
 def plan_loop(plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View) -> list[View]:
-    """Each state has two rows, which the steps take turns to read and to write."""
-    op, (count,), counter = node.op, known_ints(inputs[:1]), Counter()
-    first, last = 1 + op.n_sequences, 1 + op.n_sequences + op.n_states
-    if count <= 0 or any(x.shape[0] < count for x in inputs[1:first]):
-        raise NeedsHost(node)
-    # What is known while planning cannot move with the step.
-    sequences = [
-        x if x.memory.kind in (Kind.ARGUMENT, Kind.TEMPORARY) else plan.copied(x)
-        for x in inputs[1:first]
-    ]
-    states = [plan.allocate([2, *x.shape], x.dtype) for x in inputs[first:last]]
-    for state, x in zip(states, inputs[first:last]):
-        plan.copy(state[0], x)
-    elements = [row_at(x, Phase(counter, count)) for x in sequences]
-    current, following = ([row_at(x, Phase(counter, 2, k)) for x in states] for k in (0, 1))
-    body, results = _planned(plan, node, graphs[0], [*elements, *current, *inputs[last:]])
-    if any(y.shape != x.shape for y, x in zip(results, current)):
-        raise NeedsHost(node)
-    stacks, rows = [], []
-    for y, keep in zip(results[op.n_states :], op.keep):
-        length = smaller(count, keep) if keep else count
-        stacks.append(plan.allocate([length, *y.shape], y.dtype))
-        rows.append(row_at(stacks[-1], Phase(counter, length, -count % length if keep else 0)))
-    copies = [HandOver(node, place, y) for place, y in zip([*following, *rows], results)]
-    plan.steps.append(Repeat(node, counter, count, (*body, *copies)))
-    return [*[state[count % 2] for state in states], *stacks]
+    are_read = [bool(y.clients) for y in node.outputs]
+    return repeat(plan, graphs[0], stepping_of(node, inputs), are_read)
+
+
+def plan_stretch(
+    plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View
+) -> list[View]:
+    plan.fill(taken := plan.allocate((), "int64"), 0)
+    repetition = _Repetition(plan, graphs[0], stepping_of(node, inputs))
+    repetition.inner.add(taken, plan.size(1))
+    assert repetition.stop is not None
+    return [*repetition.finish([True] * node.nout), taken, repetition.stop]
 
 
 def plan_choice(
     plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], condition: View, *inputs: View
 ) -> list[View]:
-    arms = [_planned(plan, node, graph, inputs) for graph in graphs]
-    (_, if_true), (_, if_false) = arms
+    arms = [plan.inner(is_repeated=False) for _ in graphs]
+    if condition.memory.kind is Kind.CONSTANT:
+        made = graphs[not fixed(derived(bool, known(condition)))](arms[0], inputs)
+        plan.steps += arms[0].steps
+        return list(map(plan.in_memory, made))
+    if_true, if_false = (graph(arm, inputs) for graph, arm in zip(graphs, arms))
     if any(a.shape != b.shape for a, b in zip(if_true, if_false)):
-        raise NeedsHost(node)
+        raise NeedsHost("the shapes of its two sides differ")
     results = [plan.allocate(y.shape, y.dtype, layout_order([y])) for y in if_true]
     blocks = [
-        (*steps, *[HandOver(node, *pair) for pair in zip(results, made)]) for steps, made in arms
+        (*arm.steps, *[HandOver(node, *pair) for pair in zip(results, made)])
+        for arm, made in zip(arms, (if_true, if_false))
     ]
-    plan.steps.append(Branch(node, condition, *blocks))
+    is_true = condition if condition.dtype == "bool" else plan.truth(condition)
+    plan.steps.append(Branch(node, is_true, *blocks))
     return results

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable, Sequence
 
 from graphc.backends.ir.loop import Loop, depths, reductions, value_shapes
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Shape
+from graphc.graph import Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
 from graphc.scalar.type import ScalarVariable
 
 Allocator = Callable[[Shape, str], View]
+
+_COSTLY, _CACHED_ELEMENTS = 10, 1 << 15
 
 
 def _shape_of(loop: Loop, x: ScalarVariable) -> Shape:
@@ -42,6 +46,16 @@ def part_of(
     return Loop(tuple(shape), body, tuple(given[x] for x in leaves), tuple(results))
 
 
+def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> set[ScalarVariable]:
+    """Find the costly values that several stages need, if they would stay in the cache."""
+    folded, needs = {node.out for node in reductions(loop.body)}, collections.Counter[Variable]()
+    for outputs in stages:
+        own = [y for y in outputs if y not in folded or outputs is not stages[-1]]
+        needs.update(set(ancestors(own, folded - set(own))) - folded)
+    costly = {x for x, count in needs.items() if count > 1 and x.owner and x.owner.op.cost >= _COSTLY}
+    return costly if costly and 0 < loop.size <= _CACHED_ELEMENTS else set()
+
+
 def split(loop: Loop, allocate: Allocator) -> list[Loop]:
     """Cut a loop into some that only reduce, each over one set of axes, and some that do not."""
     given = dict(zip(loop.body.inputs, loop.operands))
@@ -51,8 +65,11 @@ def split(loop: Loop, allocate: Allocator) -> list[Loop]:
         stages.setdefault(
             (depth[node.out], node.op.axes, _spanned(_shape_of(loop, node.inputs[0]))), []
         ).append(node.out)
-    parts = []
+    parts, shared = [], _worth_keeping(loop, [*stages.values(), [y for y, _ in pending]])
     for outputs in stages.values():
+        for x in [x for x in ancestors(outputs, given) if x in shared and x not in given]:
+            parts.append(part_of(loop, [x], [kept := allocate(_shape_of(loop, x), x.dtype)], given))
+            given[x] = kept
         results = []
         for y in outputs:
             final = next((pair for pair in pending if pair[0] is y), None)

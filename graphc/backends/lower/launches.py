@@ -6,14 +6,13 @@ import dataclasses
 import functools
 
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
-from graphc.backends.ir.program.steps import Launch
-from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
 from graphc.backends.lower.fission import peel, split
-from graphc.backends.machine import Machine
-from graphc.backends.schedule import cpu, gpu, products
+from graphc.backends.schedule import cpu, gpu, plain
+from graphc.backends.schedule.cpu_tiles import nanoseconds
 from graphc.backends.schedule.nest import Nest, nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
 from graphc.backends.schedule.tiling import Tiling, kernel_for
@@ -24,10 +23,8 @@ _CONFLICTING_LINES = 8
 """Runs of a multiple of so many lines start in the same few sets of the cache."""
 
 
-def _machine(plan: Plan) -> Machine:
-    machine = plan.policy.machine(plan.on_device)
-    assert machine is not None
-    return machine
+def is_plain(plan: Plan, loop: Loop) -> bool:
+    return plain.suits(loop) and (plan.is_repeated or loop.size == 1)
 
 
 def launch(plan: Plan, loop: Loop) -> None:
@@ -41,8 +38,10 @@ def launch(plan: Plan, loop: Loop) -> None:
                 raise IndexError(
                     f"no index is in range for shape {table.shape[: table.ndim - len(loop.shape)]}"
                 )
-    nest, machine = nest_of(loop), _machine(plan)
-    if tiling := (gpu.tile if machine.is_gpu else cpu.tile)(nest, machine, plan.policy.beside_blas):
+    nest, machine = nest_of(loop), plan.machine
+    if tiling := (plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu).tile(
+        nest, machine
+    ):
         _launch(plan, nest, tiling)
     elif len(parts := peel(loop, plan.allocate) or split(loop, plan.allocate)) > 1:
         for part in parts:
@@ -51,20 +50,6 @@ def launch(plan: Plan, loop: Loop) -> None:
         first_stage = gpu.first_stage(nest, machine)
         assert first_stage is not None
         _in_two_stages(plan, nest, *first_stage)
-
-
-def launch_product(plan: Plan, a: View, b: View, out: View) -> bool:
-    """Add ``out = a @ b`` for stacks of matrices, unless a plain loop suits them better."""
-    if not (schedule := products.schedule_product(a, b, _machine(plan))):
-        return False
-    a, b = (plan.copied(x) if x.memory.kind is Kind.POSITIONS else x for x in (a, b))
-    kernel, scalars = products.product_kernel(schedule), products.product_scalars(a, b, out)
-    given, groups = (
-        tuple(scalars[x] for x in kernel.scalars),
-        products.product_groups(out, schedule),
-    )
-    plan.steps.append(Launch(plan.node, kernel, (a, b, out), given, groups, schedule.side**2, True))
-    return True
 
 
 def _finish(plan: Plan, fold: Reduce, partial: View, result: View) -> None:
@@ -114,7 +99,7 @@ def _in_two_stages(plan: Plan, nest: Nest, axis: int, piece: int) -> None:
 
 def _packed(plan: Plan, x: View, vector: int) -> View:
     """Copy an operand to be dense along an axis. Its runs start in different sets of the cache."""
-    line = _machine(plan).line_bytes // x.dtype.itemsize
+    line = plan.machine.line_bytes // x.dtype.itemsize
     gap = 0 if x.shape[vector] % (_CONFLICTING_LINES * line) else line
     shape = [size + gap * (axis == vector) for axis, size in enumerate(x.shape)]
     room = plan.allocate(shape, x.dtype, [*(k for k in range(x.ndim) if k != vector), vector])
@@ -148,17 +133,11 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
     loop = dataclasses.replace(loop, operands=tuple(operands), results=tuple(results))
     signature = signature_of(nest := Nest(loop, nest.folds), schedule.row)
     kernel, scalars = kernel_for(signature, schedule), scalars_of(nest, signature) | tiling.scalars
-    views = {access.pointer: view for access, view in zip(signature.accesses, nest.views)}
-    plan.steps.append(
-        Launch(
-            plan.node,
-            kernel,
-            tuple(views[pointer] for pointer in kernel.pointers),
-            tuple(scalars[var] for var in kernel.scalars),
-            tiling.groups,
-            tiling.group_size,
-            tiling.is_threaded or plan.on_device,  # there nothing waits, so all take one queue
-        )
-    )
+    views = {access.pointer.name: view for access, view in zip(signature.accesses, nest.views)}
+    if is_written_out := isinstance(schedule, plain.PlainSchedule):
+        duration = plain.nanoseconds(loop.size * (1 + loop.body.cost))
+    else:
+        duration = nanoseconds(nest, plan.machine)
+    plan.launch(kernel, views, scalars, duration, tiling.groups, tiling.group_size, is_written_out)
     for fold, partial, result in unfinished:
         _finish(plan, fold, partial, result)

@@ -10,14 +10,18 @@ import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.lower.moving import scalar_sources
 from graphc.backends.lower.planners import planner_for
 from graphc.backends.lower.planners.indexing import indices_to_check
+from graphc.control.blocks import ScanInBlocks
 from graphc.control.inner import Conditional
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.aliasing import memory_roots
 from graphc.tensor import IncSubtensor, Subtensor, TensorType
 from graphc.tensor.shaping.shapes import size_arithmetic
+from graphc.tensor.slicing import fill_pattern
 
 _DEEPEST_NESTING = 8
 """Python compiles no more than twenty nested blocks."""
@@ -42,7 +46,8 @@ class Partition:
 
     def __init__(self, fgraph: FunctionGraph, inner: Mapping[Apply, Sequence[Partition]]) -> None:
         self.fgraph, self.nodes = fgraph, fgraph.toposort()
-        self.inlined = {node: graphs for node, graphs in inner.items() if _can_inline(node, graphs)}
+        self.obstacles = {node: why for node in inner if (why := _obstacle(node, inner[node]))}
+        self.inlined = {node: inner[node] for node in inner if node not in self.obstacles}
         self.depth: int = max((g.depth + 1 for gs in self.inlined.values() for g in gs), default=0)
         self.sizes = {node for node in size_arithmetic(self.nodes) if planner_for(node)}
         self.planned = {node for node in self.nodes if self._is_planned(node)}
@@ -63,18 +68,30 @@ class Partition:
 
     @functools.cached_property
     def keyed_inputs(self) -> set[int]:
-        """The positions of the graph's inputs that must be known while it is planned."""
-        needed = {x for node in self.nodes for x in self._needed_sizes(node)}
-        return {position for position, x in enumerate(self.fgraph.inputs) if x in needed}
+        """The positions of the inputs that must be known, if they can be, when it is inlined."""
+        needed = [
+            x for node in self.nodes for x in self._needed_sizes(node) if not _is_index(node, x)
+        ]
+        sources = set(scalar_sources(needed))
+        return {position for position, x in enumerate(self.fgraph.inputs) if x in sources}
 
     def _needed_sizes(self, node: Apply) -> list[Variable]:
-        if node in self.inlined:
-            inside = [
-                node.inputs[k + 1] for graph in self.inlined[node] for k in graph.keyed_inputs
-            ]
-            return [*node.inputs[: isinstance(node.op, Scan)], *inside]
-        planner = planner_for(node)
-        return [node.inputs[k] for k in planner.sizes(node)] if planner else []
+        if node not in self.inlined:
+            planner = planner_for(node)
+            return [node.inputs[k] for k in planner.sizes(node)] if planner else []
+        graphs, op = self.inlined[node], node.op
+        first = node.nin - len(graphs[0].fgraph.inputs)
+        inside = {first + k for graph in graphs for k in graph.keyed_inputs}
+        if not isinstance(op, Conditional):
+            inside = {0, *inside} - set(range(1, 1 + op.n_sequences + op.n_states))
+        return [node.inputs[k] for k in sorted(inside)]
+
+    def has_loop(self, nodes: Sequence[Apply]) -> bool:
+        return any(
+            not isinstance(node.op, Conditional) or graph.has_loop(graph.nodes)
+            for node in nodes
+            for graph in self.inlined.get(node, ())
+        )
 
     def _is_planned(self, node: Apply) -> bool:
         """A slice that moves with the data runs by itself, so that each position needs no plan."""
@@ -185,16 +202,30 @@ class Partition:
         return at_risk
 
 
-def _can_inline(node: Apply, graphs: Sequence[Partition]) -> bool:
-    """Say whether a loop or a choice may become a step: nothing in its graphs needs Python."""
-    op = node.op
-    if not (isinstance(op, Conditional) or (isinstance(op, Scan) and not op.stops)):
+def _is_index(node: Apply, bound: Variable) -> bool:
+    """Say whether a bound only picks rows, which it may do while the program runs."""
+    if not isinstance(node.op, (Subtensor, IncSubtensor)):
         return False
-    changing = range(op.n_sequences + op.n_states if isinstance(op, Scan) else 0)
-    return all(type(x.type) is TensorType for x in (*node.inputs, *node.outputs)) and all(
-        len(graph.parts) <= 1
-        and len(graph.planned) == len(graph.nodes)
-        and graph.depth < _DEEPEST_NESTING
-        and graph.keyed_inputs.isdisjoint(changing)
-        for graph in graphs
-    )
+    key = fill_pattern(node.op.pattern, node.inputs[1 + isinstance(node.op, IncSubtensor) :])
+    cuts = [entry for entry in key if isinstance(entry, slice)]
+    return all(part is not bound for cut in cuts for part in (cut.start, cut.stop, cut.step))
+
+
+def _obstacle(node: Apply, graphs: Sequence[Partition]) -> NeedsHost | None:
+    """Say why a loop or a choice cannot become a step, whatever its shapes are."""
+    op = node.op
+    if not isinstance(op, (Conditional, Scan, ScanInBlocks)):
+        return NeedsHost("it is a graph of its own", node, node)
+    if not isinstance(op, Conditional) and op.has_open_length:
+        return NeedsHost("the length of its results is known only once it stops", node, node)
+    if any(type(x.type) is not TensorType for x in (*node.inputs, *node.outputs)):
+        return NeedsHost("not all of its values are tensors", node, node)
+    for graph in graphs:
+        for inner in graph.nodes:
+            if found := graph.obstacles.get(inner):
+                return NeedsHost(found.reason, node, found.culprit)
+            if inner not in graph.inlined and not planner_for(inner):
+                return NeedsHost("an op in it needs Python", node, inner)
+        if graph.depth >= _DEEPEST_NESTING:
+            return NeedsHost("it is nested too deeply", node, node)
+    return None

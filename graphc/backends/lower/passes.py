@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
 
 from graphc.backends.ir.loop import Loop
-from graphc.backends.ir.program.rewriting import map_parts, rewrite_blocks
+from graphc.backends.ir.program.rewriting import redirected, rewrite_blocks
 from graphc.backends.ir.program.steps import (
     Compute,
     HandOver,
     Launch,
+    Multiply,
     Program,
-    SourceLaunch,
+    Repeat,
     Step,
     Steps,
-    all_steps,
+    pinned_by,
+    written_by,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View
+from graphc.backends.ir.program.storage import Kind, Storage, View, motion
 from graphc.backends.ir.program.verifier import verify_program
-from graphc.backends.ir.strided import Strided
+from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
+from graphc.backends.lower.merge_choice import merge_steps
 from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.products import call_blas, launch_product
 from graphc.graph.trace import add_node_context
+
+_WORTH_BUILDING = 30_000
+"""Python takes longer over so many steps than building their kernels does, even for one call."""
 
 
 def _could_be_made_in(destination: View, source: View) -> bool:
@@ -35,35 +43,26 @@ def _could_be_made_in(destination: View, source: View) -> bool:
     return is_temporary and is_whole and source.steps == destination.steps
 
 
-def elide_copies(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
+def elide_copies(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
     """Compute a block's results straight in their destinations, where the layouts agree."""
     copies = [step for step in steps if isinstance(step, HandOver)]
-    inside = [step for step in all_steps(steps) if not isinstance(step, HandOver)] if copies else []
-    # A block overwrites nothing that it is given, so what it writes is its own.
-    own = {view.memory for step in inside for view in step.writes}
-    pinned = [(*step.reads, *step.writes) for step in inside if isinstance(step, SourceLaunch)]
-    own -= {view.memory for views in pinned for view in views}
+    own = written_by(steps) - pinned_by(steps) if copies else set()
     moved: dict[Storage, HandOver] = {}
     for copy in copies:
         if copy.source.memory in own and _could_be_made_in(copy.destination, copy.source):
             moved.setdefault(copy.source.memory, copy)
-
-    def redirected(x: object) -> object:
-        if not isinstance(x, Strided) or x.memory not in moved:
-            return x
-        return moved[x.memory].destination.view(x.shape, x.strides, x.offset)
-
     kept = tuple(step for step in steps if step not in moved.values())
-    for step in map_parts(kept, redirected) if moved else kept:
+    for step in redirected(kept, {storage: copy.destination for storage, copy in moved.items()}):
         if isinstance(step, HandOver):
-            (plan := Plan(policy, step.node)).copy(step.destination, step.source)
+            plan = Plan(policy, step.node, step.destination.memory.on_device)
+            plan.copy(step.destination, step.source)
             yield from plan.steps
         else:
             yield step
 
 
 def _launched(
-    policy: LaunchPolicy, steps: Steps, is_wanted: Callable[[Loop, float], bool]
+    policy: LaunchPolicy, steps: Steps, is_repeated: bool, is_wanted: Callable[[Loop, float], bool]
 ) -> Iterator[Step]:
     """Turn some loops into launches, and likewise the loops that those bring with them."""
     pending = list(reversed(steps))
@@ -73,8 +72,9 @@ def _launched(
             yield step
             continue
         plan = Plan(policy, step.node, step.loop.results[0].memory.on_device)
+        plan.error, plan.is_repeated = step.error, is_repeated
         try:
-            launch(plan, step.loop)
+            (launch_product if isinstance(step, Multiply) else launch)(plan, step.loop)
         except Exception as error:
             if step.node:
                 add_node_context(error, step.node, step.loop.operands)
@@ -82,49 +82,87 @@ def _launched(
         pending += reversed(plan.steps)
 
 
-def launch_large_loops(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
+def launch_large_loops(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
     """Launch each loop that is on a device, or that is worth a launch of its own."""
-    return _launched(policy, steps, policy.launches_alone)
+    return _launched(policy, steps, is_repeated, policy.launches_alone)
 
 
-def launch_neighbours(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
+def launch_neighbours(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
     """Launch small loops that follow one another, if together they pay for the one command."""
 
     def could_share(step: Step) -> bool:
         if isinstance(step, Compute):
             return step.saving > 0 and not policy.pays(step.loop.size, step.saving)
-        return isinstance(step, Launch) and step.can_share
+        return isinstance(step, Launch) and not step.is_threaded
 
     def gains(loop: Loop, saving: float) -> bool:
         return saving > 0 and policy.can_launch(loop)
 
+    if not any(isinstance(step, Compute) for step in steps):
+        yield from steps
+        return
     for is_run, group in itertools.groupby(steps, could_share):
         run = tuple(group)
         small = [step for step in run if isinstance(step, Compute)]
         if is_run and small:
             saving = sum(step.saving for step in small)
             if len(small) < len(run) or any(policy.pays(x.loop.size, saving) for x in small):
-                run = tuple(_launched(policy, run, gains))
+                run = tuple(_launched(policy, run, is_repeated, gains))
         yield from run
 
 
-def use_libraries(policy: LaunchPolicy, steps: Steps) -> Iterator[Step]:
+def use_libraries(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
     """Give the loops that are left to NumPy's own functions for them, where there are any."""
     for step in steps:
-        if isinstance(step, Compute) and step.library is not None:
+        if isinstance(step, Multiply):
+            call_blas(plan := Plan(policy, step.node), step.loop)
+            yield from use_libraries(policy, tuple(plan.steps), is_repeated)
+        elif isinstance(step, Compute) and step.library is not None:
             yield from step.library
         else:
             yield step
 
 
-PASSES = (elide_copies, launch_large_loops, launch_neighbours, use_libraries)
+def hoist_launches(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+    """Launch before a loop what is the same at each step, as a factor that is packed may be."""
+    carried = set[Storage]()
+    for step in steps:
+        if isinstance(step, Repeat):
+            writers = collections.Counter(x for each in step.body for x in written_by((each,)))
+            staying = []
+            for inner in step.body:
+                own = {view.memory for view in inner.writes}
+                is_alone = all(writers[x] == 1 for x in own) and carried.isdisjoint(own)
+                changes = [
+                    x
+                    for x in inner.reads
+                    if motion(x).phases or (x.memory not in own and writers[x.memory])
+                ]
+                if isinstance(inner, Launch) and not inner.is_plain and is_alone and not changes:
+                    writers.subtract(own)
+                    yield inner
+                else:
+                    staying.append(inner)
+            step = dataclasses.replace(step, body=tuple(staying))
+        carried |= written_by((step,))
+        yield step
+
+
+PASSES = (elide_copies, launch_large_loops, launch_neighbours, use_libraries, hoist_launches)
+
+
+def _trips(steps: Steps) -> Size:
+    inside = [_trips(block) * getattr(x, "count", 1) for x in steps for block in x.blocks]
+    return sum(inside, len(steps))
 
 
 def finished(program: Program, policy: LaunchPolicy) -> Program:
     verify_after("planning", verify_program, program)
+    if policy.is_one_off and _trips(program.steps) > _WORTH_BUILDING:
+        policy = dataclasses.replace(policy, is_forced=True)
     for rule in PASSES:
         steps = rewrite_blocks(program.steps, functools.partial(rule, policy))
-        program = verify_after(
-            rule.__name__, verify_program, dataclasses.replace(program, steps=steps)
-        )
-    return program
+        program = dataclasses.replace(program, steps=steps)
+        verify_after(rule.__name__, verify_program, program)
+    program = dataclasses.replace(program, steps=merge_steps(program, policy))
+    return verify_after("merging", verify_program, program)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -72,8 +72,14 @@ class LaunchPolicy:
     """Those of a launch on the host's memory."""
     is_forced: bool = False
     """Whether each loop that can be a kernel is one, whatever its size."""
-    beside_blas: bool = False
-    """Whether BLAS runs in the same program, so that its threads may be spinning."""
+    is_one_off: bool = False
+    """Whether the program may run only once, so that building kernels seldom pays."""
+
+    def for_work(self, has_loop: bool, has_many_nodes: bool) -> LaunchPolicy:
+        """Loops, and whatever native code can run as one call, are kernels throughout."""
+        is_cheap = self.costs.launch_nanoseconds < _PYTHON_FUNCTION[0]
+        is_whole = not self.is_one_off and (has_loop or (is_cheap and has_many_nodes))
+        return replace(self, is_forced=self.is_forced or is_whole)
 
     def pays(self, size: Size, saving: float) -> bool:
         costs = self.costs

@@ -7,39 +7,35 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from graphc.backends.ir.program.steps import Program
-from graphc.backends.ir.program.storage import Kind, View, known
-from graphc.backends.ir.sizes import SizeTable, derived
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.steps import Check, Program
+from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.sizes import SizeTable, derived, fixed
 from graphc.backends.lower.arguments import Argument, argument_view, value
+from graphc.backends.lower.blocks import plan_blocks
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.control import plan_choice, plan_loop
+from graphc.backends.lower.control import plan_choice, plan_loop, plan_stretch
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.passes import finished
 from graphc.backends.lower.planners import planner_for
 from graphc.backends.lower.planners.indexing import check_bounds, indices_to_check
 from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.size_arithmetic import is_known_count, plan_size_arithmetic
+from graphc.control.blocks import ScanInBlocks, Stretch
+from graphc.control.inner import Conditional
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, Variable
-from graphc.graph.interpreter import perform_purely
 from graphc.graph.trace import add_node_context
-from graphc.tensor import BatchedDot, Dot
-from graphc.tensor.blas import Accumulation, Dot22Scalar
-from graphc.tensor.nnet.correlation import CorrelationOp
 
 Observer = Callable[[Apply, Sequence[View], Sequence[View]], None]
 """Sees each node's inputs and outputs as it is planned."""
 
-_PRODUCTS = (Dot, BatchedDot, Dot22Scalar, Accumulation, CorrelationOp)
-
-
-def _uses_blas(nodes: Sequence[Apply], partition: Partition) -> bool:
-    inner = [graph for node in nodes for graph in partition.inlined.get(node, ())]
-    is_direct = any(isinstance(node.op, _PRODUCTS) for node in nodes)
-    return is_direct or any(_uses_blas(graph.nodes, graph) for graph in inner)
-
-
-def _evaluate(node: Apply, position: int, *inputs: np.ndarray) -> np.ndarray:
-    return perform_purely(node, inputs)[position]
+_CONTROL = {
+    Stretch: plan_stretch,
+    Scan: plan_loop,
+    ScanInBlocks: plan_blocks,
+    Conditional: plan_choice,
+}
 
 
 def _check_before(plan: Plan, barrier: int, node: Apply, inputs: Sequence[View]) -> None:
@@ -56,17 +52,21 @@ class _GraphPlanner:
     observe: Observer | None
 
     def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> View | list[View]:
-        if node in self.partition.sizes and node.op.keeps_small:
-            given = [known(x) for x in inputs]
-            return [plan.constant(derived(_evaluate, node, k, *given)) for k in range(node.nout)]
+        if node.op.keeps_small and (
+            node in self.partition.sizes or (plan.outer and is_known_count(node, inputs))
+        ):
+            return plan_size_arithmetic(plan, node, inputs)
+        overwritten = [k for (k,) in node.op.destroy_map.values()]
+        inputs = [plan.in_memory(x) if k in overwritten else x for k, x in enumerate(inputs)]
         if planner := planner_for(node):
             return planner.function(plan, node, *inputs)
         inner = [_GraphPlanner(g, self.observe).plan_whole for g in self.partition.inlined[node]]
-        return (plan_loop if isinstance(node.op, Scan) else plan_choice)(plan, node, inner, *inputs)
+        how = next(how for kind, how in _CONTROL.items() if isinstance(node.op, kind))
+        return how(plan, node, inner, *inputs)
 
     def plan_nodes(self, plan: Plan, nodes: Sequence[Apply], views: dict[Variable, View]) -> None:
         """Add each node's outputs to ``views``."""
-        first_write = None
+        first_write, plan.views = None, views
         for node in nodes:
             if first_write is None and node in self.partition.tail:
                 first_write = len(plan.steps)
@@ -84,7 +84,13 @@ class _GraphPlanner:
                         raise ValueError(
                             f"the result, of shape {view.shape}, is not of type {y.type}"
                         )
+            except NeedsHost as refusal:
+                refusal.node, refusal.culprit = node, refusal.culprit or node
+                raise
             except Exception as error:
+                if plan.outer and isinstance(error, (AssertionError, IndexError, ValueError)):
+                    # Python raises it again, if that graph is ever run.
+                    raise NeedsHost("it fails at these shapes", node, node) from error
                 add_node_context(error, node, inputs)
                 raise
             views.update(zip(node.outputs, results))
@@ -115,6 +121,19 @@ def _handed_over(plan: Plan, y: Variable, view: View) -> View:
     return copied.view(view.shape, copied.steps)
 
 
+def _refuse(reason: str, node: Apply, culprit: Apply) -> None:
+    raise NeedsHost(reason, node, culprit)
+
+
+def _refusing(refusal: NeedsHost, parameters: tuple[View, ...], sizes: SizeTable | None) -> Program:
+    """Return the program that turns a whole class down. After an error, that has one layout."""
+    for term in sizes.terms[1:] if sizes and refusal.__cause__ else ():
+        if term.operands[0] is sizes.arguments:
+            fixed(derived(np.ndarray.tobytes, term) if term.function is value else term)
+    check = Check(None, _refuse, (refusal.reason, refusal.node, refusal.culprit))
+    return Program(parameters, (check,), (), sizes)
+
+
 def lower(
     segment: Segment,
     partition: Partition,
@@ -123,7 +142,11 @@ def lower(
     observe: Observer | None = None,
 ) -> Program:
     """With an observer, the sizes are plain numbers, and the program is for these alone."""
-    policy = dataclasses.replace(policy, beside_blas=_uses_blas(segment.nodes, partition))
+    working = [
+        x for x in segment.nodes if not (x.op.view_map or x.op.virtual or x in partition.sizes)
+    ]
+    has_choice = any(node in partition.inlined for node in working)
+    policy = policy.for_work(partition.has_loop(working), has_choice or len(working) > 1)
     plan, sizes = Plan(policy), None if observe else SizeTable(arguments)
     source = sizes.arguments if sizes else arguments
     parameters = [
@@ -133,9 +156,9 @@ def lower(
         for position, x in enumerate(segment.inputs)
     ]
     views = dict(zip(segment.inputs, parameters))
-    _GraphPlanner(partition, observe).plan_nodes(plan, segment.nodes, views)
+    try:
+        _GraphPlanner(partition, observe).plan_nodes(plan, segment.nodes, views)
+    except NeedsHost as refusal:
+        return _refusing(refusal, tuple(parameters), sizes)
     results = tuple(_handed_over(plan, y, views[y]) for y in segment.outputs)
-    program = finished(Program(tuple(parameters), tuple(plan.steps), results, sizes), policy)
-    if sizes:
-        sizes.close()
-    return program
+    return finished(Program(tuple(parameters), tuple(plan.steps), results, sizes), policy)

@@ -12,7 +12,7 @@ from graphc.tensor.reductions.cumulative import Cumulative
 
 def has_kernel(node: Apply, fp64: bool) -> bool:
     """Say whether a node can run in a device's own memory."""
-    if planner_for(node) is None:
+    if not ((planner := planner_for(node)) and planner.on_device):
         return False
     if body := body_for(node):
         return has_kernel_form(body, fp64)

@@ -91,42 +91,27 @@ done:
 }
 
 ; Run a script on the arrays that are its arguments. Return 0, or the number from 1 of the entry
-; that met an index out of range.
+; that faulted, with its fault in the upper half.
 ;
-; A script holds a flag that says whether to release the GIL, a count, so many addresses of fixed
-; storages, and then entries up to a word of 0. Each holds a kernel, its own length in words, its
-; tasks, the threads for them, and the kernel's numbers. The arguments have the first slots.
+; A script holds a flag that says whether to release the GIL, and then entries up to a word of 0.
+; Each holds a kernel, its own length in words, its tasks, the threads for them, and its numbers.
 define ptr @run(ptr %self, ptr %arguments, i64 %count) {
 entry:
   %script = call ptr @data_of(ptr %self)
-  %fixed = call i64 @word(ptr %script, i64 1)
-  %addresses = getelementptr ptr, ptr %script, i64 2
-  %slots = add i64 %count, %fixed
-  %storages = alloca ptr, i64 %slots
+  %storages = alloca ptr, i64 %count
   br label %gather
 gather:
-  %k = phi i64 [0, %entry], [%after, %found]
-  %is_argument = icmp slt i64 %k, %count
-  br i1 %is_argument, label %argument, label %address
-argument:
+  %k = phi i64 [0, %entry], [%after, %gather]
   %array.at = getelementptr ptr, ptr %arguments, i64 %k
   %array = load ptr, ptr %array.at
   %data = call ptr @data_of(ptr %array)
-  br label %found
-address:
-  %position = sub i64 %k, %count
-  %address.at = getelementptr ptr, ptr %addresses, i64 %position
-  %given = load ptr, ptr %address.at
-  br label %found
-found:
-  %start = phi ptr [%data, %argument], [%given, %address]
   %slot = getelementptr ptr, ptr %storages, i64 %k
-  store ptr %start, ptr %slot
+  store ptr %data, ptr %slot
   %after = add i64 %k, 1
-  %more = icmp slt i64 %after, %slots
+  %more = icmp slt i64 %after, %count
   br i1 %more, label %gather, label %gathered
 gathered:
-  %first = getelementptr ptr, ptr %addresses, i64 %fixed
+  %first = getelementptr i64, ptr %script, i64 1
   %flag = load i64, ptr %script
   %is_long = icmp ne i64 %flag, 0
   br i1 %is_long, label %released, label %held
@@ -167,7 +152,9 @@ launch:
   br i1 %is_clear, label %each, label %faulted
 faulted:
   store i64 0, ptr %fault.at
-  ret i64 %number
+  %upper = shl i64 %fault, 32
+  %outcome = or i64 %upper, %number
+  ret i64 %outcome
 end:
   ret i64 0
 }

@@ -11,11 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphc.backends.cache import cache, key_for
-from graphc.backends.ir.kernel.nodes import Kernel, Subroutine
-from graphc.backends.native.expressions import subroutine_name
 from graphc.backends.native.imports import address_name
 from graphc.backends.native.processor import Processor
-from graphc.backends.native.renderer import Source, kernel_source, subroutine_source
+from graphc.backends.native.renderer import UNROLLED
 from graphc.config import config
 from graphc.errors import KernelBuildError
 from graphc.forking import new_lock
@@ -25,6 +23,11 @@ if TYPE_CHECKING:
 
 # Schedules have done the work on loops, and LLVM's code generator does the rest.
 _PASSES = ("always_inliner", "global_dead_code_eliminate", "sroa", "simplify_cfg")
+# Once loops are written out, private arrays become registers, and equal work shows.
+_UNROLLING_PASSES = (
+    *("loop_unroll", "simplify_cfg") * 3,
+    *("sroa", "instruction_combine", "new_gvn", "aggressive_dce", "simplify_cfg"),
+)
 _X86_INSTRUCTIONS = """
 declare void @llvm.x86.sse.sfence()
 declare void @llvm.x86.sse2.pause()
@@ -65,7 +68,7 @@ def _compiled(source: str, processor: Processor) -> bytes:
     except RuntimeError as error:
         raise KernelBuildError(f"LLVM cannot build this module: {error}\n{source}") from None
     passes = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
+    for name in _PASSES + _UNROLLING_PASSES * (UNROLLED in source):
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
     return target.emit_object(module)
@@ -82,6 +85,8 @@ class MachineCode:
         self.engine = llvm.create_mcjit_compiler(empty, _target_machine(processor), use_lmm=True)
         self.engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self.engine.finalize_object()
+        self.needs: list[MachineCode] = []
+        """The code that it holds addresses in."""
 
     def address(self, name: str) -> int:
         return self.engine.get_function_address(name)
@@ -97,7 +102,7 @@ def load(source: str, processor: Processor, imports: Mapping[str, int]) -> tuple
     import llvmlite.binding as llvm
 
     source += _X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS
-    key = key_for(source, _PASSES, processor, llvm.llvm_version_info)
+    key = key_for(source, _PASSES, _UNROLLING_PASSES, processor, llvm.llvm_version_info)
     with lock:
         if code := _loaded.get(key):
             return code, False
@@ -111,27 +116,3 @@ def load(source: str, processor: Processor, imports: Mapping[str, int]) -> tuple
             code.words(address_name(name))[0] = address
         _loaded[key] = code
         return code, cached is None
-
-
-_kernels: weakref.WeakValueDictionary[object, MachineCode] = weakref.WeakValueDictionary()
-
-
-@functools.cache
-def _subroutine_code(called: Subroutine, processor: Processor) -> MachineCode:
-    """It stays for good, as kernels hold only its address."""
-    return _linked(subroutine_source(called), processor)[0]
-
-
-def _linked(source: Source, processor: Processor) -> tuple[MachineCode, bool]:
-    addresses = {
-        name: _subroutine_code(called, processor).address(name)
-        for called, name in zip(source.needs, map(subroutine_name, source.needs))
-    }
-    return load(source.text, processor, addresses)
-
-
-def load_kernel(kernel: Kernel, processor: Processor) -> tuple[MachineCode, bool]:
-    if code := _kernels.get((kernel, processor)):
-        return code, False
-    _kernels[kernel, processor], _ = loaded = _linked(kernel_source(kernel), processor)
-    return loaded

@@ -102,9 +102,12 @@ def machine_of(processor: Processor, threads: int) -> Machine:
     return Machine(
         units=threads,
         register_bytes=processor.register_bytes,
+        registers=16 if processor.vectors in ("sse2", "avx2") else 32,
         lane_limit=processor.register_bytes,
         fetch_runs=AMD_FETCH_RUNS if processor.name.startswith("znver") else 1,
         cache_bytes=_cache_bytes(),
+        argument_bytes=2**31,
         largest_allocation=2**63,
+        nests_threads=True,
         costs=COSTS,
     )

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.build import any_lane, unequal
 from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.native.expressions import LlvmExpressions, llvm_type, subroutine_name
-from graphc.backends.native.imports import imported
+from graphc.backends.native.imports import address_name, imported
 
-KERNEL_NAME = "kernel"
+KERNEL_NAME, SHARE_OUT = "kernel", "share_out"
+UNROLLED = '!{!"llvm.loop.unroll.full"}'
+_KEPT_ROLLED = '!{!"llvm.loop.unroll.disable"}'
 _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _FOR_READING, _INTO_ALL_CACHES, _DATA = (("i32", str(number)) for number in (0, 3, 1))
 
 
 class _Statements(LlvmExpressions):
-    def __init__(self) -> None:
+    def __init__(self, has_unrolled_loops: bool = False) -> None:
         super().__init__()
+        self.has_unrolled_loops, self.spills = has_unrolled_loops, dict[str, int]()
         self.frame, self.labels = list[str](), (f"block{k}" for k in itertools.count())
 
     def block(self, body: ir.Block) -> None:
@@ -55,7 +61,48 @@ class _Statements(LlvmExpressions):
         self.code.append(f"  %{latch}.next = add nsw i64 {counter}, {self.value(step)}")
         goes_on = self.named(f"%{latch}.next", ir.INDEX) < stop
         again = "i1 false" if loop.kind is ir.LoopKind.TAIL else self.typed(goes_on)
-        self.code += [f"  br {again}, label %{top}, label %{end}", f"{end}:"]
+        hint = self._hint(UNROLLED if loop.kind is ir.LoopKind.UNROLLED else _KEPT_ROLLED)
+        self.code += [f"  br {again}, label %{top}, label %{end}{hint}", f"{end}:"]
+
+    def _hint(self, wish: str) -> str:
+        if not self.has_unrolled_loops:
+            return ""
+        node = f"!{len(self.code)}"
+        self.declarations[node] = f"{node} = distinct !{{{node}, {wish}}}"
+        return f", !llvm.loop {node}"
+
+    def _report(self, failure: int) -> None:
+        flag = self.emit(f"getelementptr i64, ptr %numbers, i64 {FAULT}")
+        self.code.append(f"  store atomic i64 {failure}, ptr {flag} monotonic, align 8")
+
+    def _spilled(self, name: str, values: Sequence[str]) -> str:
+        """Put words in the stack's array of this name."""
+        self.spills[name] = max(self.spills.get(name, 0), len(values))
+        for position, value in enumerate(values):
+            place = self.emit(f"getelementptr i64, ptr %{name}, i64 {position}")
+            self.code.append(f"  store {value}, ptr {place}")
+        return f"ptr %{name}"
+
+    def _invoke(self, call: ir.Invoke) -> None:
+        slots = [(str(slot), "0") for slot in range(len(call.addresses))]
+        words = [f"i64 {x}" for x in numbers([*map(self.value, call.scalars)], slots)]
+        own = self._spilled("invoked.numbers", words)
+        storages = self._spilled(
+            "invoked.slots", [f"ptr {self.address(x)}" for x in call.addresses]
+        )
+        name = invoked_name(call.kernel)
+        self.declarations[name] = imported(name, "void", ["ptr", "ptr", "i64", "i64"])
+        self.declarations[SHARE_OUT] = imported(SHARE_OUT, "void", [*["ptr"] * 3, "i64", "i64"])
+        if call.threads == ir.Literal(1):
+            self.code.append(f"  call void @{name}({own}, {storages}, i64 0, i64 1)")
+        else:
+            function = self.emit(f"load ptr, ptr @{address_name(name)}")
+            given = f"{own}, {storages}, {self.typed(call.tasks)}, {self.typed(call.threads)}"
+            self.code.append(f"  call void @{SHARE_OUT}(ptr {function}, {given})")
+        if call.kernel.may_fault:
+            flag = self.emit(f"getelementptr i64, {own}, i64 {FAULT}")
+            fault = self.named(self.emit(f"load i64, ptr {flag}"), ir.INDEX)
+            self.statement(ir.If(any_lane(unequal(fault, 0)), (ir.Abort(call.failure),)))
 
     def statement(self, statement: ir.Statement) -> None:
         match statement:
@@ -86,8 +133,12 @@ class _Statements(LlvmExpressions):
                 self.block(otherwise)
                 self.enter(end)
             case ir.Fault():
-                flag = self.emit(f"getelementptr i64, ptr %numbers, i64 {FAULT}")
-                self.code.append(f"  store atomic i64 1, ptr {flag} monotonic, align 8")
+                self._report(1)
+            case ir.Abort(failure):
+                self._report(failure)
+                self.code += ["  ret void", f"{next(self.labels)}:"]
+            case ir.Invoke():
+                self._invoke(statement)
             case ir.Fence():
                 self.code.append("  call void @fence()")
             case ir.Prefetch(address):
@@ -147,9 +198,16 @@ def subroutine_source(called: ir.Subroutine) -> Source:
     return _source(*_definition(called))
 
 
+@functools.lru_cache(maxsize=1024)
+def invoked_name(kernel: ir.Kernel) -> str:
+    """A caller's text must tell it from callers of other kernels, as it is the key to its code."""
+    return f"kernel.{hashlib.sha256(kernel_source(kernel).text.encode()).hexdigest()[:32]}"
+
+
 def kernel_source(kernel: ir.Kernel) -> Source:
     """Its one public function takes its numbers, the storages' addresses, and its share of tasks."""
-    printer = _Statements()
+    loops = [x for x in ir.statements(kernel.body) if isinstance(x, ir.For)]
+    printer = _Statements(any(x.kind is ir.LoopKind.UNROLLED for x in loops))
     pairs = [(f"{p.name}_slot", f"{p.name}_offset") for p in kernel.pointers]
     for position, name in enumerate(numbers([x.name for x in kernel.scalars], pairs)):
         if isinstance(name, str):
@@ -161,5 +219,9 @@ def kernel_source(kernel: ir.Kernel) -> Source:
         element = f"getelementptr i{bits}, ptr {start}, i64 {printer.values[offset]}"
         printer.code.append(f"  %{pointer.name} = {element}")
     printer.block(kernel.body)
+    for array in kernel.arrays:
+        kind = llvm_type(ir.ValueType(array.dtype))
+        printer.frame.append(f"  %{array.name} = alloca [{array.length} x {kind}], align 64")
+    printer.frame += [f"  %{x} = alloca [{count} x i64]" for x, count in printer.spills.items()]
     header = f"void @{KERNEL_NAME}(ptr %numbers, ptr %storages, i64 %worker, i64 %workers)"
     return _source(*printer.function(KERNEL_NAME, header, "void"))

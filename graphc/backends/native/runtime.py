@@ -15,7 +15,8 @@ from importlib import resources
 
 import numpy as np
 
-from graphc.backends.ir.program.arguments import FAULT
+from graphc.backends.ir.program.arguments import FAULT, packed
+from graphc.backends.ir.sizes import derived
 from graphc.backends.native import compiler
 from graphc.backends.native.imports import imported
 from graphc.backends.native.processor import MOST_THREADS, processor_for
@@ -104,6 +105,8 @@ class Runtime:
 
     def start_workers(self, threads: int) -> None:
         """If the system refuses a thread, the others take its tasks."""
+        if threads <= self.threads:
+            return
         with compiler.lock:
             for member in range(self.threads, threads):
                 self.members[member, _LOCK] = lock = _python("PyThread_allocate_lock", _ADDRESS)()
@@ -112,7 +115,9 @@ class Runtime:
                 start(self.code.address("worker"), member)
                 self.threads = member + 1
 
-    def built_in(self, name: str, words: Words) -> Callable[..., int]:
+    def built_in(self, name: str, numbers: np.ndarray, held: object) -> Callable[..., int]:
+        words = numbers.view(Words)
+        words.held = held
         function: object = self._new_function(ctypes.addressof(self.methods[name]), words, None)
         assert callable(function)
         return function
@@ -128,12 +133,6 @@ def runtime() -> Runtime:
         return _runtime()
 
 
-def words_of(numbers: Sequence[int], held: object) -> Words:
-    words = np.array(numbers, "int64").view(Words)
-    words.held = held
-    return words
-
-
 Pattern = tuple[np.dtype, Sequence[int | None], Sequence[int | None]]
 """A dtype, a shape and strides in bytes, where ``None`` fits any number."""
 
@@ -147,4 +146,5 @@ def mismatch_test(patterns: Sequence[Pattern]) -> Callable[..., int]:
     for dtype, shape, strides in patterns:
         numbers += [id(np.ndarray), id(dtype), len(shape)]
         numbers += [ANY if n is None else n for pair in zip(shape, strides) for n in pair]
-    return runtime().built_in("differs", words_of(numbers, patterns))
+    dtypes = [dtype for dtype, _, _ in patterns]
+    return derived(runtime().built_in, "differs", packed(numbers), dtypes)

@@ -3,38 +3,29 @@
 from __future__ import annotations
 
 import functools
+import operator
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.backends.ir.program.arguments import OUT_OF_RANGE, numbers
-from graphc.backends.ir.program.steps import Launch
+from graphc.backends.ir.program.arguments import Settings, moving_words, numbers, packed
+from graphc.backends.ir.program.steps import Launch, all_steps
+from graphc.backends.ir.sizes import Size, derived, smaller
 from graphc.backends.machine import Machine
-from graphc.backends.native import compiler
+from graphc.backends.native.kernels import load_kernel
 from graphc.backends.native.processor import Processor, machine_of, processor_for, thread_count
 from graphc.backends.native.renderer import KERNEL_NAME
-from graphc.backends.native.runtime import runtime, words_of
+from graphc.backends.native.runtime import runtime
 from graphc.config import config
-from graphc.graph.trace import add_node_context
 
-Place = tuple[np.ndarray | str, int | str]
-"""An array, and a view's offset from its first element. Either may be the text of an expression."""
+Place = tuple[str, Size | str]
+"""The expression for an array, and a view's offset from its first element, or the text of that."""
 
 _ENTRY_HEAD = 4
-_WORTH_RELEASING = 1 << 14
-"""For fewer elements, another thread would keep the GIL far longer than the work takes."""
-
-
-@dataclass(slots=True)
-class NativeCounts:
-    """What the native backend has done in this process."""
-
-    builds: int = 0
-
-
-counts = NativeCounts()
+_WORTH_RELEASING = 5_000
+"""For fewer nanoseconds, another thread would keep the GIL far longer than the work takes."""
 
 
 @dataclass(frozen=True)
@@ -68,53 +59,41 @@ def _timed(run: Callable[..., int], timer: Callable[[float], None], *arrays: np.
     return outcome
 
 
+def _runner(
+    words: np.ndarray, threads: int, held: object, timer: Callable[[float], None] | None
+) -> Callable[..., int]:
+    runtime().start_workers(threads)
+    run = runtime().built_in("run", words, held)
+    return functools.partial(_timed, run, timer) if timer else run
+
+
 class Script:
     """Making one builds its kernels."""
 
     def __init__(
         self, launches: Sequence[Launch], host: Host, timer: Callable[[float], None] | None
     ) -> None:
-        self.launches, self.host, self.timer, self.code = launches, host, timer, []
-        for launch in launches:
-            code, is_new = compiler.load_kernel(launch.kernel, host.processor)
-            self.code.append(code)
-            counts.builds += is_new
+        self.launches, self.host, self.timer = launches, host, timer
+        self.code = [load_kernel(launch.kernel, host.processor) for launch in launches]
 
-    def bind(
-        self, places: Sequence[Place]
-    ) -> tuple[Callable[..., int], list[str], list[tuple[int, str]]]:
+    def bind(self, places: Sequence[Place]) -> tuple[Callable[..., int], list[str], Settings]:
         """Return the built-in, the expressions for its arguments, and the words to set first."""
-        arguments = list(dict.fromkeys(array for array, _ in places if isinstance(array, str)))
-        addresses = list(dict.fromkeys(x.ctypes.data for x, _ in places if not isinstance(x, str)))
-        slots = {key: slot for slot, key in enumerate([*arguments, *addresses])}
-        views = [view for launch in self.launches for view in launch.views]
-        is_long = sum(view.size for view in views) > _WORTH_RELEASING
-        words: list[int | str] = [is_long, len(addresses), *addresses]
+        slots = {array: slot for slot, array in enumerate(dict.fromkeys(x for x, _ in places))}
+        duration = sum(launch.nanoseconds for launch in self.launches)
+        words: list[Size | str] = [derived(operator.gt, duration, _WORTH_RELEASING)]
         remaining = iter(places)
         for launch, code in zip(self.launches, self.code):
-            pointers = [
-                (slots[array if isinstance(array, str) else array.ctypes.data], offset)
-                for _, (array, offset) in zip(launch.views, remaining)
-            ]
-            own = numbers(list[int | str](launch.scalars), pointers)
-            threads = min(self.host.threads, launch.groups)
-            runtime().start_workers(threads)
-            words += [
-                code.address(KERNEL_NAME),
-                _ENTRY_HEAD + len(own),
-                launch.groups,
-                threads,
-                *own,
-            ]
-        fixed = [0 if isinstance(word, str) else word for word in words]
-        self.words = words_of([*fixed, 0], (self.code, places))
-        moving = [(k, word) for k, word in enumerate(words) if isinstance(word, str)]
-        run = runtime().built_in("run", self.words)
-        return functools.partial(_timed, run, self.timer) if self.timer else run, arguments, moving
+            pointers = [(slots[array], at) for _, (array, at) in zip(launch.views, remaining)]
+            own = numbers(list[Size | str](launch.scalars), pointers)
+            threads = smaller(self.host.threads, launch.groups)
+            words += [code.address(KERNEL_NAME), _ENTRY_HEAD + len(own), launch.groups, threads]
+            words += own
+        every = [x.groups for x in all_steps(tuple(self.launches)) if isinstance(x, Launch)]
+        threads, script = smaller(self.host.threads, derived(max, 1, *every)), packed([*words, 0])
+        run = derived(_runner, script, threads, self.code, self.timer)
+        return run, list(slots), moving_words(script, words)
 
-    def fail(self, number: int) -> None:
+    def fail(self, outcome: int) -> None:
         """Raise for what the built-in returned."""
-        error, node = IndexError(OUT_OF_RANGE), self.launches[number - 1].node
-        if node and len(self.launches) > 1:  # the caller names the node of a lone launch
-            add_node_context(error, node)
-        raise error
+        fault, entry = divmod(outcome, 1 << 32)
+        raise self.launches[entry - 1].failures[fault - 1].exception()

@@ -128,7 +128,7 @@ done:
 }
 
 ; Run all tasks. While another thread has the pool, the caller runs them alone.
-define internal void @share_out(ptr %kernel, ptr %numbers, ptr %storages, i64 %tasks, i64 %members) {
+define void @share_out(ptr %kernel, ptr %numbers, ptr %storages, i64 %tasks, i64 %members) {
 entry:
   %is_shared = icmp sgt i64 %members, 1
   br i1 %is_shared, label %reserve, label %alone

@@ -1,7 +1,7 @@
 """How a launch's arguments reach a kernel.
 
-A kernel takes its ``numbers``, and then a buffer and an offset for each pointer.
- A routine finds a slot among the buffers and an offset in its numbers.
+A kernel takes its ``numbers``, and then a buffer and an offset for each pointer. A routine finds a
+slot among the buffers and an offset in its numbers.
 """
 
 from __future__ import annotations
@@ -24,8 +24,7 @@ class Entry(NamedTuple):
 
     @classmethod
     def of(cls, launch: Launch) -> Entry:
-        is_solitary = launch.group_size == 1 and not launch.kernel.has_teams
-        return cls(launch.kernel, is_solitary and not launch.on_device)
+        return cls(launch.kernel, launch.is_routine)
 
 
 def prologue(entry: Entry, name: str) -> list[str]:
@@ -44,3 +43,11 @@ def prologue(entry: Entry, name: str) -> list[str]:
         return [f"OUTLINE void {name}({ROUTINE_PARAMETERS})", *lines]
     header = f"kernel void {name}(" + ",\n        ".join(parameters) + ")"
     return [header, "const long worker = get_global_id(0), workers = get_global_size(0);", *lines]
+
+
+def invoked_prologue(kernel: Kernel, name: str) -> list[str]:
+    """The same for a kernel that another calls. It sets its caller's fault."""
+    parameters = [f"{element_type(pointer)} *{pointer.name}" for pointer in kernel.pointers]
+    parameters += [f"const long {x.name}" for x in kernel.scalars]
+    header = f"OUTLINE void {name}(global long *numbers, {', '.join(parameters)})"
+    return [header, "const long worker = 0, workers = 1;"]

@@ -1,29 +1,29 @@
-"""What is put on a queue to carry out launches, with the arguments that never change already set."""
+"""What is put on a queue to carry out launches."""
 
 from __future__ import annotations
 
 import functools
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphc.backends.ir.program.arguments import FAULT, OUT_OF_RANGE, numbers
+from graphc.backends.ir.program.arguments import FAULT, Settings, moving_words, numbers, packed
 from graphc.backends.ir.program.steps import Launch
+from graphc.backends.ir.sizes import Size, derived
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.device import Device
-from graphc.backends.opencl.dispatcher import HEADER
+from graphc.backends.opencl.dispatcher import FEWEST_BUFFERS, HEADER
 from graphc.backends.opencl.modules import Module
-from graphc.graph.trace import add_node_context
 
 if TYPE_CHECKING:
     import pyopencl as cl
 
-Location: TypeAlias = "tuple[cl.Buffer | str, int | str]"
-"""A view's buffer and offset. Either may be the text of an expression, if each run has its own."""
-Setting = tuple[Callable[..., None], int, str]
-"""What sets one of a command's arguments, its position, and the expression for it."""
+Location = tuple[str, Size | str]
+"""The expression for a view's buffer, and its offset there, or the text of that."""
+Binding = tuple[Callable[..., None], list[Size | str], Settings]
+"""What runs a command, its arguments or the text of those, and the words to set first."""
 Timer = Callable[[float], None]
 
 _LONG = struct.Struct("q")
@@ -38,28 +38,15 @@ class Command:
         self.launches, self.device, self.module, self.timer = launches, device, module, timer
         self.queue = device.queue_for(launches[0].is_threaded)
         self.kernel = device.cl.Kernel(module.handle, module.name_of(Entry.of(launches[0])))
-        self.held: list[cl.Buffer | str] = []
 
-    def bind(self, locations: Sequence[Location]) -> list[Setting]:
-        """Set the arguments that are fixed, and return those that each run must set."""
+    def bind(self, locations: Sequence[Location]) -> Binding:
         raise NotImplementedError
 
-    def runner(self) -> Callable[[], None]:
-        raise NotImplementedError
-
-    def _set_buffer(self, position: int, buffer: cl.Buffer | str) -> list[Setting]:
-        self.held.append(buffer)  # a kernel does not keep its buffers alive
-        if isinstance(buffer, str):
-            return [(self.kernel.set_arg, position, buffer)]
-        self.kernel.set_arg(position, buffer)
-        return []
-
-    def _enqueuer(self) -> Callable[[], object]:
-        launch, timer, ordinary = self.launches[0], self.timer, self.queue
+    def _enqueuer(self, groups: int) -> Callable[[], object]:
+        size, timer, ordinary = self.launches[0].group_size, self.timer, self.queue
         queue = self.device.profiling_queue(ordinary) if timer else ordinary
-        sizes = (launch.groups * launch.group_size,), (launch.group_size,)
         enqueue = functools.partial(
-            self.device.cl.enqueue_nd_range_kernel, queue, self.kernel, *sizes
+            self.device.cl.enqueue_nd_range_kernel, queue, self.kernel, (groups * size,), (size,)
         )
         if timer is None:
             return enqueue
@@ -78,28 +65,29 @@ class Command:
 class KernelCommand(Command):
     """One launch of a kernel that has its own entry."""
 
-    def _set_offset(self, position: int, offset: int) -> None:
-        self.kernel._set_arg_buf(position, _LONG.pack(offset))  # set_arg takes 8 us for a number
+    def bind(self, locations: Sequence[Location]) -> Binding:
+        (launch,) = self.launches
+        run = derived(self._runner, packed(numbers(launch.scalars)), launch.groups)
+        return run, [part for location in locations for part in location], []
 
-    def bind(self, locations: Sequence[Location]) -> list[Setting]:
-        words = np.array(numbers(self.launches[0].scalars), "int64")
-        settings = self._set_buffer(0, self.device.buffer_of(words))
-        for number, (buffer, offset) in enumerate(locations):
-            settings += self._set_buffer(2 * number + 1, buffer)
-            if isinstance(offset, str):
-                settings.append((self._set_offset, 2 * number + 2, offset))
-            else:
-                self._set_offset(2 * number + 2, offset)
-        return settings
+    def _runner(self, words: np.ndarray, groups: int) -> Callable[..., None]:
+        (launch,), device, enqueue = self.launches, self.device, self._enqueuer(groups)
+        own, fault, may_fault = (
+            device.buffer_of(words),
+            np.zeros(1, "int64"),
+            launch.kernel.may_fault,
+        )
+        # set_arg takes 8 us for a number.
+        set_buffer, set_bytes = self.kernel.set_arg, self.kernel._set_arg_buf
 
-    def runner(self) -> Callable[[], None]:
-        (launch,), device, enqueue = self.launches, self.device, self._enqueuer()
-        fault, may_fault = np.zeros(1, "int64"), launch.kernel.may_fault
-
-        def run() -> None:
+        def run(*locations: cl.Buffer | int) -> None:
             device.counts.launches += 1
+            set_buffer(0, own)
+            for position in range(1, len(locations), 2):
+                set_buffer(position, locations[position - 1])
+                set_bytes(position + 1, _LONG.pack(locations[position]))
             if fault[0]:
-                device.write(self.held[0], FAULT, np.zeros_like(fault))
+                device.write(own, FAULT, np.zeros_like(fault))
             fault[0] = may_fault  # until it is known to be clear
             try:
                 enqueue()
@@ -107,9 +95,9 @@ class KernelCommand(Command):
                 if not launch.on_device:
                     self.queue.finish()
             if may_fault:
-                device.read(self.held[0], FAULT, fault)
+                device.read(own, FAULT, fault)
                 if fault[0]:
-                    raise IndexError(OUT_OF_RANGE)
+                    raise launch.failures[fault[0] - 1].exception()
 
         return run
 
@@ -117,35 +105,32 @@ class KernelCommand(Command):
 class ScriptCommand(Command):
     """A module's dispatcher, which runs some of its routines in turn on the host's memory."""
 
-    def bind(self, locations: Sequence[Location]) -> list[Setting]:
-        buffers = list(dict.fromkeys(buffer for buffer, _ in locations))
-        slots = {buffer: slot for slot, buffer in enumerate(buffers)}
-        words: list[int | str] = []
+    def bind(self, locations: Sequence[Location]) -> Binding:
+        slots = {x: slot for slot, x in enumerate(dict.fromkeys(x for x, _ in locations))}
+        words: list[Size | str] = []
         remaining, self.faults = iter(locations), dict[int, Launch]()
         for launch in self.launches:
             pointers = [(slots[memory], at) for _, (memory, at) in zip(launch.views, remaining)]
-            own = numbers(list[int | str](launch.scalars), pointers)
+            own = numbers(list[Size | str](launch.scalars), pointers)
             if launch.kernel.may_fault:
                 self.faults[len(words) + HEADER + FAULT] = launch
             distance = 0 if launch is self.launches[-1] else HEADER + len(own)
             words += [self.module.numbers[Entry.of(launch)], distance, *own]
-        self.script = np.array([0 if isinstance(word, str) else word for word in words], "int64")
-        script, write = self.device.wrap(self.script), self.script.data.__setitem__
-        # PyOpenCL takes None for a buffer only from 2026.1.4 on.
-        unused = [script] * (self.kernel.num_args - 1 - len(buffers))
-        settings = [
-            x for pair in enumerate([script, *buffers, *unused]) for x in self._set_buffer(*pair)
-        ]
-        return settings + [
-            (write, k, word) for k, word in enumerate(words) if isinstance(word, str)
-        ]
+        for position in range(len(slots), self.module.buffers):
+            # PyOpenCL takes None for a buffer only from 2026.1.4 on.
+            self.kernel.set_arg(position + 1, self.device.placeholder)
+        run = derived(self._runner, script := packed(words), self.launches[0].groups)
+        return run, list(slots), moving_words(script, words)
 
-    def runner(self) -> Callable[[], None]:
-        enqueue, finish, counts = self._enqueuer(), self.queue.finish, self.device.counts
-        script, faults, count = self.script.data, tuple(self.faults), len(self.launches)
+    def _runner(self, words: np.ndarray, groups: int) -> Callable[..., None]:
+        enqueue, finish, counts = self._enqueuer(groups), self.queue.finish, self.device.counts
+        script, own, set_buffer = words.data, self.device.wrap(words), self.kernel.set_arg
+        faults, count = self.faults, len(self.launches)
 
-        def run() -> None:
+        def run(*buffers: cl.Buffer) -> None:
             counts.launches += count
+            for position, buffer in enumerate((own, *buffers)):
+                set_buffer(position, buffer)
             for position in faults:
                 script[position] = 0
             try:
@@ -154,19 +139,13 @@ class ScriptCommand(Command):
                 finish()
             for position in faults:
                 if script[position]:
-                    self._raise(self.faults[position])
+                    raise faults[position].failures[script[position] - 1].exception()
 
         return run
 
-    def _raise(self, launch: Launch) -> None:
-        error = IndexError(OUT_OF_RANGE)
-        if launch.node and len(self.launches) > 1:  # the caller names the node of a lone launch
-            add_node_context(error, launch.node)
-        raise error
-
 
 def commands_for(
-    groups: Sequence[Sequence[Launch]], device: Device, timers: Sequence[Timer | None]
+    groups: Sequence[Sequence[Launch]], buffers: int, device: Device, timers: Sequence[Timer | None]
 ) -> list[Command]:
     """Make a command of each group of launches, building one module for each queue."""
     by_queue: dict[cl.CommandQueue, list[int]] = {}
@@ -175,6 +154,7 @@ def commands_for(
     modules: dict[int, Module] = {}
     for queue, positions in by_queue.items():
         entries = [[Entry.of(launch) for launch in groups[k]] for k in positions]
-        modules.update(zip(positions, device.modules.holding(entries, queue)))
-    kinds = [ScriptCommand if Entry.of(group[0]).is_routine else KernelCommand for group in groups]
+        built = device.modules.holding(entries, max(buffers, FEWEST_BUFFERS), queue)
+        modules.update(zip(positions, built))
+    kinds = [ScriptCommand if group[0].is_routine else KernelCommand for group in groups]
     return [kind(groups[k], device, modules[k], timers[k]) for k, kind in enumerate(kinds)]

@@ -32,6 +32,7 @@ def _limits_of(device: cl.Device, fp64: bool) -> Machine:
     return Machine(
         units=device.max_compute_units,
         register_bytes=max(4 * device.native_vector_width_float, _NARROWEST_REGISTER),
+        registers=32 if device.native_vector_width_float == 16 else 16,
         line_bytes=line if line in _LINE_BYTES else _LINE_BYTES[0],
         cache_bytes=device.global_mem_cache_size,
         fetch_runs=AMD_FETCH_RUNS if "AMD" in device.vendor else 1,

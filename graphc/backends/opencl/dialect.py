@@ -16,7 +16,7 @@ _ELEMENTS = {
     "int8": "char", "int16": "short", "int32": "int", "int64": "long",
     "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
 }  # fmt: skip
-_QUALIFIERS = {Space.GLOBAL: "global", Space.LOCAL: "local", Space.CONSTANT: "constant"}
+_QUALIFIERS = {space: space.name.lower() for space in Space}
 
 PREAMBLE = """\
 #ifdef cl_khr_fp64

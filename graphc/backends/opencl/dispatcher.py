@@ -9,25 +9,20 @@ and the routine's own numbers. If the routine sets the first of those, the scrip
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 
 from graphc.backends.ir.program.arguments import FAULT
-from graphc.backends.opencl.arguments import Entry
 
 NAME = "dispatch"
 HEADER = 2
-_FEWEST_BUFFERS = 8
+FEWEST_BUFFERS = 8
+"""Even one that is not used costs time."""
 EMPTY_SCRIPT = (-1, 0, 0)
 
 
-def buffer_count(entries: Iterable[Entry]) -> int:
-    """Say how many buffers a dispatcher of these routines takes; even an unused one costs time."""
-    return max(_FEWEST_BUFFERS, *[len(entry.kernel.pointers) for entry in entries])
-
-
-def dispatcher_source(routines: Mapping[int, Entry]) -> str:
-    """Print the dispatcher of the routines ``k<number>``."""
-    buffers = [f"b{k}" for k in range(buffer_count(routines.values()))]
+def dispatcher_source(routines: Sequence[int], count: int) -> str:
+    """Print the dispatcher of the routines ``k<number>``, which takes so many buffers."""
+    buffers = [f"b{k}" for k in range(count)]
     cases = "".join(
         f"        case {k}: k{k}(script + {HEADER}, buffers, worker, workers); break;\n"
         for k in routines

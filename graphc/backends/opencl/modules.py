@@ -34,6 +34,8 @@ class Module:
 
     handle: cl.Program
     numbers: dict[Entry, int]
+    buffers: int = 0
+    """How many its dispatcher takes."""
 
     def name_of(self, entry: Entry) -> str:
         """Name the kernel that runs an entry."""
@@ -49,27 +51,29 @@ class Modules:
         """The modules that hold each entry, or that a user's source gave, on each target."""
         self.unsaved: list[tuple[str, cl.Program]] = []
 
-    def _find(self, entries: Sequence[Entry], target: cl.Device) -> Module | None:
-        modules = self.built.get((entries[0], target), ())
+    def _find(self, entries: Sequence[Entry], buffers: int, target: cl.Device) -> Module | None:
+        modules = [m for m in self.built.get((entries[0], target), ()) if m.buffers >= buffers]
         return next((m for m in modules if all(entry in m.numbers for entry in entries)), None)
 
-    def holding(self, groups: Sequence[Sequence[Entry]], queue: cl.CommandQueue) -> list[Module]:
+    def holding(
+        self, groups: Sequence[Sequence[Entry]], buffers: int, queue: cl.CommandQueue
+    ) -> list[Module]:
         """Return a module that holds each group of entries. Those not yet built share a new one."""
         with self.lock:
-            found = [self._find(entries, queue.device) for entries in groups]
+            found = [self._find(entries, buffers, queue.device) for entries in groups]
             if all(found):
                 return list(filter(None, found))
             missing = [entry for entries, old in zip(groups, found) if not old for entry in entries]
-            new = self._module_of(list(dict.fromkeys(missing)), queue)
+            new = self._module_of(list(dict.fromkeys(missing)), buffers, queue)
             return [old or new for old in found]
 
-    def _module_of(self, entries: Sequence[Entry], queue: cl.CommandQueue) -> Module:
-        source = module_source(entries)
+    def _module_of(self, entries: Sequence[Entry], buffers: int, queue: cl.CommandQueue) -> Module:
+        source = module_source(entries, buffers)
         with uninterrupted():
             handle = self.build(source, self.device.build_options, queue.device)
             if any(entry.is_routine for entry in entries):
                 self._rehearse(handle, queue)
-        new = Module(handle, {entry: number for number, entry in enumerate(entries)})
+        new = Module(handle, {entry: number for number, entry in enumerate(entries)}, buffers)
         for entry in entries:
             modules = self.built.setdefault((entry, queue.device), [])
             modules[:] = [*modules[1 - _MODULES_PER_ENTRY :], new]

@@ -9,12 +9,16 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import subroutines
 from graphc.backends.ir.program.arguments import FAULT
 from graphc.backends.opencl import dialect, dispatcher
-from graphc.backends.opencl.arguments import Entry, prologue
+from graphc.backends.opencl.arguments import Entry, invoked_prologue, prologue
 from graphc.backends.opencl.dialect import c_type
 from graphc.backends.opencl.expressions import USUAL_MASK, CExpressions, held_as, subroutine_name
 
 
 class _Statements(CExpressions):
+    def __init__(self, helpers: dict[str, str], invoked: Sequence[ir.Kernel] = ()) -> None:
+        super().__init__(helpers)
+        self.invoked = {kernel: f"c{number}" for number, kernel in enumerate(invoked)}
+
     def block(self, header: str, body: ir.Block, *after: str) -> Iterator[str]:
         yield f"{header} {{"
         yield from (f"    {line}" for statement in body for line in self.lines(statement))
@@ -73,6 +77,14 @@ class _Statements(CExpressions):
                 yield from self.block("else", otherwise) if otherwise else ()
             case ir.Fault():
                 yield f"atomic_or((volatile global int *)(numbers + {FAULT}), 1);"
+            case ir.Abort(failure):
+                yield f"numbers[{FAULT}] = {failure};"
+                yield "return;"
+            case ir.Invoke(kernel, addresses, scalars, failure=failure):
+                given = [*map(self.address, addresses), *map(self.value, scalars)]
+                yield f"{self.invoked[kernel]}(numbers, {', '.join(given)});"
+                if kernel.may_fault:
+                    yield from self.block(f"if (numbers[{FAULT}])", (ir.Abort(failure),))
             case ir.Barrier():
                 yield "barrier(CLK_LOCAL_MEM_FENCE);"
             case ir.Fence():
@@ -100,22 +112,30 @@ def _subroutine(called: ir.Subroutine) -> dict[str, str]:
     return {**printer.helpers, name: text}
 
 
-def entry_source(entry: Entry, name: str, helpers: dict[str, str]) -> str:
-    """Print one kernel or routine, and add the helpers that it calls."""
-    kernel, printer = entry.kernel, _Statements(helpers)
-    shared = [f"{dialect.element_type(p)} {p.name}[{p.length}];" for p in kernel.local_memory]
-    header, *opening = prologue(entry, name)
+def _kernel(printer: _Statements, kernel: ir.Kernel, header: str, *opening: str) -> str:
+    arrays = [
+        f"{dialect.element_type(p)} {p.name}[{p.length}] __attribute__((aligned(64)));"
+        for p in kernel.arrays
+    ]
     body = [line for statement in kernel.body for line in printer.lines(statement)]
-    return _function(header, *shared, *opening, *body)
+    return _function(header, *arrays, *opening, *body)
 
 
-def module_source(entries: Sequence[Entry]) -> str:
+def entry_source(entry: Entry, name: str) -> str:
+    """Print one kernel or routine, without what it calls."""
+    return _kernel(_Statements({}, entry.kernel.invoked), entry.kernel, *prologue(entry, name))
+
+
+def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUFFERS) -> str:
     """Print ``k0``, ``k1``, ... Multiply-adds contract in subroutines, never across users' ops."""
     helpers: dict[str, str] = {}
     for called in subroutines(entry.kernel for entry in entries):
         helpers |= _subroutine(called)
-    parts = [entry_source(entry, f"k{number}", helpers) for number, entry in enumerate(entries)]
-    if routines := {number: entry for number, entry in enumerate(entries) if entry.is_routine}:
-        parts.append(dispatcher.dispatcher_source(routines))
+    invoked = list(dict.fromkeys(x for entry in entries for x in entry.kernel.invoked))
+    printer = _Statements(helpers, invoked)
+    parts = [_kernel(printer, x, *invoked_prologue(x, name)) for x, name in printer.invoked.items()]
+    parts += [_kernel(printer, x.kernel, *prologue(x, f"k{k}")) for k, x in enumerate(entries)]
+    if routines := [number for number, entry in enumerate(entries) if entry.is_routine]:
+        parts.append(dispatcher.dispatcher_source(routines, buffers))
     on, off = (f"#pragma OPENCL FP_CONTRACT {setting}\n" for setting in ("ON", "OFF"))
     return "\n".join([dialect.PREAMBLE, on, *helpers.values(), off, *parts])

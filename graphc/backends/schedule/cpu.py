@@ -10,7 +10,7 @@ from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
 from graphc.backends.ir.sizes import larger, smaller
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import transforms as do
-from graphc.backends.schedule.cpu_tiles import nanoseconds, tile_spans, traffic
+from graphc.backends.schedule.cpu_tiles import if_threaded, nanoseconds, tile_spans, traffic
 from graphc.backends.schedule.cpu_vectors import (
     LATENCY_BOUND,
     LONG_AXIS,
@@ -204,16 +204,17 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     )
 
 
-def tile(nest: Nest, machine: Machine, beside_blas: bool) -> Tiling | None:
+def tile(nest: Nest, machine: Machine) -> Tiling | None:
     """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
     if (row := _row(nest, machine)) is None:
         return None
-    schedule, costs = _schedule(nest, row, machine), machine.costs
+    schedule = _schedule(nest, row, machine)
     if (vector := schedule.vector) is None:
-        return Tiling(schedule, is_threaded=False)
-    threshold = costs.threads_nanoseconds * (costs.beside_blas if beside_blas else 1)
-    is_threaded = machine.units > 1 and nanoseconds(nest, machine) > threshold
-    spans = tile_spans(nest, schedule, _TASKS_PER_UNIT * machine.units if is_threaded else 1)
+        return Tiling(schedule)
+    duration = nanoseconds(nest, machine)
+    spans = tile_spans(
+        nest, schedule, if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
+    )
     # For its last vector to step back, the last tile must hold a whole one.
     spare = {vector: schedule.lanes - 1} if schedule.steps_back else {}
     counts = {k: pieces(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
@@ -226,5 +227,5 @@ def tile(nest: Nest, machine: Machine, beside_blas: bool) -> Tiling | None:
         rows = larger(_BAND_ELEMENTS // nest.shape[vector], _FEWEST_BAND_ROWS)
         scalars[_BAND_ROWS] = smaller(rows, _MOST_BAND_ROWS)
     packed = [k for k, x in enumerate(nest.loop.operands) if is_worth_packing(nest, x, vector)]
-    tasks = math.prod(counts.values()) if is_threaded else 1
-    return Tiling(schedule, tasks, 1, is_threaded, scalars, counts, tuple(packed))
+    tasks = if_threaded(duration, machine, math.prod(counts.values()))
+    return Tiling(schedule, tasks, 1, scalars, counts, tuple(packed))

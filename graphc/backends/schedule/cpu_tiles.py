@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graphc.backends.ir.sizes import Size, smaller
+from graphc.backends.ir.sizes import Size, derived, larger, smaller
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest, widest_bytes
 from graphc.backends.schedule.tiling import Schedule, pieces
@@ -34,6 +34,16 @@ def nanoseconds(nest: Nest, machine: Machine) -> float:
     )
 
 
+def _if_longer(duration: float, threshold: float, tasks: int) -> int:
+    return tasks if duration > threshold else 1
+
+
+def if_threaded(duration: float, machine: Machine, tasks: Size) -> Size:
+    """Return ``tasks`` if work of this length pays for threads, and else 1; with no guard."""
+    threshold = machine.costs.threads_nanoseconds
+    return derived(_if_longer, duration, threshold, tasks) if machine.units > 1 else 1
+
+
 def _crossing(nest: Nest, vector: int) -> set[int]:
     """Find the long axes along which some view is dense, while its lanes lie far apart."""
     return {
@@ -59,11 +69,10 @@ def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
         spans |= {axis: smaller(shape[axis], _TRANSPOSED_TILE) for axis in (*crossing, vector)}
         while count() > _MOST_TASKS:
             spans = {axis: smaller(2 * span, shape[axis]) for axis, span in spans.items()}
-        tasks //= count()
+        tasks = larger(tasks // count(), 1)
     for axis, whole in spans.items():
         grain = _STEPS_PER_COPY if axis in partial else 1
         grain = _VECTORS_PER_TILE * schedule.lanes if axis == vector else grain
-        if tasks > 1:
-            spans[axis] = smaller(pieces(whole, tasks * grain) * grain, whole)
-            tasks = pieces(tasks, pieces(whole, spans[axis]))
+        spans[axis] = smaller(pieces(whole, tasks * grain) * grain, whole)
+        tasks = pieces(tasks, pieces(whole, spans[axis]))
     return spans

@@ -75,7 +75,7 @@ def first_stage(nest: Nest, machine: Machine) -> tuple[int, int] | None:
     return (axis, piece) if rows < busy and nest.shape[axis] >= 2 * piece else None
 
 
-def tile(nest: Nest, machine: Machine, beside_blas: bool) -> Tiling | None:
+def tile(nest: Nest, machine: Machine) -> Tiling | None:
     """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
     loop, folds = nest.loop, set(nest.folds)
     if len(folds) > 1 or first_stage(nest, machine):

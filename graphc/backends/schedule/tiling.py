@@ -62,7 +62,6 @@ class Tiling:
     schedule: Schedule
     groups: Size = 1
     group_size: int = 1
-    is_threaded: bool = True
     scalars: dict[Var, Size] = field(default_factory=dict)
     """The values of the parameters that the transforms add."""
     copies: dict[int, Size] = field(default_factory=dict)

@@ -1,3 +1,13 @@
 """The built-in rules, by topic. Within a stage they are tried in the order of definition."""
 
-from graphc.opt.rules import algebra, blas, folding, indexing, loops, products, shapes, stability
+from graphc.opt.rules import (
+    algebra,
+    blas,
+    folding,
+    indexing,
+    loop_products,
+    loops,
+    products,
+    shapes,
+    stability,
+)

@@ -67,19 +67,17 @@ def pick_from_vector(node: Apply) -> Any:
     return source.inputs[key] if -source.nin <= key < source.nin else None
 
 
-def sparse_increment(x: Any) -> Apply | None:
-    """Return the node that computes ``x`` by adding to parts of an array of zeros."""
-    node = x.owner
-    if (
-        node is None
-        or not isinstance(node.op, (IncSubtensor, Scatter))
-        or node.op.set_instead_of_inc
-    ):
-        return None
-    return node if uniform_value(node.inputs[0]) == 0 else None
+def sparse_increments(x: Any) -> list[Apply]:
+    """List the nodes that compute ``x`` by adding to parts of an array of zeros, from the first."""
+    nodes: list[Apply] = []
+    while (node := x.owner) and isinstance(node.op, (IncSubtensor, Scatter)):
+        if node.op.set_instead_of_inc or (nodes and len(x.clients) != 1):
+            return []
+        nodes, x = [node, *nodes], node.inputs[0]
+    return nodes if uniform_value(x) == 0 else []
 
 
-def _scaled_increment(x: Any) -> tuple[Apply | None, Any]:
+def _scaled_increment(x: Any) -> tuple[list[Apply], Any]:
     for factor, other in (pair, pair[::-1]) if (pair := operands_of(x, scalar.mul)) else ():
         scale = constant_value(factor)
         if (
@@ -88,8 +86,8 @@ def _scaled_increment(x: Any) -> tuple[Apply | None, Any]:
             and other.type == x.type
             and len(other.clients) == 1
         ):
-            return sparse_increment(other), scale
-    return sparse_increment(x), None
+            return sparse_increments(other), scale
+    return sparse_increments(x), None
 
 
 @rule(
@@ -105,10 +103,12 @@ def add_sparse_increment(node: Apply) -> Any:
     """Adding an array that is zero but for some parts touches only those parts."""
     subtracts = node.op.scalar_op == scalar.sub
     for base, change in (node.inputs, node.inputs[::-1])[: 2 - subtracts]:
-        increment, scale = _scaled_increment(change)
-        if increment and base.type == change.type == node.out.type and len(change.clients) == 1:
-            amount = increment.inputs[1] if scale is None else increment.inputs[1] * scale
-            if amount.dtype == "bool" and subtracts:
+        increments, scale = _scaled_increment(change)
+        if increments and base.type == change.type == node.out.type and len(change.clients) == 1:
+            if base.dtype == "bool" and subtracts:
                 return None
-            return increment.op(base, -amount if subtracts else amount, *increment.inputs[2:])
+            for step in increments:
+                amount = step.inputs[1] if scale is None else step.inputs[1] * scale
+                base = step.op(base, -amount if subtracts else amount, *step.inputs[2:])
+            return base
     return None

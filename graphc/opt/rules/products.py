@@ -13,7 +13,7 @@ from graphc.gradient import grad
 from graphc.graph import Apply, Variable
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
-from graphc.opt.rules.indexing import sparse_increment
+from graphc.opt.rules.indexing import sparse_increments
 from graphc.opt.rules.stability import summed_exponent
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
@@ -213,7 +213,7 @@ def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
         moved = _each_times(arms, factors, depth)
         dtype = upcast(x.dtype, *[arm.type.dtype for arm in moved])
         return ifelse(condition, *[cast(arm, dtype) for arm in moved]) if moved else None
-    write = sparse_increment(x)
+    write = writes[0] if len(writes := sparse_increments(x)) == 1 else None
     if write and all(f.type == x.type for f in factors):
         zeros, amount, *indices = write.inputs
         product = Product.of(amount)

@@ -33,9 +33,12 @@ class Assert(Op):
             raise TypeError("a condition must be a scalar; reduce it with .all() or .any()")
         return Apply(self, [value, *tests], [value.type.make_variable()])
 
+    def exception(self) -> Exception:
+        return getattr(builtins, self.error)(self.msg)
+
     def check(self, *conditions: Any) -> None:
         if not all(conditions):
-            raise getattr(builtins, self.error)(self.msg)
+            raise self.exception()
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         self.check(*inputs[1:])

@@ -1,9 +1,8 @@
-import numpy as np
-
-from graphc.backends.driver.allocation import KEPT_SIZE, Allocation, Traits
-from graphc.backends.driver.lines import Line
+from graphc.backends.driver.allocation import Allocation, Arena
+from graphc.backends.driver.lifetimes import lifetimes
 from graphc.backends.driver.runtimes import Runtimes
-from graphc.backends.ir.program.steps import Program
+from graphc.backends.ir.program.counters import Counter
+from graphc.backends.ir.program.steps import Check, Program, Repeat
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.policy import LaunchPolicy
 
@@ -12,19 +11,24 @@ def temporaries(*sizes):
     return [Plan(LaunchPolicy()).allocate([size], "uint8") for size in sizes]
 
 
-def using(*views, body=None):
-    return Line("", views, None, body)
+def using(*views):
+    return Check(None, print, views)
 
 
-def allocate(lines, results=()):
-    return Allocation(lines, results, Traits(Program((), (), ())), Runtimes())
+def repeating(*steps, stop=None):
+    return Repeat(None, Counter(), 2, steps, stop)
+
+
+def allocate(steps, results=()):
+    return Allocation(Program((), tuple(steps), tuple(results)), Runtimes())
 
 
 def overlap(allocation, a, b):
-    return np.shares_memory(*[allocation.slots[x.memory].array(x) for x in (a, b)])
+    first, second = (allocation.start(x.memory) for x in (a, b))
+    return first < second + b.nbytes and second < first + a.nbytes
 
 
-def test_memory_is_reused_only_after_its_last_line():
+def test_memory_is_reused_only_after_its_last_step():
     a, b, c = temporaries(1000, 1000, 900)
     allocation = allocate([using(a), using(a, b), using(b, c)])
     assert [overlap(allocation, *pair) for pair in [(a, b), (b, c), (a, c)]] == [False, False, True]
@@ -32,16 +36,23 @@ def test_memory_is_reused_only_after_its_last_line():
 
 def test_what_a_loop_is_given_lives_through_all_its_steps():
     given, early, late = temporaries(1000, 1000, 1000)
-    allocation = allocate([using(given), using(body=[using(given, early), using(late)])])
+    allocation = allocate([using(given), repeating(using(given, early), using(late))])
     assert not overlap(allocation, given, late) and overlap(allocation, early, late)
 
 
-def test_results_and_large_temporaries_are_not_kept():
-    small, large, result = temporaries(KEPT_SIZE, KEPT_SIZE + 1, 10)
-    assert set(allocate([using(small, large, result)], [result]).slots) == {small.memory}
+def test_the_flag_that_stops_a_loop_lives_to_the_end_of_the_step():
+    stop, late = temporaries(1, 1)
+    assert not overlap(allocate([repeating(using(stop), using(late), stop=stop)]), stop, late)
 
 
-def test_the_peak_counts_what_is_live_at_once():
-    a, b, c, inner = temporaries(100, 2000, 30, 500)
-    lines = [using(a, b), using(b, c), using(body=[using(inner, b, c)])]
-    assert allocate(lines, [c]).peak_bytes(lines) == 2530
+def test_results_have_memory_of_their_own():
+    scratch, result = temporaries(1000, 10)
+    allocation = allocate([using(scratch, result)], [result])
+    assert (allocation.start(scratch.memory), allocation.start(result.memory)) == (0, None)
+    assert 1010 <= allocation.nbytes < 1200
+
+
+def test_an_arena_leaves_out_the_largest_until_it_fits_a_device():
+    views = temporaries(5000, 100, 3000, 200)
+    arena = Arena(lifetimes((using(*views),)), limit=4000)
+    assert set(arena.starts) == {x.memory for x in views[1:]} and arena.nbytes <= 4000

@@ -47,7 +47,5 @@ def test_the_printed_form():
     lines = f.program_ir(guards=True).splitlines()
     assert lines[0] == "program(a0:float64[n0 by 1], a1:float64[n1 by n2, n2 by 1]):"
     assert {"  n2 = a1.shape[1]", "  guard n0 <= 1 is False"} <= set(lines)
-    assert (
-        "= library dot(a0:float64[1 by 0, n0 - min(1, n0) by 1 from min(1, n0)], a1:" in lines[-2]
-    )
+    assert lines[-2].startswith("  launch k0(a0:float64[") and "from min(1, n0)]" in lines[-2]
     assert lines[-1] == "  return t0:float64[n2 by 1]"

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
+from graphc.backends.driver.resizing import evaluator
 from graphc.backends.ir.sizes import SizeTable, derived, larger, smaller
 
 
@@ -11,6 +12,10 @@ def traced(function, *arguments):
     result = function(*sizes)
     table.close()
     return table, result
+
+
+def evaluate(table, arguments, **wanted):
+    return evaluator(table, wanted, range(len(arguments)))(arguments)
 
 
 def tiles(rows, columns):
@@ -24,15 +29,15 @@ def test_whatever_passes_the_guards_gets_the_same_answer(a, b, c, d):
     table, result = traced(tiles, a, b)
     assert result.hint == tiles(a, b)
     is_alike = (b < 16, a == 0) == (d < 16, c == 0)
-    values = table.evaluate((c, d))
+    values = evaluate(table, (c, d), result=result)
     assert (values is not None) == is_alike
-    assert not is_alike or values[result.number] == tiles(c, d)
+    assert not is_alike or values["result"] == tiles(c, d)
 
 
 @pytest.mark.parametrize("look", [int, hash, range, lambda n: [0] * n, lambda n: {n: 0}])
 def test_taking_the_number_itself_fixes_it(look):
     table, _ = traced(look, 5)
-    assert table.evaluate((5,)) and not table.evaluate((6,))
+    assert (evaluate(table, (5,)), evaluate(table, (6,))) == ({}, None)
 
 
 def test_equal_terms_are_one_and_need_no_guard():
@@ -41,8 +46,13 @@ def test_equal_terms_are_one_and_need_no_guard():
 
 
 def test_an_error_at_other_sizes_is_a_failed_guard():
-    table, _ = traced(lambda a, b: a // b, 6, 3)
-    assert table.evaluate((6, 0)) is None
+    table, quotient = traced(lambda a, b: a // b, 6, 3)
+    assert evaluate(table, (6, 0), quotient=quotient) is None
+
+
+def test_only_what_follows_from_the_arguments_that_move_is_evaluated():
+    table, (first, both) = traced(lambda a, b: (a + 1, a * b), 6, 3)
+    assert evaluator(table, {"first": first, "both": both}, {1})((None, 5)) == {"both": 30}
 
 
 def test_a_table_lets_go_of_the_arguments():

@@ -5,14 +5,13 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.ir.program.steps import Branch, Compute, Launch, LibraryCall, Repeat, all_steps
+from graphc.backends.ir.program.steps import Branch, Compute, Launch, Repeat, all_steps
 from graphc.backends.ir.program.storage import motion
 from graphc.ifelse import ifelse
 
 
 def steps_of(f, kind):
-    programs = [variant.program for variant in f._last_used() if variant.program]
-    return [step for p in programs for step in all_steps(p.steps) if isinstance(step, kind)]
+    return [step for p in f.programs() for step in all_steps(p.steps) if isinstance(step, kind)]
 
 
 def attention(x, w):
@@ -82,10 +81,10 @@ def test_a_loop_is_one_step_at_any_length(kept, width, backend_mode, rng):
 def test_a_step_computes_straight_into_its_state(rng):
     xs, w = T.dmatrices(2)
     f = graphc.function([xs, w], graphc.scan(lambda x, h: (x * h) @ w, xs, xs[0])[0][-1])
-    f(rng.random((6, 4)), rng.random((4, 4)))
+    f(rng.random((6, 100)), rng.random((100, 100)))
     (loop,) = steps_of(f, Repeat)
-    (product,) = (step for step in loop.body if isinstance(step, LibraryCall))
-    assert motion(product.result).phases
+    _, product = loop.body
+    assert all(motion(x).phases for x in product.writes)
 
 
 def test_a_state_that_changes_its_shape_is_left_to_python():

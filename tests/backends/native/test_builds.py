@@ -8,7 +8,7 @@ import graphc
 import graphc.tensor as T
 from graphc.backends.native import compiler
 from graphc.backends.native.processor import processor_for
-from graphc.backends.native.scripts import counts
+from graphc.backends.native.kernels import counts
 
 
 def called(shift, length=100):

@@ -7,9 +7,11 @@ import pytest
 
 import graphc
 from graphc import scalar
-from graphc.backends.driver.binding import bind
+from graphc.backends.driver.binding import Executable
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code
+from graphc.backends.driver.workspace import Workspace
+from graphc.backends.ir.program.failures import Failure, out_of_range
 from graphc.backends.ir.kernel.nodes import LANE, Literal, LoopKind, Pointer, ValueType, Var
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.loop import Loop, body_of
@@ -79,10 +81,9 @@ def launch(runtimes):
         kernel, scalars = do.apply_all(shaped, [do.Expand()]), scalars_of(nest, signature)
         pointed = {access.pointer: view for access, view in zip(signature.accesses, nest.views)}
         given = tuple(map(pointed.get, kernel.pointers)), tuple(map(scalars.get, kernel.scalars))
-        program = Program(
-            tuple(views), (Launch(None, kernel, *given, groups, group_size, True),), ()
-        )
-        bind(program, Code(), runtimes).run(*arrays)
+        step = Launch(None, kernel, *given, groups, group_size, 0, (Failure(out_of_range, ()),))
+        program = Program(tuple(views), (step,), ())
+        Executable(program, Code(), runtimes, Workspace()).runner({})(*arrays)
         return shaped
 
     return launch

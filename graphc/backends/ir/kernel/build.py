@@ -6,6 +6,7 @@ from graphc.backends.ir.kernel.nodes import (
     Block,
     Expression,
     For,
+    If,
     Literal,
     Load,
     LoopKind,
@@ -72,3 +73,8 @@ def load(pointer: Pointer, index: Operand, spread: Expression | None = None) -> 
 
 def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SERIAL) -> For:
     return For(var, Literal(0), alike(stop)[0], Literal(1), body, kind)
+
+
+def scoped(body: Block) -> If:
+    """Keep a block's names to itself."""
+    return If(Literal(True, ValueType("bool")), body)

@@ -39,6 +39,7 @@ INDEX = ValueType("index")
 class Space(enum.Enum):
     GLOBAL = "a parameter"
     LOCAL = "shared by a work-group"
+    PRIVATE = "a work-item's own"
     CONSTANT = "a table in the code"
 
 
@@ -50,7 +51,7 @@ class Pointer:
     dtype: str
     space: Space = Space.GLOBAL
     length: int = 0
-    """Of local memory."""
+    """Of local or private memory."""
     table: tuple[int, ...] = ()
 
     @property
@@ -287,7 +288,7 @@ class LoopKind(enum.Enum):
     GROUP = "has a work-group for each step"
     VECTOR = "takes a whole vector at each step"
     TAIL = "runs at most once, for what a vector loop has left"
-    UNROLLED = "has literal bounds, and is written out"
+    UNROLLED = "has bounds that follow from literals, and is written out"
 
 
 @dataclass(frozen=True, slots=True)
@@ -315,7 +316,26 @@ class If(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Fault(Statement):
-    """Reports an index out of range. The kernel goes on, and the program raises afterwards."""
+    """Reports the launch's first failure. The kernel goes on, and the program raises afterwards."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abort(Statement):
+    """Ends the kernel, and reports the launch's failure of this number, from 1."""
+
+    failure: int
+
+
+@dataclass(frozen=True, slots=True)
+class Invoke(Statement):
+    """Runs another kernel's ``tasks`` on so many ``threads``, and aborts if that faults."""
+
+    kernel: Kernel
+    addresses: tuple[Address, ...]
+    scalars: tuple[Expression, ...]
+    tasks: Expression
+    threads: Expression
+    failure: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -353,7 +373,8 @@ class Kernel:
     pointers: tuple[Pointer, ...]
     scalars: tuple[Var, ...]
     body: Block
-    local_memory: tuple[Pointer, ...] = ()
+    arrays: tuple[Pointer, ...] = ()
+    """Its local and its private memory."""
     schedule: tuple[str, ...] = ()
     """The transforms that made it, for a reader."""
 
@@ -363,13 +384,18 @@ class Kernel:
 
     @functools.cached_property
     def may_fault(self) -> bool:
-        return Fault() in statements(self.body)
+        is_direct = any(isinstance(x, (Fault, Abort)) for x in statements(self.body))
+        return is_direct or any(kernel.may_fault for kernel in self.invoked)
+
+    @functools.cached_property
+    def invoked(self) -> list[Kernel]:
+        return list(dict.fromkeys(x.kernel for x in statements(self.body) if isinstance(x, Invoke)))
 
     @functools.cached_property
     def has_teams(self) -> bool:
         """Whether the members of a work-group work together."""
         kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}
-        return bool(self.local_memory) or LoopKind.GROUP in kinds
+        return any(x.space is Space.LOCAL for x in self.arrays) or LoopKind.GROUP in kinds
 
 
 def statements(block: Block) -> Iterator[Statement]:

@@ -86,6 +86,10 @@ def lines(statement: ir.Statement) -> Iterator[str]:
         case ir.If(condition, body, otherwise):
             yield from _block(f"if {expression_text(condition)}", body)
             yield from _block("else", otherwise) if otherwise else ()
+        case ir.Invoke(_, addresses, scalars, tasks):
+            yield f"invoke({_listed([*addresses, *scalars])}) in {expression_text(tasks)} tasks"
+        case ir.Abort(failure):
+            yield f"abort {failure}"
         case ir.Prefetch(address):
             yield f"prefetch {expression_text(address)}"
         case _:
@@ -96,5 +100,5 @@ def kernel_text(kernel: ir.Kernel, name: str = "k") -> str:
     parameters = [f"{p.name}: {p.dtype}[]" for p in kernel.pointers]
     parameters += [scalar.name for scalar in kernel.scalars]
     header, *body = _block(f"kernel {name}({', '.join(parameters)})", kernel.body)
-    shared = [f"  local {p.name}: {p.dtype}[{p.length}]" for p in kernel.local_memory]
+    shared = [f"  {p.space.name.lower()} {p.name}: {p.dtype}[{p.length}]" for p in kernel.arrays]
     return "\n".join([*[f"# {step}" for step in kernel.schedule], header, *shared, *body])

@@ -48,7 +48,7 @@ class _Scope:
     """``names`` holds each visible variable, and whether it may be assigned to."""
 
     def __init__(self, pointers: set[ir.Pointer], names: dict[str, tuple[ir.Var, bool]]) -> None:
-        self.pointers, self.names = pointers, names
+        self.pointers, self.names, self.unrolled = pointers, names, set[ir.Var]()
 
     def define(self, var: ir.Var, is_mutable: bool = False) -> None:
         require(var.name not in self.names, f"{var.name} is defined twice")
@@ -96,13 +96,21 @@ class _Scope:
             case ir.For(var, start, stop, step, body, kind):
                 for bound in (start, stop, step):
                     self.expression(bound, ir.INDEX)
-                require(kind is not ir.LoopKind.UNROLLED or not variables(start, stop), "no bound")
+                if kind is ir.LoopKind.UNROLLED:
+                    require(variables(start, stop) <= self.unrolled, "no bound")
+                    self.unrolled.add(var)
                 is_shared = kind is ir.LoopKind.PARALLEL or ir.MEMBER in walk(start, stop)
                 self.block(body, is_uniform and not is_shared, var)
             case ir.While(condition, body) | ir.If(condition, body):
                 self.expression(condition, _BOOL)
                 for each in (body, getattr(statement, "otherwise", ())):
                     self.block(each, is_uniform=False)
+            case ir.Invoke(kernel, addresses, scalars, tasks, threads):
+                for x in (*addresses, *scalars, tasks, threads):
+                    self.expression(x, ir.INDEX)
+                given = [(x.pointer.dtype, x.pointer.space) for x in addresses], len(scalars)
+                wanted = [(p.dtype, p.space) for p in kernel.pointers], len(kernel.scalars)
+                require(given == wanted, "the arguments do not fit the invoked kernel")
             case ir.Prefetch(address):
                 self.expression(address, ir.INDEX)
             case ir.Barrier():
@@ -110,6 +118,7 @@ class _Scope:
 
     def block(self, body: ir.Block, is_uniform: bool, *defined: ir.Var) -> _Scope:
         inner = _Scope(self.pointers, dict(self.names))
+        inner.unrolled |= self.unrolled
         for var in defined:
             inner.define(var)
         for statement in body:
@@ -128,7 +137,7 @@ def _verify_subroutine(called: ir.Subroutine) -> None:
 
 def verify_kernel(kernel: ir.Kernel, is_finished: bool = False) -> None:
     """Raise ``MalformedIR`` at the first flaw. A finished kernel holds only what renderers print."""
-    pointers = {*kernel.pointers, *kernel.local_memory}
+    pointers = {*kernel.pointers, *kernel.arrays}
     _Scope(pointers, {}).block(kernel.body, True, *kernel.scalars)
     for called in subroutines([kernel]):
         _verify_subroutine(called)

@@ -119,7 +119,7 @@ def defined(block: Block) -> set[Var]:
 
 
 def with_parameters(kernel: Kernel) -> Kernel:
-    """Give a kernel just the parameters and the local memory that its body uses."""
+    """Give a kernel just the parameters and the arrays that its body uses."""
     nodes, inside = list(walk(*kernel.body)), defined(kernel.body)
     scalars = {x for x in nodes if isinstance(x, Var)} - inside
     pointers = {x.pointer for x in nodes if isinstance(x, (Load, Address))}
@@ -132,7 +132,7 @@ def with_parameters(kernel: Kernel) -> Kernel:
         kernel,
         pointers=pointers_in(Space.GLOBAL),
         scalars=tuple(sorted(scalars, key=lambda var: var.name)),
-        local_memory=pointers_in(Space.LOCAL),
+        arrays=pointers_in(Space.LOCAL) + pointers_in(Space.PRIVATE),
     )
 
 
@@ -147,5 +147,5 @@ def subroutines(kernels: Iterable[Kernel]) -> list[Subroutine]:
                 found[key] = called
 
     for kernel in kernels:
-        collect(*kernel.body)
+        collect(*[x for each in (*kernel.invoked, kernel) for x in each.body])
     return list(found.values())

@@ -1,23 +1,28 @@
-"""Offsets that move with the steps of a ``Repeat``."""
+"""Offsets that move while a program runs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphc.backends.ir.sizes import Size
+from graphc.backends.ir.sizes import Size, identity
 
 
 class Counter:
-    """Counts one loop's steps from 0."""
+    """Counts one loop's steps from 0, or holds the index that a ``Read`` has found."""
 
 
 @dataclass(frozen=True)
 class Phase:
-    """``(counter + shift) % period``: the row of a stack, or of a ring, that a step is at."""
+    """The row ``counter + shift``. The counter stays below ``period``, or in a ring wraps there."""
 
     counter: Counter
     period: Size
     shift: Size = 0
+    is_ring: bool = False
+
+    @property
+    def key(self) -> object:
+        return self.counter, identity(self.period), identity(self.shift), self.is_ring
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Moving:
     base: Size
     phases: tuple[Phase, ...]
     strides: tuple[Size, ...]
+
+    @property
+    def key(self) -> object:
+        return identity(self.base), *[x.key for x in self.phases], *map(identity, self.strides)
 
     def __add__(self, other: Size | Moving) -> Moving:
         if not isinstance(other, Moving):

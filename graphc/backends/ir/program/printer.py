@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import operator
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -12,14 +11,9 @@ from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.counters import Counter, Moving, Phase
 from graphc.backends.ir.program.storage import Kind, Storage
-from graphc.backends.ir.sizes import Term
+from graphc.backends.ir.sizes import SIGNS, Term
 from graphc.backends.ir.strided import Strided
 
-_SIGNS: dict[object, str] = {
-    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
-    operator.floordiv: "//", operator.mod: "%", operator.eq: "==",
-    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
-}  # fmt: skip
 _LETTERS = {Kind.ARGUMENT: "a", Kind.CONSTANT: "c", Kind.TEMPORARY: "t", Kind.POSITIONS: "range"}
 _LONGEST_UNNAMED = 20
 
@@ -46,15 +40,15 @@ class _Printer:
         return ", ".join(map(self.text, parts))
 
     def operand(self, part: object) -> str:
-        is_sum = isinstance(part, Term) and part.function in _SIGNS
+        is_sum = isinstance(part, Term) and part.function in SIGNS
         return f"({text})" if " " in (text := self.text(part)) and is_sum else text
 
     def term(self, term: Term) -> str:
         if term.operands[0] is term.table.arguments:
             position, *axis = term.operands[1:]
             return f"a{position}.{_function_name(term.function)}{axis or ''}"
-        if term.function in _SIGNS:
-            return f" {_SIGNS[term.function]} ".join(map(self.operand, term.operands))
+        if term.function in SIGNS:
+            return f" {SIGNS[term.function]} ".join(map(self.operand, term.operands))
         return f"{_function_name(term.function)}({self.listed(term.operands)})"
 
     def size(self, root: Term) -> str:
@@ -91,10 +85,10 @@ class _Printer:
             case Moving(base, phases, strides):
                 terms = [f"{self.text(p)} * {self.operand(s)}" for p, s in zip(phases, strides)]
                 return " + ".join([self.text(base), *terms]).removeprefix("0 + ")
-            case Phase(counter, period, shift):
+            case Phase(counter, period, shift, is_ring):
                 count = f"({self.text(counter)} + {self.text(shift)})"
                 count = self.text(counter) if count.endswith(" + 0)") else count
-                return f"{count} % {self.operand(period)}"
+                return f"{count} % {self.operand(period)}" if is_ring else count
             case Counter():
                 return self.name(part, "step")
             case tuple():
@@ -108,8 +102,10 @@ class _Printer:
         match step:
             case ir.Launch(_, kernel, _, scalars, groups, size):
                 given = [f"{x.name}={self.text(n)}" for x, n in zip(kernel.scalars, scalars)]
-                call = f"{self.kernels.get(kernel, 'kernel')}({', '.join([inputs, *given])})"
+                call = f"{self.kernels.get(kernel, 'inline')}({', '.join([inputs, *given])})"
                 return f"launch {call} in {self.text(groups)} groups of {size}"
+            case ir.Read(_, counter):
+                return f"{self.text(counter)} = {inputs}"
             case ir.Compute(_, loop):
                 return f"{results} = compute {loop.body}({inputs})"
             case ir.LibraryCall(_, function, arguments):
@@ -127,6 +123,9 @@ class _Printer:
             if isinstance(step, ir.Repeat):
                 counted = f"{self.text(step.counter)} in 0 .. {self.text(step.count)}"
                 lines = [*self.block(f"repeat {counted}", step.body)]
+                lines += [f"  until {self.text(step.stop)}"] if step.stop else []
+            elif isinstance(step, ir.Merged):
+                lines = [*self.block(f"launch {self.kernels.get(step.kernel)} for", step.steps)]
             elif isinstance(step, ir.Branch):
                 lines = [*self.block(f"if {self.text(step.condition)}", step.if_true)]
                 lines += self.block("else", step.if_false)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar, cast
 
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.counters import Moving, Phase
 from graphc.backends.ir.program.steps import Branch, Program, Repeat, Step, Steps
-from graphc.backends.ir.program.storage import Storage
+from graphc.backends.ir.program.storage import Storage, View
 from graphc.backends.ir.sizes import Term
 from graphc.backends.ir.strided import Strided
 
@@ -17,16 +17,25 @@ Part = TypeVar("Part")
 _RECORDS = (Step, Loop, Strided, Moving, Phase)
 
 
-def rewrite_blocks(steps: Steps, rule: Callable[[Steps], Iterable[Step]]) -> Steps:
-    """Apply a rule to each list of steps, from the innermost outward."""
+def map_blocks(step: Step, change: Callable[[Steps], Steps]) -> Step:
+    match step:
+        case Repeat(node, counter, count, body, stop):
+            return Repeat(node, counter, count, change(body), stop)
+        case Branch(node, condition, if_true, if_false):
+            return Branch(node, condition, change(if_true), change(if_false))
+    return step
+
+
+def rewrite_blocks(
+    steps: Steps, rule: Callable[[Steps, bool], Iterable[Step]], is_repeated: bool = False
+) -> Steps:
+    """Apply a rule to each list of steps, from the innermost out, and say if it is in a loop."""
 
     def inside(step: Step) -> Step:
-        blocks = [rewrite_blocks(block, rule) for block in step.blocks]
-        if isinstance(step, Repeat):
-            return Repeat(step.node, step.counter, step.count, *blocks)
-        return Branch(step.node, step.condition, *blocks) if isinstance(step, Branch) else step
+        repeats = is_repeated or isinstance(step, Repeat)
+        return map_blocks(step, lambda block: rewrite_blocks(block, rule, repeats))
 
-    return tuple(rule(tuple(map(inside, steps))))
+    return tuple(rule(tuple(map(inside, steps)), is_repeated))
 
 
 def map_parts(part: Part, rule: Callable[[object], object]) -> Part:
@@ -41,6 +50,19 @@ def map_parts(part: Part, rule: Callable[[object], object]) -> Part:
         return rule(x)
 
     return cast(Part, visit(part))
+
+
+def redirected(part: Part, homes: Mapping[Storage, View]) -> Part:
+    """Move each of some storages to where a view starts."""
+
+    def rule(x: object) -> object:
+        if not isinstance(x, Strided) or x.memory not in homes:
+            return x
+        home = homes[x.memory]
+        start = home.offset * (home.dtype.itemsize // x.dtype.itemsize)
+        return Strided(home.memory, x.dtype, x.shape, x.strides, start + x.offset)
+
+    return map_parts(part, rule) if homes else part
 
 
 def bound(program: Program, values: Sequence[object]) -> Program:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.counters import Counter
-from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.program.failures import Error, Failure, out_of_range
+from graphc.backends.ir.program.storage import Storage, View
 from graphc.backends.ir.sizes import Size, SizeTable
 from graphc.backends.ir.strided import Strided
 from graphc.graph import Apply
@@ -45,6 +46,8 @@ class Compute(Step):
     saving: float
     """By how many nanoseconds a kernel that is already running is thought to be quicker."""
     library: Steps | None = None
+    error: Error = out_of_range
+    """What it raises if the body meets an index that is out of range."""
 
     @property
     def reads(self) -> Sequence[View]:
@@ -53,6 +56,10 @@ class Compute(Step):
     @property
     def writes(self) -> Sequence[View]:
         return self.loop.results
+
+
+class Multiply(Compute):
+    """A loop that sums products of matrices, which has kernels of its own, and BLAS."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,11 @@ class Launch(Step):
     scalars: tuple[Size, ...]
     groups: Size
     group_size: int
-    is_threaded: bool
+    nanoseconds: float
+    """Roughly, on one core."""
+    failures: tuple[Failure, ...]
+    is_plain: bool = False
+    """Whether it is scalar code of a few steps, which a loop's kernel may write out in full."""
 
     @property
     def reads(self) -> Sequence[View]:
@@ -80,9 +91,34 @@ class Launch(Step):
         return any(view.memory.on_device for view in self.views)
 
     @property
-    def can_share(self) -> bool:
-        """Whether it can run in one command with its neighbours."""
-        return not (self.on_device or self.is_threaded)
+    def is_routine(self) -> bool:
+        """Whether each of its tasks is a plain function call on the host's memory."""
+        return self.group_size == 1 and not (self.kernel.has_teams or self.on_device)
+
+    @property
+    def is_threaded(self) -> bool:
+        return not self.is_routine or self.groups > 1
+
+
+@dataclass(frozen=True, eq=False)
+class Merged(Launch):
+    """Its kernel takes all of ``steps``. Its own views only say where each pointer starts."""
+
+    steps: Steps = ()
+    progress: tuple[View, ...] = ()
+    """If the step is a loop: the count of those done, from which each launch goes on."""
+
+    @property
+    def reads(self) -> Sequence[View]:
+        return self.progress
+
+    @property
+    def writes(self) -> Sequence[View]:
+        return self.progress
+
+    @property
+    def blocks(self) -> Sequence[Steps]:
+        return (self.steps,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,10 +200,29 @@ class HandOver(_Move):
 
 
 @dataclass(frozen=True, eq=False)
+class Read(Step):
+    """Sets a counter, for the rest of the block, to an int64 that is known to be in range."""
+
+    counter: Counter
+    index: View
+
+    @property
+    def reads(self) -> Sequence[View]:
+        return (self.index,)
+
+
+@dataclass(frozen=True, eq=False)
 class Repeat(Step):
+    """Takes at least one step, and ends early after one that leaves the bool ``stop`` true."""
+
     counter: Counter
     count: Size
     body: Steps
+    stop: View | None = None
+
+    @property
+    def reads(self) -> Sequence[View]:
+        return [self.stop] if self.stop else []
 
     @property
     def blocks(self) -> Sequence[Steps]:
@@ -177,6 +232,7 @@ class Repeat(Step):
 @dataclass(frozen=True, eq=False)
 class Branch(Step):
     condition: View
+    """A bool."""
     if_true: Steps
     if_false: Steps
 
@@ -205,3 +261,27 @@ def all_steps(steps: Steps) -> Iterator[Step]:
         yield step
         for block in step.blocks:
             yield from all_steps(block)
+
+
+def views_in(steps: Steps) -> Iterator[View]:
+    for step in all_steps(steps):
+        yield from (*step.reads, *step.writes)
+
+
+def written_by(steps: Steps) -> set[Storage]:
+    return {view.memory for step in all_steps(steps) for view in step.writes}
+
+
+def launches_in(steps: Steps, is_merged: bool = False) -> Iterator[Launch]:
+    """Yield the launches whose kernels are built, which those that are written out are not."""
+    for step in steps:
+        if isinstance(step, Launch) and not (is_merged and step.is_plain):
+            yield step
+        for block in step.blocks:
+            yield from launches_in(block, is_merged or isinstance(step, Merged))
+
+
+def pinned_by(steps: Steps) -> set[Storage]:
+    """Return the storages that a user's kernel gets, and so with no offset."""
+    sources = tuple(step for step in all_steps(steps) if isinstance(step, SourceLaunch))
+    return {view.memory for view in views_in(sources)}

@@ -10,7 +10,8 @@ from typing import cast
 import numpy as np
 
 from graphc.backends.ir.program.counters import Moving, Phase
-from graphc.backends.ir.sizes import Size, Term, derived
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.sizes import Size, Term, derived, identity
 from graphc.backends.ir.strided import Strided
 
 
@@ -38,21 +39,37 @@ def motion(view: View) -> Moving:
     return offset if isinstance(offset, Moving) else Moving(offset, (), ())
 
 
+def layout_key(view: View) -> object:
+    """Return what is equal only for views of one storage that are the same array at all sizes."""
+    return view.dtype, *map(identity, view.shape + view.steps), motion(view).key
+
+
+def is_same(a: View, b: View) -> bool:
+    return a.memory is b.memory and layout_key(a) == layout_key(b)
+
+
+def moved(view: View, phase: Phase, stride: Size) -> View:
+    return view.view(view.shape, view.strides, cast(Size, Moving(0, (phase,), (stride,))))
+
+
 def row_at(stack: View, phase: Phase) -> View:
-    shift = cast(Size, Moving(0, (phase,), stack.strides[:1]))
-    return stack.view(stack.shape[1:], stack.strides[1:], shift)
+    return moved(stack.view(stack.shape[1:], stack.strides[1:]), phase, stack.strides[0])
 
 
 def all_rows(view: View) -> View:
     """Return all that a view passes over, with a leading axis for each of its phases."""
     at = motion(view)
-    shape = (*[phase.period for phase in at.phases], *view.shape)
+    shape = (*[x.period + (0 if x.is_ring else x.shift) for x in at.phases], *view.shape)
     return Strided(view.memory, view.dtype, shape, at.strides + view.strides, at.base)
 
 
 def may_overlap(a: View, b: View) -> bool:
-    """Two phases of one storage are never at the same row."""
-    return a.memory is b.memory and motion(a).phases == motion(b).phases
+    """Views of one storage are apart only if they follow one counter at different rows."""
+    return a.memory is b.memory and not any(
+        p.counter is q.counter and identity(p.shift) != identity(q.shift)
+        for p in motion(a).phases
+        for q in motion(b).phases
+    )
 
 
 def boxed(size: Size) -> np.ndarray:
@@ -78,6 +95,8 @@ def known_ints(views: Iterable[View]) -> list[Size]:
         flat: object = view.memory.elements
         if isinstance(flat, Term) and flat.function is boxed:
             return cast(Size, flat.operands[0])
+        if flat is None:
+            raise NeedsHost("a size in it changes from step to step")
         return derived(int, known(view))
 
     return list(map(known_int, views))

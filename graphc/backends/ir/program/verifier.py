@@ -28,13 +28,14 @@ def _verify_step(step: ir.Step) -> None:
             require(destination.shape == source.shape, "the shapes of a copy differ")
         case ir.Compute(_, loop):
             verify_loop(loop)
+        case ir.Merged():
+            require(len(step.views) == len(step.kernel.pointers), "bad pointers")
         case ir.Launch(_, kernel, views, scalars, groups):
             wanted = [pointer.dtype for pointer in kernel.pointers]
             require([x.dtype.name.replace("bool", "int8") for x in views] == wanted, "bad pointers")
             require(len(scalars) == len(kernel.scalars) and groups > 0, "bad scalars or groups")
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
-            require(step.is_threaded or not step.on_device, "it would overtake the device's queue")
-        case ir.Check() | ir.LibraryCall() | ir.HostCall() | ir.Branch():
+        case ir.Check() | ir.LibraryCall() | ir.HostCall():
             require(True not in sides, "the host cannot reach the device's memory")
 
 
@@ -53,13 +54,14 @@ def _verify_block(steps: ir.Steps, counters: set[Counter], written: set[Storage]
             for view in step.writes:
                 require(_is_placed(view), "a constant is written")
                 written.add(view.memory)
-            for view in (*step.reads, *step.writes):
+            for view in () if isinstance(step, ir.Repeat) else (*step.reads, *step.writes):
                 _verify_view(view, counters)
                 _require_written(view, written)
             _verify_step(step)
         except MalformedIR as error:
             error.add_note(f"in: {type(step).__name__} for {step.node}")
             raise
+        counters = counters | {step.counter} if isinstance(step, ir.Read) else counters
         inside = counters | {step.counter} if isinstance(step, ir.Repeat) else counters
         after = [set(written) for _ in step.blocks]
         for block, own in zip(step.blocks, after):

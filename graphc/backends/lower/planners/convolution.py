@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from graphc.backends.ir.program.storage import View, known_ints
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.planners.products import multiply
 from graphc.backends.lower.planners.registry import planner
+from graphc.backends.lower.products import multiply
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.tensor.nnet.correlation import Correlate, CorrelateToFilters, CorrelateToImages

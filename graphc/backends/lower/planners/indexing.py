@@ -10,9 +10,10 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
-from graphc.backends.ir.program.storage import Kind, View, known_ints
+from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
+from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put
@@ -21,15 +22,14 @@ from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
-from graphc.tensor.slicing import check_update, fill_pattern
+from graphc.tensor.slicing import check_update
 
 
 @planner(IncSubtensor, first_size=2)
 def plan_slice_write(plan: Plan, node: Apply, x: View, y: View, *bounds: View) -> View:
-    key = fill_pattern(node.op.pattern, known_ints(bounds))
-    check_update(y.shape, x[key].shape)
-    result = plan.writable(x, node.op.inplace)
-    (plan.copy if node.op.set_instead_of_inc else plan.add)(result[key], y)
+    part = sliced(plan, node, result := plan.writable(x, node.op.inplace), bounds)
+    check_update(y.shape, part.shape)
+    (plan.copy if node.op.set_instead_of_inc else plan.add)(part, y)
     return result
 
 
@@ -54,7 +54,7 @@ def _check(shape: Sequence[int], *indices: np.ndarray) -> None:
 
 def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> None:
     """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
-    if not plan.on_device:
+    if not (plan.on_device or plan.policy.is_forced):
         plan.check(_check, tuple(shape), *indices)
     elif all(index.size for index in indices):
         for size, index in zip(shape, indices):

@@ -10,7 +10,6 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.lower.builder import Plan, layout_order
 from graphc.backends.lower.planners.registry import planner
-from graphc.control.recurrence import Recurrence
 from graphc.graph import Apply
 from graphc.scalar import Composite, Primitive, ScalarType
 from graphc.scalar.fused import Reduce, check_not_empty, identity_of
@@ -49,7 +48,7 @@ def body_for(node: Apply) -> Composite | None:
     if isinstance(op, CAReduce):
         before = op.pre_scalar_op
         return _traced(before, dtypes, before.output_dtypes(*dtypes) if before else (), op.fold())
-    return op.body if isinstance(op, (Region, Recurrence)) else None
+    return op.body if isinstance(op, Region) else None
 
 
 def _domain(node: Apply, operands: Sequence[View]) -> tuple[int, ...]:
@@ -154,15 +153,3 @@ def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
     if x.size:
         plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))
     return result
-
-
-@planner(Recurrence)
-def plan_recurrence(plan: Plan, node: Apply, *operands: View) -> list[View]:
-    op = node.op
-    domain, *shapes = op.shapes(node, [x.shape for x in operands])
-    results = [plan.allocate(shape, y.dtype) for shape, y in zip(shapes, node.outputs)]
-    loop = Loop(domain, op.body, operands, tuple(results), (0,), tuple(range(1, 1 + op.n_states)))
-    if loop.size:
-        saving = 3000 * domain[0] * len(op.body.nodes)
-        plan.choose(loop, saving, lambda: plan.perform(operands, results))
-    return results

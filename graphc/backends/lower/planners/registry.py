@@ -20,6 +20,8 @@ class Planner:
     """From the plan, the node and the inputs' values to the output's value, or a list of them."""
     first_size: int | None
     """The inputs from this position on are integers that must be known while planning."""
+    on_device: bool = True
+    """Whether it can work in a device's own memory."""
 
     def sizes(self, node: Apply) -> range:
         return range(node.nin if self.first_size is None else self.first_size, node.nin)
@@ -28,9 +30,11 @@ class Planner:
 PLANNERS: dict[type, Planner] = {}
 
 
-def planner(*kinds: type, first_size: int | None = None) -> Callable[[Function], Function]:
+def planner(
+    *kinds: type, first_size: int | None = None, on_device: bool = True
+) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size)))
+        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_device)))
         return function
 
     return register

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from graphc.backends.ir.program.steps import Transfer
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints
-from graphc.backends.ir.sizes import derived
+from graphc.backends.ir.sizes import derived, fixed
 from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.graph.aliasing import Copy
@@ -24,7 +25,6 @@ from graphc.tensor import (
 from graphc.tensor.creation.filled import Extent, FlatIndex, checked_shape
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
 from graphc.tensor.shaping.windows import Windows, window_layout
-from graphc.tensor.slicing import fill_pattern
 
 
 @planner(Shape, ShapeAt)
@@ -50,7 +50,7 @@ def plan_reshape(plan: Plan, node: Apply, x: View, *sizes: View) -> View:
 
 @planner(Subtensor, first_size=1)
 def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
-    return x[fill_pattern(node.op.pattern, known_ints(bounds))]
+    return sliced(plan, node, x, bounds)
 
 
 @planner(Windows, first_size=1)
@@ -71,9 +71,10 @@ def plan_positions(plan: Plan, node: Apply, model: View) -> View:
 
 @planner(Assert)
 def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
-    derived(node.op.check, *[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT])
-    if later := [c for c in conditions if c.memory.kind is not Kind.CONSTANT]:
-        plan.check(node.op.check, *later)
+    fixed(derived(node.op.check, *[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT]))
+    with plan.located(on_device=False):
+        for condition in (c for c in conditions if c.memory.kind is not Kind.CONSTANT):
+            plan.require(condition, node.op.exception)
     return x
 
 

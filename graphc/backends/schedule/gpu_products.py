@@ -15,6 +15,7 @@ from graphc.backends.ir.sizes import Size
 from graphc.backends.machine import Machine
 from graphc.backends.maths.sums import add_product
 from graphc.backends.schedule import transforms as do
+from graphc.backends.schedule.matrices import Matrices, strides_of
 from graphc.backends.schedule.tiling import pieces
 
 _DEPTH = 16
@@ -29,10 +30,6 @@ _GROUPS_PER_UNIT = 2
 _COUNT, _ROWS, _INNER, _COLUMNS = map(ir.Var, ("count", "rows", "inner", "columns"))
 _WHICH, _DOWN, _ACROSS, _START = map(ir.Var, ("which", "down", "across", "start"))
 _X, _Y, _K = map(ir.Var, "xyk")
-
-
-def _strides(name: str) -> list[ir.Var]:
-    return [ir.Var(f"{name}_stride{axis}") for axis in range(3)]
 
 
 @dataclass(frozen=True)
@@ -50,8 +47,7 @@ class ProductSchedule:
         return self.side * self.block
 
     def element(self, name: str, row: ir.Expression, column: ir.Expression) -> ir.Load:
-        each, down, across = _strides(name)
-        return load(ir.Pointer(name, self.dtype), _WHICH * each + row * down + column * across)
+        return Matrices(name, self.dtype, _WHICH).at(row, column)
 
     def tile(self, name: str, depth: ir.Expression, place: ir.Expression) -> ir.Load:
         """The gap after each line spreads a column over the banks of local memory."""
@@ -130,9 +126,7 @@ def schedule_product(a: View, b: View, machine: Machine) -> ProductSchedule | No
 
 def product_scalars(a: View, b: View, c: View) -> dict[ir.Var, Size]:
     scalars = dict(zip((_COUNT, _ROWS, _INNER, _COLUMNS), (*a.shape, b.shape[2])))
-    for name, view in zip("abc", (a, b, c)):
-        scalars.update(zip(_strides(name), view.steps))
-    return scalars
+    return scalars | strides_of({"a": a, "b": b, "c": c})
 
 
 def product_groups(c: View, schedule: ProductSchedule) -> Size:

@@ -1,4 +1,4 @@
-"""A loop whose body is elementwise, and which can therefore run inside one kernel."""
+"""An op that the optimizer no longer makes, but that a saved optimized graph may hold."""
 
 from __future__ import annotations
 

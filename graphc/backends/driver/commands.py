@@ -1,0 +1,62 @@
+"""Gathering launches that follow one another into commands, and building their kernels."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from graphc.backends.driver.allocation import Allocation
+from graphc.backends.driver.runtimes import Runtimes
+from graphc.backends.ir.program.steps import Launch, Steps
+from graphc.backends.native.scripts import Script
+from graphc.backends.opencl.commands import Command, Timer, commands_for
+from graphc.backends.opencl.dispatcher import FEWEST_BUFFERS
+from graphc.graph import Apply
+
+
+class Timing(Protocol):
+    """What a profile offers to a program."""
+
+    def add_kernel(self, node: Apply, seconds: float) -> None: ...
+
+    def ticker(self, node: Apply) -> Callable[[], None]: ...
+
+
+def _groups(steps: Steps, may_join: Callable[[list[Launch]], bool]) -> Iterator[list[Launch]]:
+    group: list[Launch] = []
+    for step in steps:
+        if not isinstance(step, Launch):
+            group = []
+            yield from (each for block in step.blocks for each in _groups(block, may_join))
+        elif group and may_join([*group, step]):
+            group.append(step)
+        else:
+            yield (group := [step])
+
+
+def commands_of(
+    steps: Steps, allocation: Allocation, runtimes: Runtimes, timing: Timing | None
+) -> dict[Launch, Command | Script]:
+    """Return each command by its first launch."""
+
+    def buffer_count(group: Sequence[Launch]) -> int:
+        return len({allocation.owner(view.memory) for launch in group for view in launch.views})
+
+    def may_join(group: list[Launch]) -> bool:
+        ends = group[0], group[-1]
+        if timing or runtimes.host:
+            return not timing and all(map(runtimes.is_native, ends))
+        return not any(x.is_threaded for x in ends) and buffer_count(group) <= FEWEST_BUFFERS
+
+    def timer(group: Sequence[Launch]) -> Timer | None:
+        node = group[0].node
+        return functools.partial(timing.add_kernel, node) if timing and node else None
+
+    groups, commands = [*_groups(steps, may_join)], list[Command | Script]()
+    if queued := [group for group in groups if not runtimes.is_native(group[0])]:
+        buffers = max((buffer_count(group) for group in queued if group[0].is_routine), default=0)
+        commands += commands_for(queued, buffers, runtimes.device, [*map(timer, queued)])
+    if host := runtimes.host:
+        commands += [Script(g, host, timer(g)) for g in groups if runtimes.is_native(g[0])]
+    return {command.launches[0]: command for command in commands}

@@ -1,0 +1,114 @@
+"""Slices whose place is known only once the program runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.counters import Counter, Phase
+from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.steps import Read, written_by
+from graphc.backends.ir.program.storage import Kind, View, known, known_ints, moved
+from graphc.backends.ir.sizes import Size, derived
+from graphc.backends.lower.builder import Plan
+from graphc.graph import Apply, Constant, Variable
+from graphc.graph.interpreter import evaluate
+from graphc.scalar.fused import Lookup
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor import Elemwise
+from graphc.tensor.slicing import fill_pattern
+
+_CHANGES_LENGTH = "the length of a slice in it changes from step to step"
+
+
+class _Unknown(NamedTuple):
+    variable: Variable
+    view: View
+
+
+def scalar_sources(bounds: Sequence[Variable]) -> list[Variable]:
+    """List what some scalars are computed from by arithmetic on scalars."""
+    found, pending = dict[Variable, bool](), list(bounds)
+    while pending:
+        if (x := pending.pop()) not in found and not isinstance(x, Constant):
+            found[x] = x.owner is None or not isinstance(x.owner.op, Elemwise)
+            pending += [] if found[x] else x.owner.inputs
+    return [x for x, is_source in found.items() if is_source]
+
+
+def _trial_length(
+    sources: list[Variable], bounds: list[Variable], *values: np.ndarray | None
+) -> int:
+    """Try a slice's bounds with two sets of values for what is not known. 0 means they disagree."""
+    lengths = set()
+    for base in (2, 7):
+        trial = [
+            np.array(base * (k + 1) if value is None else value, x.dtype)
+            for k, (x, value) in enumerate(zip(sources, values))
+        ]
+        with np.errstate(all="ignore"):
+            start, stop = evaluate(sources, bounds, trial)
+        lengths.add(int(stop) - int(start))
+    return lengths.pop() if len(lengths) == 1 else 0
+
+
+def _fits(
+    start: ScalarVariable, stop: ScalarVariable, length: ScalarVariable, places: ScalarVariable
+) -> ScalarVariable:
+    return (start >= 0) & (start < places) & scalar.eq(stop - start, length)
+
+
+def _read(plan: Plan, index: View, places: Size) -> Phase:
+    plan.steps.append(Read(plan.node, counter := Counter(), index))
+    return Phase(counter, places)
+
+
+def _index(plan: Plan, index: View, size: Size) -> Phase:
+    """Looking a position up checks it, and counts a negative one from the end."""
+    checked = plan.allocate((), "int64")
+    body = body_of(Lookup(), checked.dtype, index.dtype)
+    plan.run(Loop((), body, (plan.positions([size]), index), (checked,)))
+    return _read(plan, checked, size)
+
+
+def _window(plan: Plan, cut: slice, size: Size) -> tuple[Phase, Size]:
+    """Guess that a slice keeps its length. If a step proves that wrong, the call starts again."""
+    start, stop, outermost = cut.start, cut.stop, plan.outermost
+    if not (isinstance(start, _Unknown) and isinstance(stop, _Unknown) and cut.step is None):
+        raise NeedsHost(_CHANGES_LENGTH)
+    sources = scalar_sources(bounds := [start.variable, stop.variable])
+    length = derived(_trial_length, sources, bounds, *[known(plan.views[x]) for x in sources])
+    if not 0 < length <= size:
+        raise NeedsHost(_CHANGES_LENGTH)
+    if any(storage.kind is Kind.ARGUMENT for storage in written_by(tuple(outermost.steps))):
+        raise NeedsHost("a slice in it may be cut short, after an argument has been overwritten")
+    fits, places = plan.allocate((), "bool"), size - length + 1
+    plan.apply(_fits, fits, start.view, stop.view, plan.size(length), plan.size(places))
+    plan.require(fits, functools.partial(NeedsHost, _CHANGES_LENGTH, outermost.node, plan.node))
+    return _read(plan, start.view, places), length
+
+
+def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View]) -> View:
+    """Return the part of a view that a node's pattern picks, with its last inputs as the bounds."""
+    given = [
+        known_ints([view])[0] if view.memory.kind is Kind.CONSTANT else _Unknown(variable, view)
+        for variable, view in zip(node.inputs[node.nin - len(bounds) :], bounds)
+    ]
+    key, phases = list(fill_pattern(node.op.pattern, given)), dict[int, Phase]()
+    for axis, entry in enumerate(key):
+        parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
+        if isinstance(entry, _Unknown):
+            key[axis], phases[axis] = 0, _index(plan, entry.view, x.shape[axis])
+        elif any(isinstance(part, _Unknown) for part in parts):
+            phases[axis], length = _window(plan, entry, x.shape[axis])
+            key[axis] = slice(length)
+    x = plan.in_memory(x) if phases else x
+    part = x[tuple(key)]
+    for axis, phase in phases.items():
+        part = moved(part, phase, x.strides[axis])
+    return part

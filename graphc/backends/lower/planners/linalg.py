@@ -1,0 +1,162 @@
+"""Planners of factorizations and solves: kernels for small matrices, and else LAPACK."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.planners.registry import planner
+from graphc.backends.schedule import factorizations, plain
+from graphc.backends.schedule.cpu_tiles import if_threaded
+from graphc.backends.schedule.matrices import strides_of
+from graphc.backends.schedule.tiling import pieces
+from graphc.graph import Apply
+from graphc.scalar import Composite
+from graphc.scalar.fused import Reduce
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor.elemwise import broadcast_shapes
+from graphc.tensor.nlinalg import Det, MatrixInverse, SLogDet
+from graphc.tensor.slinalg import Cholesky, Solve
+
+_LARGEST_ORDER = 32
+_TASKS_PER_UNIT = 8
+_CALL_NANOSECONDS = 10_000
+_TRIANGULAR = {
+    "lower_triangular": factorizations.solve_lower,
+    "upper_triangular": factorizations.solve_upper,
+}
+
+
+def _check_square(a: View) -> None:
+    if a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"a matrix of shape {a.shape[-2:]} is not square")
+
+
+def _working_dtype(plan: Plan, node: Apply, *operands: View) -> str | None:
+    """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
+    machine, dtype = plan.policy.machine(False), node.outputs[0].dtype
+    if not (machine and machine.shares_memory and machine.fp64 and dtype.startswith("float")):
+        return None
+    is_small = all(x.size and x.shape[-1] <= _LARGEST_ORDER for x in operands[:1])
+    pays = plan.policy.pays(operands[0].size, _CALL_NANOSECONDS)
+    return "float64" if is_small and pays and all(x.size for x in operands) else None
+
+
+def _working_copy(plan: Plan, x: View, shape: Sequence[Size], dtype: str) -> View:
+    plan.cast(copy := plan.allocate(shape, dtype), x)
+    return copy
+
+
+def _as_result(plan: Plan, x: View, dtype: str) -> View:
+    return x if x.dtype == dtype else _working_copy(plan, x, x.shape, dtype)
+
+
+def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, columns: Size) -> None:
+    count, order, machine = math.prod(a.shape[:-2]), a.shape[-1], plan.machine
+    stacks = {name: plan.reshape(x, [count, *x.shape[-2:]]) for name, x in (("a", a), ("b", b))}
+    operations = count * order * order * (order + columns)
+    is_plain, duration = (
+        plan.is_repeated and plain.is_tiny(operations),
+        plain.nanoseconds(operations),
+    )
+    span = pieces(
+        count, 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
+    )
+    scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
+    why = "is not positive definite" if a is b else "is singular"
+    plan.error = functools.partial(np.linalg.LinAlgError, f"a matrix {why}")
+    kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain)
+    plan.launch(kernel, stacks, scalars, duration, pieces(count, span), 1, is_plain)
+
+
+def _with_lapack(
+    plan: Plan, node: Apply, inputs: Sequence[View], shape: Sequence[Size]
+) -> list[View]:
+    plan.perform(inputs, results := [plan.allocate(shape, y.dtype) for y in node.outputs])
+    return results
+
+
+@planner(Cholesky, on_device=False)
+def plan_cholesky(plan: Plan, node: Apply, a: View) -> View | list[View]:
+    _check_square(a)
+    if not (dtype := _working_dtype(plan, node, a)):
+        return _with_lapack(plan, node, [a], a.shape)
+    factor = _working_copy(plan, a, a.shape, dtype)
+    raises, lower = node.op.on_error != "nan", factor if node.op.lower else factor.mT
+    _run(
+        plan, factorizations.cholesky if raises else factorizations.cholesky_or_nan, lower, lower, 0
+    )
+    return _as_result(plan, factor, node.out.dtype)
+
+
+def _solved(plan: Plan, a: View, b: View, structure: str) -> View:
+    a = _working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
+    _run(plan, _TRIANGULAR.get(structure, factorizations.solve), a, b, b.shape[-1])
+    return b
+
+
+@planner(Solve, on_device=False)
+def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
+    _check_square(a)
+    lead = a.ndim - 2
+    if a.shape[-1] != b.shape[lead]:
+        raise ValueError(f"a matrix of shape {a.shape} cannot be solved for shape {b.shape}")
+    patterns = [x.broadcastable[:lead] for x in node.inputs]
+    shape = (*broadcast_shapes(patterns, [a.shape[:lead], b.shape[:lead]]), *b.shape[lead:])
+    is_wide = b.ndim == a.ndim and a.shape[-1] * a.shape[-1] * b.shape[-1] > _LARGEST_ORDER**3
+    if is_wide or not (dtype := _working_dtype(plan, node, a, b)):
+        return _with_lapack(plan, node, [a, b], shape)
+    solution = _working_copy(plan, b, shape, dtype)
+    _solved(plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure)
+    return _as_result(plan, solution, node.out.dtype)
+
+
+@planner(MatrixInverse, on_device=False)
+def plan_inverse(plan: Plan, node: Apply, a: View) -> View | list[View]:
+    _check_square(a)
+    if not (dtype := _working_dtype(plan, node, a)):
+        return _with_lapack(plan, node, [a], a.shape)
+    plan.fill(inverse := plan.allocate(a.shape, dtype), 0)
+    plan.fill(_diagonal(inverse), 1)
+    return _as_result(plan, _solved(plan, a, inverse, "general"), node.out.dtype)
+
+
+def _diagonal(x: View) -> View:
+    return x.view(x.shape[:-1], [*x.strides[:-2], x.strides[-2] + x.strides[-1]])
+
+
+@functools.cache
+def _determinant_body(axis: int, dtype: str, is_split: bool) -> Composite:
+    """As in NumPy, the logarithms are added, so that no partial product overflows."""
+
+    def determinant(pivot: ScalarVariable, parity: ScalarVariable) -> list[ScalarVariable]:
+        wide = pivot.dtype
+        signs = scalar.switch(scalar.isnan(pivot), 1, scalar.sgn(pivot))
+        sign = parity * Reduce(scalar.mul, (axis,), wide, wide)(signs) + 0
+        size = Reduce(scalar.add, (axis,), wide, wide)(scalar.log(abs(pivot)))
+        parts = [sign, size] if is_split else [sign * scalar.exp(size)]
+        return [scalar.cast(part, dtype) for part in parts]
+
+    return body_of(determinant, "float64", "float64")
+
+
+@planner(Det, SLogDet, on_device=False)
+def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
+    _check_square(a)
+    batch = a.shape[:-2]
+    if not (dtype := _working_dtype(plan, node, a)):
+        return _with_lapack(plan, node, [a], batch)
+    upper, parity = _working_copy(plan, a, a.shape, dtype), plan.allocate([*batch, 1, 1], dtype)
+    _run(plan, factorizations.triangulate, upper, parity, 0)
+    results = [plan.allocate([*batch, 1], y.dtype) for y in node.outputs]
+    body = _determinant_body(len(batch), node.outputs[0].dtype, node.nout == 2)
+    plan.run(Loop(a.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))
+    return [y[..., 0] for y in results]

@@ -1,0 +1,126 @@
+"""Kernels that factor small matrices and solve with them, in place, one matrix to a work-item."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.build import any_lane, count_up, equal, scoped, select
+from graphc.backends.ir.kernel.walk import with_parameters
+from graphc.backends.maths.floats import absolute, sqrt
+from graphc.backends.schedule import transforms as do
+from graphc.backends.schedule.matrices import Matrices
+
+SIZES = COUNT, ORDER, COLUMNS, SPAN = tuple(map(ir.Var, ("matrices", "order", "columns", "span")))
+_WHICH, _TILE, _I, _J, _K = map(ir.Var, ("which", "tile", "i", "j", "k"))
+
+Algorithm = Callable[[Matrices, Matrices], Iterator[ir.Statement]]
+"""From a square matrix ``a``, and a matrix ``b`` of as many rows."""
+
+
+def _each(var: ir.Var, start: ir.Operand, stop: ir.Operand, *body: ir.Statement) -> ir.For:
+    return ir.For(var, ir.alike(start)[0], ir.alike(stop)[0], ir.Literal(1), body)
+
+
+def _factor(a: Matrices, failed: ir.Statement) -> Iterator[ir.Statement]:
+    kind, is_sound = ir.ValueType(a.dtype), ir.Var("is_sound", ir.ValueType("bool"))
+    rest, root = ir.Var("rest", kind), ir.Var("root", kind)
+
+    def reduced(row: ir.Var) -> ir.Block:
+        subtract = ir.Assign(rest, rest - a.at(row, _K) * a.at(_J, _K))
+        return ir.Declare(rest, a.at(row, _J)), _each(_K, 0, _J, subtract)
+
+    yield ir.Declare(is_sound, ir.literal(True, is_sound.type))
+    is_finite = ir.Assign(is_sound, is_sound & (absolute(a.at(_I, _J)) < math.inf))
+    yield _each(_I, 0, ORDER, _each(_J, 0, ORDER, is_finite))
+    diagonal = (
+        *reduced(_J),
+        ir.Assign(is_sound, is_sound & (rest > 0)),
+        ir.Store(a.at(_J, _J), sqrt(rest)),
+    )
+    below = (
+        *reduced(_I),
+        ir.Store(a.at(_I, _J), rest / root),
+        ir.Store(a.at(_J, _I), ir.literal(0, kind)),
+    )
+    column = scoped(diagonal), ir.Let(root, a.at(_J, _J)), _each(_I, _J + 1, ORDER, *below)
+    yield _each(_J, 0, ORDER, *column)
+    yield ir.If(~is_sound, (failed,))
+
+
+def cholesky(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    """Leave the lower factor in ``a``, and fault unless that is finite and positive definite."""
+    return _factor(a, ir.Fault())
+
+
+def cholesky_or_nan(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    spoil = ir.Store(a.at(_I, _J), ir.literal(math.nan, ir.ValueType(a.dtype)))
+    return _factor(a, _each(_I, 0, ORDER, _each(_J, 0, ORDER, spoil)))
+
+
+def _eliminate(a: Matrices, b: Matrices, *on_swap: ir.Statement) -> Iterator[ir.Statement]:
+    """Gauss's elimination with partial pivoting, whose swaps need no index that depends on data."""
+    held, ratio = (ir.Var(name, ir.ValueType(a.dtype)) for name in ("held", "ratio"))
+    parts = (a, _K, ORDER), (b, 0, COLUMNS)
+    swaps = [
+        _each(
+            _J,
+            start,
+            stop,
+            ir.Let(held, x.at(_K, _J)),
+            ir.Store(x.at(_K, _J), x.at(_I, _J)),
+            ir.Store(x.at(_I, _J), held),
+        )
+        for x, start, stop in parts
+    ]
+    subtractions = [
+        _each(_J, start, stop, ir.Store(x.at(_I, _J), x.at(_I, _J) - ratio * x.at(_K, _J)))
+        for x, start, stop in ((a, _K + 1, ORDER), parts[1])
+    ]
+    pivot, entry = a.at(_K, _K), a.at(_I, _K)
+    choose = ir.If(absolute(entry) > absolute(pivot), (*swaps, *on_swap))
+    clear = ir.Let(ratio, entry / select(equal(pivot, 0), 1, pivot)), *subtractions
+    yield _each(_K, 0, ORDER, _each(_I, _K + 1, ORDER, choose), _each(_I, _K + 1, ORDER, *clear))
+
+
+def triangulate(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    """Leave the determinant's factors on the diagonal of ``a``, and its sign in ``b[0, 0]``."""
+    sign = b.at(0, 0)
+    yield ir.Store(sign, ir.literal(1, sign.type))
+    yield from _eliminate(a, b, ir.Store(sign, -sign))
+
+
+def _substitute(a: Matrices, b: Matrices, is_lower: bool) -> Iterator[ir.Statement]:
+    row, known = (_I, _K) if is_lower else (ORDER - 1 - _I, ORDER - 1 - _K)
+    rest, pivot = ir.Var("rest", ir.ValueType(a.dtype)), a.at(row, row)
+    unknown = (
+        ir.Declare(rest, b.at(row, _J)),
+        _each(_K, 0, _I, ir.Assign(rest, rest - a.at(row, known) * b.at(known, _J))),
+        ir.Store(b.at(row, _J), rest / pivot),
+    )
+    is_singular = any_lane(equal(pivot, 0))
+    yield _each(_I, 0, ORDER, ir.If(is_singular, (ir.Fault(),)), _each(_J, 0, COLUMNS, *unknown))
+
+
+def solve_lower(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    """Leave the solution in ``b``, and fault if there is none; so do the next two."""
+    return _substitute(a, b, is_lower=True)
+
+
+def solve_upper(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    return _substitute(a, b, is_lower=False)
+
+
+def solve(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    yield from _eliminate(a, b)
+    yield from solve_upper(a, b)
+
+
+@functools.cache
+def factorization_kernel(algorithm: Algorithm, dtype: str, is_plain: bool) -> ir.Kernel:
+    work = tuple(algorithm(*(Matrices(name, dtype, _WHICH) for name in "ab")))
+    nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
+    tasks = [do.Split(_WHICH, _TILE, SPAN), do.Parallelize((_TILE,))]
+    return do.apply_all(nest, [] if is_plain else tasks)
