@@ -39,6 +39,8 @@ class Machine:
     registers: int = 16
     lane_limit: int = 16
     """The most lanes that the target's language has."""
+    has_masks: bool = False
+    """Whether it loads and stores the first lanes of a vector in one instruction."""
     line_bytes: int = 64
     cache_bytes: int = 1 << 23
     """Of the last level; 0 if unknown."""

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from graphc import forking
+from graphc.backends.driver.mismatch import mismatch
 from graphc.backends.driver.source import Code, listed
-from graphc.backends.native.runtime import mismatch_test
 from graphc.backends.opencl.arrays import DeviceArray
 from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.handles import to_handle
@@ -109,10 +109,8 @@ class _CallWriter:
         }
         with contextlib.ExitStack() as blocks:
             if self.linked.backend.checks_natively and len(plain) == len(self.arguments):
-                patterns = [(k.numpy_dtype, k.shape, [None] * k.ndim) for k in plain.values()]
-                blocks.enter_context(
-                    code.block(f"if {code.name(mismatch_test(patterns))}({listed(plain)})")
-                )
+                patterns = {a: (k.numpy_dtype, k.shape, [None] * k.ndim) for a, k in plain.items()}
+                blocks.enter_context(code.block(f"if {mismatch(code, patterns)}"))
             with code.block("try"):
                 for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
                     convert = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import os
 import weakref
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.backends.driver.binding import Executable, Runner, argument_names
+from graphc.backends.driver.mismatch import mismatch
 from graphc.backends.driver.source import Code, listed
 from graphc.backends.driver.workspace import Workspace
 from graphc.backends.ir.program.failures import NeedsHost
@@ -20,7 +22,7 @@ from graphc.backends.ir.sizes import Term, derived
 from graphc.backends.lower.arguments import Argument, shape
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
-from graphc.backends.native.runtime import Pattern, mismatch_test
+from graphc.backends.native.runtime import Pattern
 from graphc.compile.backend import Backend
 from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
@@ -52,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 def _is_plain(x: object, dtype: np.dtype) -> bool:
     if not isinstance(x, (np.ndarray, np.generic)):
         return True  # it is on a device
-    return type(x) is np.ndarray and x.dtype is dtype and not any(s % x.itemsize for s in x.strides)
+    return type(x) is np.ndarray and x.dtype is dtype and not math.gcd(*x.strides) % x.itemsize
 
 
 def _plain(x: Argument, dtype: np.dtype) -> Argument:
@@ -224,5 +226,5 @@ class Programs:
                 traits = ["tobytes()"] * is_keyed
             tests += [f"{name}.{t} != {code.name(derived(_trait, source, k, t))}" for t in traits]
         if patterns:
-            tests.insert(0, f"{code.name(mismatch_test([*patterns.values()]))}({listed(patterns)})")
+            tests.insert(0, mismatch(code, patterns))
         return tests

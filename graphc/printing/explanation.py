@@ -8,12 +8,12 @@ from typing import Any
 
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Launch, all_steps
-from graphc.compile.linking import Linked
-from graphc.graph import Apply
 from graphc.backends.lower.planners import planner_for
 from graphc.compile import Function
 from graphc.compile.backend import Backend
+from graphc.compile.linking import Linked
 from graphc.control.inner import InnerGraphOp
+from graphc.graph import Apply
 from graphc.graph.trace import line_of, origin
 from graphc.printing.subjects import printable
 from graphc.tensor.shaping.shapes import size_arithmetic
@@ -50,7 +50,9 @@ def _refusals(graphs: Iterable[Linked]) -> dict[Apply | None, NeedsHost]:
     return found
 
 
-def _why_on_host(node: Apply, linked: Linked, refusal: NeedsHost | None, has_run: bool) -> str | None:
+def _why_on_host(
+    node: Apply, linked: Linked, refusal: NeedsHost | None, has_run: bool
+) -> str | None:
     if node.op.view_map or node.op.virtual or node.outputs[0].type.device != "host":
         return None
     if refusal:
@@ -85,7 +87,10 @@ def explain(function: Function) -> Text:
         raise TypeError(f"explain takes a compiled function, got {function!r}")
     graphs = function.graphs()
     nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
-    refusals, steps = _refusals(graphs), [s for x in function.programs() for s in all_steps(x.steps)]
+    refusals, steps = (
+        _refusals(graphs),
+        [s for x in function.programs() for s in all_steps(x.steps)],
+    )
     accounted = {step.node for step in steps if isinstance(step, Launch)} - refusals.keys()
     accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
     has_run, fused = any(programs.latest for g in graphs for programs in g.programs), []

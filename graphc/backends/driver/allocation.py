@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import heapq
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,42 +22,45 @@ _CACHE_LINE = 64
 _NO_LIMIT = 2**63
 
 
-def _whole_lines(nbytes: Size) -> Size:
-    return (nbytes + (_CACHE_LINE - 1)) // _CACHE_LINE * _CACHE_LINE
+def _whole_lines(nbytes: Size, spare: int) -> Size:
+    return (nbytes + ((spare + 1) * _CACHE_LINE - 1)) // _CACHE_LINE * _CACHE_LINE
 
 
-@dataclass
-class _Slot:
-    """Storages that are never in use at once."""
-
-    moments: int = 0
-    members: list[Storage] = field(default_factory=list)
+def _slots(lives: Mapping[Storage, Lifetime]) -> list[list[Storage]]:
+    """Group storages that are never in use at once, and that are of like size for now."""
+    slots, busy = list[list[Storage]](), list[tuple[int, int, int]]()
+    free = collections.defaultdict[int, list[int]](list)
+    for storage in sorted(lives, key=lambda x: lives[x].start):
+        while busy and busy[0][0] <= lives[storage].start:
+            _, number, scale = heapq.heappop(busy)
+            free[scale].append(number)
+        own = max(hint(storage.nbytes), _CACHE_LINE).bit_length()
+        scale = next((own + gap for gap in (0, 1, -1, 2) if free[own + gap]), own)
+        if not free[scale]:
+            free[scale].append(len(slots))
+            slots.append([])
+        slots[number := free[scale].pop()].append(storage)
+        heapq.heappush(busy, (lives[storage].end, number, max(scale, own)))
+    return slots
 
 
 class Arena:
     """``starts`` gives each member's place in bytes. Those that would not fit are left out."""
 
     def __init__(self, lives: Mapping[Storage, Lifetime], limit: int = _NO_LIMIT) -> None:
-        members = sorted(lives, key=lambda storage: -hint(storage.nbytes))
-        self._lay_out(members, lives)
+        self._lay_out(lives)
         while limit < _NO_LIMIT and self.nbytes > limit:
-            self._lay_out(members := members[1:], lives)
+            largest = max(lives, key=lambda storage: hint(storage.nbytes))
+            self._lay_out(lives := {x: life for x, life in lives.items() if x is not largest})
 
-    def _lay_out(self, members: Sequence[Storage], lives: Mapping[Storage, Lifetime]) -> None:
-        slots = list[_Slot]()
-        for storage in members:
-            moments = lives[storage].moments
-            if not (slot := next((x for x in slots if not x.moments & moments), None)):
-                slots.append(slot := _Slot())
-            slot.moments |= moments
-            slot.members.append(storage)
+    def _lay_out(self, lives: Mapping[Storage, Lifetime]) -> None:
         self.starts: dict[Storage, Size] = {}
         self.nbytes: Size = 0
-        for slot in slots:
-            self.starts |= dict.fromkeys(slot.members, self.nbytes)
+        for slot in _slots(lives):
+            self.starts |= dict.fromkeys(slot, self.nbytes)
             # The gap keeps equally long arrays out of each other's sets in the cache.
-            room = functools.reduce(larger, [x.nbytes for x in slot.members])
-            self.nbytes += _whole_lines(room) + _CACHE_LINE
+            room = functools.reduce(larger, [storage.nbytes for storage in slot])
+            self.nbytes += _whole_lines(room, spare=1)
 
 
 class ConstantBlock:
@@ -68,7 +71,7 @@ class ConstantBlock:
         for storage in storages:
             if isinstance(storage.elements, np.ndarray) and storage.nbytes <= CHEAPER_TO_COPY:
                 self.starts[storage], contents[nbytes] = nbytes, storage.elements.view("uint8")
-                nbytes += _whole_lines(storage.nbytes + 1)
+                nbytes += _whole_lines(storage.nbytes + 1, spare=0)
         self.flat = HostBlock(nbytes).flat
         for start, content in contents.items():
             self.flat[start : start + content.size] = content

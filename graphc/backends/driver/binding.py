@@ -71,6 +71,7 @@ class _Printer:
         else:
             places = [(operands.buffer(view.memory), operands.offset(view)) for view in views]
         run, arguments, settings = command.bind(places)
+        code.name(command)  # which keeps its kernels alive
         for memory, position, expression in settings:
             code.add(f"{code.name(memory)}[{position}] = {expression}")
         call = f"{code.name(run)}({listed(map(operands.text, arguments))})"

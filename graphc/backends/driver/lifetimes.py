@@ -17,8 +17,9 @@ class Lifetime(NamedTuple):
 
     first: Step
     last: Step
-    moments: int
-    """A bit for each step that it includes."""
+    start: int
+    end: int
+    """How many steps have begun before it, and by its end."""
 
 
 def _common_level(a: Path, b: Path) -> tuple[Step, Step]:
@@ -50,6 +51,6 @@ def lifetimes(steps: Steps, lasting: Sequence[Storage] = ()) -> dict[Storage, Li
     spans = {storage: _common_level(firsts[storage], lasts[storage]) for storage in firsts}
     spans |= {storage: (steps[0], steps[-1]) for storage in lasting if storage in spans}
     return {
-        storage: Lifetime(first, last, (1 << ends[last]) - (1 << starts[first]))
+        storage: Lifetime(first, last, starts[first], ends[last])
         for storage, (first, last) in spans.items()
     }

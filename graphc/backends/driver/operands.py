@@ -233,7 +233,7 @@ class Operands:
             terms.append(f"{self.names[storage]}.offset * {scale}")
         return " + ".join([*terms, name(base)]) if terms else base
 
-    def text(self, part: Size | str) -> str:
+    def text(self, part: object) -> str:
         return part if isinstance(part, str) else self.code.name(part)
 
     def result(self, view: View) -> str:

@@ -115,7 +115,7 @@ class SizeTable:
 
     def term(self, function: Callable[..., object], *operands: object) -> Term:
         """Return the one term for a function of numbers."""
-        key = function, *[(x.number,) if type(x) is Term else (type(x), x) for x in operands]
+        key = function, *[x.number if type(x) is Term else (type(x), x) for x in operands]
         if (found := self._known.get(key)) is None:
             found = self._known[key] = Term(self, function, *operands)
         return found

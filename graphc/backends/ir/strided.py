@@ -111,8 +111,13 @@ class Strided(Generic[Memory]):
         axes = enumerate(zip(self.shape, self.strides))
         for entry in entries:
             axis, (size, stride) = (0, (1, 0)) if entry is None else next(axes)
-            if entry is None or isinstance(entry, slice):
-                start, length, step = _picked(entry or slice(None), size)
+            if entry is None or (
+                isinstance(entry, slice) and entry.start is entry.stop is entry.step is None
+            ):
+                shape.append(size)
+                strides.append(stride)
+            elif isinstance(entry, slice):
+                start, length, step = _picked(entry, size)
                 shape.append(length)
                 strides.append(stride * step if length > 1 else stride)
                 shift += start * stride if length else 0

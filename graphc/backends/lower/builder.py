@@ -113,9 +113,12 @@ class Plan:
         storage = Storage(Kind.CONSTANT, model.nbytes, elements=derived(np.ravel, array))
         return Strided(storage, model.dtype, shape, dense_strides(shape))
 
+    def element(self, flat: np.ndarray, dtype: np.dtype) -> View:
+        """Return the scalar in an array of length 1, which may be a term."""
+        return Strided(Storage(Kind.CONSTANT, dtype.itemsize, elements=flat), dtype, (), ())
+
     def size(self, size: Size) -> View:
-        storage = Storage(Kind.CONSTANT, 8, elements=derived(boxed, size))
-        return Strided(storage, np.dtype("int64"), (), ())
+        return self.element(derived(boxed, size), np.dtype("int64"))
 
     def sizes(self, sizes: Sequence[Size]) -> View:
         return self.constant(derived(_vector, *sizes))

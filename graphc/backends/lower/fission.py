@@ -52,7 +52,9 @@ def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> se
     for outputs in stages:
         own = [y for y in outputs if y not in folded or outputs is not stages[-1]]
         needs.update(set(ancestors(own, folded - set(own))) - folded)
-    costly = {x for x, count in needs.items() if count > 1 and x.owner and x.owner.op.cost >= _COSTLY}
+    costly = {
+        x for x, count in needs.items() if count > 1 and x.owner and x.owner.op.cost >= _COSTLY
+    }
     return costly if costly and 0 < loop.size <= _CACHED_ELEMENTS else set()
 
 

@@ -38,7 +38,7 @@ def launch(plan: Plan, loop: Loop) -> None:
                 raise IndexError(
                     f"no index is in range for shape {table.shape[: table.ndim - len(loop.shape)]}"
                 )
-    nest, machine = nest_of(loop), plan.machine
+    nest, machine = nest_of(loop, plan.is_repeated), plan.machine
     if tiling := (plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu).tile(
         nest, machine
     ):

@@ -53,8 +53,10 @@ def scaled(rest: Expression, rounded: Expression) -> Expression:
 
 @subroutine
 def exp(x: Expression) -> Expression:
+    """Scaling down to 0, as for each masked score of a softmax, would take ten times as long."""
     c = Constants(x)
-    return scaled(*reduced(at_most(at_least(x, c.EXP_LOWEST), c.EXP_HIGHEST)))
+    vanishes = x < c.EXP_LOWEST
+    return select(vanishes, 0, scaled(*reduced(at_most(select(vanishes, 0, x), c.EXP_HIGHEST))))
 
 
 @subroutine

@@ -1,4 +1,4 @@
-; Two functions that Python calls as built-ins. The self of each is an array of words.
+; Two functions that Python calls as built-ins. Each takes an array of words first.
 
 ; The start of NumPy's array: the object's head, its type, data, rank, shape, strides, base and dtype.
 %Array = type { [$HEAD_WORDS x i64], ptr, ptr, i32, ptr, ptr, ptr, ptr }
@@ -70,10 +70,11 @@ define internal i1 @fits(i64 %given, i64 %wanted) alwaysinline {
 ; Return 1 if some argument does not fit its pattern, and else 0.
 define ptr @differs(ptr %self, ptr %arguments, i64 %count) {
 entry:
-  %patterns = call ptr @data_of(ptr %self)
+  %words = load ptr, ptr %arguments
+  %patterns = call ptr @data_of(ptr %words)
   br label %each
 each:
-  %k = phi i64 [0, %entry], [%after, %check]
+  %k = phi i64 [1, %entry], [%after, %check]
   %pattern = phi ptr [%patterns, %entry], [%rest, %check]
   %more = icmp slt i64 %k, %count
   br i1 %more, label %check, label %done
@@ -90,14 +91,13 @@ done:
   ret ptr %result
 }
 
-; Run a script on the arrays that are its arguments. Return 0, or the number from 1 of the entry
+; Run a script on the other arguments, from slot 1. Return 0, or the number from 1 of the entry
 ; that faulted, with its fault in the upper half.
 ;
 ; A script holds a flag that says whether to release the GIL, and then entries up to a word of 0.
 ; Each holds a kernel, its own length in words, its tasks, the threads for them, and its numbers.
 define ptr @run(ptr %self, ptr %arguments, i64 %count) {
 entry:
-  %script = call ptr @data_of(ptr %self)
   %storages = alloca ptr, i64 %count
   br label %gather
 gather:
@@ -111,6 +111,7 @@ gather:
   %more = icmp slt i64 %after, %count
   br i1 %more, label %gather, label %gathered
 gathered:
+  %script = load ptr, ptr %storages
   %first = getelementptr i64, ptr %script, i64 1
   %flag = load i64, ptr %script
   %is_long = icmp ne i64 %flag, 0

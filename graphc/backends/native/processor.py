@@ -104,6 +104,7 @@ def machine_of(processor: Processor, threads: int) -> Machine:
         register_bytes=processor.register_bytes,
         registers=16 if processor.vectors in ("sse2", "avx2") else 32,
         lane_limit=processor.register_bytes,
+        has_masks=processor.vectors in ("avx2", "avx512"),
         fetch_runs=AMD_FETCH_RUNS if processor.name.startswith("znver") else 1,
         cache_bytes=_cache_bytes(),
         argument_bytes=2**31,

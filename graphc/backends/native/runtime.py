@@ -12,11 +12,11 @@ import string
 import sys
 from collections.abc import Callable, Sequence
 from importlib import resources
+from typing import cast
 
 import numpy as np
 
 from graphc.backends.ir.program.arguments import FAULT, packed
-from graphc.backends.ir.sizes import derived
 from graphc.backends.native import compiler
 from graphc.backends.native.imports import imported
 from graphc.backends.native.processor import MOST_THREADS, processor_for
@@ -46,12 +46,6 @@ class _Method(ctypes.Structure):
     )
 
 
-class Words(np.ndarray):
-    """The words that a built-in reads. ``held`` keeps what they point to alive."""
-
-    held: object
-
-
 def _python(name: str, result: type | None, *parameters: type) -> Callable[..., int]:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
@@ -79,10 +73,10 @@ class Runtime:
         source += "".join(imported(name, *types) for name, types in _IMPORTS.items())
         addresses = {name: _address_of(name) for name in _IMPORTS}
         self.code, _ = compiler.load(source, processor_for("auto"), addresses)
-        self.methods = {
-            name: _Method(name.encode(), self.code.address(name), _FAST_CALL)
+        self.methods = [
+            _Method(name.encode(), self.code.address(name), _FAST_CALL)
             for name in ("run", "differs")
-        }
+        ]
         self.members = self.code.words("members", MOST_THREADS * _MEMBER_WORDS).reshape(
             -1, _MEMBER_WORDS
         )
@@ -90,8 +84,10 @@ class Runtime:
             1,
             [self.code.words(name) for name in ("open", "joined", "busy")],
         )
-        self._new_function = _python(
-            "PyCFunction_NewEx", ctypes.py_object, _ADDRESS, ctypes.py_object, _ADDRESS
+        new = _python("PyCFunction_NewEx", ctypes.py_object, _ADDRESS, _ADDRESS, _ADDRESS)
+        self.run, self.differs = (
+            cast(Callable[..., int], new(ctypes.addressof(method), None, None))
+            for method in self.methods
         )
         # Workers never end, so their code must outlive the interpreter.
         _python("Py_IncRef", None, ctypes.py_object)(self)
@@ -115,13 +111,6 @@ class Runtime:
                 start(self.code.address("worker"), member)
                 self.threads = member + 1
 
-    def built_in(self, name: str, numbers: np.ndarray, held: object) -> Callable[..., int]:
-        words = numbers.view(Words)
-        words.held = held
-        function: object = self._new_function(ctypes.addressof(self.methods[name]), words, None)
-        assert callable(function)
-        return function
-
 
 @functools.cache
 def _runtime() -> Runtime:
@@ -137,8 +126,8 @@ Pattern = tuple[np.dtype, Sequence[int | None], Sequence[int | None]]
 """A dtype, a shape and strides in bytes, where ``None`` fits any number."""
 
 
-def mismatch_test(patterns: Sequence[Pattern]) -> Callable[..., int]:
-    """Return what tells whether any argument is not a plain array of its pattern.
+def packed_patterns(patterns: Sequence[Pattern]) -> np.ndarray:
+    """Return what ``differs`` compares plain arrays with. The caller must keep the dtypes alive.
 
     It takes a dtype that is equal to the pattern's, but not the same object, for another.
     """
@@ -146,5 +135,4 @@ def mismatch_test(patterns: Sequence[Pattern]) -> Callable[..., int]:
     for dtype, shape, strides in patterns:
         numbers += [id(np.ndarray), id(dtype), len(shape)]
         numbers += [ANY if n is None else n for pair in zip(shape, strides) for n in pair]
-    dtypes = [dtype for dtype, _, _ in patterns]
-    return derived(runtime().built_in, "differs", packed(numbers), dtypes)
+    return packed(numbers)

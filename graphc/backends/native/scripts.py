@@ -12,7 +12,7 @@ import numpy as np
 
 from graphc.backends.ir.program.arguments import Settings, moving_words, numbers, packed
 from graphc.backends.ir.program.steps import Launch, all_steps
-from graphc.backends.ir.sizes import Size, derived, smaller
+from graphc.backends.ir.sizes import Size, derived, fixed, smaller
 from graphc.backends.machine import Machine
 from graphc.backends.native.kernels import load_kernel
 from graphc.backends.native.processor import Processor, machine_of, processor_for, thread_count
@@ -59,14 +59,6 @@ def _timed(run: Callable[..., int], timer: Callable[[float], None], *arrays: np.
     return outcome
 
 
-def _runner(
-    words: np.ndarray, threads: int, held: object, timer: Callable[[float], None] | None
-) -> Callable[..., int]:
-    runtime().start_workers(threads)
-    run = runtime().built_in("run", words, held)
-    return functools.partial(_timed, run, timer) if timer else run
-
-
 class Script:
     """Making one builds its kernels."""
 
@@ -76,9 +68,9 @@ class Script:
         self.launches, self.host, self.timer = launches, host, timer
         self.code = [load_kernel(launch.kernel, host.processor) for launch in launches]
 
-    def bind(self, places: Sequence[Place]) -> tuple[Callable[..., int], list[str], Settings]:
+    def bind(self, places: Sequence[Place]) -> tuple[Callable[..., int], list[object], Settings]:
         """Return the built-in, the expressions for its arguments, and the words to set first."""
-        slots = {array: slot for slot, array in enumerate(dict.fromkeys(x for x, _ in places))}
+        slots = {array: slot for slot, array in enumerate(dict.fromkeys(x for x, _ in places), 1)}
         duration = sum(launch.nanoseconds for launch in self.launches)
         words: list[Size | str] = [derived(operator.gt, duration, _WORTH_RELEASING)]
         remaining = iter(places)
@@ -89,9 +81,11 @@ class Script:
             words += [code.address(KERNEL_NAME), _ENTRY_HEAD + len(own), launch.groups, threads]
             words += own
         every = [x.groups for x in all_steps(tuple(self.launches)) if isinstance(x, Launch)]
-        threads, script = smaller(self.host.threads, derived(max, 1, *every)), packed([*words, 0])
-        run = derived(_runner, script, threads, self.code, self.timer)
-        return run, list(slots), moving_words(script, words)
+        most = smaller(self.host.threads, derived(max, 1, *every))
+        fixed(derived(runtime().start_workers, most))  # as a guard, it is done for each layout
+        run, script = runtime().run, packed([*words, 0])
+        run = functools.partial(_timed, run, self.timer) if self.timer else run
+        return run, [script, *slots], moving_words(script, words)
 
     def fail(self, outcome: int) -> None:
         """Raise for what the built-in returned."""

@@ -131,13 +131,12 @@ class CpuSchedule(Schedule):
 
 def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
     """Say whether whole rows, one after another, keep all cores busy and read adjacent memory."""
-    if nest.extent(row) <= LONG_AXIS:
-        return True
     has_few_rows = nest.loop.size // nest.extent(row) < _ROWS_PER_UNIT * machine.units
     if has_few_rows and nanoseconds(nest, machine) > machine.costs.threads_nanoseconds:
-        return False
+        return nest.extent(row) <= LONG_AXIS
     return (
         vector_axis(nest, row, machine) in row
+        or nest.extent(row) <= LONG_AXIS
         or all(view.nbytes <= _CACHED_BYTES for view in nest.loop.operands)
         or has_indices(nest.loop.body)
     )
@@ -184,7 +183,13 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     lanes = lanes_along(nest, vector, machine)
     # A repeated lane could read an index that has been overwritten, and report it as out of range.
     overwrites = any(map(loop.overwrites, loop.results))
-    steps_back = nest.shape[vector] >= lanes and not (overwrites and has_indices(loop.body))
+    can_repeat = not overwrites and (
+        not nest.folds or (vector in outer and set(nest.folds) == {row})
+    )
+    # Where masks are cheap, a tail that needs them anyway may as well suit any size.
+    is_masked = machine.has_masks and not can_repeat and loop.body.cost <= _HIDES_MASKS
+    may_step_back = not (is_masked or (overwrites and has_indices(loop.body)))
+    steps_back = may_step_back and nest.shape[vector] >= lanes
     is_innermost = not inner and outer[-1] == vector
     # Sums down columns then stay in registers for a band of rows.
     sums_columns = len(outer) > 1 and any(outer[-2] in f and vector not in f for f in nest.folds)

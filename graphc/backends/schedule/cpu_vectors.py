@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.sizes import derived, fixed
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.backends.schedule.tiling import pieces
@@ -22,17 +23,30 @@ _MOST_STRIDED_LANES = 16
 _WHOLE_VECTORS = 3
 """An axis shorter than so many of the widest vectors would lose too much in its tail."""
 _REUSE_WORTH_PACKING = 16
+_NEGLIGIBLE, _SMALL = 1 << 9, 1 << 15
 
 
 def _plain_lanes(nest: Nest, machine: Machine) -> int:
     return machine.vector_bytes // widest_bytes(nest.loop.body)
 
 
+def _counts_as_long(size: int, total: int) -> bool:
+    return size >= LONG_AXIS or total <= _NEGLIGIBLE or (size >= _SHORT_LANES and total <= _SMALL)
+
+
+def is_long(nest: Nest, axis: int) -> bool:
+    """A small loop gains too little from a kernel of its own, which a new shape would wait for."""
+    if nest.is_repeated:
+        return nest.shape[axis] >= LONG_AXIS
+    return fixed(derived(_counts_as_long, nest.shape[axis], nest.loop.size))
+
+
 def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
     """A long chain of operations gets the most lanes, which hides its latency."""
     loop, size, lanes = nest.loop, nest.shape[axis], _plain_lanes(nest, machine)
-    if size >= LONG_AXIS and loop.body.cost >= LATENCY_BOUND and not has_indices(loop.body):
-        lanes = machine.most_lanes
+    if is_long(nest, axis):
+        is_chain = loop.body.cost >= LATENCY_BOUND and not has_indices(loop.body)
+        lanes = machine.most_lanes if is_chain else lanes
     elif size < min(_WHOLE_VECTORS * lanes, LONG_AXIS):
         lanes = min(lanes, max(lanes // 2, _SHORT_LANES))
         while lanes > _FEWEST_LANES and size < lanes:
@@ -52,6 +66,13 @@ def is_worth_packing(nest: Nest, view: View, axis: int) -> bool:
     )
 
 
+def _varying_indices(nest: Nest, axis: int) -> int:
+    loop, body = nest.loop, nest.loop.body
+    varying = {x for x, view in zip(body.inputs, loop.operands) if loop.steps(view)[axis]}
+    indices = [x for node in body.nodes if isinstance(node.op, Lookup) for x in node.inputs[1:]]
+    return sum(x in varying for x in indices)
+
+
 def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) -> float:
     """Estimate the instructions for each element, if vectors run along this axis."""
     loop, body, costs = nest.loop, nest.loop.body, machine.costs
@@ -67,9 +88,7 @@ def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) 
         strided = lanes * (costs.strided_load if is_operand else costs.strided_store)
         reuse = math.prod(shape[k] for k in row if not steps[k])
         work += (registers if is_dense else strided) / reuse
-    varying = {x for x, view in zip(body.inputs, loop.operands) if loop.steps(view)[axis]}
-    indices = [x for node in body.nodes if isinstance(node.op, Lookup) for x in node.inputs[1:]]
-    work += costs.gather * lanes * sum(x in varying for x in indices)
+    work += costs.gather * lanes * _varying_indices(nest, axis)
     folding = costs.fold * len(nest.folds) / min(nest.extent(row), _LONG_ROW) if axis in row else 0
     return work * pieces(shape[axis], lanes) / shape[axis] + folding
 
@@ -79,4 +98,11 @@ def vector_axis(nest: Nest, row: frozenset[int], machine: Machine) -> int | None
     free = [axis for axis in reversed(range(len(nest.shape))) if axis not in nest.loop.serial]
     if len(free) < 2:
         return next(iter(free), None)
+    last, steps = free[0], [nest.loop.steps(x) for x in nest.views]
+    indices = _varying_indices(nest, last)
+    is_plain = not indices and all(own[last] in (0, 1) for own in steps)
+    # Along a long row of an operand that is read many times, the totals may yet be the lanes.
+    is_reused = last in row and not any(all(own) for own in steps)
+    if is_plain and not is_reused and is_long(nest, last):
+        return last
     return min(free, key=lambda axis: _instructions(nest, axis, row, machine))

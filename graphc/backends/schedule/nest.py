@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graphc.backends.ir.loop import Loop, reductions
@@ -21,6 +21,8 @@ class Nest:
     loop: Loop
     folds: tuple[frozenset[int], ...]
     """The axes of each of the body's reductions."""
+    is_repeated: bool = False
+    """Whether it is in a loop, where even a small one deserves a kernel for its very sizes."""
 
     @property
     def shape(self) -> tuple[Size, ...]:
@@ -44,18 +46,24 @@ def _memory_order(loop: Loop) -> list[int]:
     """Order the axes by their strides, letting the values that hold the most elements decide."""
     axes = [axis for axis, size in enumerate(loop.shape) if size != 1]
     steps = [loop.steps(value) for value in (*loop.results, *loop.operands)]
-    steps.sort(key=lambda own: -math.prod(n for n, step in zip(loop.shape, own) if step))
+    whole = [own for own in steps if all(own[axis] for axis in axes)]
+
+    def by_size() -> Iterator[Sequence[Size]]:
+        yield from whole  # which mostly decide, with no guard on which of the others is larger
+        yield from sorted(
+            steps, key=lambda own: -math.prod(n for n, s in zip(loop.shape, own) if s)
+        )
 
     def compare(a: int, b: int) -> int:
         if a in loop.serial or b in loop.serial:
             return a - b if a in loop.serial and b in loop.serial else -1 if a in loop.serial else 1
-        gaps = (abs(own[b]) - abs(own[a]) for own in steps if own[a] and own[b])
+        gaps = (abs(own[b]) - abs(own[a]) for own in by_size() if own[a] and own[b])
         return next(filter(None, gaps), a - b)
 
     return sorted(axes, key=functools.cmp_to_key(compare))
 
 
-def nest_of(loop: Loop) -> Nest:
+def nest_of(loop: Loop, is_repeated: bool = False) -> Nest:
     folds = [node.op.axes for node in reductions(loop.body)]
     values = (*loop.operands, *loop.results)
     steps = [loop.steps(value) for value in values]
@@ -94,7 +102,7 @@ def nest_of(loop: Loop) -> Nest:
         tuple(renumbered(loop.serial)),
         loop.carries,
     )
-    return Nest(merged, tuple(frozenset(renumbered(fold)) for fold in folds))
+    return Nest(merged, tuple(frozenset(renumbered(fold)) for fold in folds), is_repeated)
 
 
 def widest_bytes(body: Composite) -> int:

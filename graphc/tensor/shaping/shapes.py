@@ -114,7 +114,11 @@ class Reshape(Op):
         """Return the new shape with its -1 worked out, or raise ``ValueError``."""
         total, rest = math.prod(shape), math.prod(size for size in sizes if size != -1)
         resolved = tuple(total // rest if size == -1 and rest else size for size in sizes)
-        if sizes.count(-1) > 1 or min(resolved, default=0) < 0 or math.prod(resolved) != total:
+        if (
+            sizes.count(-1) > 1
+            or any(size < 0 for size in resolved)
+            or math.prod(resolved) != total
+        ):
             raise ValueError(f"cannot reshape an array of shape {shape} into {tuple(sizes)}")
         return resolved
 

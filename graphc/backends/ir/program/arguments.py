@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -23,12 +24,8 @@ def numbers(
     return [0, *scalars, *(part for pair in pointers for part in pair)]
 
 
-def _filled(
-    blank: np.ndarray, positions: np.ndarray, sources: np.ndarray, *values: int
-) -> np.ndarray:
-    words = blank.copy()
-    words[positions] = np.array(values, "int64")[sources]
-    return words
+def _filled(layout: struct.Struct, rest: bytes, sources: np.ndarray, *values: int) -> np.ndarray:
+    return np.frombuffer(layout.pack(*values) + rest, np.int64).take(sources)
 
 
 def packed(words: Sequence[Size | str]) -> np.ndarray:
@@ -39,8 +36,10 @@ def packed(words: Sequence[Size | str]) -> np.ndarray:
         return blank
     terms = {x.number: x for x in found.values()}
     ranks = {number: rank for rank, number in enumerate(terms)}
-    sources = np.array([ranks[x.number] for x in found.values()])
-    return derived(_filled, blank, np.array(list(found)), sources, *terms.values())
+    sources = np.arange(len(words)) + len(terms)
+    sources[list(found)] = [ranks[x.number] for x in found.values()]
+    layout = struct.Struct(f"{len(terms)}q")
+    return derived(_filled, layout, blank.tobytes(), sources, *terms.values())
 
 
 def moving_words(array: np.ndarray, words: Sequence[Size | str]) -> Settings:
