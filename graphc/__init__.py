@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, tensor
+from graphc.batching import vectorize_graph, vmap
 from graphc.compile import In, Mode, Out, function
 from graphc.config import change_flags, config
 from graphc.control import (
@@ -13,6 +14,7 @@ from graphc.control import (
     clone,
     foldl,
     foldr,
+    graph_replace,
     map,
     reduce,
     scan,
@@ -22,7 +24,7 @@ from graphc.control import (
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable
 from graphc.opencl import elementwise_kernel, get_array_module, runtime_info, to_device, to_host
-from graphc.printing import explain, pp, report
+from graphc.printing import debugprint as dprint, explain, pp, report
 from graphc.tensor import dot
 from graphc.tensor.variable import shared
 from graphc.version import __version__

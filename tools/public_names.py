@@ -20,8 +20,8 @@ MODULES = """
 
 ON_FIRST_USE = {
     "graphc": "load save",
-    "graphc.gradient": "hessian jacobian verify_grad",
-    "graphc.tensor": "Lop Rop grad hessian jacobian verify_grad",
+    "graphc.gradient": "hessian hessian_vector_product jacobian verify_grad",
+    "graphc.tensor": "Lop Rop grad hessian hessian_vector_product jacobian vectorize verify_grad",
 }
 
 METHODS = {

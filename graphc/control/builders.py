@@ -15,10 +15,12 @@ from graphc.gradient.masked import KeepsMasks, Masked
 from graphc.gradient.reverse import as_list, backpropagate_masked, shaped_like
 from graphc.graph import Apply, Constant, Op, SharedVariable, Variable
 from graphc.graph.cloning import substitute
+from graphc.graph.nesting import Nested, leaves, with_leaves
 from graphc.graph.op import Cells, Shapes
 from graphc.graph.trace import describe
-from graphc.graph.traversal import graph_inputs
+from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.tensor import as_tensor_variable
+from graphc.tensor.variable import TensorLike, TensorVariable
 
 
 def as_pairs(items: Any, what: str) -> list[tuple[Any, Any]]:
@@ -41,9 +43,27 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
         old: old.type.filter_variable(new) if strict else as_tensor_variable(new)
         for old, new in as_pairs(replace, "replace")
     }
-    leaves = [x for x in graph_inputs(outputs, changes) if x not in changes]
-    changes.update({x: x if share_inputs else x.clone() for x in leaves})
+    sources = [x for x in graph_inputs(outputs, changes) if x not in changes]
+    changes.update({x: x if share_inputs else x.clone() for x in sources})
     return shaped_like(output, substitute(outputs, changes, strict))
+
+
+def graph_replace(
+    outputs: Nested[Variable], replace: Mapping[TensorVariable, TensorLike], *, strict: bool = True
+) -> Any:
+    """Rebuild variables with some of their ancestors replaced, all at once.
+
+    With ``strict``, it is an error to replace a variable that they do not depend on.
+    """
+    results, pairs = leaves(outputs), as_pairs(replace, "replace")
+    used = set(ancestors(results))
+    if strict and (unused := [old for old, _ in pairs if old not in used]):
+        raise ValueError(f"the outputs do not depend on {describe(unused[0])}; pass strict=False")
+    changes = {
+        old: new if isinstance(new, Variable) else old.type.filter_variable(new)
+        for old, new in pairs
+    }
+    return with_leaves(outputs, substitute(results, changes, strict=False))
 
 
 class OpFromGraph(KeepsMasks, InnerGraphOp):
@@ -69,8 +89,8 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
             raise TypeError(f"OpFromGraph does not take {sorted(unknown)}")
         self.inputs, self.outputs, self.name = list(inputs), list(outputs), name
         self.lop_overrides, self.grad_overrides = lop_overrides, grad_overrides
-        leaves = [x for x in graph_inputs(outputs, inputs) if x not in self.inputs]
-        self.implicit = [x for x in leaves if not isinstance(x, Constant)]
+        sources = [x for x in graph_inputs(outputs, inputs) if x not in self.inputs]
+        self.implicit = [x for x in sources if not isinstance(x, Constant)]
         for x in self.implicit:
             if not isinstance(x, SharedVariable):
                 raise MissingInputError(

@@ -25,7 +25,15 @@ from graphc.graph.eager import fill_test_values, get_test_value
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.scalar.dtypes import upcast
-from graphc.tensor import Assert, TensorType, arange, as_tensor_variable, cast, patternbroadcast
+from graphc.tensor import (
+    Assert,
+    TensorType,
+    TensorVariable,
+    arange,
+    as_tensor_variable,
+    cast,
+    patternbroadcast,
+)
 from graphc.tensor.random.streams import leap
 from graphc.tensor.shaping.shapes import as_size, size_at
 
@@ -56,7 +64,7 @@ def _stand_in(outer: Any) -> Any:
     return inner
 
 
-def _element_of(sequence: Variable) -> Variable:
+def element_of(sequence: Variable) -> TensorVariable:
     """Make the body's variable for a sequence, with the test value of its first element."""
     kind = sequence.type.clone(shape=sequence.type.shape[1:])
     inner = kind()
@@ -218,7 +226,7 @@ def scan(
     shifted = _tapped_sequences(sequences, go_backwards)
     loop = OpenScan(_step_count(n_steps, shifted), truncate_gradient=truncate_gradient)
     for sequence in shifted:
-        loop.sequences[_element_of(sequence)] = sequence[: loop.n_steps]
+        loop.sequences[element_of(sequence)] = sequence[: loop.n_steps]
     histories = [_add_history(loop, info) for info in _listed(outputs_info)]
     given = [
         x if isinstance(x, Variable) else as_tensor_variable(x) for x in _listed(non_sequences)

@@ -16,10 +16,11 @@ from graphc.gradient.steering import (
 )
 from graphc.graph.markers import DisconnectedType, NullType, grad_not_implemented, grad_undefined
 
-# These need loops or compiled functions, which are built on this package.
+# These need batching or compiled functions, which are built on this package.
 _FROM_ABOVE = {
-    "hessian": "graphc.control.derivatives",
-    "jacobian": "graphc.control.derivatives",
+    "hessian": "graphc.batching.derivatives",
+    "hessian_vector_product": "graphc.batching.derivatives",
+    "jacobian": "graphc.batching.derivatives",
     "verify_grad": "graphc.testing.gradients",
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphc.errors import NullTypeGradError
@@ -14,11 +14,11 @@ from graphc.gradient.reverse import (
     report_disconnected,
     shaped_like,
 )
-from graphc.graph import Apply, NullType, Op
+from graphc.graph import Apply, NullType, Op, Variable
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
 from graphc.graph.traversal import toposort
-from graphc.tensor import as_tensor_variable
+from graphc.tensor import TensorVariable, as_tensor_variable
 
 
 def _checked(gradients: Sequence[Any]) -> list[Any]:
@@ -46,6 +46,24 @@ def _tangents(node: Apply, points: Sequence[Any]) -> Sequence[Any]:
     return [found.get(y) for y in node.outputs]
 
 
+def push_forward(
+    outputs: Sequence[Variable],
+    directions: Mapping[TensorVariable, TensorVariable],
+    blockers: Sequence[Variable] = (),
+) -> dict[Variable, TensorVariable | None]:
+    """Return the tangent of each variable that depends on the directions; ``None`` is zero."""
+    tangents: dict[Variable, TensorVariable | None] = {x: point for x, point in directions.items()}  # noqa: C416
+    for node in toposort(outputs, [*directions, *blockers]):
+        if not tangents.keys().isdisjoint(node.inputs):
+            points = [tangents.get(x) for x in node.inputs]
+            is_moving = any(point is not None for point in points)
+            for y, tangent in zip(
+                node.outputs, _tangents(node, points) if is_moving else [None] * node.nout
+            ):
+                tangents.setdefault(y, None if y in blockers else tangent)
+    return tangents
+
+
 def Rop(
     f: Any,
     wrt: Any,
@@ -58,21 +76,14 @@ def Rop(
     for x, point in tangents.items():
         if x.ndim != point.ndim:
             raise ValueError(f"the point {describe(point)} must be shaped like {describe(x)}")
-    connected = set(tangents)
-    for node in toposort(as_list(f), list(tangents)):
-        if not connected.isdisjoint(node.inputs):
-            connected.update(node.outputs)
-        points = [tangents.get(x) for x in node.inputs]
-        if any(point is not None for point in points):
-            for y, tangent in zip(node.outputs, _tangents(node, points)):
-                tangents.setdefault(y, tangent)
+    tangents = push_forward(as_list(f), tangents)
     results = []
     for y in as_list(f):
-        if y not in connected:
+        if y not in tangents:
             report_disconnected(as_list(wrt)[0], disconnected_outputs, str(y))
         missing = (
             None
-            if y not in connected and return_disconnected.lower() == "none"
+            if y not in tangents and return_disconnected.lower() == "none"
             else zero_gradient(y)
         )
         results.append(missing if tangents.get(y) is None else tangents[y])

@@ -19,6 +19,7 @@ from graphc.gradient.masked import (
 )
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
+from graphc.graph.nesting import leaves, with_leaves
 from graphc.graph.trace import describe
 from graphc.graph.traversal import toposort
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
@@ -184,17 +185,19 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """Return the gradient of a scalar cost for a variable, or for each in a list.
+    """Return the gradient of a scalar cost for a variable, or for each in lists and dicts.
 
     ``known_grads`` maps variables to gradients that are carried back too; ``cost`` may then be
     ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
     that the cost does not depend on, ``disconnected_inputs`` may "raise", "warn" or "ignore", and
     ``return_disconnected`` gives "zero", "None" or a "Disconnected" marker.
     """
-    variables = as_list(wrt)
+    variables = leaves(wrt)
     for x in variables:
         if not isinstance(x, Variable):
-            raise TypeError(f"a gradient is taken for a variable or a list of them, got {x!r}")
+            raise TypeError(
+                f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
+            )
     seeds = {
         y: g if isinstance(g, Variable) else as_tensor_variable(g)
         for y, g in (known_grads or {}).items()
@@ -220,7 +223,7 @@ def grad(
         elif add_names and g.name is None and g.owner and x.name and cost is not None and cost.name:
             g.name = f"(d{cost.name}/d{x.name})"
         results.append(g)
-    return shaped_like(wrt, results)
+    return with_leaves(wrt, results)
 
 
 def Lop(

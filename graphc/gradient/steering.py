@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphc.graph import Apply, Op
 from graphc.graph.markers import disconnected, grad_undefined
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.tensor import as_tensor_variable, clip, zeros_like
+from graphc.tensor.variable import TensorVariable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 @parametrized
@@ -40,6 +44,9 @@ class SteerGradient(Op):
             case "scale":
                 return [g * self.amounts[0]]
         return [g]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(*batch.inputs)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[self.how != "disconnect"]]

@@ -163,7 +163,15 @@ _SYNONYMS = {
     "bitwise_xor": "xor", "floor_div": "int_div", "power": "pow", "square": "sqr", "where": "switch",
 }  # fmt: skip
 
-_DERIVATIVES = ("Lop", "Rop", "grad", "hessian", "jacobian", "verify_grad")
+_DERIVATIVES = (
+    "Lop",
+    "Rop",
+    "grad",
+    "hessian",
+    "hessian_vector_product",
+    "jacobian",
+    "verify_grad",
+)
 
 # Every scalar function is also a function of tensors.
 globals().update({name: Elemwise(op) for name, op in _SCALAR_OPS.items() if name != "random_bits"})
@@ -172,6 +180,8 @@ globals().update(_CONSTRUCTORS)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "vectorize":
+        return importlib.import_module("graphc.batching").vectorize
     if name not in _DERIVATIVES:
         raise AttributeError(f"module 'graphc.tensor' has no attribute {name!r}")
     return getattr(importlib.import_module("graphc.gradient"), name)

@@ -49,9 +49,9 @@ class Batch:
         return shape_padright(positions(self.size), ndim - 1)
 
     def merged(self, position: int) -> TensorVariable:
-        """Return a mapped input with its examples end to end, along their own first axis."""
+        """Return an input with its examples end to end, along their own first axis."""
         first, *rest = self.sizes(position)
-        return reshape(self.inputs[position], [self.size * first, *rest])
+        return reshape(self.spread()[position], [self.size * first, *rest])
 
     def parted(self, x: TensorVariable, position: int) -> TensorVariable:
         """Undo ``merged`` on a result."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.tensor.elemwise import cast
 from graphc.tensor.products.dots import Dot, check_inner_sizes
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 __all__ = ["Dot22", "Dot22Scalar", "Gemm", "Gemv", "Ger"]
 
@@ -34,6 +37,10 @@ class Dot22Scalar(Op):
         x, y, alpha = inputs
         check_inner_sizes(x.shape, y.shape)
         outputs[0][0] = (x @ y) * alpha
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        x, y, alpha = batch.aligned()
+        return [(x @ y) * alpha[:, None, None]]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(shapes[0][0], shapes[1][1])]
@@ -76,6 +83,14 @@ class Accumulation(UpdateOp):
         product = alpha * (x @ y).reshape(z.shape)
         scaled = z if beta == 1 else beta * z
         outputs[0][0] = np.add(scaled, product, out=z if self.inplace else None)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        z, alpha, x, y, beta = batch.aligned()
+        if y.ndim == 2:
+            x, y = (x[:, :, None], y[:, None]) if x.ndim == 2 else (x, y[:, :, None])
+        product = x @ y
+        alpha, beta = (scale.dimshuffle(0, *"x" * (z.ndim - 1)) for scale in (alpha, beta))
+        return [beta * z + alpha * (product if z.ndim == 3 else product[..., 0])]
 
     def fails_on_values(self, node: Apply) -> bool:
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from graphc.scalar import ScalarOp
 from graphc.scalar.dtypes import upcast
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape, TensorType
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 def broadcast_static_shapes(operands: Sequence[Any]) -> StaticShape:
@@ -126,6 +129,11 @@ class Elemwise(Op):
 
         partials = self.scalar_op.L_op(inputs, outputs, output_grads)
         return [sum_broadcast_axes(partial, x) for partial, x in zip(partials, inputs)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if self.scalar_op == scalar.second and batch.shares(1):
+            return [self(batch.outline(0), batch.inputs[1])]
+        return Elemwise(self.scalar_op)(*batch.aligned(), return_list=True)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         if self.scalar_op == scalar.second:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc import scalar
-from graphc.graph.op import parametrized
+from graphc.graph import Apply
+from graphc.graph.op import Shapes, parametrized
 from graphc.scalar.dtypes import dtype_name
 from graphc.tensor.creation.filled import zeros
 from graphc.tensor.creation.ranges import positions
@@ -22,7 +24,10 @@ from graphc.tensor.shaping.assembly import repeat
 from graphc.tensor.shaping.axes import along, squeeze
 from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 __all__ = [
     "Unique", "bartlett", "bincount", "compress", "cumprod", "cumsum", "diff", "fill_diagonal",
@@ -85,6 +90,9 @@ class SearchSorted(HostOp):
     def compute(self, x: Any, v: Any, *sorter: Any) -> Any:
         return x.searchsorted(v, self.side, *sorter)
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(*batch.inputs)] if batch.shares(0, 1) and batch.shares(2) else None
+
 
 def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     """Where each of ``v`` would go in the sorted vector ``x``."""
@@ -113,6 +121,9 @@ class Unique(HostOp):
         flags: Any = (self.return_index, self.return_inverse, self.return_counts)
         return np.unique(x.ravel() if self.axis is None else x, *flags, axis=self.axis)  # type: ignore[call-overload]
 
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [(None,) * y.ndim for y in node.outputs]
+
 
 @parametrized
 class UnravelIndex(HostOp):
@@ -125,6 +136,9 @@ class UnravelIndex(HostOp):
     def compute(self, indices: Any, dims: Any) -> Any:
         found = np.unravel_index(indices, dims, self.order)
         return found[0] if self.ndim == 1 else found
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return self(*batch.inputs, return_list=True) if batch.shares(1) else None
 
 
 def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> Any:
@@ -143,6 +157,16 @@ class RavelMultiIndex(HostOp):
 
     def compute(self, dims: Any, *coordinates: Any) -> Any:
         return np.ravel_multi_index(coordinates, dims, self.mode, self.order)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if not batch.shares(0, 1):
+            return None
+        rank = batch.node.out.ndim
+        padded = [
+            x.dimshuffle(0, *"x" * (rank + 1 - x.ndim), *range(1, x.ndim))
+            for x in batch.aligned()[1:]
+        ]
+        return [self(batch.inputs[0], *padded)]
 
 
 def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Any:

@@ -6,7 +6,7 @@ A spectrum is real too: its last axis holds the real and the imaginary part.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.shaping.shapes import product_of, size_at, sizes_of
+from graphc.tensor.variable import TensorVariable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 __all__ = ["irfft", "rfft"]
 
@@ -41,6 +45,9 @@ class RealFFT(HostOp):
         (g,), length = output_grads, size_at(inputs[0], -1)
         return [InverseRealFFT()(g / _multiplicity(g, length), length)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [batch.parted(self(batch.merged(0)), 0)]
+
 
 class InverseRealFFT(HostOp):
     """Not divided by the number of points. The second input is the last axis's length."""
@@ -56,6 +63,11 @@ class InverseRealFFT(HostOp):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [RealFFT()(output_grads[0]) * _multiplicity(*inputs), disconnected()]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return (
+            [batch.parted(self(batch.merged(0), batch.inputs[1]), 0)] if batch.shares(1) else None
+        )
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [False]]

@@ -65,6 +65,8 @@ class TensorMethods(Operators):
     __array_priority__ = 1000
 
     astype = _method("cast")
+    set = _method("set_subtensor")
+    inc = _method("inc_subtensor")
     conjugate = _method("conj")
     __matmul__ = _method("matmul")
     shape = property(_method("shape"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,10 @@ from graphc.tensor.reductions.reduction import sum_broadcast_axes
 from graphc.tensor.shaping.shapes import as_size, get_vector_length, reshape_like
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 SYMBOLIC = "?"
 """In a pattern, stands for the node's next scalar input."""
@@ -54,6 +57,13 @@ def fill_pattern(pattern: Pattern, values: Sequence[Any]) -> tuple[Any, ...]:
 def select(array: np.ndarray, pattern: Pattern, values: Sequence[Any]) -> np.ndarray:
     """Return the view that the pattern picks; the ellipsis keeps a single element a view too."""
     return array[(*fill_pattern(pattern, [int(value) for value in values]), ...)]
+
+
+def _key_of_each(pattern: Pattern, bounds: Sequence[TensorVariable]) -> tuple[object, ...] | None:
+    """Return a key with vectors for the examples' own indices, unless they differ in a slice."""
+    key = fill_pattern(pattern, bounds)
+    ends = [end for e in key if isinstance(e, slice) for end in (e.start, e.stop, e.step)]
+    return None if any(getattr(end, "ndim", 0) for end in ends) else key
 
 
 def _static_shape(shape: StaticShape, pattern: Pattern) -> StaticShape:
@@ -118,6 +128,14 @@ class Subtensor(Op):
         spread = IncSubtensor(self.pattern)(zeros_like(x, g.dtype), g, *bounds)
         return [spread, *(disconnected() for _ in bounds)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        x, *bounds = batch.inputs
+        if batch.shares(1):
+            return [Subtensor((Slice(), *self.pattern))(x, *bounds)]
+        if (key := _key_of_each(self.pattern, bounds)) is None:
+            return None
+        return [batch.aligned()[0][(batch.positions() if batch.mapped[0] else 0, *key)]]
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (len(node.inputs) - 1)
 
@@ -172,6 +190,15 @@ class IncSubtensor(UpdateOp):
         kept = IncSubtensor(self.pattern, True)(g, 0, *bounds) if self.set_instead_of_inc else g
         written = gradient_for_update(Subtensor(self.pattern)(g, *bounds), y)
         return [kept, written, *(disconnected() for _ in bounds)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        x, y, bounds = batch.spread()[0], batch.aligned()[1], batch.inputs[2:]
+        if batch.shares(2):
+            return [IncSubtensor((Slice(), *self.pattern), self.set_instead_of_inc)(x, y, *bounds)]
+        if (key := _key_of_each(self.pattern, bounds)) is None:
+            return None
+        part = x[(batch.positions(), *key)]
+        return [part.set(y) if self.set_instead_of_inc else part.inc(y)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [True]] + [[False]] * (len(node.inputs) - 2)

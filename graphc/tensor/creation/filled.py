@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from graphc.tensor.elemwise import Elemwise, broadcast_shapes
 from graphc.tensor.shaping.shapes import as_size, as_sizes, constant_size
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 def checked_shape(sizes: Sequence[Any]) -> tuple[int, ...]:
@@ -56,6 +59,10 @@ class Alloc(Op):
 
         value, *sizes = inputs
         return [sum_broadcast_axes(output_grads[0], value), *(disconnected() for _ in sizes)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        (value, *sizes), op = batch.inputs, Alloc((False, *self.broadcastable))
+        return [op(value, batch.size, *sizes)] if batch.shares(1) else None
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (len(node.inputs) - 1)
@@ -124,6 +131,9 @@ class FlatIndex(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.arange(inputs[0].size, dtype="int64").reshape(inputs[0].shape)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(batch.outline(0))]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False]]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 @parametrized
@@ -46,6 +49,10 @@ class Assert(Op):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [output_grads[0], *(disconnected() for _ in inputs[1:])]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        value, *conditions = batch.inputs
+        return [self(value, *[test.all() if test.ndim else test for test in conditions])]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (node.nin - 1)
@@ -128,6 +135,9 @@ class Print(Op):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return list(output_grads)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(*batch.inputs)]
 
     def do_constant_folding(self, node: Apply) -> bool:
         return False

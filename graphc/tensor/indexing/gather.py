@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +21,10 @@ from graphc.tensor.elemwise import (
 )
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 ROUNDED_DTYPES = ("float16", "float32", "complex64")
 """In these, a small term that is added straight to a large total is lost."""
@@ -69,6 +72,11 @@ class Gather(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, *indices), (g,) = inputs, output_grads
         return [Scatter()(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        indices = batch.aligned()[1:]
+        own = [batch.positions(indices[0].ndim)] if batch.mapped[0] else []
+        return [self(batch.inputs[0], *own, *indices)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (len(node.inputs) - 1)
@@ -134,6 +142,10 @@ class Scatter(UpdateOp):
         kept = Scatter(True)(g, 0, *indices) if self.set_instead_of_inc else g
         written = gradient_for_update(Gather()(g, *indices), y)
         return [kept, written, *(disconnected() for _ in indices)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        x, (_, y, *indices) = batch.spread()[0], batch.aligned()
+        return [Scatter(self.set_instead_of_inc)(x, y, batch.positions(indices[0].ndim), *indices)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True], [True]] + [[False]] * (len(node.inputs) - 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing.keys import take_along_axis
 from graphc.tensor.shaping.axes import along, flatten
 from graphc.tensor.shaping.shapes import as_size
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 @parametrized
@@ -29,6 +32,9 @@ class ArgSort(HostOp):
 
     def compute(self, x: Any) -> Any:
         return np.argsort(x, self.axis, kind="stable")
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [ArgSort(self.axis + 1)(*batch.inputs)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)
@@ -48,6 +54,9 @@ class Sort(HostOp):
         ranks = argsort(argsort(inputs[0], self.axis), self.axis)
         return [take_along_axis(output_grads[0], ranks, self.axis)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [Sort(self.axis + 1)(*batch.inputs)]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)
 
@@ -62,6 +71,9 @@ class Nonzero(HostOp):
 
     def compute(self, x: Any) -> Any:
         return np.array(np.nonzero(x))
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [(len(shapes[0]), None)]
 
 
 def _ordered(kind: type[Sort | ArgSort], a: Any, axis: Any) -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +46,14 @@ class MatrixInverse(MatrixMap):
         return [-(outputs[0].mT @ output_grads[0] @ outputs[0].mT)]
 
 
+def _node_of(
+    function: Callable[..., TensorVariable],
+    inputs: Sequence[TensorLike],
+    options: dict[str, object],
+) -> Apply:
+    return scalar.identity(function(*inputs, **options)).owner
+
+
 @parametrized
 class Cholesky(MatrixMap):
     """The triangular factor of a positive definite matrix; ``on_error`` is "raise" or "nan"."""
@@ -54,9 +61,10 @@ class Cholesky(MatrixMap):
     lower: bool = True
     on_error: str = "raise"
 
-    def make_node(self, x: TensorLike, **options: bool | str) -> Apply:
-        op = dataclasses.replace(self, **options) if options else self  # type: ignore[type-var]
-        return MatrixOp.make_node(op, x)
+    def make_node(self, *inputs: TensorLike, **options: object) -> Apply:
+        """With options, do as ``cholesky`` does."""
+        given = {"lower": self.lower, "on_error": self.on_error, **options}
+        return _node_of(cholesky, inputs, given) if options else super().make_node(*inputs)
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         try:
@@ -112,7 +120,6 @@ class Solve(MatrixOp):
     """The ``x`` for which ``A @ x == b``. Only a triangular ``A_structure`` changes the method.
 
     Both operands have equally many batch axes, so ``b`` holds vectors if it has one axis fewer.
-    Called with options, the op hands them to ``solve``.
     """
 
     A_structure: str = "general"
@@ -120,11 +127,13 @@ class Solve(MatrixOp):
     overwrite_A: bool = False
     overwrite_b: bool = False
 
-    def make_node(self, a: TensorLike, b: TensorLike, **options: bool | int | str) -> Apply:
+    def make_node(self, *inputs: TensorLike, **options: object) -> Apply:
+        """With options, do as ``solve`` does."""
         if options:
             structure = self.A_structure.replace("_", " ") if self.is_triangular else "gen"
-            return scalar.identity(solve(a, b, **{"assume_a": structure, **options})).owner  # type: ignore[arg-type]
-        a, b = as_matrices(a), as_tensor_variable(b)
+            return _node_of(solve, inputs, {"assume_a": structure, **options})
+        a, b = map(as_tensor_variable, inputs)
+        a = as_matrices(a)
         if b.ndim == 0:
             raise TypeError(f"the right-hand side must be a vector or a matrix, got {b.type}")
         a = pad_left(a, b.ndim)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from graphc.scalar.dtypes import integer_dtypes, upcast
 from graphc.scalar.indexing import check_indices
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 __all__ = [
     "SparseBlockGemv",
@@ -84,6 +87,12 @@ class SparseBlockGemv(_BlockOp):
         for_W = sparse_block_outer(zeros_like(W), h, g, picks_in, picks_out)
         for_h = sparse_block_gemv(zeros_like(h), W.dimshuffle(1, 0, 3, 2), g, picks_out, picks_in)
         return [g, for_W, for_h, disconnected(), disconnected()]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if batch.mapped[1]:
+            return None
+        o, h, picks_in, picks_out = map(batch.merged, (0, 2, 3, 4))
+        return [batch.parted(sparse_block_gemv(o, batch.inputs[1], h, picks_in, picks_out), 0)]
 
 
 class SparseBlockOuter(_BlockOp):

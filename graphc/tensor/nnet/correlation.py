@@ -6,8 +6,9 @@ Images are (batch, channels, *space). Filters are (filters, channels / groups, *
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +16,14 @@ from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.scalar.dtypes import upcast
 from graphc.tensor.elemwise import cast
+from graphc.tensor.nnet.unshared import Windowed, merged
+from graphc.tensor.products.contraction import einsum
 from graphc.tensor.shaping.shapes import as_size, sizes_of
 from graphc.tensor.type import TensorType
+from graphc.tensor.variable import TensorVariable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 Shape = tuple[int, ...]
 
@@ -86,6 +93,19 @@ class CorrelationOp(Op):
     def fails_on_values(self, node: Apply) -> bool:
         return False
 
+    @property
+    def _local(self) -> Windowed:
+        return Windowed(self.steps, self.dilation, self.groups)
+
+    def _product(self, formula: str, *factors: TensorVariable) -> TensorVariable:
+        """From batches of two of the windows, filters and maps, compute a batch of the third."""
+        places, offsets = "pqr"[: len(self.steps)], "uvw"[: len(self.steps)]
+        subscripts = formula.format(
+            windows=f"ebgc{places}{offsets}", filters=f"egfc{offsets}", maps=f"ebgf{places}"
+        )
+        *axes, last = (letters.index("g") for letters in re.split(",|->", subscripts))
+        return merged(einsum(subscripts, *map(self._local.grouped, factors, axes)), last)
+
     def _sibling(self, kind: type[CorrelationOp]) -> CorrelationOp:
         return kind(self.steps, self.dilation, self.groups)
 
@@ -117,6 +137,14 @@ class Correlate(CorrelationOp):
         (images, filters), (g,) = inputs, output_grads
         return [self._for_images(filters, g, images), self._for_filters(images, g, filters)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        images, filters = batch.inputs
+        if batch.shares(1):
+            return [batch.parted(self(batch.merged(0), filters), 0)]
+        images, filters = batch.aligned()
+        windows = self._local.windows(images, sizes_of(filters)[3:])
+        return [self._product("{windows},{filters}->{maps}", windows, filters)]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self.map_shape(*shapes)]
 
@@ -142,6 +170,15 @@ class CorrelateToImages(CorrelationOp):
         (filters, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(g, filters)
         return [self._for_filters(g, maps, filters), for_maps, *(disconnected() for _ in space)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        filters, _, *space = batch.inputs
+        if not batch.shares(2):
+            return None
+        if batch.shares(0, 1):
+            return [batch.parted(self(filters, batch.merged(1), *space), 1)]
+        windows = self._product("{filters},{maps}->{windows}", *batch.aligned()[:2])
+        return [self._local.overlapped(windows, space)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self.shapes(shapes[0], shapes[1], node.inputs[2:])[0]]
@@ -169,6 +206,13 @@ class CorrelateToFilters(CorrelationOp):
         (images, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(images, g)
         return [self._for_images(g, maps, images), for_maps, *(disconnected() for _ in space)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if not batch.shares(2):
+            return None
+        images, maps = batch.aligned()[:2]
+        windows = self._local.windows(images, batch.inputs[2:])
+        return [self._product("{windows},{maps}->{filters}", windows, maps)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self.shapes(shapes[0], shapes[1], node.inputs[2:])[1]]

@@ -17,6 +17,7 @@ from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.products.contraction import einsum
 from graphc.tensor.shaping.shapes import reshape, sizes_of
 from graphc.tensor.shaping.windows import OverlapAdd, Windows
+from graphc.tensor.variable import TensorVariable
 
 
 def _requiring(x: Any, sizes: Sequence[Any], expected: Sequence[Any]) -> Any:
@@ -27,13 +28,15 @@ def _requiring(x: Any, sizes: Sequence[Any], expected: Sequence[Any]) -> Any:
     return Assert(message, "ValueError")(x, *map(scalar.eq, sizes, expected))
 
 
-def _merged(x: Any, axis: int) -> Any:
+def merged(x: Any, axis: int) -> Any:
     sizes = sizes_of(x)
     return reshape(x, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
 
 
 @dataclass(frozen=True)
-class _Unshared:
+class Windowed:
+    """The geometry of a correlation, as views of windows."""
+
     steps: tuple[int, ...]
     dilation: tuple[int, ...]
     groups: int
@@ -54,6 +57,16 @@ class _Unshared:
         """View the images as (batch, channels, *places, *offsets)."""
         return Windows(self.rank)(images, *self.spans(offsets), *self.steps)[self.taps]
 
+    def overlapped(
+        self, windows: TensorVariable, space: Sequence[TensorVariable]
+    ) -> TensorVariable:
+        """Add windows back into images of the given sizes."""
+        spans = self.spans(sizes_of(windows)[-self.rank :])
+        if max(self.dilation) > 1:
+            blank = zeros([*sizes_of(windows)[: -self.rank], *spans], windows.dtype)
+            windows = set_subtensor(blank[self.taps], windows)
+        return OverlapAdd(self.rank)(windows, *spans, *self.steps, *space)
+
     def grouped(self, x: Any, axis: int) -> Any:
         sizes = sizes_of(x)
         return reshape(
@@ -71,31 +84,27 @@ class _Unshared:
         return einsum(formula.format(**axes), first, second)
 
 
-class UnsharedCorrelate(_Unshared):
+class UnsharedCorrelate(Windowed):
     def __call__(self, images: Any, filters: Any) -> Any:
         sizes = sizes_of(filters)
         windows = self.windows(images, sizes[-self.rank :])
         expected = [sizes[1 + self.rank] * self.groups, *sizes[1 : 1 + self.rank]]
         windows = _requiring(windows, sizes_of(windows)[1 : 2 + self.rank], expected)
         factors = self.grouped(windows, 1), self.grouped(filters, 0)
-        return _merged(self.product("{windows},{filters}->{maps}", *factors), 1)
+        return merged(self.product("{windows},{filters}->{maps}", *factors), 1)
 
 
-class UnsharedToImages(_Unshared):
+class UnsharedToImages(Windowed):
     def __call__(self, filters: Any, maps: Any, *space: Any) -> Any:
         maps = _requiring(maps, sizes_of(maps)[1:], sizes_of(filters)[: 1 + self.rank])
         factors = self.grouped(filters, 0), self.grouped(maps, 1)
-        windows = _merged(self.product("{filters},{maps}->{windows}", *factors), 1)
-        spans = self.spans(sizes_of(filters)[-self.rank :])
-        if max(self.dilation) > 1:
-            blank = zeros([*sizes_of(windows)[: -self.rank], *spans], windows.dtype)
-            windows = set_subtensor(blank[self.taps], windows)
-        return OverlapAdd(self.rank)(windows, *spans, *self.steps, *space)
+        windows = merged(self.product("{filters},{maps}->{windows}", *factors), 1)
+        return self.overlapped(windows, space)
 
 
-class UnsharedToFilters(_Unshared):
+class UnsharedToFilters(Windowed):
     def __call__(self, images: Any, maps: Any, *offsets: Any) -> Any:
         windows = self.windows(images, offsets)
         maps = _requiring(maps, sizes_of(maps)[2:], sizes_of(windows)[2 : 2 + self.rank])
         factors = self.grouped(windows, 1), self.grouped(maps, 1)
-        return _merged(self.product("{windows},{maps}->{filters}", *factors), 0)
+        return merged(self.product("{windows},{maps}->{filters}", *factors), 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,32 @@ from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import upcast
 from graphc.tensor.elemwise import cast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 def check_inner_sizes(left: tuple[int, ...], right: tuple[int, ...]) -> None:
     """Raise ``ValueError`` unless vectors, matrices or stacks of these shapes can be multiplied."""
     if left[-1] != right[max(len(right) - 2, 0)] or left[:-2] != right[:-2]:
         raise ValueError(f"shapes {left} and {right} do not line up for a product")
+
+
+def _product_of_each(batch: Batch, left: str, right: str) -> TensorVariable:
+    """Sum over the axis ``j`` of operands whose axes have these letters."""
+    from graphc.tensor.products.contraction import einsum
+
+    result = "b" + "".join(dict.fromkeys((left + right).replace("j", "")))
+    first, second = ("b" * own + axes for own, axes in zip(batch.mapped, (left, right)))
+    is_outer = all(
+        x.broadcastable[axes.index("j")] for x, axes in zip(batch.node.inputs, (left, right))
+    )
+    if is_outer or (all(batch.mapped) and "j" in (left, right)):
+        # No element is read twice, so a fused sum beats a stack of thin products.
+        terms = einsum(f"{first},{second}->{result}j", *batch.inputs)
+        return terms.sum(-1, terms.dtype)
+    return einsum(f"{first},{second}->{result}", *batch.inputs)
 
 
 class Dot(Op):
@@ -47,6 +66,10 @@ class Dot(Op):
             return [self(g.dimshuffle(0, "x"), y.dimshuffle("x", 0)), self(g, x)]
         return [self(g, y.T), self(x.T, g)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        x, y = batch.node.inputs
+        return [_product_of_each(batch, "ij"[2 - x.ndim :], "jk"[: y.ndim])]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(*shapes[0][:-1], *shapes[1][1:])]
 
@@ -74,6 +97,9 @@ class BatchedDot(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         return [self(g, y.dimshuffle(0, 2, 1)), self(x.dimshuffle(0, 2, 1), g)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [_product_of_each(batch, "nij", "njk")]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(*shapes[0][:2], shapes[1][2])]

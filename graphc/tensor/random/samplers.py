@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphc.graph import Apply, disconnected
 from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.shaping.shapes import as_sizes
+from graphc.tensor.shaping.shapes import as_sizes, make_vector
+from graphc.tensor.variable import TensorVariable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 @parametrized
@@ -36,6 +40,20 @@ class Sample(HostOp):
                 raise ValueError("the probabilities of a multinomial add up to more than 1")
             parameters = n, chances / np.maximum(total, 1)
         return getattr(generator, self.distribution)(*parameters, size=tuple(size))
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if not batch.mapped[0] or batch.mapped[1]:
+            return None
+        # The examples' states add up to one more, from which all their elements are drawn.
+        (states, size, *_), parameters = batch.inputs, batch.aligned()[2:]
+        rank = self.ndim - (self.distribution == "multinomial")
+        ranks = [*[rank] * (len(parameters) - 1), self.ndim]
+        padded = [
+            x.dimshuffle(0, *"x" * (n + 1 - x.ndim), *range(1, x.ndim))
+            for x, n in zip(parameters, ranks)
+        ]
+        sizes = make_vector([batch.size, *as_sizes(size, rank)])
+        return [Sample(self.distribution, self.ndim + 1)(states.sum(0), sizes, *padded)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         last = shapes[-1][-1:] if self.distribution == "multinomial" else ()

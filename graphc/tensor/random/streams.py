@@ -14,6 +14,7 @@ from graphc.graph import Variable
 from graphc.scalar.dtypes import dtype_name, upcast
 from graphc.scalar.op import like
 from graphc.tensor.creation.filled import FlatIndex, extent, fill
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.extra_ops import searchsorted
 from graphc.tensor.flow.checks import Assert
@@ -22,6 +23,7 @@ from graphc.tensor.indexing.sorting import argsort
 from graphc.tensor.known import uniform_value
 from graphc.tensor.random.exact import NARROW, below, is_within
 from graphc.tensor.random.samplers import Sample
+from graphc.tensor.shaping.assembly import stack
 from graphc.tensor.shaping.shapes import (
     as_size,
     as_sizes,
@@ -32,7 +34,7 @@ from graphc.tensor.shaping.shapes import (
     size_at,
     sizes_of,
 )
-from graphc.tensor.variable import as_tensor_variable, constant, shared
+from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant, shared
 
 _TRUNCATED_MASS = math.erf(math.sqrt(2))
 TRUNCATED_DEVIATION = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / _TRUNCATED_MASS)
@@ -67,6 +69,16 @@ def leap(state: Any) -> None:
         key_step = int(advance.owner.inputs[1].data[0]) + 1  # each enclosing loop needs its own
         # Changed in place, since the streams and the draws hand this very variable out.
         advance.owner.inputs[1] = constant(np.array([key_step * _NEXT_KEY % 2**64, 0], "uint64"))
+
+
+def is_random_state(x: Variable) -> bool:
+    return hasattr(x, "advance")
+
+
+def split_state(state: TensorVariable, count: TensorVariable) -> TensorVariable:
+    """Return so many states, with unrelated keys. No draw uses the number of the call for this."""
+    keys = scalar.random_bits(state[0], ~np.uint64(0), positions(count))
+    return stack([keys, fill(keys, state[1])], 1)
 
 
 class RandomStreams:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import Primitive
 from graphc.tensor.shaping.axes import along
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 class Cumulative(Op):
@@ -58,6 +61,9 @@ class Cumulative(Op):
         skipping = self(scalar.switch(first_zero, one, x))
         ordinary = sum_from_here(g * outputs[0]) / scalar.switch(is_zero, one, x)
         return [scalar.switch(first_zero, sum_from_here(g * skipping), ordinary)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [Cumulative(self.scalar_op, self.axis + 1)(*batch.inputs)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,7 +30,10 @@ from graphc.tensor.elemwise import (
 )
 from graphc.tensor.shaping.shapes import normalize_axis, size_at
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 def without_axes(items: Sequence[Any], axes: Sequence[int]) -> tuple[Any, ...]:
@@ -92,6 +95,11 @@ class CAReduce(Op):
             return [g * _product_of_the_others(x, self.axis)]
         return [scalar.switch(scalar.eq(x, restore_axes(outputs[0], self.axis)), g, 0)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        axes, options = [axis + 1 for axis in self.axis], (self.pre_scalar_op, self.allow_empty)
+        op = CAReduce(self.scalar_op, axes, self.dtype, self.acc_dtype, *options)
+        return [op(*batch.aligned())]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [without_axes(broadcast_symbolic_shapes(node.inputs, shapes), self.axis)]
 
@@ -130,6 +138,9 @@ class ArgExtremum(Op):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [zeros_like(inputs[0], gradient_dtype(inputs[0].dtype))]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [ArgExtremum(self.scalar_op, [axis + 1 for axis in self.axis])(*batch.inputs)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [without_axes(shapes[0], self.axis)]

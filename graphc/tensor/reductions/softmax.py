@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.tensor.arithmetic import as_float
 from graphc.tensor.reductions.reduction import CAReduce, normalize_axes, restore_axes, without_axes
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 @parametrized
@@ -48,6 +51,10 @@ class Normalizer(Op):
         powers = scalar.exp(shifted)
         total = powers.sum(self.axes, keepdims=True)
         return self.from_parts(shift, shifted, powers, total, scalar.log)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        axes = tuple(axis + 1 for axis in self.axes)
+        return [type(self)(axes, self.keeps_infinities)(*batch.inputs)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from graphc import scalar
-from graphc.graph import Variable
+from graphc.graph import Apply, Variable
+from graphc.graph.op import Shapes
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.tensor.creation.filled import alloc
 from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
@@ -107,6 +108,9 @@ class RepeatedPositions(HostOp):
 
     def compute(self, length: Any, counts: Any) -> Any:
         return np.repeat(np.arange(length), counts.astype("int64"))
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [(None,)]
 
 
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,10 @@ from graphc.tensor.reductions.reduction import without_axes
 from graphc.tensor.shaping.shapes import get_vector_length, normalize_axis, size_at
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 class Join(Op):
@@ -58,6 +61,9 @@ class Join(Op):
             patternbroadcast(output_grads[0][(*before, slice(start, stop))], x.broadcastable)
             for x, (start, stop) in zip(inputs, itertools.pairwise(edges))
         ]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [Join(self.axis + 1)(*batch.spread())]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         length = sum((shape[self.axis] for shape in shapes[1:]), shapes[0][self.axis])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,10 @@ from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 SIZE = TensorType("int64", ())
 
@@ -45,6 +48,9 @@ class Shape(_ShapeReader):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.array(inputs[0].shape, "int64")
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [MakeVector()(*batch.sizes(0))]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(node.inputs[0].ndim,)]
 
@@ -62,6 +68,9 @@ class ShapeAt(_ShapeReader):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.array(inputs[0].shape[self.axis], "int64")
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [batch.sizes(0)[self.axis]]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [()]
@@ -88,11 +97,27 @@ class MakeVector(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [output_grads[0][position] for position in range(len(inputs))]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        from graphc.tensor.shaping.assembly import stack
+
+        return [stack(batch.spread(), 1)]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(len(node.inputs),)]
 
     def fails_on_values(self, node: Apply) -> bool:
         return False
+
+
+def _cannot_be_negative(size: Variable, depth: int = 8) -> bool:
+    node = size.owner
+    if node is None or isinstance(node.op, ShapeAt):
+        return node is not None or (isinstance(size, Constant) and size.data >= 0)
+    operands = (_cannot_be_negative(x, depth - 1) for x in node.inputs)
+    op = node.op.scalar_op if depth and isinstance(node.op, Elemwise) else None
+    if op == scalar.maximum:
+        return any(operands)
+    return op in (scalar.add, scalar.mul, scalar.int_div, scalar.minimum) and all(operands)
 
 
 class Reshape(Op):
@@ -130,6 +155,14 @@ class Reshape(Op):
         x, *sizes = inputs
         return [reshape_like(output_grads[0], x), *(disconnected() for _ in sizes)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if not batch.shares(1):
+            return None
+        x, *sizes = batch.inputs
+        if -1 in map(constant_size, sizes):  # which an empty batch would leave open
+            (sizes,) = self.infer_shape(self.make_node(batch.outline(0), *sizes), [batch.sizes(0)])
+        return [Reshape((False, *self.broadcastable))(x, batch.size, *sizes)]
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (len(node.inputs) - 1)
 
@@ -139,8 +172,7 @@ class Reshape(Op):
 
         def resolved(position: int) -> Any:
             size = sizes[position]
-            is_read = size.owner is not None and isinstance(size.owner.op, ShapeAt)
-            if is_read or (-1 in known and known[position] != -1) or (known[position] or 0) > 0:
+            if _cannot_be_negative(size) or (-1 in known and known[position] != -1):
                 return size
             others = math.prod(sizes[:position] + sizes[position + 1 :], start=as_size(1))
             rest = math.prod(shapes[0], start=as_size(1)) // others

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from graphc.graph import Apply, Constant, Op
 from graphc.graph.op import Cells, Shapes
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 class DimShuffle(Op):
@@ -57,6 +60,9 @@ class DimShuffle(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [self.inverse(output_grads[0])]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [batch.inputs[0].dimshuffle(0, *self.rearrange(range(1, batch.inputs[0].ndim), "x"))]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self.rearrange(shapes[0], 1)]
 
@@ -94,6 +100,9 @@ class Rebroadcast(Op):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return [patternbroadcast(output_grads[0], inputs[0].broadcastable)]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [Rebroadcast((None, *self.shape))(*batch.inputs)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [tuple(size if n is None else n for n, size in zip(self.shape, shapes[0]))]

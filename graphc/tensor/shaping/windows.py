@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from graphc.tensor.creation.filled import alloc
 from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.shaping.shapes import as_size, constant_size, sizes_of
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+
+if TYPE_CHECKING:
+    from graphc.tensor.batch import Batch
 
 
 def window_layout(
@@ -63,6 +66,9 @@ class Windows(Op):
         total = OverlapAdd(self.rank)(output_grads[0], *geometry, *sizes_of(x)[-self.rank :])
         return [total, *(disconnected() for _ in geometry)]
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(*batch.inputs)] if batch.shares(1) else None
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (node.nin - 1)
 
@@ -98,6 +104,9 @@ class OverlapAdd(Op):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         windows = Windows(self.rank)(output_grads[0], *inputs[1 : 1 + 2 * self.rank])
         return [windows, *(disconnected() for _ in inputs[1:])]
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [self(*batch.inputs)] if batch.shares(1) else None
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[True]] + [[False]] * (node.nin - 1)
