@@ -63,6 +63,7 @@ def op_table():
         "Softmax",
         "LogSoftmax",
         "LogSumExp",
+        "Shares",
         "OpFromGraph",
         "IfElse",
         "Conditional",

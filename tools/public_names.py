@@ -15,7 +15,7 @@ MODULES = """
     . compat compile dask errors gradient graph ifelse opencl opt printing scalar sparse tensor
     tensor.blas tensor.extra_ops tensor.fft tensor.linalg tensor.nlinalg tensor.nnet tensor.nnet.abstract_conv
     tensor.nnet.blocksparse tensor.nnet.bn tensor.nnet.neighbours tensor.random tensor.signal.conv
-    tensor.signal.pool tensor.slinalg testing
+    tensor.signal.pool tensor.slinalg tensor.special testing
 """
 
 ON_FIRST_USE = {

@@ -14,10 +14,10 @@ from graphc.gradient.reverse import (
     report_disconnected,
     shaped_like,
 )
+from graphc.gradient.route import LINK, route
 from graphc.graph import Apply, NullType, Op, Variable
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
-from graphc.graph.traversal import toposort
 from graphc.tensor import TensorVariable, as_tensor_variable
 
 
@@ -30,6 +30,8 @@ def _checked(gradients: Sequence[Any]) -> list[Any]:
 
 def _tangents(node: Apply, points: Sequence[Any]) -> Sequence[Any]:
     """Return the outputs' tangents; ``None`` stands for zero, in ``points`` too."""
+    if node.op is LINK:
+        return points
     if type(node.op).R_op is not Op.R_op:
         return node.op.R_op(node.inputs, points)
     # The gradient is linear in the outputs' gradients, and its transpose is the tangent.
@@ -53,7 +55,7 @@ def push_forward(
 ) -> dict[Variable, TensorVariable | None]:
     """Return the tangent of each variable that depends on the directions; ``None`` is zero."""
     tangents: dict[Variable, TensorVariable | None] = {x: point for x, point in directions.items()}  # noqa: C416
-    for node in toposort(outputs, [*directions, *blockers]):
+    for node in route(outputs, directions, [*directions, *blockers]):
         if not tangents.keys().isdisjoint(node.inputs):
             points = [tangents.get(x) for x in node.inputs]
             is_moving = any(point is not None for point in points)

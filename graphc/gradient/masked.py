@@ -1,4 +1,4 @@
-"""Gradients that are zero, even if nan, where a ``switch`` or ``ifelse`` took the other branch."""
+"""Gradients that are zero, even if nan, where a choice or an extremum took another operand."""
 
 from __future__ import annotations
 
@@ -12,9 +12,19 @@ from graphc.graph import Apply, DisconnectedType, NullType, Variable
 from graphc.graph.eager import fill_test_values
 from graphc.graph.markers import is_disconnected
 from graphc.scalar.dtypes import gradient_dtype
-from graphc.tensor import DimShuffle, Elemwise, TensorType, cast, constant, fill, zeros, zeros_like
+from graphc.tensor import (
+    CAReduce,
+    DimShuffle,
+    Elemwise,
+    TensorType,
+    cast,
+    constant,
+    fill,
+    zeros,
+    zeros_like,
+)
 from graphc.tensor.flow.branching import IfElse
-from graphc.tensor.reductions.reduction import sum_broadcast_axes
+from graphc.tensor.reductions.reduction import restore_axes, sum_broadcast_axes
 from graphc.tensor.shaping.shapes import sizes_of
 
 Guard = tuple[tuple[Any, bool], ...]
@@ -201,12 +211,19 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
     op, live = node.op, gradient.live
     if isinstance(op, DimShuffle) and live is not None:
         return [replace(gradient, raw=op.inverse(gradient.raw), live=op.inverse(live))]
+    extrema = scalar.maximum, scalar.minimum
+    if isinstance(op, CAReduce) and op.scalar_op in extrema and op.pre_scalar_op is None:
+        (x,), raw = node.inputs, restore_axes(gradient.raw, op.axis)
+        won = scalar.eq(x, restore_axes(node.out, op.axis))
+        return [Masked(fill(x, raw), won if live is None else won & restore_axes(live, op.axis))]
     if not isinstance(op, Elemwise) or node.nout != 1:
         return None
-    if op.scalar_op == scalar.switch:
-        taken = cast(node.inputs[0], "bool")
+    if op.scalar_op in (scalar.switch, *extrema):
+        *conditions, first, second = node.inputs
+        taken = cast(conditions[0], "bool") if conditions else scalar.eq(node.out, first)
         masks = [mask if live is None else mask & live for mask in (taken, ~taken)]
-        return [None, *[_fitted(gradient.raw, m, x) for m, x in zip(masks, node.inputs[1:])]]
+        terms = [_fitted(gradient.raw, mask, x) for mask, x in zip(masks, (first, second))]
+        return [*[None] * len(conditions), *terms]
     if live is None:
         return None
     partials = op.scalar_op.L_op(node.inputs, node.outputs, [gradient.raw])

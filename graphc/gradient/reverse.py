@@ -17,11 +17,11 @@ from graphc.gradient.masked import (
     under_one_guard,
     zero_gradient,
 )
+from graphc.gradient.route import route
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.nesting import leaves, with_leaves
 from graphc.graph.trace import describe
-from graphc.graph.traversal import toposort
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
 from graphc.tensor import (
     TensorType,
@@ -123,7 +123,7 @@ def backpropagate_masked(
 ) -> list[Masked]:
     """Like ``backpropagate``, for part of a graph: masks and guards come in, and go out."""
     reached, relevant = set(wrt), []
-    for node in toposort([y for y, _ in seeds], blockers):
+    for node in route([y for y, _ in seeds], wrt, blockers):
         if not reached.isdisjoint(node.inputs):
             pattern = node.op.connection_pattern(node)
             relevant.append((node, pattern))

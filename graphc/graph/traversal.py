@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from graphc.graph.variable import Apply, Variable
@@ -38,7 +38,7 @@ def toposort(
     ``after`` names, for some nodes, further nodes that must come before them. Nodes in
     ``skip`` are left out, with what only they need.
     """
-    stop = set(blockers)
+    stop = blockers if isinstance(blockers, Set) else set(blockers)
     order: list[Apply] = []
     finished: dict[Apply, bool] = {}
     stack = [v.owner for v in outputs if v.owner is not None and v not in stop][::-1]

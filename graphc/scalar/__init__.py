@@ -26,6 +26,7 @@ from graphc.scalar.basic import (
     mul,
     neg,
     neq,
+    nextafter,
     or_,
     pow,
     right_shift,
@@ -33,6 +34,7 @@ from graphc.scalar.basic import (
     round_half_to_even,
     second,
     sgn,
+    signbit,
     sqr,
     sub,
     switch,
@@ -40,6 +42,7 @@ from graphc.scalar.basic import (
     trunc,
     xor,
 )
+from graphc.scalar.bessel import i0, i1, iv, ive, j0, j1, jv, kv, kve
 from graphc.scalar.complex_parts import angle, complex_ as complex, conj, imag, real
 from graphc.scalar.composite import Composite
 from graphc.scalar.dtypes import upcast
@@ -56,10 +59,12 @@ from graphc.scalar.elementary import (
     exp,
     exp2,
     expm1,
+    hypot,
     log,
     log1p,
     log2,
     log10,
+    sech_squared,
     sigmoid,
     sin,
     sinh,
@@ -72,6 +77,8 @@ from graphc.scalar.op import Primitive, ScalarOp
 from graphc.scalar.operators import SCALAR_OPS
 from graphc.scalar.philox import random_bits
 from graphc.scalar.special import (
+    betainc,
+    betaincc,
     erf,
     erfc,
     erfcinv,
@@ -81,12 +88,10 @@ from graphc.scalar.special import (
     gammainc,
     gammaincc,
     gammaln,
-    i0,
-    i1,
-    iv,
-    j0,
-    j1,
-    jv,
+    log1mexp,
+    log_ndtr,
+    logit,
+    polygamma,
     psi,
     tri_gamma,
 )

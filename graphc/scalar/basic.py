@@ -85,7 +85,8 @@ def _integer_safe_power(base: Any, exponent: Any) -> Any:
 
 def _power_slope_in_base(x: Any, p: Any, y: Any, g: Any) -> Any:
     p = cast(p, y.dtype)
-    return g * p * x ** switch(eq(p, 0), 0, p - 1)
+    # With an exponent of 0 the slope is 0 at any base, and yet grows with the exponent as 1 / x.
+    return g * switch(eq(p, 0), p / switch(abs_(x) > 0, x, 1), p * x ** (p - 1))
 
 
 def _power_slope_in_exponent(x: Any, p: Any, y: Any, g: Any) -> Any:
@@ -155,6 +156,14 @@ eq: Primitive = _predicate("eq", np.equal, complex=True)
 neq = _predicate("neq", np.not_equal, complex=True)
 isnan = _predicate("isnan", np.isnan, complex=True)
 isinf = _predicate("isinf", np.isinf, complex=True)
+signbit = Primitive(
+    "signbit",
+    np.signbit,
+    [flat],
+    dtype=lambda dtype: "bool",
+    operands=lambda dtypes, result: (to_float(*dtypes),),
+    complex=False,
+)
 
 and_ = Primitive("and_", np.bitwise_and, [flat, flat], dtype=_discrete)
 or_ = Primitive("or_", np.bitwise_or, [flat, flat], dtype=_discrete)
@@ -187,6 +196,15 @@ ceil = Primitive("ceil", np.ceil, [flat], dtype=to_float, complex=False)
 trunc = Primitive("trunc", np.trunc, [flat], dtype=to_float, complex=False)
 round_half_to_even = _rounding("round_half_to_even", np.rint)
 round_half_away_from_zero = _rounding("round_half_away_from_zero", _round_half_away)
+
+
+def _next_dtype(*dtypes: str) -> str:
+    if to_float(*dtypes) == "float16":
+        raise TypeError("float16 is computed in float32, where its neighbours are others")
+    return to_float(*dtypes)
+
+
+nextafter = Primitive("nextafter", np.nextafter, [_whole, flat], dtype=_next_dtype, complex=False)
 
 switch: Primitive = Primitive(
     "switch",

@@ -1,7 +1,10 @@
 """Symbolic tensors: their types, and the functions of them."""
 
 import importlib
+from math import e, inf, nan, pi
 from typing import Any
+
+from numpy import euler_gamma
 
 from graphc.errors import NotScalarConstantError
 from graphc.scalar.dtypes import (
@@ -26,9 +29,11 @@ from graphc.tensor import (
     random,
     signal,
     slinalg,
+    special,
 )
 from graphc.tensor.arithmetic import (
     allclose,
+    array_equal,
     betaln,
     ceil_intdiv,
     chi2sf,
@@ -59,10 +64,21 @@ from graphc.tensor.creation.filled import (
     zeros_like,
 )
 from graphc.tensor.creation.ranges import arange, eye, identity_like, mgrid, ogrid, tri, tril, triu
+from graphc.tensor.creation.spacing import (
+    geomspace,
+    linspace,
+    logspace,
+    meshgrid,
+    tril_indices,
+    triu_indices,
+)
+from graphc.tensor.dtypes import asarray, can_cast, finfo, iinfo, isdtype, result_type
 from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.extra_ops import (
     bartlett,
     bincount,
+    compress,
+    diff,
     ravel_multi_index,
     searchsorted,
     unravel_index,
@@ -70,16 +86,27 @@ from graphc.tensor.extra_ops import (
 from graphc.tensor.flow.checks import Assert, PdbBreakpoint, assert_op
 from graphc.tensor.indexing.diagonals import (
     diag,
+    diagflat,
     diagonal,
     fill_diagonal,
     fill_diagonal_offset,
     trace,
 )
 from graphc.tensor.indexing.gather import Gather, Scatter
+from graphc.tensor.indexing.interpolation import digitize, interp
 from graphc.tensor.indexing.keys import choose, inc_subtensor, set_subtensor, take, take_along_axis
+from graphc.tensor.indexing.sets import (
+    isin,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from graphc.tensor.indexing.sorting import (
     argsort,
     argtopk,
+    argwhere,
     flatnonzero,
     nonzero,
     nonzero_values,
@@ -91,6 +118,8 @@ from graphc.tensor.known import get_scalar_constant_value
 from graphc.tensor.linalg import kron, matrix_transpose
 from graphc.tensor.lowered.region import Region
 from graphc.tensor.lowered.transfer import ToDevice, ToHost
+from graphc.tensor.methods import UFUNC_NAMES as _UFUNC_NAMES
+from graphc.tensor.nnet import gelu
 from graphc.tensor.parsing.expression import from_expression
 from graphc.tensor.products.contraction import (
     batched_dot,
@@ -102,8 +131,19 @@ from graphc.tensor.products.contraction import (
     tensordot,
 )
 from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.products.polynomials import convolve, correlate, polyval
 from graphc.tensor.products.vectors import cross, inner, matvec, vdot, vecdot, vecmat
-from graphc.tensor.reductions.cumulative import cumprod, cumsum
+from graphc.tensor.reductions.cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
+from graphc.tensor.reductions.missing import (
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from graphc.tensor.reductions.quantiles import median, percentile, quantile
 from graphc.tensor.reductions.reduction import (
     CAReduce,
     all,
@@ -117,23 +157,46 @@ from graphc.tensor.reductions.reduction import (
     sum,
 )
 from graphc.tensor.reductions.softmax import logsumexp
-from graphc.tensor.reductions.statistics import cov, max_and_argmax, norm, ptp, std, var
+from graphc.tensor.reductions.statistics import (
+    average,
+    corrcoef,
+    count_nonzero,
+    cov,
+    max_and_argmax,
+    norm,
+    ptp,
+    std,
+    trapezoid,
+    var,
+)
 from graphc.tensor.shaping.assembly import (
+    append,
+    array_split,
+    column_stack,
     concatenate,
+    dstack,
     horizontal_stack,
+    hstack,
     repeat,
     roll,
     split,
     stack,
     stacklists,
     tile,
+    unstack,
     vertical_stack,
+    vstack,
 )
 from graphc.tensor.shaping.axes import (
     addbroadcast,
+    expand_dims,
     flatten,
+    flip,
+    fliplr,
+    flipud,
     moveaxis,
     ravel,
+    rot90,
     shape_padaxis,
     shape_padleft,
     shape_padright,
@@ -143,11 +206,49 @@ from graphc.tensor.shaping.axes import (
     transpose,
     unbroadcast,
 )
+from graphc.tensor.shaping.broadcasting import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_arrays,
+    broadcast_to,
+    full,
+    full_like,
+)
 from graphc.tensor.shaping.joining import Join, join
-from graphc.tensor.shaping.shapes import Reshape, Shape, get_vector_length, reshape, shape, size
+from graphc.tensor.shaping.padding import pad
+from graphc.tensor.shaping.shapes import (
+    Reshape,
+    Shape,
+    get_vector_length,
+    ndim,
+    reshape,
+    shape,
+    size,
+)
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, patternbroadcast
 from graphc.tensor.slicing import IncSubtensor, Subtensor
+from graphc.tensor.special import log_softmax, softmax, xlog1py, xlogy
 from graphc.tensor.type import TensorType
+from graphc.tensor.ufuncs import (
+    cbrt,
+    copysign,
+    fmax,
+    fmin,
+    fmod,
+    heaviside,
+    isneginf,
+    isposinf,
+    logaddexp2,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    nan_to_num,
+    select,
+    sinc,
+    where,
+)
 from graphc.tensor.variable import (
     TensorConstant,
     TensorSharedVariable,
@@ -156,11 +257,19 @@ from graphc.tensor.variable import (
     constant,
 )
 
-as_tensor = as_tensor_variable
+as_tensor, newaxis = as_tensor_variable, None
 
 _SYNONYMS = {
-    "abs": "abs_", "bitwise_and": "and_", "bitwise_not": "invert", "bitwise_or": "or_",
-    "bitwise_xor": "xor", "floor_div": "int_div", "power": "pow", "square": "sqr", "where": "switch",
+    **_UFUNC_NAMES,
+    **{f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
+    "abs": "abs_", "amax": "max", "amin": "min", "around": "round", "array": "asarray",
+    "astype": "cast", "bitwise_and": "and_", "bitwise_invert": "invert",
+    "bitwise_left_shift": "left_shift", "bitwise_not": "invert", "bitwise_or": "or_",
+    "bitwise_right_shift": "right_shift", "bitwise_xor": "xor", "concat": "concatenate",
+    "degrees": "rad2deg", "digamma": "psi", "empty": "zeros", "empty_like": "zeros_like",
+    "floor_div": "int_div", "permute_dims": "transpose", "positive": "identity", "power": "pow",
+    "radians": "deg2rad", "square": "sqr", "true_divide": "true_div",
+    "kn": "kv", "log1pexp": "softplus", "specify_broadcastable": "addbroadcast",
 }  # fmt: skip
 
 _DERIVATIVES = (

@@ -7,10 +7,11 @@ import math
 from typing import Any
 
 from graphc import scalar
-from graphc.scalar.dtypes import to_float
+from graphc.scalar.dtypes import discrete_dtypes, to_float
 from graphc.scalar.op import like
+from graphc.scalar.special import log_beta
 from graphc.tensor.elemwise import cast
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 
 def as_float(*operands: Any) -> list[Any]:
@@ -19,17 +20,30 @@ def as_float(*operands: Any) -> list[Any]:
     return [cast(x, to_float(*(t.dtype for t in tensors))) for x in tensors]
 
 
-def clip(x: Any, min: Any, max: Any) -> Any:
-    """Limit ``x`` to a range. At a bound, the gradient goes to ``x``."""
+def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    """Limit ``x`` to a range, which ``None`` leaves open. At a bound, the gradient goes to ``x``."""
     x = as_tensor_variable(x)
-    return scalar.switch(x < min, min, scalar.switch(x > max, max, x))
+    capped = x if max is None else scalar.switch(x > max, max, x)
+    return capped if min is None else scalar.switch(x < min, min, capped)
 
 
-def round(a: Any, mode: str | None = None) -> Any:
-    """Round to whole numbers; ``mode`` is ``"half_to_even"`` or ``"half_away_from_zero"``."""
+def round(a: Any, mode: str | int | None = None, decimals: int = 0) -> Any:
+    """Round to whole numbers; ``mode`` is ``"half_to_even"`` or ``"half_away_from_zero"``.
+
+    As in NumPy, a number in its place says how many ``decimals`` to keep.
+    """
+    if isinstance(mode, int):
+        return round(a, decimals=mode)
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(f"the mode is 'half_to_even' or 'half_away_from_zero', got {mode!r}")
-    return scalar.SCALAR_OPS[f"round_{mode or 'half_to_even'}"](as_tensor_variable(a))
+    x, whole = as_tensor_variable(a), scalar.SCALAR_OPS[f"round_{mode or 'half_to_even'}"]
+    if decimals == 0 or (decimals > 0 and x.dtype in discrete_dtypes):
+        return whole(x)
+    wide = cast(x, "float64" if x.dtype in discrete_dtypes else scalar.upcast(x.dtype, "float32"))
+    scale = like(wide, 10.0 ** abs(decimals))
+    return cast(
+        whole(wide * scale) / scale if decimals > 0 else whole(wide / scale) * scale, x.dtype
+    )
 
 
 def iround(a: Any, mode: str | None = None) -> Any:
@@ -95,19 +109,25 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return isclose(a, b, rtol, atol, equal_nan).all()
 
 
+def array_equal(a1: TensorLike, a2: TensorLike) -> TensorVariable:
+    """Whether two tensors have the same shape and elements."""
+    a, b = as_tensor_variable(a1), as_tensor_variable(a2)
+    if a.ndim != b.ndim:
+        return as_tensor_variable(False)
+    count = scalar.minimum(a.size, b.size)
+    return scalar.eq(a.shape, b.shape).all() & scalar.eq(a.ravel()[:count], b.ravel()[:count]).all()
+
+
 def logaddexp(a: Any, b: Any) -> Any:
     """``log(exp(a) + exp(b))``, without overflow."""
     a, b = as_float(a, b)
     high, low = scalar.switch(a > b, a, b), scalar.switch(a > b, b, a)
-    return scalar.switch(
-        scalar.isinf(high), high + scalar.maximum(low, high), high + scalar.softplus(low - high)
-    )
+    return high + scalar.softplus(scalar.switch(scalar.isinf(a) & scalar.eq(a, b), 0, low - high))
 
 
 def betaln(a: Any, b: Any) -> Any:
     """The logarithm of the beta function."""
-    a, b = as_float(a, b)
-    return scalar.gammaln(a) + scalar.gammaln(b) - scalar.gammaln(a + b)
+    return log_beta(*as_float(a, b))
 
 
 def gammal(k: Any, x: Any) -> Any:
@@ -131,7 +151,8 @@ def chi2sf(x: Any, k: Any) -> Any:
 def xlogy0(x: Any, y: Any) -> Any:
     """``x * log(y)``, but 0 where ``x`` is 0."""
     x, y = as_float(x, y)
-    return scalar.switch(scalar.eq(x, 0), 0, x * scalar.log(y))
+    # Only a logarithm that is not finite is left out, so the slope in x holds at 0 too.
+    return x * scalar.log(scalar.switch(scalar.eq(x, 0) & ~((y > 0) & (y < math.inf)), 1, y))
 
 
 def xlogx(x: Any) -> Any:

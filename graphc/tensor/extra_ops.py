@@ -11,7 +11,7 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
 from graphc.scalar.dtypes import dtype_name
-from graphc.tensor.creation.filled import zeros
+from graphc.tensor.creation.filled import alloc, zeros
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.checks import Assert
@@ -23,8 +23,8 @@ from graphc.tensor.reductions.cumulative import cumprod, cumsum
 from graphc.tensor.shaping.assembly import repeat
 from graphc.tensor.shaping.axes import along, squeeze
 from graphc.tensor.shaping.joining import join
-from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at
-from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at, sizes_of
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -36,9 +36,20 @@ __all__ = [
 ]  # fmt: skip
 
 
-def diff(x: Any, n: int = 1, axis: int = -1) -> Any:
-    """The ``n``-th differences of neighbours along an axis."""
+def diff(
+    x: Any,
+    n: int = 1,
+    axis: int = -1,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
+) -> Any:
+    """The ``n``-th differences of neighbours along an axis, after extending it at either end."""
     x, axis = along(x, axis)
+    if n < 0:
+        raise ValueError(f"the order of a difference cannot be negative, got {n}")
+    sizes = [1 if k == axis else size for k, size in enumerate(sizes_of(x))]
+    parts = [as_tensor_variable(v) for v in (prepend, x, append) if v is not None]
+    x = join(axis, *[part if part.ndim else alloc(part, *sizes) for part in parts])
     before = (slice(None),) * axis
     subtract = scalar.neq if x.dtype == "bool" else scalar.sub
     for _ in range(n):

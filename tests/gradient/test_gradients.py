@@ -86,7 +86,6 @@ WITHOUT_GRADIENT = [
     "left_shift",
     "right_shift",
     "random_bits",
-    "tri_gamma",
     "complex",
     "second",
 ]
@@ -96,11 +95,11 @@ WITHOUT_GRADIENT = [
 def test_each_scalar_function(name):
     op = SCALAR_OPS[name]
     point = [
-        np.array([0.3, 0.8]) + (name == "arccosh"),
+        np.array([0.3, 0.8]) + {"arccosh": 1, "log1mexp": -1}.get(name, 0),
         np.array([0.7, 0.55]),
         np.array([0.1, 0.2]),
     ][: op.nin]
-    fixed = [T.constant(point.pop(0))] if op.partials[0] is None else []
+    fixed = [T.constant(np.ceil(point.pop(0)))] if op.partials[0] is None else []
     verify_grad(lambda *xs: op(*fixed, *xs).astype("float64"), point, n_tests=1)
 
 

@@ -156,3 +156,36 @@ def test_wide_ranges_are_the_same_on_every_backend(backend_mode):
     )
     np.testing.assert_array_equal(graphc.function([high], draws)(2**63 - 1), expected)
     assert abs((expected < 0).mean() - 1 / 3) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "law"),
+    [
+        ("exponential", [2.5], stats.expon(scale=2.5)),
+        ("gamma", [0.05, 2.0], stats.gamma(0.05, scale=2)),
+        ("gamma", [40.0], stats.gamma(40)),
+        ("beta", [0.3, 2.0], stats.beta(0.3, 2)),
+    ],
+)
+def test_draws_follow_their_law(name, parameters, law):
+    draws = getattr(RandomStreams(1), name)((4000,), *parameters).eval()
+    assert stats.kstest(draws, law.cdf).pvalue > 1e-3
+
+
+def test_dirichlet_and_categorical_draws():
+    streams, weights = RandomStreams(1), np.array([[1e-4, 3e-4, 1e-4], [2, 1, 5]])
+    shares = streams.dirichlet((4000, 2), weights).eval()
+    np.testing.assert_allclose(shares.sum(-1), np.ones((4000, 2)))
+    np.testing.assert_allclose(shares.mean(0), weights / weights.sum(1, keepdims=True), atol=0.03)
+    picks = streams.categorical((4000, 2), [[0.25, 0, 0.75], [0, 2, 0]]).eval()
+    assert set(picks[:, 0]) == {0, 2} and set(picks[:, 1]) == {1}
+    assert abs(picks[:, 0].mean() - 1.5) < 0.05
+    with pytest.raises(ValueError, match="shape must be above 0"):
+        streams.gamma((2,), -0.5).eval()
+
+
+def test_gamma_and_beta_draws_have_the_gradient_of_their_mean():
+    streams, a = RandomStreams(1), T.dscalar()
+    means = streams.gamma((5000,), a, 2.0).mean(), streams.beta((5000,), a, 1.5).mean()
+    slopes = graphc.function([a], [graphc.grad(mean, a) for mean in means], mode="NUMPY")(0.5)
+    np.testing.assert_allclose(slopes, [2, 1.5 / 4], 0.06)

@@ -6,7 +6,7 @@ import math
 
 from graphc.backends.ir.kernel.build import at_least, at_most, equal, select
 from graphc.backends.ir.kernel.nodes import Expression
-from graphc.backends.maths.exponentials import exp, log, reduced, two_to
+from graphc.backends.maths.exponentials import exp, log, log1p, reduced, two_to
 from graphc.backends.maths.floats import Constants, absolute, high_half, polynomial, sqrt, with_sign
 from graphc.backends.maths.subroutines import outlined, subroutine
 
@@ -15,7 +15,7 @@ _WINITZKI = 0.147
 _UNDERFLOWS = 30.0
 
 
-def _exp_square(x: Expression, sign: int) -> Expression:
+def _exp_square(x: Expression, sign: float) -> Expression:
     """``exp(sign * x * x)``, with the square split so that its rounding is not magnified."""
     high = high_half(x)
     return exp(sign * high * high) * exp(sign * (x - high) * (x + high))
@@ -79,3 +79,10 @@ def erfinv(x: Expression) -> Expression:
 def erfcinv(x: Expression) -> Expression:
     p = 1 - x
     return with_sign(_root(absolute(p), select(x > 1, 2 - x, x)), p)
+
+
+@subroutine
+def log_ndtr(x: Expression) -> Expression:
+    """The tail beyond ``x`` is ``exp(-x * x / 2)`` times ``scaled``."""
+    scaled, size = 0.5 * _right_erfcx(absolute(x) * math.sqrt(0.5)), at_most(absolute(x), 40)
+    return select(x < 0, log(scaled) - 0.5 * x * x, log1p(-scaled * _exp_square(size, -0.5)))

@@ -177,3 +177,13 @@ def _special_power(x: Expression, y: Expression, of_size: Expression) -> Express
 def power(x: Expression, y: Expression) -> Expression:
     of_size = positive_power(absolute(x), y)
     return _special_power(of_size, x, y, of_size)
+
+
+@subroutine
+def log1mexp(x: Expression) -> Expression:
+    return select(x > -math.log(2), log(-expm1(x)), log1p(-exp(x)))
+
+
+@subroutine
+def logit(x: Expression) -> Expression:
+    return select(x < 0.25, log(x / (1 - x)), log1p((2 * x - 1) / (1 - x)))

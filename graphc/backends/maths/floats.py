@@ -6,8 +6,9 @@ import functools
 import json
 from collections.abc import Sequence
 from importlib import resources
+from math import inf, nan
 
-from graphc.backends.ir.kernel.build import bitcast
+from graphc.backends.ir.kernel.build import bitcast, equal, select
 from graphc.backends.ir.kernel.nodes import Expression, literal, operation
 
 
@@ -62,6 +63,23 @@ def high_half(x: Expression) -> Expression:
 
 def sqrt(x: Expression) -> Expression:
     return operation("sqrt", x)
+
+
+def hypot(a: Expression, b: Expression) -> Expression:
+    x, y = absolute(a), absolute(b)
+    large, ratio = select(x > y, x, y), select(x > y, y, x) / select(x > y, x, y)
+    usual = select(equal(x + y, 0), 0, large * sqrt(1 + ratio * ratio))
+    return select(equal(x, inf) | equal(y, inf), inf, usual)
+
+
+def signbit(x: Expression) -> Expression:
+    return bits(x) > Constants(x).MAGNITUDE
+
+
+def nextafter(x: Expression, target: Expression) -> Expression:
+    step = from_bits(select((x < target) ^ (x < 0), bits(x) + 1, bits(x) - 1))
+    moved = select(equal(x, 0), with_sign(from_bits(bits(like(x, 0)) + 1), target), step)
+    return select((x < target) | (x > target), moved, select(equal(x, target), target, nan))
 
 
 _LONG_POLYNOMIAL = 8

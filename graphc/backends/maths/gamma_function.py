@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from math import inf, nan, pi
 
-from graphc.backends.ir.kernel.build import at_most, equal, select
+from graphc.backends.ir.kernel.build import at_least, at_most, equal, select
 from graphc.backends.ir.kernel.nodes import Expression
-from graphc.backends.maths.exponentials import exp, log, positive_power
+from graphc.backends.maths.exponentials import exp, log, positive_power, power
 from graphc.backends.maths.floats import Constants, absolute, like, polynomial
 from graphc.backends.maths.rounding import floor, nearest
-from graphc.backends.maths.subroutines import rarely, repeated_while, subroutine
+from graphc.backends.maths.subroutines import outlined, rarely, repeated_while, subroutine
 from graphc.backends.maths.trigonometric import sin, tan
 
 _ASYMPTOTIC = 3.0
@@ -33,13 +33,13 @@ def _shifted(x: Expression) -> Expression:
     return select(x < 1, x - 1, x - 2)
 
 
-def _near_gammaln(x: Expression) -> Expression:
+def near_gammaln(x: Expression) -> Expression:
     """The logarithm of gamma at ``2 + _shifted(x)``, as a polynomial with both its roots."""
     t = _shifted(x)
     return select(x < 1, x, x - 1) * t * polynomial("GAMMALN", t)
 
 
-def _stirling_series(x: Expression) -> Expression:
+def stirling_series(x: Expression) -> Expression:
     w = 1 / x
     return w * polynomial("STIRLING", w * w)
 
@@ -47,8 +47,8 @@ def _stirling_series(x: Expression) -> Expression:
 @subroutine
 def _right_gammaln(x: Expression) -> Expression:
     logarithm = log(x)
-    far = (x - 0.5) * (logarithm - 1) + (math.log(2 * pi) / 2 - 0.5 + _stirling_series(x))
-    return select(x < _ASYMPTOTIC, _near_gammaln(x) - select(x < 1, logarithm, 0), far)
+    far = (x - 0.5) * (logarithm - 1) + (math.log(2 * pi) / 2 - 0.5 + stirling_series(x))
+    return select(x < _ASYMPTOTIC, near_gammaln(x) - select(x < 1, logarithm, 0), far)
 
 
 @rarely(_is_negative)
@@ -73,10 +73,10 @@ def _gamma_factors(x: Expression) -> tuple[Expression, Expression]:
     """For x of 0 or more: two numbers that stay finite far past their product, gamma."""
     small = at_most(x, _EXACT_FACTORIALS)
     rest = select(small < _ASYMPTOTIC, small, small - floor(small) + 2)
-    near = exp(_near_gammaln(rest)) / select(x < 1, x, 1)
+    near = exp(near_gammaln(rest)) / select(x < 1, x, 1)
     large = at_most(x, Constants(x).GAMMA_LIMIT)
     root = positive_power(large, 0.5 * large - 0.25)
-    far = root * exp(-large) * (math.sqrt(2 * pi) * exp(_stirling_series(large)))
+    far = root * exp(-large) * (math.sqrt(2 * pi) * exp(stirling_series(large)))
     is_small = x < _EXACT_FACTORIALS
     return select(is_small, _falling_factorial(like(x, 1), small), root), select(
         is_small, near, far
@@ -128,3 +128,38 @@ def tri_gamma(x: Expression) -> Expression:
     z = w * w
     result = a * a + (b * b + (c * c + (w + z * (0.5 + w * polynomial("TRI_GAMMA", z)))))
     return _left_tri_gamma(result, x, result)
+
+
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
+
+@repeated_while(lambda total, count, s, x: count > 0)
+def _leading_powers(
+    total: Expression, count: Expression, s: Expression, x: Expression
+) -> list[Expression]:
+    return [total + select(count > 0, power(x + (count - 1), -s), 0), count - 1, s, x]
+
+
+@outlined
+def _zeta(s: Expression, x: Expression) -> Expression:
+    """Hurwitz's sum of ``(x + k)**-s``: its first terms, and Euler and Maclaurin's for the rest."""
+    count = floor(at_least(16 + 1.3 * at_most(s, 200) - at_least(x, 0), 0))
+    far = x + count
+    rest, term = 1 / (s - 1) + 0.5 / far, s / (2 * far * far)
+    for j, number in enumerate(_BERNOULLI, 1):
+        rest += number * term
+        term = term * (s + (2 * j - 1)) * (s + 2 * j) / ((2 * j + 1) * (2 * j + 2) * far * far)
+    return _leading_powers(rest * power(far, 1 - s), count, s, x)
+
+
+@rarely(lambda x, *_: x < 0)
+def _left_zeta(x: Expression, s: Expression, sign: Expression) -> Expression:
+    """The terms left of 0 are a difference of two sums."""
+    return _zeta(s, x - floor(x)) + sign * (_zeta(s, floor(x) + 1 - x) - _zeta(s, 1 - x))
+
+
+@outlined
+def polygamma(n: Expression, x: Expression) -> Expression:
+    sign = power(like(n, -1), n + 1)
+    whole = _left_zeta(_zeta(n + 1, x), x, n + 1, sign)
+    return select(equal(n, 0), psi(x), select(n > 0, sign * gamma(n + 1) * whole, nan))

@@ -6,7 +6,7 @@ import math
 
 from graphc.backends.ir.kernel.build import at_most, select
 from graphc.backends.ir.kernel.nodes import Expression
-from graphc.backends.maths.exponentials import expm1, log1p, reduced, scaled, small_expm1
+from graphc.backends.maths.exponentials import exp, expm1, log1p, reduced, scaled, small_expm1
 from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, sqrt, with_sign
 from graphc.backends.maths.subroutines import subroutine
 
@@ -67,3 +67,9 @@ def arccosh(x: Expression) -> Expression:
 def arctanh(x: Expression) -> Expression:
     size = absolute(x)
     return with_sign(0.5 * log1p((size + size) / (1 - size)), x)
+
+
+@subroutine
+def sech_squared(x: Expression) -> Expression:
+    small = exp(-2 * absolute(x))
+    return 4 * small / ((1 + small) * (1 + small))

@@ -14,10 +14,13 @@ import numpy as np
 from graphc.backends.ir.kernel.build import bitcast, convert, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression, ValueType, literal, operation
 from graphc.backends.maths import (
+    bessel,
     error_function,
     exponentials,
+    floats,
     gamma_function,
     hyperbolic,
+    incomplete,
     integers,
     rounding,
     trigonometric,
@@ -82,11 +85,14 @@ _BOOLEANS: dict[str, Formula] = {
     "sqr": _same,
 }
 _BY_NAME = {
-    exponentials: "exp exp2 expm1 log log2 log10 log1p sigmoid softplus",
+    exponentials: "exp exp2 expm1 log log2 log10 log1p sigmoid softplus log1mexp logit",
     trigonometric: "sin cos tan arcsin arccos arctan arctan2",
-    hyperbolic: "sinh cosh tanh arcsinh arccosh arctanh",
-    error_function: "erf erfc erfcx erfinv erfcinv",
-    gamma_function: "gamma gammaln psi tri_gamma",
+    hyperbolic: "sinh cosh tanh arcsinh arccosh arctanh sech_squared",
+    error_function: "erf erfc erfcx erfinv erfcinv log_ndtr",
+    gamma_function: "gamma gammaln psi tri_gamma polygamma",
+    incomplete: "gammainc gammaincc betainc betaincc",
+    bessel: "jv iv kv ive kve",
+    floats: "hypot nextafter signbit",
     rounding: "floor ceil trunc",
 }
 _FLOATS: dict[str, Formula] = {
@@ -106,6 +112,10 @@ _FLOATS: dict[str, Formula] = {
     "pow": exponentials.power,
     "round_half_to_even": rounding.nearest,
     "round_half_away_from_zero": rounding.round_half_away,
+    "j0": lambda x: bessel.jv(like(x, 0), x),
+    "j1": lambda x: bessel.jv(like(x, 1), x),
+    "i0": lambda x: bessel.iv(like(x, 0), x),
+    "i1": lambda x: bessel.iv(like(x, 1), x),
     "angle": lambda x: trigonometric.arctan2(like(x, 0), x),
 }
 _TABLES = {"b": _BOOLEANS, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOATS}

@@ -55,7 +55,7 @@ def _named(roots: Sequence[Expression], prefix: str) -> tuple[ir.Block, list[Exp
 def _callable(name: str, define: _Definition, is_inlined: bool = True) -> Formula:
     @functools.cache
     def defined(*kinds: ir.ValueType) -> ir.Subroutine:
-        parameters = tuple(ir.Var(letter, kind) for letter, kind in zip("xyzw", kinds))
+        parameters = tuple(ir.Var(letter, kind) for letter, kind in zip("xyzwabcd", kinds))
         return ir.Subroutine(name.strip("_"), parameters, *define(*parameters), is_inlined)
 
     def call(*arguments: Expression) -> Expression:

@@ -235,7 +235,7 @@ def _distributed(x: Any, factors: list[Any], depth: int) -> Any:
         lambda x, y: y / sigmoid(x) * sigmoid(x),
         lambda x: exp(x) / exp(x).sum(1, keepdims=True),
         lambda x, y: (y / sigmoid(x) - x) * sigmoid(x),
-        lambda x: grad(log(softmax(x)[:1]).sum(), x),
+        lambda x: grad(None, x, known_grads={softmax(x)[:1]: 1 / softmax(x)[:1]}),
         lambda x, y: ifelse(x.size > 2, y / sigmoid(x), x) * sigmoid(x),
     ],
 )

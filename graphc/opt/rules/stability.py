@@ -9,13 +9,27 @@ from graphc.graph import Apply
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import rule
 from graphc.scalar.dtypes import float_dtypes
-from graphc.tensor import CAReduce, DimShuffle, Gather, Reshape, Subtensor, cast, logsumexp
+from graphc.tensor import (
+    CAReduce,
+    DimShuffle,
+    Gather,
+    Rebroadcast,
+    Reshape,
+    Subtensor,
+    TensorVariable,
+    betaln,
+    cast,
+    logsumexp,
+)
 from graphc.tensor.arithmetic import logaddexp
+from graphc.tensor.known import constant_value
 from graphc.tensor.reductions.reduction import restore_axes
 from graphc.tensor.reductions.softmax import LogSoftmax, Normalizer, Softmax, softmax
 
 X, Y = wildcard("x"), wildcard("y")
 exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.softplus
+SELECTIONS = DimShuffle, Gather, Rebroadcast, Reshape, Subtensor
+"""The ops that only pick or move elements."""
 
 
 def _is_real(x: Any) -> bool:
@@ -76,6 +90,34 @@ def complement_of_erf(x: Any) -> Any:
     return scalar.erfc(x)
 
 
+@rule(1 + scalar.erf(X), 2 - scalar.erfc(X), stage="stabilize")
+def lower_normal_tail(x: TensorVariable) -> TensorVariable:
+    """``1 + erf(x)`` and ``2 - erfc(x)`` are ``erfc(-x)``, which does not cancel."""
+    return scalar.erfc(-x)
+
+
+@rule(
+    *[0.5 + half for half in (0.5 * scalar.erf(X), scalar.erf(X) / 2)],
+    *[1 - half for half in (0.5 * scalar.erfc(X), scalar.erfc(X) / 2)],
+    stage="stabilize",
+)
+def normal_cdf(x: TensorVariable) -> TensorVariable:
+    """``0.5 + erf(x) / 2`` and ``1 - erfc(x) / 2`` are ``erfc(-x) / 2``."""
+    return 0.5 * scalar.erfc(-x)
+
+
+@rule(0.5 - 0.5 * scalar.erf(X), 0.5 - scalar.erf(X) / 2, stage="stabilize")
+def normal_survival(x: TensorVariable) -> TensorVariable:
+    """``0.5 - erf(x) / 2`` is ``erfc(x) / 2``."""
+    return 0.5 * scalar.erfc(x)
+
+
+@rule(scalar.gammaln(X) + scalar.gammaln(Y) - scalar.gammaln(X + Y), stage="stabilize")
+def log_gammas_as_betaln(x: TensorVariable, y: TensorVariable) -> TensorVariable:
+    """The three log-gammas of a beta function cancel when one argument dwarfs the other."""
+    return betaln(x, y)
+
+
 @rule(log(exp(X) + exp(Y)), stage="stabilize")
 def log_add_exp(x: Any, y: Any) -> Any:
     """``log(exp(x) + exp(y))`` overflows for a large operand."""
@@ -83,9 +125,9 @@ def log_add_exp(x: Any, y: Any) -> Any:
 
 
 def _behind_selections(x: Any) -> tuple[Any, list[Apply]]:
-    """Look behind the ops that only pick or move elements; return those ops in running order."""
+    """Look behind selections, and also return their nodes in running order."""
     path = []
-    while x.owner is not None and isinstance(x.owner.op, (DimShuffle, Gather, Reshape, Subtensor)):
+    while x.owner is not None and isinstance(x.owner.op, SELECTIONS):
         path.append(x.owner)
         x = x.owner.inputs[0]
     return x, path[::-1]
@@ -95,6 +137,28 @@ def _selected(x: Any, path: list[Apply]) -> Any:
     for node in path:
         x = node.op(x, *node.inputs[1:])
     return x
+
+
+@rule(
+    scalar.sub,
+    scalar.log1p,
+    stage="stabilize",
+    examples=[lambda x: 1 - sigmoid(x).flatten(), lambda x: scalar.log1p(-sigmoid(x)[:1])],
+)
+def complement_of_selected_sigmoid(node: Apply) -> TensorVariable | None:
+    """A sigmoid's complement does not cancel behind indexing or a reshape either."""
+    is_logarithm = node.op.scalar_op == scalar.log1p
+    *one, chance = (
+        (operands_of(node.inputs[0], scalar.neg) or [None]) if is_logarithm else node.inputs
+    )
+    if chance is None or (one and constant_value(one[0]) != 1):
+        return None
+    source, path = _behind_selections(chance)
+    operands = operands_of(source, sigmoid)
+    if not (path and operands and _is_real(operands[0])):
+        return None
+    x = cast(_selected(operands[0], path), node.out.dtype)
+    return -softplus(x) if is_logarithm else sigmoid(-x)
 
 
 def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:

@@ -8,9 +8,9 @@ from graphc import scalar
 from graphc.tensor.creation.filled import Alloc
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.indexing.keys import set_subtensor
-from graphc.tensor.shaping.axes import moveaxis
+from graphc.tensor.shaping.axes import flatten, moveaxis
 from graphc.tensor.shaping.shapes import as_size, normalize_axis, size_at
-from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
 
 
 def _places(x: Any, offset: Any) -> tuple[Any, Any]:
@@ -42,9 +42,14 @@ def diag(v: Any, k: Any = 0) -> Any:
     return set_subtensor(blank[_places(blank, k)], v)
 
 
-def trace(X: Any) -> Any:
-    """The sum of a matrix's main diagonal."""
-    return diagonal(X).sum(-1)
+def diagflat(v: TensorLike, k: TensorLike = 0) -> TensorVariable:
+    """The matrix that has all of a tensor's elements on diagonal ``k``."""
+    return diag(flatten(v), k)
+
+
+def trace(X: Any, offset: TensorLike = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    """The sum of a matrix's diagonal."""
+    return diagonal(X, offset, axis1, axis2).sum(-1)
 
 
 def fill_diagonal(a: Any, val: Any) -> Any:

@@ -216,7 +216,7 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     return a[(*[slice(None)] * axis, _limited(_as_entry(indices), size_at(a, axis), mode))]
 
 
-def take_along_axis(x: Any, indices: Any, axis: int) -> Any:
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
     """Pick along an axis, with other indices for each place on the other axes."""
     x, axis = along(x, axis)
     grid = [

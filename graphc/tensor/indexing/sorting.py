@@ -13,9 +13,9 @@ from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing.keys import take_along_axis
-from graphc.tensor.shaping.axes import along, flatten
-from graphc.tensor.shaping.shapes import as_size
-from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.shaping.axes import along, flatten, flip
+from graphc.tensor.shaping.shapes import as_size, size_at
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -83,14 +83,34 @@ def _ordered(kind: type[Sort | ArgSort], a: Any, axis: Any) -> Any:
     return kind(position)(a)
 
 
-def sort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Any:
-    """The elements in rising order along an axis, with nan last."""
-    return _ordered(Sort, a, axis)
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: str = "quicksort",
+    order: None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+) -> Any:
+    """The elements in rising order along an axis, with nan last, or in the reverse of that."""
+    rising = _ordered(Sort, a, axis)
+    return flip(rising, axis) if descending else rising
 
 
-def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Any:
-    """The positions that sort along an axis. Equal elements keep their order."""
-    return _ordered(ArgSort, a, axis)
+def argsort(
+    a: Any,
+    axis: Any = -1,
+    kind: str = "quicksort",
+    order: None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+) -> Any:
+    """The positions that sort along an axis. Equal elements always keep their order."""
+    if not descending:
+        return _ordered(ArgSort, a, axis)
+    x, axis = along(a, axis)
+    return size_at(x, axis) - 1 - flip(ArgSort(axis)(flip(x, axis)), axis)
 
 
 def argtopk(
@@ -126,6 +146,11 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     a = as_tensor_variable(a)
     matrix = Nonzero()(a)
     return matrix if return_matrix else tuple(matrix[axis] for axis in range(a.ndim))
+
+
+def argwhere(a: TensorLike) -> TensorVariable:
+    """A row of indices for each element that is not zero."""
+    return Nonzero()(a).T
 
 
 def flatnonzero(a: Any) -> Any:

@@ -4,11 +4,13 @@ from graphc.tensor.nnet import abstract_conv, blocksparse, bn, neighbours
 from graphc.tensor.nnet.abstract_conv import conv2d, conv2d_transpose, conv3d, separable_conv2d
 from graphc.tensor.nnet.activations import (
     elu,
+    gelu,
     hard_sigmoid,
     relu,
     selu,
     sigmoid,
     sigmoid_inplace,
+    silu,
     softplus,
     softsign,
     ultra_fast_sigmoid,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from graphc import scalar
 from graphc.scalar.op import like
 from graphc.tensor.arithmetic import as_float, clip
 from graphc.tensor.elemwise import Elemwise
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.special import ndtr
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 sigmoid = Elemwise(scalar.sigmoid)
 sigmoid_inplace = Elemwise(scalar.sigmoid, {0: 0})
@@ -34,6 +36,20 @@ def elu(x: Any, alpha: Any = 1) -> Any:
 def selu(x: Any) -> Any:
     """The scaled ``elu`` of Klambauer and others (2017)."""
     return 1.0507009873554804934193349852946 * elu(x, 1.6732632423543772848170429916717)
+
+
+def gelu(x: TensorLike, approximate: bool = False) -> TensorVariable:
+    """``x`` times its normal distribution function, or the usual ``approximate`` form in tanh."""
+    (z,) = as_float(x)
+    if not approximate:
+        return z * ndtr(z)
+    return z * scalar.sigmoid(like(z, math.sqrt(8 / math.pi)) * (z + like(z, 0.044715) * z**3))
+
+
+def silu(x: TensorLike) -> TensorVariable:
+    """``x * sigmoid(x)``."""
+    (z,) = as_float(x)
+    return z * scalar.sigmoid(z)
 
 
 def softsign(x: Any) -> Any:

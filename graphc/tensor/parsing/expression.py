@@ -11,7 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.scalar import SCALAR_OPS
 from graphc.scalar.dtypes import discrete_dtypes
-from graphc.tensor import arithmetic
+from graphc.tensor import arithmetic, ufuncs
 from graphc.tensor.elemwise import cast
 from graphc.tensor.parsing.literals import Literals
 from graphc.tensor.variable import as_tensor_variable, constant
@@ -71,8 +71,8 @@ _C_NAMES = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **SCALAR_OPS,
     **{name: SCALAR_OPS[meaning] for name, meaning in _C_NAMES.items()},
-    "fmax": lambda a, b: scalar.switch((a > b) | scalar.isnan(b), a, b),
-    "fmin": lambda a, b: scalar.switch((a < b) | scalar.isnan(b), a, b),
+    "fmax": ufuncs.fmax,
+    "fmin": ufuncs.fmin,
     "fmod": _remainder,
     "fma": lambda a, b, c: a * b + c,
     "rsqrt": lambda x: scalar.inv(scalar.sqrt(x)),

@@ -9,7 +9,9 @@ import numpy as np
 
 from graphc.graph import Apply, disconnected
 from graphc.graph.op import Shapes, parametrized
+from graphc.scalar.special import gamma_density, gamma_slope_in_shape
 from graphc.tensor.host import HostOp, plain
+from graphc.tensor.reductions.reduction import sum_broadcast_axes
 from graphc.tensor.shaping.shapes import as_sizes, make_vector
 from graphc.tensor.variable import TensorVariable
 
@@ -25,11 +27,11 @@ class Sample(HostOp):
     ndim: int
 
     def __post_init__(self) -> None:
-        if self.distribution not in ("binomial", "poisson", "multinomial"):
+        if self.distribution not in ("binomial", "poisson", "multinomial", "standard_gamma"):
             raise ValueError(f"there is no sampler for {self.distribution!r}")
 
     def output_types(self, *inputs: Any) -> list[Any]:
-        return [plain("int64", self.ndim)]
+        return [plain("float64" if self.distribution == "standard_gamma" else "int64", self.ndim)]
 
     def compute(self, state: Any, size: Any, *parameters: Any) -> Any:
         generator = np.random.Generator(np.random.Philox(key=state))
@@ -59,8 +61,19 @@ class Sample(HostOp):
         last = shapes[-1][-1:] if self.distribution == "multinomial" else ()
         return [(*as_sizes(node.inputs[1], self.ndim - len(last)), *last)]
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        return [disconnected() for _ in inputs]
+    def L_op(
+        self,
+        inputs: Sequence[TensorVariable],
+        outputs: Sequence[TensorVariable],
+        output_grads: Sequence[TensorVariable],
+    ) -> list[TensorVariable]:
+        """A gamma draw moves with its shape so as to stay at the same quantile."""
+        gradients = [disconnected() for _ in inputs]
+        if self.distribution == "standard_gamma":
+            shape, (draw,), (g,) = inputs[2], outputs, output_grads
+            slope = -gamma_slope_in_shape(shape, draw) / gamma_density(shape, draw)
+            gradients[2] = sum_broadcast_axes(g * slope, shape)
+        return gradients
 
     def do_constant_folding(self, node: Apply) -> bool:
         return False

@@ -23,7 +23,9 @@ from graphc.tensor.indexing.sorting import argsort
 from graphc.tensor.known import uniform_value
 from graphc.tensor.random.exact import NARROW, below, is_within
 from graphc.tensor.random.samplers import Sample
+from graphc.tensor.reductions.softmax import softmax
 from graphc.tensor.shaping.assembly import stack
+from graphc.tensor.shaping.broadcasting import broadcast_arrays
 from graphc.tensor.shaping.shapes import (
     as_size,
     as_sizes,
@@ -34,7 +36,8 @@ from graphc.tensor.shaping.shapes import (
     size_at,
     sizes_of,
 )
-from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant, shared
+from graphc.tensor.shaping.views import pad_left, patternbroadcast
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant, shared
 
 _TRUNCATED_MASS = math.erf(math.sqrt(2))
 TRUNCATED_DEVIATION = math.sqrt(1 - 4 * math.exp(-2) / math.sqrt(math.tau) / _TRUNCATED_MASS)
@@ -57,6 +60,18 @@ def _shape(size: Any, ndim: int | None, *parameters: Any) -> list[Any]:
             if constant_size(sizes[axis]) == 1:
                 sizes[axis] = size_at(x, axis)
     return sizes
+
+
+def _positive(x: TensorLike, name: str, or_zero: bool = False) -> TensorVariable:
+    values = as_tensor_variable(x)
+    check = Assert(f"{name} must be {'at least' if or_zero else 'above'} 0", "ValueError")
+    return check(values, (values >= 0 if or_zero else values > 0).all())
+
+
+def _float_dtype(dtype: str | None, *parameters: TensorLike) -> str:
+    return dtype_name(
+        dtype or upcast(config.floatX, *[as_tensor_variable(x).dtype for x in parameters])
+    )
 
 
 def leap(state: Any) -> None:
@@ -146,7 +161,7 @@ class RandomStreams:
     ) -> Any:
         """Uniform draws between ``low`` and ``high``."""
         low, high = as_tensor_variable(low), as_tensor_variable(high)
-        dtype = dtype_name(dtype or upcast(config.floatX, low.dtype, high.dtype))
+        dtype = _float_dtype(dtype, low, high)
         unit = self._unit(_shape(size, ndim, low, high), dtype)
         return self._drawn(cast(low + (high - low) * unit, dtype))
 
@@ -160,7 +175,7 @@ class RandomStreams:
     ) -> Any:
         """Normal draws with the mean ``avg`` and the deviation ``std``."""
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
-        dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
+        dtype = _float_dtype(dtype, avg, std)
         bits, working = self._bits(_shape(size, ndim, avg, std)), upcast(dtype, "float32")
         # Box and Muller's transform, of the two halves of the bits.
         u, v = (cast(cast(half, "uint32"), working) for half in (bits >> np.uint8(32), bits))
@@ -178,12 +193,83 @@ class RandomStreams:
     ) -> Any:
         """A normal cut at twice its deviation, and widened so that ``std`` is the result's."""
         avg, std = as_tensor_variable(avg), as_tensor_variable(std)
-        dtype = dtype_name(dtype or upcast(config.floatX, avg.dtype, std.dtype))
+        dtype = _float_dtype(dtype, avg, std)
         unit = self._unit(_shape(size, ndim, avg, std), upcast(dtype, "float32"))
         standard = scalar.erfinv((2 * unit - 1) * like(unit, _TRUNCATED_MASS)) * like(
             unit, math.sqrt(2) / TRUNCATED_DEVIATION
         )
         return self._drawn(cast(avg + std * standard, dtype))
+
+    def exponential(
+        self,
+        size: TensorLike | None = None,
+        scale: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: str | None = None,
+    ) -> TensorVariable:
+        """Exponential draws with the mean ``scale``."""
+        mean, dtype = _positive(scale, "scale", True), _float_dtype(dtype, scale)
+        unit = self._unit(_shape(size, ndim, mean), upcast(dtype, "float32"))
+        return self._drawn(cast(-scalar.log(unit) * mean, dtype))
+
+    def _log_gamma(self, sizes: list[TensorVariable], shape: TensorVariable) -> TensorVariable:
+        """For a small shape the draws underflow, and their logarithms do not."""
+        shape, unit = pad_left(cast(shape, "float64"), len(sizes)), self._unit(sizes, "float64")
+        state = self.state_updates[-1][0]
+        larger = Sample("standard_gamma", len(sizes))(state, make_vector(sizes), shape + 1)
+        return patternbroadcast(scalar.log(larger), unit.broadcastable) + scalar.log(unit) / shape
+
+    def gamma(
+        self,
+        size: TensorLike | None = None,
+        shape: TensorLike = 1.0,
+        scale: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: str | None = None,
+    ) -> TensorVariable:
+        """Gamma draws with the mean ``shape * scale``. Both have a gradient."""
+        logarithm = self._log_gamma(_shape(size, ndim, shape, scale), _positive(shape, "shape"))
+        draws = scalar.exp(logarithm) * _positive(scale, "scale", True)
+        return self._drawn(cast(draws, _float_dtype(dtype, shape, scale)))
+
+    def beta(
+        self,
+        size: TensorLike | None = None,
+        a: TensorLike = 1.0,
+        b: TensorLike = 1.0,
+        ndim: int | None = None,
+        dtype: str | None = None,
+    ) -> TensorVariable:
+        """Beta draws with the mean ``a / (a + b)``. Both have a gradient."""
+        shapes = stack(broadcast_arrays(_positive(a, "a"), _positive(b, "b")), -1)
+        pairs = self.dirichlet(size, shapes, ndim, _float_dtype(dtype, a, b))
+        return self._drawn(pairs[..., 0])
+
+    def dirichlet(
+        self,
+        size: TensorLike | None = None,
+        alpha: TensorLike = (1.0, 1.0),
+        ndim: int | None = None,
+        dtype: str | None = None,
+    ) -> TensorVariable:
+        """Probabilities along a last axis, that of ``alpha``, which has a gradient."""
+        shapes = _positive(alpha, "alpha")
+        sizes = [*_shape(size, ndim, shapes[..., 0]), size_at(shapes, -1)]
+        shares = softmax(self._log_gamma(sizes, shapes), -1)
+        return self._drawn(cast(shares, _float_dtype(dtype, alpha)))
+
+    def categorical(
+        self,
+        size: TensorLike | None = None,
+        p: TensorLike = (0.5, 0.5),
+        ndim: int | None = None,
+        dtype: str = "int64",
+    ) -> TensorVariable:
+        """Positions along the last axis of ``p``, with chances in proportion to its elements."""
+        edges = cast(_positive(p, "p", True), "float64").cumsum(-1)
+        total = _positive(edges[..., -1], "the sum of p")
+        points = self._unit(_shape(size, ndim, total), "float64") * total
+        return self._drawn((edges[..., :-1] <= points[..., None]).sum(-1, dtype))
 
     def binomial(
         self,

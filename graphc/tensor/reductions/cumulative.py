@@ -11,8 +11,13 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import Primitive
-from graphc.tensor.shaping.axes import along
-from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.scalar.fused import identity_of
+from graphc.tensor.creation.filled import alloc, ones_like, zeros
+from graphc.tensor.elemwise import cast
+from graphc.tensor.shaping.axes import along, moveaxis
+from graphc.tensor.shaping.joining import join
+from graphc.tensor.shaping.shapes import reshape_like, sizes_of
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -50,17 +55,9 @@ class Cumulative(Op):
         (x,), (g,) = inputs, output_grads
         backwards = (*[slice(None)] * self.axis, slice(None, None, -1))
 
-        def sum_from_here(terms: Any) -> Any:
-            return cumsum(terms[backwards], self.axis)[backwards]
-
         if self.scalar_op == scalar.add:
-            return [sum_from_here(g)]
-        # Leaving the first zero out of the products gives the gradient at that zero.
-        is_zero, one = scalar.eq(x, 0), scalar.op.like(x, 1)
-        first_zero = is_zero & scalar.eq(cumsum(scalar.cast(is_zero, "int64"), self.axis), 1)
-        skipping = self(scalar.switch(first_zero, one, x))
-        ordinary = sum_from_here(g * outputs[0]) / scalar.switch(is_zero, one, x)
-        return [scalar.switch(first_zero, sum_from_here(g * skipping), ordinary)]
+            return [cumsum(g[backwards], self.axis)[backwards]]
+        return [products_before(x, self.axis) * _weighted_suffixes(x, g, self.axis)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
         return [Cumulative(self.scalar_op, self.axis + 1)(*batch.inputs)]
@@ -70,6 +67,26 @@ class Cumulative(Op):
 
     def fails_on_values(self, node: Apply) -> bool:
         return False
+
+
+def products_before(x: TensorVariable, axis: int) -> TensorVariable:
+    """Return the product of the elements before each, along an axis."""
+    front = (slice(None),) * axis
+    return ones_like(x)[(*front, slice(1, None))].set(cumprod(x[(*front, slice(-1))], axis))
+
+
+def _weighted_suffixes(x: TensorVariable, g: TensorVariable, axis: int) -> TensorVariable:
+    """Solve ``s[i] = g[i] + x[i + 1] * s[i + 1]``. It does not divide, so it holds at zeros."""
+    from graphc.control import scan
+
+    factors, terms = (moveaxis(cast(v, Cumulative.acc_dtype(g.dtype)), axis, 0) for v in (x, g))
+    start = zeros(sizes_of(terms)[1:], terms.dtype)
+    (sums, _), _ = scan(
+        lambda factor, term, carried: (term + carried, factor * (term + carried)),
+        [factors[::-1], terms[::-1]],
+        [None, start],
+    )
+    return cast(moveaxis(reshape_like(sums, terms)[::-1], 0, axis), g.dtype)
 
 
 def cumsum(x: Any, axis: int | None = None) -> Any:
@@ -82,3 +99,38 @@ def cumprod(x: Any, axis: int | None = None) -> Any:
     """The running product along an axis, or over all elements."""
     x, position = along(x, axis)
     return Cumulative(scalar.mul, position)(x)
+
+
+def _running(
+    op: Primitive, x: TensorLike, axis: int | None, dtype: str | None, include_initial: bool
+) -> TensorVariable:
+    terms = as_tensor_variable(x)
+    if axis is None and terms.ndim > 1:
+        raise ValueError(f"a tensor of {terms.ndim} dimensions needs an axis")
+    terms, axis = along(cast(terms, dtype or terms.sum().dtype), axis)
+    if include_initial:
+        sizes = [1 if k == axis else size for k, size in enumerate(sizes_of(terms))]
+        terms = join(axis, alloc(identity_of(op, terms.dtype), *sizes), terms)
+    return Cumulative(op, axis)(terms)
+
+
+def cumulative_sum(
+    x: TensorLike,
+    *,
+    axis: int | None = None,
+    dtype: str | None = None,
+    include_initial: bool = False,
+) -> TensorVariable:
+    """The running sum, in the dtype of a sum, and with ``include_initial`` from 0."""
+    return _running(scalar.add, x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: TensorLike,
+    *,
+    axis: int | None = None,
+    dtype: str | None = None,
+    include_initial: bool = False,
+) -> TensorVariable:
+    """The running product, in the dtype of a product, and with ``include_initial`` from 1."""
+    return _running(scalar.mul, x, axis, dtype, include_initial)

@@ -21,7 +21,7 @@ from graphc.scalar.dtypes import (
     upcast,
 )
 from graphc.scalar.fused import Reduce, check_not_empty
-from graphc.tensor.creation.filled import fill, zeros_like
+from graphc.tensor.creation.filled import fill, ones_like, zeros_like
 from graphc.tensor.elemwise import (
     broadcast_shapes,
     broadcast_static_shapes,
@@ -92,7 +92,7 @@ class CAReduce(Op):
         if self.scalar_op == scalar.add:
             return [fill(x, g)]
         if self.scalar_op == scalar.mul:
-            return [g * _product_of_the_others(x, self.axis)]
+            return [g * _product_of_the_others(cast(x, self.acc_dtype), self.axis)]
         return [scalar.switch(scalar.eq(x, restore_axes(outputs[0], self.axis)), g, 0)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
@@ -150,12 +150,15 @@ class ArgExtremum(Op):
 
 
 def _product_of_the_others(x: Any, axes: tuple[int, ...]) -> Any:
-    """Leave zeros out of the product, so that dividing by an element is safe."""
-    is_zero = scalar.eq(x, 0)
-    nonzero = scalar.switch(is_zero, scalar.op.like(x, 1), x)
-    other_zeros = sum(is_zero, axes, keepdims=True) - is_zero
-    others = prod(nonzero, axes, keepdims=True) / nonzero
-    return scalar.switch(scalar.eq(other_zeros, 0), others, 0)
+    """Multiply what comes before each element by what comes after. No zero is divided by."""
+    from graphc.tensor.reductions.cumulative import products_before
+
+    others = ones_like(x)
+    for axis in axes:
+        backwards = (*[slice(None)] * axis, slice(None, None, -1))
+        others = others * products_before(x, axis) * products_before(x[backwards], axis)[backwards]
+        x = prod(x, axis, keepdims=True)
+    return others
 
 
 def normalize_axes(axis: Any, ndim: int) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, parametrized
 from graphc.tensor.arithmetic import as_float
+from graphc.tensor.elemwise import cast
 from graphc.tensor.reductions.reduction import CAReduce, normalize_axes, restore_axes, without_axes
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 
@@ -35,7 +36,7 @@ class Normalizer(Op):
         raise NotImplementedError
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
-        (x,) = inputs
+        x = np.asarray(inputs[0], scalar.upcast(inputs[0].dtype, "float32"))
         top = x.max(self.axes, keepdims=True, initial=-np.inf)
         shift = np.where(np.isinf(top), 0, top) if self.keeps_infinities else top
         powers = np.exp(x - shift)
@@ -44,6 +45,7 @@ class Normalizer(Op):
 
     def expand(self, x: Any) -> Any:
         """Write the op in elementwise ops and reductions."""
+        x = cast(x, scalar.upcast(x.dtype, "float32"))
         fold = CAReduce(scalar.maximum, self.axes, x.dtype, x.dtype, allow_empty=True)
         top = restore_axes(fold(x), self.axes)
         shift = scalar.switch(scalar.isinf(top), 0, top) if self.keeps_infinities else top
@@ -77,6 +79,18 @@ class Softmax(Normalizer):
         return [weighted - outputs[0] * weighted.sum(self.axes, keepdims=True)]
 
 
+class Shares(Normalizer):
+    """The gradient of ``logsumexp``: a softmax, but zeros for a group that is all -inf."""
+
+    def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
+        return powers / (total + (total <= 0))
+
+    def L_op(
+        self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
+    ) -> list[Any]:
+        return Softmax(self.axes).L_op(inputs, outputs, output_grads)
+
+
 class LogSoftmax(Normalizer):
     """The op of ``logsoftmax``, which the optimizer expands once the graph is stable."""
 
@@ -105,7 +119,7 @@ class LogSumExp(Normalizer):
         return shift + log(total)
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        return [output_grads[0] * Softmax(self.axes, self.keeps_infinities)(inputs[0])]
+        return [output_grads[0] * Shares(self.axes, self.keeps_infinities)(inputs[0])]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [self._kept(shapes[0])]

@@ -7,20 +7,37 @@ from typing import Any
 
 from graphc import scalar
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
+from graphc.tensor.creation.filled import fill
+from graphc.tensor.dtypes import as_inexact
 from graphc.tensor.elemwise import cast
+from graphc.tensor.reductions.quantiles import Axes
 from graphc.tensor.reductions.reduction import argmax, mean, normalize_axes
 from graphc.tensor.shaping.assembly import concatenate
+from graphc.tensor.shaping.axes import moveaxis
 from graphc.tensor.shaping.shapes import product_of, size_at
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.shaping.views import pad_left
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 
 def var(
-    input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+    input: Any,
+    axis: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Any:
-    """The variance. ``corrected`` also removes the rounding error of the mean."""
-    x = as_tensor_variable(input)
+    """The variance. ``corrected`` also removes the rounding error of the mean.
+
+    ``correction`` is another name for ``ddof``.
+    """
+    x, ddof = as_tensor_variable(input), ddof if correction is None else correction
     if isinstance(ddof, bool):
         raise ValueError("the third argument is ddof; pass keepdims by name")
+    if x.dtype == "float16":  # whose squares overflow
+        spread = var(cast(x, "float32"), axis, ddof, keepdims, corrected)
+        return spread if ddof else cast(spread, "float16")
     axes = normalize_axes(axis, x.ndim)
     centred = x - mean(x, axes, keepdims=True)
     squares = scalar.sqr(abs(centred) if x.dtype in complex_dtypes else centred)
@@ -34,16 +51,57 @@ def var(
 
 
 def std(
-    input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+    input: Any,
+    axis: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Any:
     """The standard deviation."""
-    return scalar.sqrt(var(input, axis, ddof, keepdims, corrected))
+    x, ddof = as_tensor_variable(input), ddof if correction is None else correction
+    if x.dtype == "float16" and not ddof:
+        return cast(std(cast(x, "float32"), axis, ddof, keepdims, corrected), "float16")
+    return scalar.sqrt(var(x, axis, ddof, keepdims, corrected))
 
 
-def ptp(a: Any, axis: Any = None) -> Any:
+def average(
+    a: TensorLike, axis: Axes = None, weights: TensorLike | None = None, *, keepdims: bool = False
+) -> TensorVariable:
+    """The mean under weights, which are shaped like ``a`` or lie along one axis."""
+    x = as_inexact(a)
+    if weights is None:
+        return mean(x, axis, keepdims=keepdims)
+    w = as_tensor_variable(weights)
+    if w.ndim != x.ndim:
+        if w.ndim != 1 or not isinstance(axis, int):
+            raise ValueError(f"weights of {w.type} need the shape of {x.type}, or one axis")
+        w = moveaxis(pad_left(w, x.ndim), -1, axis)
+    return (x * w).sum(axis, keepdims=keepdims) / fill(x, w).sum(axis, keepdims=keepdims)
+
+
+def count_nonzero(a: TensorLike, axis: Axes = None, keepdims: bool = False) -> TensorVariable:
+    """How many elements along the axes are not zero."""
+    return cast(a, "bool").sum(axis, keepdims=keepdims)
+
+
+def trapezoid(
+    y: TensorLike, x: TensorLike | None = None, dx: TensorLike = 1.0, axis: int = -1
+) -> TensorVariable:
+    """Integrate by the trapezoid rule, over the points ``x`` or with the spacing ``dx``."""
+    heights = moveaxis(as_inexact(y), axis, -1)
+    if x is not None:
+        points = as_tensor_variable(x)
+        points = moveaxis(points, axis, -1) if points.ndim > 1 else points
+        dx = points[..., 1:] - points[..., :-1]
+    return ((heights[..., 1:] + heights[..., :-1]) * dx).sum(-1) / 2
+
+
+def ptp(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     """The largest element minus the smallest."""
     a = as_tensor_variable(a)
-    return a.max(axis) - a.min(axis)
+    return a.max(axis, keepdims) - a.min(axis, keepdims)
 
 
 def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Any]:
@@ -58,6 +116,8 @@ def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Any:
         return scalar.neq(sizes, 0).sum(axis, keepdims=keepdims)
     if L in (math.inf, -math.inf):
         return (sizes.max if L > 0 else sizes.min)(axis, keepdims)
+    if sizes.dtype == "float16":  # whose powers overflow
+        return cast(norm(cast(sizes, "float32"), L, axis, keepdims), (sizes ** (1.0 / L)).dtype)
     return (sizes**L).sum(axis, keepdims=keepdims) ** (1.0 / L)
 
 
@@ -80,3 +140,12 @@ def cov(
     centred = rows - rows.mean(1, keepdims=True)
     freedom = size_at(rows, 1) - (int(not bias) if ddof is None else ddof)
     return (centred.dot(centred.T) / cast(freedom, "float64")).squeeze()
+
+
+def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True) -> TensorVariable:
+    """The matrix of Pearson's correlations; the arguments are those of ``cov``."""
+    c = cov(x, y, rowvar)
+    if c.ndim == 0:
+        return c / c
+    spread = scalar.sqrt(c.diagonal())
+    return (c / spread / spread[:, None]).clip(-1, 1)

@@ -17,18 +17,27 @@ from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing.keys import take
-from graphc.tensor.shaping.axes import along, flatten, shape_padaxis
+from graphc.tensor.shaping.axes import along, flatten, moveaxis, shape_padaxis
+from graphc.tensor.shaping.broadcasting import atleast_2d, atleast_3d
 from graphc.tensor.shaping.joining import join
-from graphc.tensor.shaping.shapes import as_size, as_sizes, make_vector, reshape, size_at, sizes_of
+from graphc.tensor.shaping.shapes import (
+    as_size,
+    as_sizes,
+    constant_size,
+    make_vector,
+    reshape,
+    size_at,
+    sizes_of,
+)
 from graphc.tensor.shaping.views import pad_left, patternbroadcast
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 
 def concatenate(tensor_list: Sequence[Any], axis: Any = 0) -> Any:
-    """Join a list of tensors along an existing axis."""
+    """Join a list of tensors along an existing axis, or with ``None`` flattened."""
     if not isinstance(tensor_list, (list, tuple)):
         raise TypeError("concatenate takes a list of tensors: write concatenate([a, b])")
-    return join(axis, *tensor_list)
+    return join(0, *map(flatten, tensor_list)) if axis is None else join(axis, *tensor_list)
 
 
 def stack(*tensors: Any, **options: Any) -> Any:
@@ -45,6 +54,41 @@ def stack(*tensors: Any, **options: Any) -> Any:
     if all(part.ndim == 0 for part in parts):
         return make_vector(parts)
     return join(axis, *[shape_padaxis(part, axis) for part in parts])
+
+
+def unstack(x: TensorLike, axis: int = 0) -> tuple[TensorVariable, ...]:
+    """The slices along an axis, whose size must be known when the graph is built."""
+    tensor, axis = along(x, axis)
+    count = constant_size(size_at(tensor, axis))
+    slices = moveaxis(tensor, axis, 0)
+    return tuple(slices if count is None else [slices[k] for k in range(count)])
+
+
+def hstack(tup: Sequence[TensorLike]) -> TensorVariable:
+    """Join along the second axis, or vectors along their only one."""
+    parts = [pad_left(as_tensor_variable(x), 1) for x in tup]
+    return join(int(any(part.ndim > 1 for part in parts)), *parts)
+
+
+def vstack(tup: Sequence[TensorLike]) -> TensorVariable:
+    """Join along the first axis; a vector counts as a row."""
+    return join(0, *map(atleast_2d, tup))
+
+
+def dstack(tup: Sequence[TensorLike]) -> TensorVariable:
+    """Join along the third axis."""
+    return join(2, *map(atleast_3d, tup))
+
+
+def column_stack(tup: Sequence[TensorLike]) -> TensorVariable:
+    """Join along the second axis; a vector counts as a column."""
+    parts = [as_tensor_variable(x) for x in tup]
+    return join(1, *[pad_left(part, 2).T if part.ndim < 2 else part for part in parts])
+
+
+def append(arr: TensorLike, values: TensorLike, axis: int | None = None) -> TensorVariable:
+    """Join two tensors along an axis, by default flattened."""
+    return concatenate([arr, values], axis)
 
 
 def stacklists(arg: Any) -> Any:
@@ -68,8 +112,31 @@ def vertical_stack(*matrices: Any) -> Any:
     return _join_matrices(0, matrices)
 
 
-def split(x: Any, splits_size: Any, n_splits: int, axis: Any = 0) -> Any:
-    """Cut a tensor into ``n_splits`` parts of the given sizes."""
+def array_split(
+    x: TensorLike, indices_or_sections: int | Sequence[TensorLike], axis: int = 0
+) -> list[TensorVariable]:
+    """Cut before the given indices, or into so many parts, of which the first may be longer."""
+    tensor, axis = along(x, axis)
+    cuts = indices_or_sections
+    if isinstance(cuts, (int, np.integer)):
+        if cuts < 1:
+            raise ValueError(f"cannot cut a tensor into {cuts} parts")
+        size, extra = divmod(size_at(tensor, axis), cuts)
+        cuts = [k * size + scalar.minimum(k, extra) for k in range(1, cuts)]
+    front = (slice(None),) * axis
+    return [tensor[(*front, slice(*ends))] for ends in itertools.pairwise([None, *cuts, None])]
+
+
+def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: Any = 0) -> Any:
+    """Cut a tensor into ``n_splits`` parts of the given sizes, or into a number of equal parts."""
+    if n_splits is None:
+        if not isinstance(splits_size, (int, np.integer)):
+            raise TypeError(
+                "give n_splits for parts of these sizes, or cut at indices with array_split"
+            )
+        divides = scalar.eq(size_at(*along(x, axis)) % splits_size, 0)
+        whole = Assert("the parts cannot be equal; use array_split", "ValueError")(x, divides)
+        return array_split(whole, int(splits_size), axis)
     if is_symbolic(axis):
         ndim = as_tensor_variable(x).ndim
         return for_symbolic_axis(axis, ndim, lambda known: split(x, splits_size, n_splits, known))
@@ -126,9 +193,17 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
     return reshape(spread, [*sizes[:axis], sizes[axis] * count, *sizes[axis + 1 :]])
 
 
-def roll(x: Any, shift: Any, axis: int | None = None) -> Any:
+def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Shift elements along an axis; those that fall off the end come back at the start."""
     x = as_tensor_variable(x)
+    if isinstance(axis, Sequence) or isinstance(shift, Sequence):
+        shifts, axes = (v if isinstance(v, Sequence) else [v] for v in (shift, axis))
+        count = max(len(shifts), len(axes))
+        for step, own in zip(
+            *[[*v] * count if len(v) == 1 else v for v in (shifts, axes)], strict=True
+        ):
+            x = roll(x, step, own)
+        return x
     if axis is None:
         return reshape(roll(flatten(x), shift, 0), sizes_of(x))
     x, axis = along(x, axis)

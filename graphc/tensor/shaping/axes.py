@@ -7,10 +7,10 @@ from typing import Any
 
 from graphc import scalar
 from graphc.tensor.flow.checks import Assert
-from graphc.tensor.reductions.reduction import normalize_axes
+from graphc.tensor.reductions.reduction import normalize_axes, restore_axes, without_axes
 from graphc.tensor.shaping.shapes import as_sizes, normalize_axis, product_of, reshape, sizes_of
 from graphc.tensor.shaping.views import patternbroadcast
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Any:
@@ -70,10 +70,42 @@ def along(x: Any, axis: Any) -> tuple[Any, int]:
     return (flatten(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
 
-def squeeze(x: Any) -> Any:
-    """Remove the broadcastable axes."""
+def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
+    """Remove the given axes, which must have size 1, or else the broadcastable ones."""
     x = as_tensor_variable(x)
-    return x.dimshuffle([axis for axis in range(x.ndim) if not x.broadcastable[axis]])
+    if axis is None:
+        axis = [k for k in range(x.ndim) if x.broadcastable[k]]
+    axes = normalize_axes(axis, x.ndim)
+    return addbroadcast(x, *axes).dimshuffle(without_axes(range(x.ndim), axes))
+
+
+def expand_dims(x: TensorLike, axis: int | Sequence[int] = 0) -> TensorVariable:
+    """Insert broadcastable axes, which become the given axes of the result."""
+    tensor, count = as_tensor_variable(x), len(axis) if isinstance(axis, Sequence) else 1
+    return restore_axes(tensor, normalize_axes(axis, tensor.ndim + count))
+
+
+def flip(x: TensorLike, axis: int | Sequence[int] | None = None) -> TensorVariable:
+    """Reverse the order along the axes, by default all."""
+    tensor = as_tensor_variable(x)
+    axes = normalize_axes(axis, tensor.ndim)
+    return tensor[tuple(slice(None, None, -1 if k in axes else None) for k in range(tensor.ndim))]
+
+
+def flipud(m: TensorLike) -> TensorVariable:
+    """Reverse the first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: TensorLike) -> TensorVariable:
+    """Reverse the second axis."""
+    return flip(m, 1)
+
+
+def rot90(m: TensorLike, k: int = 1, axes: tuple[int, int] = (0, 1)) -> TensorVariable:
+    """Turn ``k`` quarters, from the first of two axes towards the second."""
+    flipped = flip(m, [[], axes[1:], axes, axes[:1]][k % 4])
+    return swapaxes(flipped, *axes) if k % 2 else flipped
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Any:

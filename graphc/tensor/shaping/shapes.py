@@ -17,7 +17,7 @@ from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -216,7 +216,12 @@ def product_of(sizes: Sequence[Any]) -> Any:
 
 def size(x: Any) -> Any:
     """Return the number of elements."""
-    return product_of(sizes_of(x))
+    return product_of(sizes_of(x if isinstance(x, Variable) else as_tensor_variable(x)))
+
+
+def ndim(x: TensorLike) -> int:
+    """Return the number of axes."""
+    return as_tensor_variable(x).ndim
 
 
 def as_size(size: Any) -> Any:

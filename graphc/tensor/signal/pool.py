@@ -31,6 +31,10 @@ def _pool(
     x = as_tensor_variable(input)
     if x.ndim < rank:
         raise TypeError(f"pooling over {rank} axes needs as many dimensions, got {x.type}")
+    if x.dtype == "float16":  # the sums of overlapping windows' gradients need the width too
+        return _pool(rank, x.astype("float32"), ws, ignore_border, stride, pad, mode).astype(
+            x.dtype
+        )
     if mode not in _MODES:
         raise ValueError(f"the mode is one of {', '.join(_MODES)}; got {mode!r}")
     if ws is None:
@@ -53,9 +57,9 @@ def _pool(
 
     if mode == "max":
         return windowed(x, identity_of(scalar.maximum, x.dtype)).max(axes)
-    total = windowed(x).sum(axes, dtype=x.dtype if mode == "sum" else None)
     if mode == "sum":
-        return total
+        return windowed(x).sum(axes, dtype=x.dtype)
+    total = windowed(x).sum(axes)
     if ignore_border and (mode == "average_inc_pad" or all(p == 0 for p, _ in known)):
         count = product_of(windows)
     else:

@@ -55,11 +55,24 @@ FUNCTIONS = {
     "gammaln": (lambda x: mp.loggamma(x).real, (0, 12), POSITIVE),
     "psi": (mp.digamma, (0, 12), POSITIVE),
     "tri_gamma": (lambda x: mp.psi(1, x), (0, 12), POSITIVE),
+    "sech_squared": (lambda x: mp.sech(x) ** 2, (-20, 20), ALL),
+    "logit": (lambda x: mp.log(x / (1 - x)), (0, 1), (0, 1)),
+    "log1mexp": (
+        lambda x: mp.log(-mp.expm1(x)) if x > -1 else mp.log1p(-mp.exp(x)),
+        (-5, 0),
+        (-np.inf, 0),
+    ),
+    "log_ndtr": (
+        lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)),
+        (-12, 12),
+        (-1e9, 1e3),
+    ),
 }
 # Beyond these arguments the result no longer changes, and mpmath only gets slow.
 SATURATED = dict.fromkeys(
     ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "sigmoid", "erf", "erfc"], (-1e5, 1e5)
 )
+SATURATED |= dict.fromkeys(["sech_squared", "log1mexp"], (-1e5, 1e5))
 SATURATED["softplus"] = (-1e5, np.inf)
 PAGE = (Path(__file__).parents[3] / "docs" / "guarantees.md").read_text()
 BOUNDS = {

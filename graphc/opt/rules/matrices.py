@@ -1,0 +1,38 @@
+"""Linear algebra that has a cheaper and more accurate form."""
+
+from __future__ import annotations
+
+from graphc.graph import Apply
+from graphc.opt.rule import rule
+from graphc.tensor import BatchedDot, DimShuffle, Dot, TensorVariable
+from graphc.tensor.linalg.solving import MatrixInverse, Solve, inv
+
+
+def _inverted(x: TensorVariable) -> TensorVariable | None:
+    """Return the matrix that ``x`` is the inverse of, unless something else reads that inverse."""
+    if x.owner is None or len(x.clients) > 1:
+        return None
+    op, source = x.owner.op, x.owner.inputs[0]
+    if isinstance(op, DimShuffle) and op.new_order == (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2):
+        matrix = _inverted(source) if source.ndim == x.ndim else None
+        return None if matrix is None else matrix.mT
+    return source if isinstance(op, MatrixInverse) and source.dtype == x.dtype else None
+
+
+@rule(
+    Dot,
+    BatchedDot,
+    examples=[
+        lambda x, y: inv(x) @ y,
+        lambda x, y: y[0] @ inv(x).T,
+        lambda x, y: BatchedDot()(inv(x[None]), y[None]),
+    ],
+)
+def inverse_as_solve(node: Apply) -> TensorVariable | None:
+    """A product with an inverse that nothing else needs is the solution of a linear system."""
+    left, right = node.inputs
+    if (matrix := _inverted(left)) is not None:
+        return Solve()(matrix, right)
+    if (matrix := _inverted(right)) is None:
+        return None
+    return Solve()(matrix.mT, left) if left.ndim == 1 else Solve()(matrix.mT, left.mT).mT

@@ -1,0 +1,47 @@
+"""Polynomials, and the convolution of vectors, which is their product."""
+
+from __future__ import annotations
+
+from graphc import scalar
+from graphc.tensor.creation.ranges import positions
+from graphc.tensor.shaping.shapes import size_at
+from graphc.tensor.shaping.windows import Windows, pad
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+
+
+def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
+    """The polynomial with the coefficients ``p``, highest power first, at each element."""
+    coefficients, at = as_tensor_variable(p), as_tensor_variable(x)
+    if coefficients.ndim != 1:
+        raise TypeError(f"polyval takes a vector of coefficients, got {coefficients.type}")
+    dtype = scalar.upcast(coefficients.dtype, at.dtype)
+    powers = at[..., None] ** positions(size_at(coefficients, 0))[::-1].astype(dtype)
+    return (coefficients * powers).sum(-1, dtype)
+
+
+def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> TensorVariable:
+    signal, kernel = as_tensor_variable(a), as_tensor_variable(v)
+    if (signal.ndim, kernel.ndim) != (1, 1):
+        raise TypeError(f"expected two vectors, got {signal.type} and {kernel.type}")
+    if mode not in ("full", "same", "valid"):
+        raise ValueError(f"the mode is 'full', 'same' or 'valid', got {mode!r}")
+    n, m = size_at(signal, 0), size_at(kernel, 0)
+    short, long = scalar.minimum(n, m), scalar.maximum(n, m)
+    start, count = {
+        "full": (0, n + m - 1),
+        "same": ((short - 1 + (is_mirrored & (m > n))) // 2, long),
+        "valid": (short - 1, long - short + 1),
+    }[mode]
+    windows = Windows(1)(pad(signal, [(m - 1, m - 1)]), m, 1)[start : start + count]
+    terms = windows * kernel[::-1]
+    return terms.sum(1, terms.dtype)
+
+
+def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> TensorVariable:
+    """The convolution of two vectors: "full", "same" or "valid", as in NumPy."""
+    return _convolved(a, v, mode, is_mirrored=False)
+
+
+def correlate(a: TensorLike, v: TensorLike, mode: str = "valid") -> TensorVariable:
+    """The cross-correlation of two vectors, of which the second is conjugated."""
+    return _convolved(a, scalar.conj(as_tensor_variable(v))[::-1], mode, is_mirrored=True)

@@ -1,0 +1,101 @@
+"""NumPy's ``pad``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphc import scalar
+from graphc.graph import Variable
+from graphc.scalar.dtypes import discrete_dtypes
+from graphc.tensor.creation.filled import alloc
+from graphc.tensor.creation.ranges import positions
+from graphc.tensor.dtypes import asarray
+from graphc.tensor.elemwise import cast
+from graphc.tensor.flow.checks import Assert
+from graphc.tensor.indexing.keys import take
+from graphc.tensor.reductions.quantiles import median
+from graphc.tensor.reductions.reduction import max, mean, min
+from graphc.tensor.shaping.axes import flip, shape_padright
+from graphc.tensor.shaping.joining import join
+from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at, sizes_of
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+
+_SOURCES: dict[str, Callable[[TensorVariable, TensorVariable], TensorVariable]] = {
+    "edge": lambda place, n: scalar.minimum(scalar.maximum(place, 0), n - 1),
+    "wrap": lambda place, n: place % n,
+    "reflect": lambda place, n: n - 1 - abs(place % scalar.maximum(2 * n - 2, 1) - (n - 1)),
+    "symmetric": lambda place, n: scalar.minimum(place % (2 * n), (-1 - place) % (2 * n)),
+}
+"""For the modes that repeat elements: which of ``n`` goes to a place, counted from the first."""
+_STATISTICS: dict[str, Callable[..., TensorVariable]] = {
+    "maximum": max, "minimum": min, "mean": mean, "median": median,
+}  # fmt: skip
+
+
+def _pairs(given: TensorLike | None, ndim: int) -> list[Sequence[TensorLike | None]]:
+    """Broadcast one value, or a pair, to a pair for each axis."""
+
+    def listed(x: TensorLike | None) -> object:
+        if isinstance(x, Variable) and x.type.ndim:
+            return [listed(x[k]) for k in range(get_vector_length(x))]
+        if isinstance(x, (list, tuple)) or (isinstance(x, np.ndarray) and x.ndim):
+            return [listed(item) for item in x]
+        values.append(x)
+        return len(values) - 1
+
+    values: list[TensorLike | None] = []
+    try:
+        numbers = np.broadcast_to(np.array(listed(given)), (ndim, 2))
+    except ValueError:
+        raise ValueError(f"expected one value, a pair, or {ndim} pairs; got {given!r}") from None
+    return [[values[k] for k in pair] for pair in numbers]
+
+
+def _margin(
+    x: TensorVariable, axis: int, mode: str, width: TensorVariable, setting: TensorLike | None
+) -> TensorVariable:
+    """Return what goes before the first element along an axis."""
+    front, sizes = (slice(None),) * axis, sizes_of(x)
+    if mode == "constant":
+        values = asarray(setting, x.dtype)  # type: ignore[arg-type]
+    elif mode == "linear_ramp":
+        share = shape_padright(cast(positions(width), "float64") / width, x.ndim - axis - 1)
+        values = setting + (cast(x[(*front, 0, None)], "float64") - setting) * share
+        values = scalar.floor(values) if x.dtype in discrete_dtypes else values
+    else:
+        values = _STATISTICS[mode](x[(*front, slice(setting))], axis, keepdims=True)
+        values = scalar.round_half_to_even(values) if x.dtype in discrete_dtypes else values
+    return alloc(cast(values, x.dtype), *sizes[:axis], width, *sizes[axis + 1 :])
+
+
+def pad(
+    x: TensorLike,
+    pad_width: TensorLike,
+    mode: str = "constant",
+    *,
+    constant_values: TensorLike = 0,
+    end_values: TensorLike = 0,
+    stat_length: TensorLike | None = None,
+) -> TensorVariable:
+    """Extend each axis at both ends, by one width, a pair, or a pair for each axis.
+
+    The modes are "constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp", "maximum",
+    "minimum", "mean" and "median", as in NumPy.
+    """
+    settings = {"constant": constant_values, "linear_ramp": end_values}
+    if mode not in (modes := [*settings, *_SOURCES, *_STATISTICS]):
+        raise ValueError(f"the mode is one of {', '.join(modes)}; got {mode!r}")
+    result = as_tensor_variable(x)
+    widths, ends = (_pairs(v, result.ndim) for v in (pad_width, settings.get(mode, stat_length)))
+    for axis, (pair, (first, last)) in enumerate(zip(widths, ends)):
+        before, after = map(as_size, pair)
+        result = Assert("a width cannot be negative", "ValueError")(result, before >= 0, after >= 0)
+        if mode in _SOURCES:
+            n = size_at(result, axis)
+            result = take(result, _SOURCES[mode](positions(before + n + after) - before, n), axis)
+        else:
+            behind = flip(_margin(flip(result, axis), axis, mode, after, last), axis)
+            result = join(axis, _margin(result, axis, mode, before, first), result, behind)
+    return result

@@ -1,0 +1,133 @@
+"""Naive formulas give the values and the derivatives that mpmath gives, far into the tails."""
+
+import types
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+from graphc.tensor import linalg
+from graphc.tensor.signal.pool import pool_2d
+
+EXACT = types.SimpleNamespace(
+    **{name: getattr(mp, name) for name in ("exp", "log", "log1p", "erf", "erfc", "cosh", "gamma")},
+    gammaln=mp.loggamma,
+    sigmoid=lambda x: 1 / (1 + mp.exp(-x)),
+)
+FAR, ROOT_TWO = [-800, -40, -1.5, 0.25, 40, 800], 2**0.5
+
+
+def cdf(m, x):
+    return 0.5 * (1 + m.erf(x / ROOT_TWO))
+
+
+FORMS = {
+    "two exponentials": (lambda m, x: m.log(m.exp(x) + m.exp(2 * x)), FAR),
+    "many exponentials": (lambda m, x: m.log(sum(m.exp(x * k / 8) for k in range(1, 12))), FAR),
+    "one and two": (lambda m, x: m.log(1 + m.exp(x) + m.exp(2 * x)), FAR),
+    "difference": (lambda m, x: m.log(m.exp(x + 2) - m.exp(x) + m.exp(x - 1)), FAR),
+    "mixture": (lambda m, x: m.log(x * x * m.exp(x) + 0.25 * m.exp(-x * x / 64) / 3), FAR),
+    "density": (lambda m, x: m.log(m.exp(-x * x / 2) / (1 + x * x)), FAR),
+    "ratio": (lambda m, x: m.log(m.exp(x) / (m.exp(x) + m.exp(2 * x))), [-800, *FAR[2:]]),
+    "logistic": (lambda m, x: m.log(1 - 1 / (1 + m.exp(-x))), FAR),
+    "ordered logistic": (lambda m, x: m.log(m.sigmoid(x + 1) - m.sigmoid(x)), FAR[:-1]),
+    "one minus exp": (lambda m, x: m.log(1 - m.exp(x)), [-800, -40, -1, -1e-20]),
+    "exp minus one": (lambda m, x: m.log(m.exp(x) - 1), [1e-20, 1, 800]),
+    "cosh": (lambda m, x: m.log(m.cosh(x)), FAR),
+    "erfc": (lambda m, x: m.log(m.erfc(x)), [-5, 0.5, 30, 1e4]),
+    "normal cdf": (lambda m, x: m.log(cdf(m, x)), [-50, -9, 0.5, 9]),
+    "other normal cdf": (lambda m, x: m.log(0.5 + 0.5 * m.erf(x)), [-30, -9, 0.5, 9]),
+    "normal survival": (lambda m, x: m.log(1 - cdf(m, x)), [-9, 0.5, 9, 50]),
+    "normal interval": (lambda m, x: m.log(cdf(m, x + 1) - cdf(m, x)), [-50, -9, 0.25, 9, 30]),
+    "gamma": (lambda m, x: m.log(m.gamma(x)), [0.5, 3, 500]),
+    "beta": (lambda m, x: m.gammaln(x) + m.gammaln(1 / x) - m.gammaln(x + 1 / x), [3, 40, 1e9]),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_to_second_order_in_both_modes(name):
+    formula, points = FORMS[name]
+    x = T.dvector()
+    y = formula(T, x)
+    slope = graphc.grad(y.sum(), x)
+    outputs = [y, slope, graphc.Rop(y, x, T.ones_like(x)), graphc.grad(slope.sum(), x)]
+    results = graphc.function([x], outputs, mode="NUMPY")(points)
+    with mp.workdps(160 if name in ("gamma", "beta") else 800):
+        h = mp.mpf(2) ** -200
+        rows = [[formula(EXACT, mp.mpf(point) + k * h) for k in (-1, 0, 1)] for point in points]
+        exact = [(b, (c - a) / (2 * h), (c - 2 * b + a) / h**2) for a, b, c in rows]
+        value, first, second = np.array(exact, float).T
+    for got, want in zip(results, (value, first, first)):
+        np.testing.assert_allclose(got, want, 1e-10, 1e-300)
+    assert (abs(results[3] - second) <= 1e-9 * (abs(second) + abs(first)) + 1e-300).all()
+
+
+def test_weighted_sums_along_an_axis():
+    x, w = T.dmatrices(2)
+    y = T.log((w * T.exp(x)).mean(1))
+    f = graphc.function([x, w], [y, graphc.grad(y.sum(), x)])
+    value, slope = f([[900, 900], [600, -300]], [[3, -1], [0, 2]])
+    np.testing.assert_allclose(value, [900, -300])
+    np.testing.assert_allclose(slope, [[1.5, -0.5], [0, 1]])
+
+
+def test_a_column_of_a_log_softmax_inside_a_loop():
+    x = T.dtensor3()
+    cost = graphc.map(lambda rows: T.log(T.nnet.softmax(rows))[:, 0].sum(), x)[0].sum()
+    assert graphc.grad(cost, x).eval({x: [[[-900, 900], [900, -900]]]}).tolist() == [
+        [[1, -1], [0, 0]]
+    ]
+
+
+def test_a_gradient_may_stop_inside_a_stable_form():
+    x = T.dscalar()
+    first, second = T.exp(x), T.exp(2 * x)
+    cost = T.log(first + second)
+    slopes = [*graphc.grad(cost, [first, x]), graphc.grad(cost, x, consider_constant=[second])]
+    np.testing.assert_allclose(graphc.function([x], slopes)(0), [0.5, 1.5, 0.5])
+
+
+@pytest.mark.parametrize("larger", [T.maximum, lambda a, b: -T.minimum(-a, -b)])
+def test_the_loser_adds_zero(larger):
+    x = T.dvector()
+    assert graphc.grad(larger(T.log(x), -1).sum(), x).eval({x: [0, 2]}).tolist() == [0, 0.5]
+    assert graphc.grad(T.sqrt(x).max(), x).eval({x: [0, 4]}).tolist() == [0, 0.25]
+
+
+@pytest.mark.parametrize(
+    "point", [[2, 0, 3, 5], [0, 0, 3, 5], [0, 2, 0, 0], [1e-90, 1e-90, 1e90, 2]]
+)
+def test_products_at_zeros(point):
+    x = T.dvector()
+    by_hand = [x[0], x[0] * x[1], x[0] * (x[1] * x[2]), x[0] * (x[1] * x[2]) * x[3]]
+    pairs = [(x.reshape((2, 2)).prod(), by_hand[3]), (x.cumprod().sum(), sum(by_hand))]
+    for pair in pairs:
+        outputs = [d(y, x) for d in (T.grad, T.hessian) for y in pair]
+        slope, exact_slope, curvature, exact = graphc.function([x], outputs, mode="NUMPY")(point)
+        np.testing.assert_allclose(slope, exact_slope, atol=1e-300)
+        np.testing.assert_allclose(curvature, exact, atol=1e-300)
+
+
+def test_powers_and_xlogy_at_zero():
+    x = T.dvector()
+    costs = [(x ** np.arange(4)).sum(), T.special.xlogy(x[0], x[1] + 2)]
+    powers, xlogy = graphc.function([x], [T.hessian(y, x) for y in costs])(np.zeros(4))
+    np.testing.assert_array_equal(powers, np.diag([0, 0, 2, 0]))
+    np.testing.assert_array_equal(xlogy[:2, :2], [[0, 0.5], [0.5, 0]])
+
+
+def test_a_negative_determinant_has_no_logarithm():
+    x = T.dmatrix()
+    f = graphc.function([x], [T.log(linalg.det(x)), T.log(abs(linalg.det(x)))])
+    np.testing.assert_allclose(f(np.diag([-1e200, 1e200])), [np.nan, 400 * np.log(10)])
+
+
+def test_half_precision_accumulates_in_single():
+    x, ones = T.matrix(dtype="float16"), np.full((300, 300), 300, "float16")
+    signs = ones * np.resize(np.float16([1, -1]), 300)
+    pooled = pool_2d(x, (300, 300), True, mode="average_exc_pad")
+    assert pooled.eval({x: ones}).tolist() == [[300]] and x.std().eval({x: signs}) == 300
+    assert linalg.norm(x[0]).eval({x: ones}) == np.float16(300 * 300**0.5)
+    assert T.nnet.softmax(x.flatten()).eval({x: ones})[0, 0] == np.float16(1 / 90000)
