@@ -3,6 +3,8 @@ nav:
   - Tutorial: index.md
   - Use:
       - Coming from Theano: theano.md
+      - Array functions: array-functions.md
+      - Batching: batching.md
       - Inspecting graphs: inspecting.md
       - Writing an op or a rule: extending.md
       - Devices and kernels: devices.md
