@@ -83,13 +83,17 @@ def main(rounds):
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
             for name, found in runs.items():
-                found.append(_in_new_process(generate, _torch if name == "torch" else _graphc, cache))
+                found.append(
+                    _in_new_process(generate, _torch if name == "torch" else _graphc, cache)
+                )
         for found in runs.values():
             np.testing.assert_allclose(found[-1][2], runs["torch"][-1][2], 1e-3, 1e-4)
     print("| generate, ms | first call | rest of the first pass | rest of a second pass |")
     print("| --- | --: | --: | --: |")
     for name, found in runs.items():
         parts = [(first[0], sum(first[1:]), sum(second[1:])) for first, second, _ in found]
-        print(f"| {name} | {' | '.join(f'{statistics.median(x) * 1e3:.0f}' for x in zip(*parts))} |")
+        print(
+            f"| {name} | {' | '.join(f'{statistics.median(x) * 1e3:.0f}' for x in zip(*parts))} |"
+        )
     new, repeated = _in_new_process(new_against_repeated)
     print(f"\nA new length takes {new * 1e3:.3f} ms, and a repeated one {repeated * 1e3:.3f} ms.\n")

@@ -30,7 +30,7 @@ def test_a_million_steps_take_constant_memory():
     result = f(np.zeros(4))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.tolist() == [10**6] * 4 and " for:\n    repeat" in f.program_ir()
+    assert result.tolist() == [10**6] * 4 and len(f.launches()) == 1
     assert peak < 100_000
 
 

@@ -98,7 +98,10 @@ def test_the_gradient_of_a_wave_stores_one_field_for_each_step(rng):
 def test_checkpoints_store_a_fraction_of_the_steps(rng):
     h, w = T.dvectors(2)
     slopes, values = [], (rng.normal(size=5000), rng.normal(size=5000))
-    for loop in (graphc.scan, lambda *x, **named: graphc.scan_checkpoints(*x, **named, save_every_N=20)):
+    for loop in (
+        graphc.scan,
+        lambda *x, **named: graphc.scan_checkpoints(*x, **named, save_every_N=20),
+    ):
         last = loop(lambda h: h + T.sin(h * w) / 99, None, h, n_steps=410)[0][-1]
         f = graphc.function([h, w], graphc.grad(last.sum(), w))
         slopes.append(traced(lambda f=f: f(*values)))

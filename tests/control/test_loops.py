@@ -105,7 +105,7 @@ def test_a_stabilized_elementwise_body_is_still_one_kernel():
     x = T.dvector()
     f = graphc.function([x], graphc.scan(lambda s: T.log(1 + T.exp(s)), None, x, n_steps=2)[0])
     assert f([800.0]).tolist() == [[800], [800]]
-    assert " for:\n    repeat" in f.program_ir()
+    assert len(f.launches()) == 1
 
 
 @MODES

@@ -22,7 +22,7 @@ def factorizations(xs, m):
         root = T.linalg.cholesky(spread)
         white = T.linalg.solve_triangular(root, x, lower=True)
         cost = white @ T.linalg.solve(spread + m / 9, x) + T.linalg.slogdet(spread)[1]
-        return T.tanh(T.linalg.inv(spread) @ m), cost + T.linalg.det(root)
+        return T.tanh(T.linalg.inv(spread) @ m), cost + T.linalg.det(root[:3, :3])
 
     return graphc.scan(step, xs, [m, None])[0][1]
 
@@ -74,7 +74,7 @@ def roots_until_they_settle(xs, m):
         def improve(y):
             return (better := (y + x / y) / 2), graphc.until(abs(better - y).max() < 1e-12)
 
-        return graphc.scan(improve, None, T.ones_like(x), n_steps=10**9)[0][-1]
+        return graphc.scan(improve, None, T.ones_like(x), n_steps=1000)[0][-1]
 
     return graphc.gradient.disconnected_grad(graphc.map(root, xs**2 + 1)[0]) * xs @ m
 

@@ -20,6 +20,7 @@ from graphc.backends.ir.program.storage import (
 )
 from graphc.backends.ir.sizes import Size, are_plain, derived, fixed, smaller
 from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.interchange import interchanged
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
@@ -54,7 +55,7 @@ class _Repetition:
     def __init__(self, plan: Plan, body: GraphPlanner, loop: Stepping) -> None:
         self.plan, self.loop, self.counter = plan, loop, Counter()
         self.states = [plan.allocate(_settled(x).shape, x.dtype) for x in loop.initial]
-        step = Phase(self.counter, loop.count)
+        self.step = step = Phase(self.counter, loop.count)
         elements = [
             _settled(row_at(plan.in_memory(x), step) if x.steps[0] else x[0])
             for x in loop.sequences
@@ -109,6 +110,21 @@ class _Repetition:
             self.inner.steps.append(HandOver(self.plan.node, row, y))
         return stack
 
+    def as_one_loop(self, are_read: Sequence[bool]) -> list[View] | None:
+        loop = self.loop
+        if self.stop or not self.states or set(loop.keep) - {None, 1}:
+            return None
+        lasts = [(y, False) for y, is_read in zip(self.following, are_read) if is_read]
+        outputs = [*lasts, *[(y, not keep) for y, keep in zip(self.emitted, loop.keep)]]
+        states = list(zip(loop.initial, self.states, self.following))
+        if not (stacks := interchanged(self.plan, self.inner.steps, self.step, states, outputs)):
+            return None
+        finals = iter(stacks)
+        return [
+            *[next(finals)[0] if read else x for x, read in zip(self.states, are_read)],
+            *finals,
+        ]
+
     def finish(self, are_read: Sequence[bool]) -> list[View]:
         """``are_read`` says which last states are needed. No two results share memory."""
         plan, loop, inner = self.plan, self.loop, self.inner
@@ -141,7 +157,8 @@ class _Repetition:
 
 def repeat(plan: Plan, body: GraphPlanner, loop: Stepping, are_read: Sequence[bool]) -> list[View]:
     """Return the last states and the stacks."""
-    return _Repetition(plan, body, loop).finish(are_read)
+    repetition = _Repetition(plan, body, loop)
+    return repetition.as_one_loop(are_read) or repetition.finish(are_read)
 
 
 def stepping_of(node: Apply, inputs: Sequence[View]) -> Stepping:

@@ -9,14 +9,15 @@ from graphc.control import scan
 from graphc.control.hoisting import hoist
 from graphc.control.loop import OpenScan, Scan
 from graphc.gradient import grad
-from graphc.graph import Apply, Constant
-from graphc.graph.traversal import ancestors
+from graphc.graph import Apply, Constant, Variable
+from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.rule import rule
 from graphc.tensor import (
     Subtensor,
     dot,
 )
-from graphc.tensor.shaping.shapes import ShapeAt
+from graphc.tensor.creation.filled import Extent
+from graphc.tensor.shaping.shapes import ShapeAt, sizes_of
 from graphc.tensor.slicing import Slice
 
 
@@ -149,3 +150,47 @@ def hoist_invariants(node: Apply) -> Any:
     }
     loop.replace(changes)
     return _unchanged_outputs(loop) if hoist(loop, speculates=True) or changes else None
+
+
+def _read_for_values(loop: OpenScan) -> set[Variable]:
+    found = set(loop.results())
+    for node in reversed(toposort(loop.results())):
+        if not isinstance(node.op, ShapeAt) and not found.isdisjoint(node.outputs):
+            found.update(node.inputs)
+    return found
+
+
+@rule(Scan, stage="loops", examples=[lambda x: scan(lambda row: row[1:].shape[0], x * x)[0]])
+def forget_measured_sequences(node: Apply) -> list[Variable] | None:
+    """A sequence that is read only for its shape is not computed, nor stored by an earlier loop."""
+    loop = OpenScan.of(node.op, node.inputs)
+    read = _read_for_values(loop)
+    measured = {
+        x: outer
+        for x, outer in loop.sequences.items()
+        if x not in read and x.ndim and x.dtype != "bool"
+    }
+    if not measured:
+        return None
+    sizes, dependent, changes = loop.step_sizes(), set(measured), {}
+    for inner in toposort(loop.results()):
+        if isinstance(inner.op, ShapeAt) and inner.inputs[0] in dependent:
+            changes[inner.out] = sizes[inner.inputs[0]][inner.op.axis]
+        elif not dependent.isdisjoint(inner.inputs):
+            dependent.update(inner.outputs)
+    if not changes or not all(changes.values()):
+        return None
+    loop.replace(changes)
+    blanks = {x: x.type.clone(dtype="bool", broadcastable=x.broadcastable)() for x in measured}
+    for x, outer in measured.items():
+        loop.sequences[blanks[x]] = Extent([False, *x.broadcastable])(*sizes_of(outer))
+    loop.replace(
+        {
+            inner.out: inner.op(blanks[inner.inputs[0]])
+            for inner in toposort(loop.results())
+            if isinstance(inner.op, ShapeAt) and inner.inputs[0] in blanks
+        }
+    )
+    return (
+        _unchanged_outputs(loop) if measured.keys().isdisjoint(ancestors(loop.results())) else None
+    )

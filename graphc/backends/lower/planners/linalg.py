@@ -11,7 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import Size
+from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.schedule import factorizations, plain
@@ -20,13 +20,13 @@ from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.scalar import Composite
-from graphc.scalar.fused import Reduce
+from graphc.scalar.fused import Lookup, Reduce
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor.elemwise import broadcast_shapes
-from graphc.tensor.nlinalg import Det, MatrixInverse, SLogDet
-from graphc.tensor.slinalg import Cholesky, Solve
+from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
+from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve
 
-_LARGEST_ORDER = 32
+_LARGEST_ORDER, _MOST_MINORS = 32, 7
 _TASKS_PER_UNIT = 8
 _CALL_NANOSECONDS = 10_000
 _TRIANGULAR = {
@@ -148,15 +148,54 @@ def _determinant_body(axis: int, dtype: str, is_split: bool) -> Composite:
     return body_of(determinant, "float64", "float64")
 
 
+def _determinants(plan: Plan, upper: View, dtypes: Sequence[str]) -> list[View]:
+    """Overwrite some matrices, and return their determinants, or those as signs and logarithms."""
+    batch = upper.shape[:-2]
+    _run(
+        plan,
+        factorizations.triangulate,
+        upper,
+        parity := plan.allocate([*batch, 1, 1], upper.dtype),
+        0,
+    )
+    results = [plan.allocate([*batch, 1], dtype) for dtype in dtypes]
+    body = _determinant_body(len(batch), dtypes[0], len(dtypes) == 2)
+    plan.run(Loop(upper.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))
+    return [y[..., 0] for y in results]
+
+
 @planner(Det, SLogDet, on_device=False)
 def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
     _check_square(a)
-    batch = a.shape[:-2]
     if not (dtype := _working_dtype(plan, node, a)):
-        return _with_lapack(plan, node, [a], batch)
-    upper, parity = _working_copy(plan, a, a.shape, dtype), plan.allocate([*batch, 1, 1], dtype)
-    _run(plan, factorizations.triangulate, upper, parity, 0)
-    results = [plan.allocate([*batch, 1], y.dtype) for y in node.outputs]
-    body = _determinant_body(len(batch), node.outputs[0].dtype, node.nout == 2)
-    plan.run(Loop(a.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))
-    return [y[..., 0] for y in results]
+        return _with_lapack(plan, node, [a], a.shape[:-2])
+    return _determinants(
+        plan, _working_copy(plan, a, a.shape, dtype), [y.dtype for y in node.outputs]
+    )
+
+
+@planner(Cofactors, on_device=False)
+def plan_cofactors(plan: Plan, node: Apply, a: View, *direction: View) -> View | list[View]:
+    """Each is the determinant of a minor, which holds for a singular matrix too."""
+    _check_square(a)
+    is_few = not direction and 1 < a.shape[-1] <= _MOST_MINORS
+    if not (is_few and (dtype := _working_dtype(plan, node, a))):
+        return _with_lapack(plan, node, [a, *direction], a.shape)
+    order, batch = fixed(a.shape[-1]), a.shape[:-2]
+    others = plan.constant([np.delete(np.arange(order), k) for k in range(order)])
+    lead, minors = (
+        (None,) * len(batch),
+        plan.allocate([*batch, order, order, order - 1, order - 1], dtype),
+    )
+    table = _working_copy(plan, a, a.shape, dtype).transpose(
+        [a.ndim - 2, a.ndim - 1, *range(len(batch))]
+    )
+    rows, columns = others[:, None, :, None], others[None, :, None, :]
+    operands = table[..., None, None, None, None], rows[lead], columns[lead]
+    plan.run(
+        Loop(minors.shape, body_of(Lookup(), *[x.dtype for x in operands]), operands, (minors,))
+    )
+    (result,) = _determinants(plan, minors, [node.out.dtype])
+    signs = (-1) ** np.add.outer(range(order), range(order))
+    plan.apply(scalar.mul, result, result, plan.constant(signs.astype(result.dtype)))
+    return result
