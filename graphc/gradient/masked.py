@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -212,10 +213,12 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
     if isinstance(op, DimShuffle) and live is not None:
         return [replace(gradient, raw=op.inverse(gradient.raw), live=op.inverse(live))]
     extrema = scalar.maximum, scalar.minimum
-    if isinstance(op, CAReduce) and op.scalar_op in extrema and op.pre_scalar_op is None:
+    fold = op.scalar_op if isinstance(op, CAReduce) and op.pre_scalar_op is None else None
+    if fold in extrema or (fold == scalar.add and live is not None):
         (x,), raw = node.inputs, restore_axes(gradient.raw, op.axis)
-        won = scalar.eq(x, restore_axes(node.out, op.axis))
-        return [Masked(fill(x, raw), won if live is None else won & restore_axes(live, op.axis))]
+        flags = [] if live is None else [restore_axes(live, op.axis)]
+        flags += [scalar.eq(x, restore_axes(node.out, op.axis))] if fold in extrema else []
+        return [Masked(fill(x, raw), functools.reduce(scalar.and_, flags))]
     if not isinstance(op, Elemwise) or node.nout != 1:
         return None
     if op.scalar_op in (scalar.switch, *extrema):

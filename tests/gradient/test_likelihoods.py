@@ -31,6 +31,7 @@ FORMS = {
     "mixture": (lambda m, x: m.log(x * x * m.exp(x) + 0.25 * m.exp(-x * x / 64) / 3), FAR),
     "density": (lambda m, x: m.log(m.exp(-x * x / 2) / (1 + x * x)), FAR),
     "ratio": (lambda m, x: m.log(m.exp(x) / (m.exp(x) + m.exp(2 * x))), [-800, *FAR[2:]]),
+    "share": (lambda m, x: 3 * m.exp(x) / (3 * m.exp(x) + m.exp(x * 1.0625)), [-40, 0.25, 800]),
     "logistic": (lambda m, x: m.log(1 - 1 / (1 + m.exp(-x))), FAR),
     "ordered logistic": (lambda m, x: m.log(m.sigmoid(x + 1) - m.sigmoid(x)), FAR[:-1]),
     "one minus exp": (lambda m, x: m.log(1 - m.exp(x)), [-800, -40, -1, -1e-20]),
@@ -41,6 +42,7 @@ FORMS = {
     "other normal cdf": (lambda m, x: m.log(0.5 + 0.5 * m.erf(x)), [-30, -9, 0.5, 9]),
     "normal survival": (lambda m, x: m.log(1 - cdf(m, x)), [-9, 0.5, 9, 50]),
     "normal interval": (lambda m, x: m.log(cdf(m, x + 1) - cdf(m, x)), [-50, -9, 0.25, 9, 30]),
+    "erf interval": (lambda m, x: m.log(m.erf(x + 1) - m.erf(x)), [-20, -0.25, 20]),
     "gamma": (lambda m, x: m.log(m.gamma(x)), [0.5, 3, 500]),
     "beta": (lambda m, x: m.gammaln(x) + m.gammaln(1 / x) - m.gammaln(x + 1 / x), [3, 40, 1e9]),
 }
@@ -73,6 +75,18 @@ def test_weighted_sums_along_an_axis():
     np.testing.assert_allclose(slope, [[1.5, -0.5], [0, 1]])
 
 
+def test_through_products_joins_and_choices():
+    x = T.dvector()
+    chances = [
+        T.exp(x) @ np.array([[0.5, 0], [0.5, 1]]),
+        T.stack([T.exp(x), T.exp(x)]).mean(0),
+        T.switch([1, 0], T.sigmoid(-x), 1 - T.sigmoid(x)),
+    ]
+    outputs = [z for y in map(T.log, chances) for z in (y, graphc.grad(y.sum(), x))]
+    expected = [[900 - np.log(2), 100], [1, 1], [900, 100], [1, 1], [-900, -100], [-1, -1]]
+    np.testing.assert_allclose(graphc.function([x], outputs)([900, 100]), expected)
+
+
 def test_a_column_of_a_log_softmax_inside_a_loop():
     x = T.dtensor3()
     cost = graphc.map(lambda rows: T.log(T.nnet.softmax(rows))[:, 0].sum(), x)[0].sum()
@@ -93,6 +107,7 @@ def test_a_gradient_may_stop_inside_a_stable_form():
 def test_the_loser_adds_zero(larger):
     x = T.dvector()
     assert graphc.grad(larger(T.log(x), -1).sum(), x).eval({x: [0, 2]}).tolist() == [0, 0.5]
+    assert graphc.grad(larger(T.log(x).sum(), 1), x).eval({x: [0, 2]}).tolist() == [0, 0]
     assert graphc.grad(T.sqrt(x).max(), x).eval({x: [0, 4]}).tolist() == [0, 0.25]
 
 

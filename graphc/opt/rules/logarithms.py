@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +18,26 @@ from graphc.opt.rules.stability import SELECTIONS
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes
 from graphc.scalar.op import like
-from graphc.tensor import CAReduce, Elemwise, TensorVariable, cast, constant, fill, logsumexp
+from graphc.tensor import (
+    CAReduce,
+    Dot,
+    Elemwise,
+    Join,
+    TensorVariable,
+    cast,
+    clip,
+    constant,
+    fill,
+    logsumexp,
+    shape_padright,
+    stack,
+)
 from graphc.tensor.arithmetic import logaddexp
 from graphc.tensor.known import constant_value, uniform_value
 from graphc.tensor.linalg.determinants import Det, det, slogdet
 from graphc.tensor.reductions.reduction import restore_axes
 from graphc.tensor.reductions.softmax import LogSoftmax, Softmax
+from graphc.tensor.shaping.views import pad_left
 
 exp, log = scalar.exp, scalar.log
 _MAX_DEPTH = 8
@@ -86,6 +100,38 @@ def _of_function(op: object, x: TensorVariable) -> Scaled | None:
     return None
 
 
+def _whole(model: TensorVariable, part: TensorVariable) -> TensorVariable:
+    return part if part.broadcastable == model.broadcastable else fill(model, part)
+
+
+def _gathered(
+    sources: Sequence[Scaled], gather: Callable[[list[TensorVariable]], TensorVariable], dtype: str
+) -> Scaled | None:
+    """Take the elements of several exponentials, as a switch or a join does."""
+    if any(source.exponent is None for source in sources):
+        return None
+    is_positive = all(source.weight is None and source.factor > 0 for source in sources)
+    weight = None if is_positive else gather([source.signed_weight(dtype) for source in sources])
+    exponent = gather([source.log_size(dtype) for source in sources])
+    return Scaled(1.0, weight, exponent, all(source.is_chance for source in sources))
+
+
+def _of_dot(x: TensorVariable, node: Apply, depth: int) -> Scaled | None:
+    """Shift each row and each column. The largest may have no weight, so it stays large."""
+    factors, result = list(node.inputs), Scaled()
+    for k, (factor, axis) in enumerate(zip(node.inputs, (node.inputs[0].ndim - 1, 0))):
+        part = _scaled(factor, x.dtype, depth)
+        if part.exponent is not None and not part.is_chance:
+            exponent = _whole(factor, part.exponent)
+            top = _largest(exponent, [axis])
+            top -= clip(top, 0, like(top, 0.4 * _CAPS[x.dtype]))
+            powers = _shifted_power(exponent, restore_axes(top, [axis]))
+            factors[k] = powers if part.weight is None else part.weight * powers
+            shift = shape_padright(top, x.ndim - top.ndim) if k == 0 else pad_left(top, x.ndim)
+            result = result.times(Scaled(part.factor, exponent=shift))
+    return None if result.exponent is None else replace(result, weight=node.op(*factors))
+
+
 def _of_elementwise(x: TensorVariable, node: Apply, depth: int) -> Scaled | None:
     op, first = node.op.scalar_op, node.inputs[0]
     if op in (scalar.add, scalar.sub, scalar.expm1, scalar.cosh):
@@ -94,6 +140,9 @@ def _of_elementwise(x: TensorVariable, node: Apply, depth: int) -> Scaled | None
     if op in (scalar.mul, scalar.true_div):
         left, right = (_scaled(operand, x.dtype, depth) for operand in node.inputs)
         return left.times(right if op == scalar.mul else right.inverse())
+    if op == scalar.switch:
+        arms = [_scaled(arm, x.dtype, depth) for arm in node.inputs[1:]]
+        return _gathered(arms, lambda parts: scalar.switch(first, *parts), x.dtype)
     if op not in (scalar.neg, scalar.inv, scalar.abs_, scalar.sqr, scalar.sqrt, scalar.pow):
         if isinstance(op, Cast):
             return _scaled(first, x.dtype, depth) if np.can_cast(first.dtype, x.dtype) else None
@@ -121,6 +170,11 @@ def _of_node(x: TensorVariable, node: Apply, depth: int) -> Scaled | None:
         return Scaled(exponent=LogSoftmax(**op.parameters())(source), is_chance=True)
     if isinstance(op, Det):
         return Scaled(1.0, *slogdet(source))
+    if isinstance(op, Dot):
+        return _of_dot(x, node, depth)
+    if isinstance(op, Join):
+        pieces = [_scaled(piece, x.dtype, depth) for piece in node.inputs]
+        return _gathered(pieces, lambda parts: op(*map(_whole, node.inputs, parts)), x.dtype)
     is_fold = isinstance(op, CAReduce) and op.pre_scalar_op is None
     if not (isinstance(op, SELECTIONS) or (is_fold and op.scalar_op in (scalar.add, scalar.mul))):
         return None
@@ -128,20 +182,21 @@ def _of_node(x: TensorVariable, node: Apply, depth: int) -> Scaled | None:
     if inner.exponent is None:
         return None
 
-    def whole(part: TensorVariable) -> TensorVariable:
-        return part if part.broadcastable == source.broadcastable else fill(source, part)
-
-    exponent, weight = whole(inner.exponent), None if inner.weight is None else whole(inner.weight)
+    exponent = _whole(source, inner.exponent)
+    weight = None if inner.weight is None else _whole(source, inner.weight)
     if not is_fold:
         weight = None if weight is None else op(weight, *node.inputs[1:])
         return replace(inner, weight=weight, exponent=op(exponent, *node.inputs[1:]))
     if op.scalar_op == scalar.mul:
         is_positive = weight is None and inner.factor > 0
-        return Scaled(exponent=whole(inner.log_size(x.dtype)).sum(op.axis)) if is_positive else None
+        return (
+            Scaled(exponent=_whole(source, inner.log_size(x.dtype)).sum(op.axis))
+            if is_positive
+            else None
+        )
     if weight is None:
         return replace(inner, exponent=logsumexp(exponent, op.axis))
-    fold = CAReduce(scalar.maximum, op.axis, x.dtype, x.dtype, allow_empty=True)
-    top = disconnected_grad(fold(_counted(weight, exponent)))
+    top = _largest(_counted(weight, exponent), op.axis)
     total = (weight * _shifted_power(exponent, restore_axes(top, op.axis))).sum(op.axis)
     return replace(inner, weight=total, exponent=top)
 
@@ -183,6 +238,11 @@ def _terms(
     return None if pending or is_safe or not varying else terms
 
 
+def _largest(x: TensorVariable, axes: Sequence[int]) -> TensorVariable:
+    """It serves as a shift, which cancels, so no gradient need pass through it."""
+    return disconnected_grad(CAReduce(scalar.maximum, axes, x.dtype, x.dtype, allow_empty=True)(x))
+
+
 def _counted(weight: TensorVariable, exponent: TensorVariable) -> TensorVariable:
     return scalar.switch(scalar.eq(weight, 0), like(exponent, -math.inf), exponent)
 
@@ -207,10 +267,14 @@ def _total(terms: Sequence[Scaled], dtype: str) -> Scaled:
             gap = _gap(b, a)
             weight = scalar.switch(gap > 0, scalar.expm1(-gap), -scalar.expm1(gap))
             return Scaled(-1.0 if low else 1.0, weight, scalar.switch(gap > 0, b, a))
+    return replace(_shifted_total(terms, dtype), is_chance=is_chance)
+
+
+def _shifted_total(terms: Sequence[Scaled], dtype: str) -> Scaled:
     parts = [(term.signed_weight(dtype), term.log_size(dtype)) for term in terms]
     top = disconnected_grad(functools.reduce(scalar.maximum, [_counted(*part) for part in parts]))
     shares = [weight * _shifted_power(exponent, top) for weight, exponent in parts]
-    return Scaled(1.0, functools.reduce(scalar.add, shares), top, is_chance)
+    return Scaled(1.0, functools.reduce(scalar.add, shares), top)
 
 
 def _gap(a: TensorVariable, b: TensorVariable) -> TensorVariable:
@@ -229,6 +293,9 @@ def _gap(a: TensorVariable, b: TensorVariable) -> TensorVariable:
         lambda x, y: log((y * exp(x)).mean(1)),
         lambda x, y: log((exp(x) - exp(y)) / y),
         lambda x, row: log((exp(row) / x).T[:1]),
+        lambda x, y: log(y.T @ exp(x)),
+        lambda x, y: log(stack([exp(x), -2 * exp(y)]).sum(0)),
+        lambda x, y: log(scalar.switch(y > 0, scalar.sigmoid(x), scalar.sigmoid(-x))),
         lambda x: log(-scalar.expm1(x)),
         lambda x: scalar.log1p(exp(x) + exp(-x)),
         lambda x: log(scalar.erfc(x) / 2),
@@ -242,7 +309,7 @@ def log_of_exponentials(node: Apply) -> TensorVariable | None:
     and determinants is taken from their logarithms.
     """
     (x,), dtype = node.inputs, node.out.dtype
-    if x.dtype not in float_dtypes or operands_of(x, exp):
+    if x.dtype not in float_dtypes:
         return None
     pending = [(1, x), *[(1, constant(1))] * (node.op.scalar_op == scalar.log1p)]
     terms = _terms(pending, dtype, 0)
@@ -256,3 +323,26 @@ def log_of_exponentials(node: Apply) -> TensorVariable | None:
     if total.weight is None and total.factor > 0:
         return total.log_size(dtype)
     return log(total.signed_weight(dtype)) + total.log_size(dtype)
+
+
+@rule(
+    scalar.true_div,
+    stage="stabilize",
+    examples=[
+        lambda x, y: exp(x) / (exp(x) + exp(y)),
+        lambda x, y: y * exp(x) / (y * exp(x) + exp(y)),
+    ],
+)
+def share_of_exponentials(node: Apply) -> TensorVariable | None:
+    """An exponential and the sum of several that divides it are shifted by the largest of those."""
+    (above, below), dtype = node.inputs, node.out.dtype
+    if dtype not in float_dtypes or not operands_of(below, scalar.add):
+        return None
+    terms, share = _terms([(1, below)], dtype, 0) or [], _scaled(above, dtype, 0)
+    if share.exponent is None or sum(t.exponent is not None and not t.is_chance for t in terms) < 2:
+        return None
+    total, weight = _shifted_total(terms, dtype), share.signed_weight(dtype)
+    gap = share.log_size(dtype) - scalar.switch(scalar.isinf(total.exponent), 0, total.exponent)
+    if share.weight is not None:  # which may be 0, and must not meet an infinity
+        gap = scalar.switch(scalar.eq(weight, 0), scalar.minimum(gap, like(gap, _CAPS[dtype])), gap)
+    return weight * exp(gap) / total.weight

@@ -90,6 +90,22 @@ def complement_of_erf(x: Any) -> Any:
     return scalar.erfc(x)
 
 
+@rule(1 - scalar.erfc(X), stage="stabilize")
+def complement_of_erfc(x: TensorVariable) -> TensorVariable:
+    """``1 - erfc(x)`` is ``erf(x)``, which does not cancel."""
+    return scalar.erf(x)
+
+
+@rule(scalar.erf(X) - scalar.erf(Y), stage="stabilize")
+def difference_of_erfs(x: TensorVariable, y: TensorVariable) -> TensorVariable:
+    """``erf(x) - erf(y)`` cancels where both are in one tail, and that of ``erfc`` does not."""
+    side = scalar.sgn(x)
+    in_tail = side * (scalar.erfc(side * y) - scalar.erfc(side * x))
+    return scalar.switch(
+        (side * x > 0.5) & (side * y > 0.5), in_tail, scalar.erf(x) + scalar.erf(-y)
+    )
+
+
 @rule(1 + scalar.erf(X), 2 - scalar.erfc(X), stage="stabilize")
 def lower_normal_tail(x: TensorVariable) -> TensorVariable:
     """``1 + erf(x)`` and ``2 - erfc(x)`` are ``erfc(-x)``, which does not cancel."""
