@@ -71,8 +71,7 @@ class Function(Rebuilt):
     def _compile(self, on_device: Sequence[int], request: str, mode: Mode) -> tuple[Linked, Any]:
         started = time.perf_counter()
         fgraph = self.definition.graph(self._shared)
-        for position in on_device:
-            fgraph.inputs[position].type = fgraph.inputs[position].type.clone(device="opencl")
+        fgraph.arriving = set(on_device)
         linked = link(fgraph, mode, request, self.profile)
         call = write_call(
             self.definition,

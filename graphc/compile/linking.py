@@ -6,8 +6,11 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from graphc.backends.lower.partition import Partition
 from graphc.backends.numpy.reference import NodeRunner, Reference
+from graphc.backends.opencl.arrays import DeviceArray
 from graphc.compile.backend import Backend, choose_backend
 from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
@@ -60,10 +63,12 @@ def link(
     request: str,
     profile: Profile | None = None,
     log: RewriteLog | None = None,
+    backend: Backend | None = None,
 ) -> Linked:
     """Optimize the graph in place, for the device that a value of ``config.device`` requests."""
-    needs_device = bool(fgraph.resident) or any(x.type.device != "host" for x in fgraph.inputs)
-    backend = choose_backend(mode, request, needs_device)
+    needs_device = bool(fgraph.resident or fgraph.arriving)
+    needs_device |= any(x.type.device != "host" for x in fgraph.inputs)
+    backend = backend or choose_backend(mode, request, needs_device)
     target, moves = backend.target, backend.moves
     linked = Linked(fgraph, log or mode.new_log(), target, backend)
     optimize(
@@ -77,9 +82,7 @@ def link(
     runners: dict[Apply, NodeRunner] = {}
     for node in fgraph.toposort():
         if isinstance(node.op, InnerGraphOp):
-            graphs = [link(_inner_graph(node.op, g), mode, request) for g in node.op.graphs]
-            linked.inner[node] = graphs
-            runners[node] = functools.partial(_run_inner, [inner.run for inner in graphs])
+            linked.inner[node], runners[node] = _link_inner(node, mode, request, backend)
     if mode.uses_kernels or moves:
         partitions = {
             node: [inner.executor.context.partition for inner in graphs if inner.executor]
@@ -103,6 +106,35 @@ def link(
 def _inner_graph(op: InnerGraphOp, graph: InnerGraph) -> FunctionGraph:
     op.set_ownership(fgraph := FunctionGraph(graph.inputs, graph.outputs))
     return fgraph
+
+
+def _on_device(node: Apply, graph: InnerGraph) -> FunctionGraph:
+    """Place a graph's inputs and outputs as the node's are. A loop's condition is on the host."""
+    fgraph = _inner_graph(node.op, graph)
+    given = node.inputs[node.nin - len(fgraph.inputs) :]
+    fgraph.arriving = {position for position, x in enumerate(given) if x.type.device != "host"}
+    fgraph.resident = set(range(node.nout))
+    return fgraph
+
+
+def _link_inner(
+    node: Apply, mode: Mode, request: str, backend: Backend
+) -> tuple[list[Linked], NodeRunner]:
+    """Return a node's graphs, and what runs it if it does not become a step of a program."""
+
+    @functools.cache
+    def on_host() -> list[Linked]:
+        return [link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs]
+
+    def through_host(node: Apply, values: Sequence[object]) -> Sequence[object]:
+        arrays = [x.to_host() if isinstance(x, DeviceArray) else x for x in values]
+        results = _run_inner([inner.run for inner in on_host()], node, arrays)
+        return [DeviceArray.from_host(backend.runtimes.device, np.asarray(y)) for y in results]
+
+    if node.outputs[0].type.device == "host":
+        return on_host(), functools.partial(_run_inner, [inner.run for inner in on_host()])
+    graphs = [_on_device(node, graph) for graph in node.op.graphs]
+    return [link(fgraph, mode, request, backend=backend) for fgraph in graphs], through_host
 
 
 def _stretch(node: Apply, body: Linked, partitions: list[Partition]) -> Linked:

@@ -35,6 +35,8 @@ class FunctionGraph:
         """Positions of the outputs that may share memory with inputs and with other outputs."""
         self.resident: set[int] = set()
         """Positions of the outputs that are returned in the device's memory."""
+        self.arriving: set[int] = set()
+        """The inputs that are given in the device's memory."""
         self.after: dict[Apply, list[Apply]] = {}
         """For a node that overwrites a value, the nodes that must run first."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import sys
@@ -15,13 +16,13 @@ if TYPE_CHECKING:
 Frame = tuple[str, int, str, None]
 """File, line number, function and text, as ``traceback.format_list`` takes them."""
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
 
 
 def user_trace() -> list[list[Frame]]:
     """Return the innermost caller outside graphc, in the form of ``tag.trace``."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return []

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
+from graphc.control.blocks import ScanInBlocks
+from graphc.control.inner import Conditional, InnerGraphOp
+from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph
+from graphc.graph.aliasing import Copy
 from graphc.opt.target import Target
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
-from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, ToDevice, ToHost
+from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, TensorType, ToDevice, ToHost
 from graphc.tensor.creation.filled import Extent, FlatIndex
 from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 from graphc.tensor.shaping.windows import Windows
@@ -22,6 +27,8 @@ def _prefers_host(node: Apply, operands: list[Any]) -> bool:
     """Some work is better done before an upload: views, narrowing casts, and integer sizes."""
     if any(map(_on_device, operands)) or isinstance(node.op, (Extent, FlatIndex)):
         return False
+    if isinstance(node.op, InnerGraphOp):
+        return False
     if node.op.view_map or isinstance(node.op, MakeVector):
         return True
     if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast):
@@ -30,16 +37,45 @@ def _prefers_host(node: Apply, operands: list[Any]) -> bool:
     return all(not x.ndim and x.dtype in discrete_dtypes for x in operands)
 
 
+def _moves_whole(node: Apply, target: Target) -> bool:
+    """Say whether a loop or a choice keeps its values on the device from step to step."""
+    op, values = node.op, (*node.inputs, *node.outputs)
+    if not isinstance(op, (Conditional, Scan, ScanInBlocks)) or getattr(
+        op, "has_open_length", False
+    ):
+        return False
+    if any(type(x.type) is not TensorType for x in values):
+        return False
+    is_counting = all(y.dtype in discrete_dtypes and not y.ndim for y in node.outputs)
+    return not is_counting and all(target.has_kernel(Copy().make_node(x)) for x in values)
+
+
+def _steering_inputs(node: Apply) -> set[int]:
+    """Find the inputs of such a node that stay on the host, as they may be sizes or indices."""
+    op = node.op
+    sequences, states = getattr(op, "n_sequences", 0), getattr(op, "n_states", 0)
+    scalars = {
+        position
+        for position, x in enumerate(node.inputs)
+        if x.dtype in discrete_dtypes and x.ndim == (1 <= position <= sequences)
+    }
+    return {0, *scalars} - set(range(1 + sequences, 1 + sequences + states))
+
+
+def _host_inputs(node: Apply, target: Target) -> Collection[int] | None:
+    """Return the inputs that stay on the host, or ``None`` if the whole node does."""
+    if _moves_whole(node, target):
+        return _steering_inputs(node)
+    return target.host_inputs(node) if target.has_kernel(node) else None
+
+
 def _wanted_on_device(x: Any, target: Target) -> bool:
     """Say whether a kernel reads the variable, directly or through views."""
     stack = [x]
     while stack:
         for node, position in stack.pop().clients:
-            if (
-                isinstance(node, Apply)
-                and target.has_kernel(node)
-                and position not in target.host_inputs(node)
-            ):
+            staying = _host_inputs(node, target) if isinstance(node, Apply) else None
+            if staying is not None and position not in staying:
                 if node.op.view_map:
                     stack.extend(node.outputs)
                 elif not isinstance(node.op, (Shape, ShapeAt)):
@@ -49,14 +85,18 @@ def _wanted_on_device(x: Any, target: Target) -> bool:
 
 def place(fgraph: FunctionGraph, target: Target) -> None:
     """Run each node that has a kernel on the device, and move each value across at most once."""
-    for position in fgraph.shared:
-        state = fgraph.inputs[position]
-        if _wanted_on_device(state, target):
-            state.type = state.type.clone(device="opencl")
+    for position, x in enumerate(fgraph.inputs):
+        if position in fgraph.arriving or (position in fgraph.shared and _wanted_on_device(x, target)):
+            x.type = x.type.clone(device="opencl")
     moved: dict[Any, Any] = {}
 
     def need(reader: Any, position: int, x: Any, on_device: bool) -> None:
-        if _on_device(x) != on_device and not (isinstance(x, Constant) and reader != "output"):
+        is_read_anywhere = (
+            isinstance(x, Constant)
+            and reader != "output"
+            and not isinstance(reader.op, InnerGraphOp)
+        )
+        if _on_device(x) != on_device and not is_read_anywhere:
             if x not in moved:
                 moved[x] = (ToDevice if on_device else ToHost)().make_node(x).out
                 vars(moved[x].tag).update(vars(x.tag))
@@ -66,8 +106,8 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
     for node in fgraph.toposort():
         if node in arithmetic:
             continue
-        has_kernel = target.has_kernel(node)
-        sizes = target.host_inputs(node) if has_kernel else range(0)
+        staying = _host_inputs(node, target)
+        has_kernel, sizes = staying is not None, staying or ()
         operands = [x for k, x in enumerate(node.inputs) if k not in sizes]
         runs_there = has_kernel and not _prefers_host(node, operands)
         if has_kernel and node.op.view_map and not runs_there and operands[0].ndim:

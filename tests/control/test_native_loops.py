@@ -1,5 +1,6 @@
 """Loops and choices that run with no Python between their steps, whatever their bodies hold."""
 
+import dataclasses
 import signal
 import sys
 
@@ -221,3 +222,23 @@ def test_explain_names_the_op_that_needs_python():
     f = graphc.function([xs], graphc.map(lambda x: T.sort(x) * 2, xs)[0])
     f(np.ones((2, 3)))
     assert "as an op in it needs Python: Sort" in graphc.explain(f)
+
+
+@pytest.mark.parametrize("width", [3, 40])
+def test_states_stay_in_a_devices_own_memory(width, device, rng):
+    """Small steps loop inside one launch, and large ones are queued."""
+
+    def recurrent(xs, m):
+        return graphc.scan(lambda x, h: T.tanh(h @ m + x) - h.mean(), xs, xs[0])[0][-1]
+
+    with graphc.change_flags({"opencl.schedule": "gpu"}):
+        f, counts = compiled(recurrent, graphc.compile.get_mode("OPENCL").including("gpu")), []
+        for steps in (20, 60):
+            values = rng.normal(size=(steps, width)), rng.normal(size=(width, width)) / width
+            before = dataclasses.replace(device.counts)
+            for got, expected in zip(f(*values), compiled(recurrent, "FAST_COMPILE")(*values)):
+                np.testing.assert_allclose(got, expected, 1e-8, 1e-11, strict=True)
+            after = dataclasses.astuple(device.counts)
+            counts.append(np.subtract(after, dataclasses.astuple(before)))
+    more = type(device.counts)(*counts[1] - counts[0])
+    assert (more.uploads, more.downloads, more.launches > 0) == (0, 0, width > 3)

@@ -3,6 +3,7 @@
 python -m tests.fuzzing.loops MODE FIRST_SEED COUNT
 
 The mode needs the default rules, which move guarded work from before the loop into its branch.
+``gpu`` stands for OpenCL with the GPU's schedule, in the device's own memory.
 """
 
 import random
@@ -54,8 +55,29 @@ OTHERS = [
     lambda a, b, given: ifelse(given.t < 0, T.dot(given.e, T.outer(given.empty, b)), a),
     lambda a, b, given: ifelse(given.w.min() > 0, a * given.log_w, b),
     lambda a, b, given: ifelse(given.e.min() > 0, T.log(given.e) * T.sqrt(abs(given.w) + 1), a),
+    lambda a, b, given: a * given.xs[given.t] + given.xs[-1 - given.t, 0],
+    lambda a, b, given: a + given.xs[given.t : given.t + 1].sum(0),
+    lambda a, b, given: a + T.tanh(given.xs[given.t : given.t + 2]).sum(0),
+    lambda a, b, given: T.set_subtensor(a[given.t % a.shape[0]], b[0]),
+    lambda a, b, given: T.inc_subtensor(a[T.stack([given.t, given.t * 0]) % a.shape[0]], b[-1]),
+    lambda a, b, given: b[(T.arange(a.shape[0]) + given.t) % a.shape[0]] * 0.5,
+    lambda a, b, given: T.concatenate([a[1:], T.stack([b.mean()])]),
+    lambda a, b, given: T.linalg.solve(_definite(b), a),
+    lambda a, b, given: T.linalg.cholesky(_definite(b)) @ a + T.linalg.slogdet(_definite(a))[1],
+    lambda a, b, given: _halved(a, b),
     lambda a, b, given: graphc.scan(lambda h: T.log(1 + T.exp(h)) - b, None, a, n_steps=2)[0][-1],
 ]
+
+
+def _definite(a):
+    return T.outer(T.tanh(a), T.tanh(a)) / a.shape[0] + T.eye(a.shape[0])
+
+
+def _halved(a, b):
+    def halve(h):
+        return h / 2 + T.tanh(b) / 4, graphc.until(abs(h).max() < 1.1)
+
+    return graphc.scan(halve, None, a, n_steps=5)[0][-1]
 
 
 class Given:
@@ -74,6 +96,7 @@ class Case:
     n_steps: int
     form: str
     values: list
+    is_last_only: bool
 
     def step(self, given, e, t, shown, hidden):
         given.e, given.t = e, t
@@ -123,21 +146,24 @@ def random_case(r):
         for k in range(4, 4 + r.randint(1, 5))
     ]
     form = r.choice(["closure", "closure", "listed", "broadcastable", "packed"])
-    n_steps = 1 if form == "broadcastable" else r.choice([0, 1, 2, 3, 3])
-    numbers, width = r.choice([ORDINARY, EXTREME]), r.choice([1, 3])
+    n_steps = 1 if form == "broadcastable" else r.choice([0, 1, 2, 3, 5])
+    numbers, width = r.choice([ORDINARY, EXTREME]), r.choice([1, 3, 3, 18])
     shapes = [(n_steps, width), (width, width), (width,), (width,), (0,)]
     values = [np.reshape([r.choice(numbers) for _ in range(np.prod(s))], s) for s in shapes]
-    return Case(recipe, n_steps, form, values)
+    return Case(recipe, n_steps, form, values, n_steps > 0 and r.random() < 0.3)
 
 
 def compare(case, mode):
-    """Wherever the steps written out give a finite value or gradient, the loop gives that too."""
-    runs = []
-    for build in (lambda given: case.unrolled(given, case.step), case.looped):
-        trace = build(given := Given())
+    """Wherever the steps written out, on NumPy, give a finite value or gradient, the loop gives that too."""
+    runs, reference = [], graphc.Mode("numpy", "fast_run")
+    for build, own in (
+        (lambda given: case.unrolled(given, case.step), reference),
+        (case.looped, mode),
+    ):
+        trace = build(given := Given())[-1 if case.is_last_only else slice(None)]
         weights = T.arange(1, trace.size + 1).reshape(trace.shape)
         slopes = graphc.grad((trace * weights).sum(), given.inputs, disconnected_inputs="ignore")
-        f = graphc.function(given.inputs, [trace, *slopes], mode=mode, on_unused_input="ignore")
+        f = graphc.function(given.inputs, [trace, *slopes], mode=own, on_unused_input="ignore")
         runs.append(f(*case.values))
     for expected, got in zip(*runs):
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
@@ -149,6 +175,11 @@ def compare(case, mode):
 if __name__ == "__main__":
     mode, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     graphc.config.cache_megabytes, failed = 0, 0
+    if mode == "gpu":
+        mode, graphc.config.opencl.schedule = (
+            graphc.compile.get_mode("OPENCL").including("gpu"),
+            "gpu",
+        )
     for seed in range(first, first + count):
         try:
             compare(random_case(random.Random(seed)), mode)

@@ -47,7 +47,9 @@ def commands_of(
         ends = group[0], group[-1]
         if timing or runtimes.host:
             return not timing and all(map(runtimes.is_native, ends))
-        return not any(x.is_threaded for x in ends) and buffer_count(group) <= FEWEST_BUFFERS
+        # A long kernel stays by itself, so that other programs find it built.
+        is_apart = any(x.is_threaded or x.kernel.arrays for x in ends)
+        return not is_apart and buffer_count(group) <= FEWEST_BUFFERS
 
     def timer(group: Sequence[Launch]) -> Timer | None:
         node = group[0].node

@@ -29,7 +29,7 @@ def plan_blocks(
     plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View
 ) -> list[View]:
     """The last block takes the steps that are left, and is never empty."""
-    (graph,), loop, trial = graphs, stepping_of(node, inputs), plan.inner(is_repeated=False)
+    (graph,), loop, trial = graphs, stepping_of(plan, node, inputs), plan.inner(is_repeated=False)
     outputs = graph(trial, inputs)
     if (span := _span(loop.count, trial, inputs, outputs)) is None:
         plan.steps += trial.steps

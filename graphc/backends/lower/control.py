@@ -56,17 +56,15 @@ class _Repetition:
         self.plan, self.loop, self.counter = plan, loop, Counter()
         self.states = [plan.allocate(_settled(x).shape, x.dtype) for x in loop.initial]
         self.step = step = Phase(self.counter, loop.count)
-        elements = [
-            _settled(row_at(plan.in_memory(x), step) if x.steps[0] else x[0])
-            for x in loop.sequences
-        ]
+        elements = [_settled(row_at(x, step) if x.steps[0] else x[0]) for x in loop.sequences]
         self.inner, count = plan.inner(is_repeated=True), len(self.states)
         results = body(self.inner, [*elements, *self.states, *map(_settled, loop.invariants)])
         self.inner.node, self.inner.on_device = plan.node, plan.on_device
         self.following, self.emitted = results[:count], results[count:][: len(loop.keep)]
         if any(y.shape != x.shape for y, x in zip(self.following, self.states)):
             raise NeedsHost("a state changes its shape")
-        self.stop = self.inner.truth(results[-1]) if loop.stops else None
+        with self.inner.located(on_device=False):
+            self.stop = self.inner.truth(results[-1]) if loop.stops else None
         self.homes: dict[Storage, View] = {}
         self.stacks: dict[int, View] = {}
         self.written = written_by(tuple(self.inner.steps))
@@ -161,24 +159,28 @@ def repeat(plan: Plan, body: GraphPlanner, loop: Stepping, are_read: Sequence[bo
     return repetition.as_one_loop(are_read) or repetition.finish(are_read)
 
 
-def stepping_of(node: Apply, inputs: Sequence[View]) -> Stepping:
+def stepping_of(plan: Plan, node: Apply, inputs: Sequence[View]) -> Stepping:
     op, (count,) = node.op, known_ints(inputs[:1])
     first, last = 1 + op.n_sequences, 1 + op.n_sequences + op.n_states
     if count <= 0 or any(x.shape[0] < count for x in inputs[1:first]):
         raise NeedsHost("it has no steps")
-    return Stepping(count, inputs[1:first], inputs[first:last], inputs[last:], op.keep, op.stops)
+    sequences = []
+    for variable, x in zip(node.inputs[1:first], inputs[1:first]):
+        with plan.located(variable.type.device != "host"):
+            sequences.append(plan.in_memory(x) if x.steps[0] else x)
+    return Stepping(count, sequences, inputs[first:last], inputs[last:], op.keep, op.stops)
 
 
 def plan_loop(plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View) -> list[View]:
     are_read = [bool(y.clients) for y in node.outputs]
-    return repeat(plan, graphs[0], stepping_of(node, inputs), are_read)
+    return repeat(plan, graphs[0], stepping_of(plan, node, inputs), are_read)
 
 
 def plan_stretch(
     plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View
 ) -> list[View]:
     plan.fill(taken := plan.allocate((), "int64"), 0)
-    repetition = _Repetition(plan, graphs[0], stepping_of(node, inputs))
+    repetition = _Repetition(plan, graphs[0], stepping_of(plan, node, inputs))
     repetition.inner.add(taken, plan.size(1))
     assert repetition.stop is not None
     return [*repetition.finish([True] * node.nout), taken, repetition.stop]
@@ -200,6 +202,7 @@ def plan_choice(
         (*arm.steps, *[HandOver(node, *pair) for pair in zip(results, made)])
         for arm, made in zip(arms, (if_true, if_false))
     ]
-    is_true = condition if condition.dtype == "bool" else plan.truth(condition)
+    with plan.located(on_device=False):
+        is_true = condition if condition.dtype == "bool" else plan.truth(condition)
     plan.steps.append(Branch(node, is_true, *blocks))
     return results

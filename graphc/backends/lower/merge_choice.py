@@ -31,6 +31,8 @@ from graphc.backends.schedule.tiling import pieces
 
 _LONGEST_LAUNCH = 50_000_000
 """Nanoseconds, by an estimate that is often some times too low."""
+_GPU_SLOWNESS = 10
+"""Of one work-item, against a core of the host."""
 _POINTER_BYTES, _SPARE_POINTERS = 16, 4
 
 
@@ -63,7 +65,8 @@ class _Chooser:
         return {storage for storage, count in inside.items() if count < self.uses[storage]}
 
     def in_stretches(self, loop: Repeat, machine: Machine, on_device: bool) -> Steps | None:
-        if (each := nanoseconds(loop.body)) > _LONGEST_LAUNCH:
+        each = nanoseconds(loop.body) * (_GPU_SLOWNESS if on_device and machine.is_gpu else 1)
+        if each > _LONGEST_LAUNCH:
             return None
         plan = Plan(self.policy, loop.node, on_device)
         plan.fill(progress := plan.allocate((), "int64"), 0)

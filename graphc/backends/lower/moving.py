@@ -102,11 +102,12 @@ def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View]) -> View:
     key, phases = list(fill_pattern(node.op.pattern, given)), dict[int, Phase]()
     for axis, entry in enumerate(key):
         parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
-        if isinstance(entry, _Unknown):
-            key[axis], phases[axis] = 0, _index(plan, entry.view, x.shape[axis])
-        elif any(isinstance(part, _Unknown) for part in parts):
-            phases[axis], length = _window(plan, entry, x.shape[axis])
-            key[axis] = slice(length)
+        with plan.located(on_device=False):
+            if isinstance(entry, _Unknown):
+                key[axis], phases[axis] = 0, _index(plan, entry.view, x.shape[axis])
+            elif any(isinstance(part, _Unknown) for part in parts):
+                phases[axis], length = _window(plan, entry, x.shape[axis])
+                key[axis] = slice(length)
     x = plan.in_memory(x) if phases else x
     part = x[tuple(key)]
     for axis, phase in phases.items():

@@ -48,6 +48,7 @@ def prologue(entry: Entry, name: str) -> list[str]:
 def invoked_prologue(kernel: Kernel, name: str) -> list[str]:
     """The same for a kernel that another calls. It sets its caller's fault."""
     parameters = [f"{element_type(pointer)} *{pointer.name}" for pointer in kernel.pointers]
-    parameters += [f"const long {x.name}" for x in kernel.scalars]
-    header = f"OUTLINE void {name}(global long *numbers, {', '.join(parameters)})"
-    return [header, "const long worker = 0, workers = 1;"]
+    parameters += [
+        f"const long {x}" for x in (*(x.name for x in kernel.scalars), "worker", "workers")
+    ]
+    return [f"OUTLINE void {name}(global long *numbers, {', '.join(parameters)})"]

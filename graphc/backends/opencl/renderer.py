@@ -82,7 +82,7 @@ class _Statements(CExpressions):
                 yield "return;"
             case ir.Invoke(kernel, addresses, scalars, failure=failure):
                 given = [*map(self.address, addresses), *map(self.value, scalars)]
-                yield f"{self.invoked[kernel]}(numbers, {', '.join(given)});"
+                yield f"{self.invoked[kernel]}(numbers, {', '.join(given)}, 0, 1);"
                 if kernel.may_fault:
                     yield from self.block(f"if (numbers[{FAULT}])", (ir.Abort(failure),))
             case ir.Barrier():
@@ -134,7 +134,13 @@ def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUF
     invoked = list(dict.fromkeys(x for entry in entries for x in entry.kernel.invoked))
     printer = _Statements(helpers, invoked)
     parts = [_kernel(printer, x, *invoked_prologue(x, name)) for x, name in printer.invoked.items()]
-    parts += [_kernel(printer, x.kernel, *prologue(x, f"k{k}")) for k, x in enumerate(entries)]
+    for number, entry in enumerate(entries):
+        opening, kernel = prologue(entry, f"k{number}"), entry.kernel
+        if name := printer.invoked.get(kernel):  # which is then built only once
+            given = ", ".join(x.name for x in (*kernel.pointers, *kernel.scalars))
+            parts.append(_function(*opening, f"{name}(numbers, {given}, worker, workers);"))
+        else:
+            parts.append(_kernel(printer, kernel, *opening))
     if routines := [number for number, entry in enumerate(entries) if entry.is_routine]:
         parts.append(dispatcher.dispatcher_source(routines, buffers))
     on, off = (f"#pragma OPENCL FP_CONTRACT {setting}\n" for setting in ("ON", "OFF"))

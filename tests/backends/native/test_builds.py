@@ -7,8 +7,8 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends.native import compiler
-from graphc.backends.native.processor import processor_for
 from graphc.backends.native.kernels import counts
+from graphc.backends.native.processor import processor_for
 
 
 def called(shift, length=100):

@@ -11,10 +11,10 @@ from graphc.backends.driver.binding import Executable
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code
 from graphc.backends.driver.workspace import Workspace
-from graphc.backends.ir.program.failures import Failure, out_of_range
 from graphc.backends.ir.kernel.nodes import LANE, Literal, LoopKind, Pointer, ValueType, Var
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.failures import Failure, out_of_range
 from graphc.backends.ir.program.steps import Launch, Program
 from graphc.backends.lower.arguments import argument_view
 from graphc.backends.native.scripts import Host
