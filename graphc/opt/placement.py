@@ -86,7 +86,9 @@ def _wanted_on_device(x: Any, target: Target) -> bool:
 def place(fgraph: FunctionGraph, target: Target) -> None:
     """Run each node that has a kernel on the device, and move each value across at most once."""
     for position, x in enumerate(fgraph.inputs):
-        if position in fgraph.arriving or (position in fgraph.shared and _wanted_on_device(x, target)):
+        if position in fgraph.arriving or (
+            position in fgraph.shared and _wanted_on_device(x, target)
+        ):
             x.type = x.type.clone(device="opencl")
     moved: dict[Any, Any] = {}
 

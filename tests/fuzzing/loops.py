@@ -86,7 +86,8 @@ class Given:
     def __init__(self):
         self.inputs = [*T.dmatrices("xs", "m"), *T.dvectors("w", "start", "empty")]
         self.xs, self.m, self.w, self.start, self.empty = self.inputs
-        self.exp_w, self.log_w, self.first_of_empty = T.exp(self.w), T.log(self.w), self.empty[0]
+        tame = T.clip(self.w, -30, 30)  # a gradient cancels no overflow from before its loop
+        self.exp_w, self.log_w, self.first_of_empty = T.exp(tame), T.log(self.w), self.empty[0]
         self.e = self.t = None
 
 
