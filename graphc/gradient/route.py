@@ -33,10 +33,11 @@ def route(
     fill_test_values(list(forms.values()), known)
     steps = []
     for node in nodes:
-        if (form := forms.get(node.outputs[0])) is None:
+        if node.outputs[0] not in forms:
             steps.append(node)
             continue
-        link = Apply(LINK, [form], [])
-        link.outputs = node.outputs  # which keep their owner
-        steps += [*toposort([form], known), link]
+        steps += toposort([forms[y] for y in node.outputs], known)
+        for y in node.outputs:
+            steps.append(link := Apply(LINK, [forms[y]], []))
+            link.outputs = [y]  # which keeps its owner
     return steps

@@ -9,15 +9,20 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Hashable, Sequence
 
+from graphc import scalar
+from graphc.control.loop import OpenScan, Scan
 from graphc.graph import Apply, Constant, Variable
 from graphc.graph.traversal import toposort
 from graphc.opt import rules  # noqa: F401  (importing them registers them)
 from graphc.opt.engine import conform
 from graphc.opt.rule import Rule, keys_of, select
-from graphc.tensor import Subtensor
+from graphc.tensor import DimShuffle, Elemwise, Subtensor
 from graphc.tensor.flow.branching import IfElse
+from graphc.tensor.reductions.softmax import Softmax
 
 _MOST_ROUNDS = 8
+_REACH = 3
+_EXPONENTIALS = scalar.exp, scalar.sigmoid, scalar.erfc
 
 
 @functools.cache
@@ -55,6 +60,43 @@ def _restored(view: Variable, originals: dict[Variable, Variable]) -> Variable:
     return made.get(view, originals.get(view, view))
 
 
+def _holds_exponential(x: Variable, opaque: Collection[Variable], depth: int) -> bool:
+    """Say whether a value is an exponential, or a few cheap ops after one."""
+    op = None if x.owner is None or x in opaque or not depth else x.owner.op
+    if isinstance(op, Softmax) or (isinstance(op, Elemwise) and op.scalar_op in _EXPONENTIALS):
+        return True
+    is_cheap = isinstance(op, (DimShuffle, Elemwise))
+    operands = x.owner.inputs if x.owner and is_cheap and x.owner.nout == 1 else ()
+    return any(_holds_exponential(operand, opaque, depth - 1) for operand in operands)
+
+
+def _stable_loop(node: Apply, opaque: Collection[Variable]) -> list[Variable] | None:
+    """A form may begin before a loop. If so, return the loop with that beginning in its body."""
+    loop = OpenScan.of(node.op, node.inputs)
+
+    def inside(x: Variable) -> Variable:
+        if x.owner is not None and _holds_exponential(x, opaque, _REACH):
+            return x.owner.clone_with_new_inputs(list(map(inside, x.owner.inputs))).out
+        if isinstance(x, Constant):
+            return x
+        loop.invariants[inner := x.type.make_variable()] = x
+        return inner
+
+    def count() -> int:
+        inputs = [*loop.sequences, *loop.initial, *loop.invariants]
+        return len(stable_forms(toposort(loop.results()), inputs, ()))
+
+    moved = [x for x, outer in loop.invariants.items() if _holds_exponential(outer, opaque, _REACH)]
+    if not moved:
+        return None
+    before = count()
+    loop.replace({x: inside(loop.invariants[x]) for x in moved})
+    if count() <= before:
+        return None
+    finals, stacks = loop.build()
+    return [*finals.values(), *stacks]
+
+
 def stable_forms(
     nodes: Sequence[Apply], wrt: Collection[Variable], blockers: Collection[Variable]
 ) -> dict[Variable, Variable]:
@@ -74,8 +116,10 @@ def stable_forms(
             continue
         reached.update(node.outputs)
         inputs = [views.get(x, x) for x in node.inputs]
-        if isinstance(node.op, IfElse) or node.nout > 1:
+        if isinstance(node.op, (IfElse, Scan)) or node.nout > 1:
             seen = [y.type.make_variable() for y in node.outputs]
+            if isinstance(node.op, Scan):
+                forms.update(zip(node.outputs, _stable_loop(node, opaque) or ()))
         else:
             y, key = node.out, (node.op, *map(_identity, inputs))
             if key not in merged or y in opaque:

@@ -95,6 +95,14 @@ def test_a_column_of_a_log_softmax_inside_a_loop():
     ]
 
 
+def test_a_form_that_begins_before_its_loop():
+    x = T.dvector()
+    weights = 2 * T.exp(x)
+    end = graphc.scan(lambda h: T.log(T.exp(h) + weights), outputs_info=x, n_steps=2)[0][-1]
+    np.testing.assert_allclose(graphc.grad(end.sum(), x).eval({x: [900, -900]}), 1)
+    np.testing.assert_allclose(graphc.grad(end.sum(), weights).eval({x: [0]}), 2 / 5)
+
+
 def test_a_gradient_may_stop_inside_a_stable_form():
     x = T.dscalar()
     first, second = T.exp(x), T.exp(2 * x)

@@ -81,7 +81,7 @@ def in_a_kernel(name, mode):
 def test_values_and_edge_cases(name, mode, rng):
     exact, draw = FUNCTIONS[name]
     f, points = in_a_kernel(name, mode), draw(rng)
-    with mp.workdps(30):
+    with mp.workdps(60):  # with fewer, its besselk can be wrong
         expected = [float(exact(*map(mp.mpf, point))) for point in zip(*points)]
     # Beside a root of an oscillating function, the error is that of its amplitude.
     floor = np.where(points[1] > abs(points[0]), 1e-14, 0) if name == "jv" else 0
