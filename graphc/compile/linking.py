@@ -91,7 +91,7 @@ def link(
         }
         for node in [x for x in partitions if isinstance(x.op, Scan) and x.op.has_open_length]:
             linked.inner[node].append(
-                stretch := _stretch(node, *linked.inner[node], partitions[node])
+                stretch := _stretch(node, linked.inner[node][0], partitions[node])
             )
             runners[node] = functools.partial(run_in_stretches, stretch.run)
         context = Context(Partition(fgraph, partitions), backend, runners, profile)

@@ -86,7 +86,7 @@ class _Reversal:
         given = [g.value if g and not is_discrete(y) else None for y, g in zip(outputs, gradients)]
         self.last = {x: g for x, g in zip(loop.initial, given) if g is not None}
         self.incoming = [
-            (y, TensorType(rest.dtype, rest.broadcastable[1:]).make_variable(), rest)
+            (y, TensorType(rest.type.dtype, rest.type.broadcastable[1:]).make_variable(), rest)
             for y, g in zip(loop.emitted, given[len(loop.initial) :])
             if g is not None and (rest := self._without_last_step(y, g))
         ]

@@ -16,7 +16,7 @@ _SEARCH_LIMIT = 1000
 
 def _chain(update: Any, state: Any) -> list[tuple[Any, int]]:
     """List the values from a state to its update that could each overwrite an input, and which."""
-    links, current = [], update
+    links, current = list[tuple[Any, int]](), update
     while (node := current.owner) is not None:
         candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
         for position in candidates:
@@ -38,8 +38,8 @@ def _copy_rows(fgraph: FunctionGraph, update: Any, state: Any) -> None:
             if isinstance(reader, Apply) and isinstance(reader.op, Subtensor) and not position:
                 clients, copied = list(reader.out.clients), Copy().make_node(reader.out).out
                 vars(copied.tag).update(vars(reader.out.tag))
-                for client in clients:
-                    fgraph.change_input(*client, copied)
+                for client, place in clients:
+                    fgraph.change_input(client, place, copied)
 
 
 class _Overwriter:

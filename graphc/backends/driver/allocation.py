@@ -140,4 +140,4 @@ class Allocation:
     def nbytes(self) -> int:
         """How much a call holds at the sizes in hand, the results among it."""
         own = [x for x in self.lives if x.kind is Kind.TEMPORARY and self.start(x) is None]
-        return sum(hint(x.nbytes) for x in (*own, *self.arenas.values()))
+        return sum(hint(x.nbytes) for x in own) + sum(hint(x.nbytes) for x in self.arenas.values())

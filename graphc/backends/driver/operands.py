@@ -145,10 +145,11 @@ class Operands:
 
     def _new(self, storage: Storage) -> str:
         name, view = self.code.name, self.allocation.results.get(storage)
-        shape, dtype = (storage.nbytes,), np.dtype("uint8")
-        if view and self._is_whole(view):
-            shape, dtype = view.shape, view.dtype
-        return f"{name(derived(allocator_for, storage.nbytes))}({name(shape)}, {name(dtype)})"
+        is_whole = view and self._is_whole(view)
+        shape, dtype = (
+            (view.shape, view.dtype) if view and is_whole else ((storage.nbytes,), "uint8")
+        )
+        return f"{name(derived(allocator_for, storage.nbytes))}({name(shape)}, {name(np.dtype(dtype))})"
 
     def made_by_ufunc(self, view: View) -> str | None:
         """Return the variable for a small result that a ufunc may allocate itself, in any layout."""

@@ -54,6 +54,11 @@ def _vector(*sizes: int) -> np.ndarray:
     return np.array(sizes, "int64")
 
 
+def copying(destination: View, source: View) -> Loop:
+    """Return the loop that copies a view of the destination's rank."""
+    return Loop(destination.shape, body_of(_itself, source.dtype), (source,), (destination,))
+
+
 class Plan:
     """Steps that are being collected for ``node``, whose results may live ``on_device``."""
 
@@ -193,7 +198,7 @@ class Plan:
         )
 
     def copy(self, destination: View, source: View) -> None:
-        self.apply(_itself, destination, source)
+        self.run(copying(destination, source[(None,) * (destination.ndim - source.ndim)]))
 
     def cast(self, destination: View, source: View) -> None:
         is_same = destination.dtype == source.dtype

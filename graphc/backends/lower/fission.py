@@ -46,7 +46,7 @@ def part_of(
     return Loop(tuple(shape), body, tuple(given[x] for x in leaves), tuple(results))
 
 
-def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> set[ScalarVariable]:
+def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> set[Variable]:
     """Find the costly values that several stages need, if they would stay in the cache."""
     folded, needs = {node.out for node in reductions(loop.body)}, collections.Counter[Variable]()
     for outputs in stages:

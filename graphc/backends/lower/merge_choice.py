@@ -22,7 +22,7 @@ from graphc.backends.ir.program.steps import (
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.ir.sizes import derived, larger, smaller
-from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.builder import Plan, copying
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merging import merged, nanoseconds
 from graphc.backends.lower.policy import LaunchPolicy
@@ -69,8 +69,8 @@ class _Chooser:
         if each > _LONGEST_LAUNCH:
             return None
         plan = Plan(self.policy, loop.node, on_device)
-        plan.fill(progress := plan.allocate((), "int64"), 0)
-        launch(plan, plan.steps.pop().loop)
+        progress = plan.allocate((), "int64")
+        launch(plan, copying(progress, plan.size(0)))
         span = smaller(larger(derived(int, _LONGEST_LAUNCH / (each + 1)), 1), loop.count)
         shared = self.shared((loop,)) | ({loop.stop.memory} if loop.stop else set())
         kernel = merged((loop,), machine, shared, (progress, span))

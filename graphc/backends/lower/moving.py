@@ -36,8 +36,9 @@ def scalar_sources(bounds: Sequence[Variable]) -> list[Variable]:
     found, pending = dict[Variable, bool](), list(bounds)
     while pending:
         if (x := pending.pop()) not in found and not isinstance(x, Constant):
-            found[x] = x.owner is None or not isinstance(x.owner.op, Elemwise)
-            pending += [] if found[x] else x.owner.inputs
+            is_arithmetic = x.owner and isinstance(x.owner.op, Elemwise)
+            found[x] = not is_arithmetic
+            pending += x.owner.inputs if x.owner and is_arithmetic else []
     return [x for x, is_source in found.items() if is_source]
 
 
@@ -48,7 +49,7 @@ def _trial_length(
     lengths = set()
     for base in (2, 7):
         trial = [
-            np.array(base * (k + 1) if value is None else value, x.dtype)
+            np.array(base * (k + 1) if value is None else value, x.type.dtype)
             for k, (x, value) in enumerate(zip(sources, values))
         ]
         with np.errstate(all="ignore"):

@@ -30,7 +30,7 @@ from graphc.graph.trace import add_node_context
 Observer = Callable[[Apply, Sequence[View], Sequence[View]], None]
 """Sees each node's inputs and outputs as it is planned."""
 
-_CONTROL = {
+_CONTROL: dict[type, Callable[..., list[View]]] = {
     Stretch: plan_stretch,
     Scan: plan_loop,
     ScanInBlocks: plan_blocks,
@@ -128,7 +128,7 @@ def _refuse(reason: str, node: Apply, culprit: Apply) -> None:
 def _refusing(refusal: NeedsHost, parameters: tuple[View, ...], sizes: SizeTable | None) -> Program:
     """Return the program that turns a whole class down. After an error, that has one layout."""
     for term in sizes.terms[1:] if sizes and refusal.__cause__ else ():
-        if term.operands[0] is sizes.arguments:
+        if term.operands[0] is term.table.arguments:
             fixed(derived(np.ndarray.tobytes, term) if term.function is value else term)
     check = Check(None, _refuse, (refusal.reason, refusal.node, refusal.culprit))
     return Program(parameters, (check,), (), sizes)

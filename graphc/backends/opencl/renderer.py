@@ -137,7 +137,7 @@ def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUF
     for number, entry in enumerate(entries):
         opening, kernel = prologue(entry, f"k{number}"), entry.kernel
         if name := printer.invoked.get(kernel):  # which is then built only once
-            given = ", ".join(x.name for x in (*kernel.pointers, *kernel.scalars))
+            given = ", ".join([x.name for x in kernel.pointers] + [x.name for x in kernel.scalars])
             parts.append(_function(*opening, f"{name}(numbers, {given}, worker, workers);"))
         else:
             parts.append(_kernel(printer, kernel, *opening))

@@ -116,7 +116,7 @@ def _multiplied_after(node: Apply) -> Any:
                 scalar.add, [x for x in terms if x not in products]
             )
             moved[state] = list(range(len(loop.emitted), len(loop.emitted) + 2 * len(products), 2))
-            for left, right in (x.owner.inputs for x in products):
+            for left, right in (x.owner.inputs for x in products if x.owner):
                 loop.emitted += [_transposed(left), right]
     if not moved:
         return None

@@ -31,7 +31,7 @@ def _filled(layout: struct.Struct, rest: bytes, sources: np.ndarray, *values: in
 def packed(words: Sequence[Size | str]) -> np.ndarray:
     """Return the array of some numbers, which is a term if any of them is. Text becomes 0."""
     blank = np.array([0 if isinstance(x, (str, Term)) else x for x in words], "int64")
-    found = {k: x for k, x in enumerate(words) if isinstance(x, Term)}
+    found = {k: x for k, x in enumerate(list[object](words)) if isinstance(x, Term)}
     if not found:
         return blank
     terms = {x.number: x for x in found.values()}
@@ -45,5 +45,5 @@ def packed(words: Sequence[Size | str]) -> np.ndarray:
 def moving_words(array: np.ndarray, words: Sequence[Size | str]) -> Settings:
     """List the words that are text, which each run must set in the packed array."""
     moving = [(position, x) for position, x in enumerate(words) if isinstance(x, str)]
-    memory = derived(memoryview, array) if moving else None
+    memory = derived(getattr, array, "data") if moving else None
     return [(memory, position, text) for position, text in moving]
