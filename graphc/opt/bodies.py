@@ -85,7 +85,8 @@ def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog) -> list[Variable]
     rewrite(body, log)
     found = _too_risky(body.outputs, {twins[x] for x in context.originals})
     risky = {x for x in context.originals if twins[x] in found}
-    if not (log.fired or risky):
+    is_merged_away = any(twins[x] not in body.variables for x in invariants.values() if x in twins)
+    if not (log.fired or risky or is_merged_away):
         return None
 
     new = OpenScan(loop.n_steps, keep=loop.keep, truncate_gradient=loop.truncate_gradient)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from graphc import tensor
-from graphc.graph import Apply, Op
+from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.op import Cells, parametrized
 from graphc.scalar.dtypes import upcast
 from graphc.sparse.type import (
@@ -18,6 +19,9 @@ from graphc.sparse.type import (
     is_sparse,
 )
 from graphc.tensor.host import plain
+
+Matrix = np.ndarray | scipy.sparse.spmatrix
+_SAMPLED_AT_ONCE = 1 << 12
 
 
 class SparseOp(Op):
@@ -127,13 +131,41 @@ class SparseDot(SparseOp):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
-        for_x = tensor.outer(g, y) if y.ndim == 1 else dot(g, y.T)
-        for_y = tensor.outer(x, g) if x.ndim == 1 else dot(x.T, g)
-        pairs = ((for_x, x), (for_y, y))
+        factors = (
+            (g[:, None], y[None]) if y.ndim == 1 else (g, y.T),
+            (x[:, None], g[None]) if x.ndim == 1 else (x.T, g),
+        )
         return [
-            _like(mul(Pattern()(v), part) if self.structured and is_sparse(v) else part, v)
-            for part, v in pairs
+            _like(SampledDot()(v, *pair) if self.structured and is_sparse(v) else dot(*pair), v)
+            for v, pair in zip(inputs, factors)
         ]
+
+
+class SampledDot(SparseOp):
+    """The product of its last two inputs, at the places where the first stores an element."""
+
+    def output_type(self, dtype: str, places: Variable, x: Variable, y: Variable) -> SparseType:
+        return SparseType(places.type.format, dtype)
+
+    def compute(self, places: scipy.sparse.spmatrix, x: Matrix, y: Matrix) -> Matrix:
+        result = places.astype(np.result_type(x.dtype, y.dtype))
+        result.sum_duplicates()
+        rows, columns = (stored := result.tocoo()).row, stored.col
+        left, right = (v.tocsr() if is_sparse(v) else v for v in (x, y.T))
+        for start in range(0, result.nnz, _SAMPLED_AT_ONCE):
+            part = slice(start, start + _SAMPLED_AT_ONCE)
+            a, b = left[rows[part]], right[columns[part]]
+            a, b = (v.toarray() if is_sparse(v) else v for v in (a, b))
+            result.data[part] = np.einsum("ij,ij->i", a, b)
+        return result
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False], [True], [True]]
+
+    def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
+        places, x, y = inputs
+        g = mul(Pattern()(places), output_grads[0])
+        return [disconnected(), _like(dot(g, y.T), x), _like(dot(x.T, g), y)]
 
 
 @parametrized

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from graphc import scalar
 from graphc.backends.ir.kernel.nodes import Kernel, Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
+from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import Error, Failure, out_of_range
 from graphc.backends.ir.program.steps import (
     Check,
@@ -19,10 +20,11 @@ from graphc.backends.ir.program.steps import (
     HostCall,
     Launch,
     LibraryCall,
+    Repeat,
     Step,
     Steps,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View, boxed
+from graphc.backends.ir.program.storage import Kind, Storage, View, boxed, row_at
 from graphc.backends.ir.sizes import Size, Term, derived, fixed
 from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.backends.lower.fission import split
@@ -31,6 +33,8 @@ from graphc.backends.machine import Machine
 from graphc.graph import Apply, Variable
 from graphc.scalar.fused import Lookup, identity_of
 from graphc.scalar.type import ScalarVariable
+
+_SHORT_AXIS = 16
 
 
 def _itself(x: ScalarVariable) -> ScalarVariable:
@@ -52,6 +56,14 @@ def _raise_unless(condition: np.ndarray, error: Error) -> None:
 
 def _vector(*sizes: int) -> np.ndarray:
     return np.array(sizes, "int64")
+
+
+def settled(x: View) -> View:
+    """Fix the layout of a small value, so that the work on it can be written out."""
+    if x.size > _SHORT_AXIS**2 or any(size > _SHORT_AXIS for size in x.shape):
+        return x
+    strides = [fixed(step) if abs(step) <= _SHORT_AXIS**2 else step for step in x.steps]
+    return x.view([*map(fixed, x.shape)], strides)
 
 
 def copying(destination: View, source: View) -> Loop:
@@ -232,6 +244,13 @@ class Plan:
         library = self.apart(lambda: self.check(_raise_unless, condition, error))
         loop = Loop((), body, (table, condition), (unread,))
         self.steps.append(Compute(self.node, loop, saving_over_ufuncs(loop), library, error))
+
+    def for_each(self, stacks: Sequence[View], add_steps: Callable[..., object]) -> None:
+        """Add a loop over the first axis. The function gets its plan, and stacks of one element."""
+        inner, counter = self.inner(is_repeated=True), Counter()
+        phase, inner.error = Phase(counter, stacks[0].shape[0]), self.error
+        add_steps(inner, *[settled(row_at(x, phase) if x.steps[0] else x[0])[None] for x in stacks])
+        self.steps.append(Repeat(self.node, counter, phase.period, tuple(inner.steps)))
 
     def reshape(self, source: View, shape: Sequence[Size]) -> View:
         """Return a view with another shape, of a copy if the strides allow no other."""

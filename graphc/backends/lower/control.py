@@ -19,22 +19,14 @@ from graphc.backends.ir.program.storage import (
     row_at,
 )
 from graphc.backends.ir.sizes import Size, are_plain, derived, fixed, smaller
-from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.builder import Plan, layout_order, settled
 from graphc.backends.lower.interchange import interchanged
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
 """Adds an inner graph's steps to a plan, and returns its outputs."""
 
-_SHORT_AXIS, _TINY = 16, 64
-
-
-def _settled(x: View) -> View:
-    """Fix the layout of a small value, so that the work on it can be written out."""
-    if x.size > _SHORT_AXIS**2 or any(size > _SHORT_AXIS for size in x.shape):
-        return x
-    strides = [fixed(step) if abs(step) <= _SHORT_AXIS**2 else step for step in x.steps]
-    return x.view([*map(fixed, x.shape)], strides)
+_TINY = 64
 
 
 @dataclass(frozen=True)
@@ -54,11 +46,11 @@ class _Repetition:
 
     def __init__(self, plan: Plan, body: GraphPlanner, loop: Stepping) -> None:
         self.plan, self.loop, self.counter = plan, loop, Counter()
-        self.states = [plan.allocate(_settled(x).shape, x.dtype) for x in loop.initial]
+        self.states = [plan.allocate(settled(x).shape, x.dtype) for x in loop.initial]
         self.step = step = Phase(self.counter, loop.count)
-        elements = [_settled(row_at(x, step) if x.steps[0] else x[0]) for x in loop.sequences]
+        elements = [settled(row_at(x, step) if x.steps[0] else x[0]) for x in loop.sequences]
         self.inner, count = plan.inner(is_repeated=True), len(self.states)
-        results = body(self.inner, [*elements, *self.states, *map(_settled, loop.invariants)])
+        results = body(self.inner, [*elements, *self.states, *map(settled, loop.invariants)])
         self.inner.node, self.inner.on_device = plan.node, plan.on_device
         self.following, self.emitted = results[:count], results[count:][: len(loop.keep)]
         if any(y.shape != x.shape for y, x in zip(self.following, self.states)):

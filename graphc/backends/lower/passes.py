@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.rewriting import redirected, rewrite_blocks
@@ -16,9 +16,11 @@ from graphc.backends.ir.program.steps import (
     Launch,
     Multiply,
     Program,
+    Read,
     Repeat,
     Step,
     Steps,
+    all_steps,
     pinned_by,
     written_by,
 )
@@ -31,6 +33,7 @@ from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merge_choice import merge_steps
 from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.products import call_blas, launch_product
+from graphc.backends.lower.row_tiles import tile_rows
 from graphc.graph.trace import add_node_context
 
 _WORTH_BUILDING = 30_000
@@ -43,7 +46,7 @@ def _could_be_made_in(destination: View, source: View) -> bool:
     return is_temporary and is_whole and source.steps == destination.steps
 
 
-def elide_copies(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+def elide_copies(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Compute a block's results straight in their destinations, where the layouts agree."""
     copies = [step for step in steps if isinstance(step, HandOver)]
     own = written_by(steps) - pinned_by(steps) if copies else set()
@@ -61,8 +64,23 @@ def elide_copies(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Itera
             yield step
 
 
+class _Changes:
+    """What differs from one of a loop's steps to the next."""
+
+    def __init__(self, loop: Repeat) -> None:
+        self.writers = collections.Counter(x for step in loop.body for x in written_by((step,)))
+        self.counters = {x.counter for x in all_steps((loop,)) if isinstance(x, (Read, Repeat))}
+
+    def spare(self, view: View, apart_from: Set[Storage] = frozenset()) -> bool:
+        is_written = self.writers[view.memory] and view.memory not in apart_from
+        return not is_written and self.counters.isdisjoint(x.counter for x in motion(view).phases)
+
+
 def _launched(
-    policy: LaunchPolicy, steps: Steps, is_repeated: bool, is_wanted: Callable[[Loop, float], bool]
+    policy: LaunchPolicy,
+    steps: Steps,
+    loop: Repeat | None,
+    is_wanted: Callable[[Loop, float], bool],
 ) -> Iterator[Step]:
     """Turn some loops into launches, and likewise the loops that those bring with them."""
     pending = list(reversed(steps))
@@ -72,9 +90,13 @@ def _launched(
             yield step
             continue
         plan = Plan(policy, step.node, step.loop.results[0].memory.on_device)
-        plan.error, plan.is_repeated = step.error, is_repeated
+        plan.error, plan.is_repeated = step.error, loop is not None
         try:
-            (launch_product if isinstance(step, Multiply) else launch)(plan, step.loop)
+            if isinstance(step, Multiply):
+                is_steady = loop is not None and _Changes(loop).spare(step.loop.operands[1])
+                launch_product(plan, step.loop, is_steady)
+            else:
+                launch(plan, step.loop)
         except Exception as error:
             if step.node:
                 add_node_context(error, step.node, step.loop.operands)
@@ -82,12 +104,12 @@ def _launched(
         pending += reversed(plan.steps)
 
 
-def launch_large_loops(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+def launch_large_loops(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Launch each loop that is on a device, or that is worth a launch of its own."""
-    return _launched(policy, steps, is_repeated, policy.launches_alone)
+    return _launched(policy, steps, loop, policy.launches_alone)
 
 
-def launch_neighbours(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+def launch_neighbours(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Launch small loops that follow one another, if together they pay for the one command."""
 
     def could_share(step: Step) -> bool:
@@ -95,8 +117,8 @@ def launch_neighbours(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> 
             return step.saving > 0 and not policy.pays(step.loop.size, step.saving)
         return isinstance(step, Launch) and not step.is_threaded
 
-    def gains(loop: Loop, saving: float) -> bool:
-        return saving > 0 and policy.can_launch(loop)
+    def gains(work: Loop, saving: float) -> bool:
+        return saving > 0 and policy.can_launch(work)
 
     if not any(isinstance(step, Compute) for step in steps):
         yield from steps
@@ -107,39 +129,34 @@ def launch_neighbours(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> 
         if is_run and small:
             saving = sum(step.saving for step in small)
             if len(small) < len(run) or any(policy.pays(x.loop.size, saving) for x in small):
-                run = tuple(_launched(policy, run, is_repeated, gains))
+                run = tuple(_launched(policy, run, loop, gains))
         yield from run
 
 
-def use_libraries(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+def use_libraries(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Give the loops that are left to NumPy's own functions for them, where there are any."""
     for step in steps:
         if isinstance(step, Multiply):
             call_blas(plan := Plan(policy, step.node), step.loop)
-            yield from use_libraries(policy, tuple(plan.steps), is_repeated)
+            yield from use_libraries(policy, tuple(plan.steps), loop)
         elif isinstance(step, Compute) and step.library is not None:
             yield from step.library
         else:
             yield step
 
 
-def hoist_launches(policy: LaunchPolicy, steps: Steps, is_repeated: bool) -> Iterator[Step]:
+def hoist_launches(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Launch before a loop what is the same at each step, as a factor that is packed may be."""
     carried = set[Storage]()
     for step in steps:
         if isinstance(step, Repeat):
-            writers = collections.Counter(x for each in step.body for x in written_by((each,)))
-            staying = []
+            changes, staying = _Changes(step), []
             for inner in step.body:
                 own = {view.memory for view in inner.writes}
-                is_alone = all(writers[x] == 1 for x in own) and carried.isdisjoint(own)
-                changes = [
-                    x
-                    for x in inner.reads
-                    if motion(x).phases or (x.memory not in own and writers[x.memory])
-                ]
-                if isinstance(inner, Launch) and not inner.is_plain and is_alone and not changes:
-                    writers.subtract(own)
+                is_alone = all(changes.writers[x] == 1 for x in own) and carried.isdisjoint(own)
+                is_steady = is_alone and all(changes.spare(x, own) for x in inner.reads)
+                if is_steady and isinstance(inner, Launch) and not inner.is_plain:
+                    changes.writers.subtract(own)
                     yield inner
                 else:
                     staying.append(inner)
@@ -160,6 +177,8 @@ def finished(program: Program, policy: LaunchPolicy) -> Program:
     verify_after("planning", verify_program, program)
     if policy.is_one_off and _trips(program.steps) > _WORTH_BUILDING:
         policy = dataclasses.replace(policy, is_forced=True)
+    program = dataclasses.replace(program, steps=tile_rows(program, policy))
+    verify_after("tiling", verify_program, program)
     for rule in PASSES:
         steps = rewrite_blocks(program.steps, functools.partial(rule, policy))
         program = dataclasses.replace(program, steps=steps)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from graphc import scalar
-from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.loop import Loop, body_of, reductions
 from graphc.backends.ir.program.steps import Multiply
-from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import is_plain, launch
-from graphc.backends.schedule import cpu_products, gpu_products
+from graphc.backends.schedule import cpu_products, gpu_products, plain
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.scalar import Composite
@@ -26,6 +27,7 @@ _SAVING = 10_000
 _LONG_SUM = 4096
 """Without tiles, more float32 terms than this are added in float64."""
 _LANES_PER_NANOSECOND = 4
+_TINY_PRODUCT, _TINY_AXIS = 64, 16
 
 
 class Blend(NamedTuple):
@@ -51,14 +53,18 @@ def _body(dtype: str, wide: str, blends: bool) -> Composite:
     return body_of(product, *[dtype] * (5 if blends else 2))
 
 
-def multiply(plan: Plan, a: View, b: View, out: View, blend: Blend | None = None) -> None:
-    """Add the steps for ``out = a @ b``, for matrices or equally long stacks of them."""
+def _product(a: View, b: View, out: View, blend: Blend | None) -> Loop:
     a, b, out = (x[(None,) * (3 - x.ndim)] for x in (a, b, out))
     others = [x[(None,) * (3 - x.ndim)][:, :, None] for x in blend or ()]
     dtype = out.dtype.name
     body = _body(dtype, "float32" if dtype == "float16" else dtype, bool(blend))
     operands = a[..., None], b[:, None], *others
-    loop = Loop((*a.shape, b.shape[2]), body, operands, (out[:, :, None],))
+    return Loop((*a.shape, b.shape[2]), body, operands, (out[:, :, None],))
+
+
+def multiply(plan: Plan, a: View, b: View, out: View, blend: Blend | None = None) -> None:
+    """Add the steps for ``out = a @ b``, for matrices or equally long stacks of them."""
+    loop = _product(a, b, out, blend)
     if not loop.size:
         plan.run(loop)
     elif out.dtype.kind == "c" and not plan.on_device:
@@ -71,6 +77,27 @@ def _parts(loop: Loop) -> tuple[View, View, View, Blend | None]:
     a, b, *others = loop.operands
     blend = Blend(*[x[:, :, 0] for x in others]) if others else None
     return a[..., 0], b[:, 0], loop.results[0][:, :, 0], blend
+
+
+def _scaled(z: ScalarVariable, beta: ScalarVariable) -> ScalarVariable:
+    return beta * z
+
+
+def as_increment(plan: Plan, loop: Loop) -> Loop:
+    """Start a product's result off, and return the loop that adds the product, or any part, to it."""
+    *_, out, blend = _parts(loop)
+    dtype, one = out.dtype.name, plan.constant(np.ones((1,) * 4, out.dtype))
+    if blend:
+        plan.apply(_scaled, out, blend.z, blend.beta)
+    else:
+        plan.fill(out, 0)
+    operands = *loop.operands[:2], *loop.results, loop.operands[3] if blend else one, one
+    return Loop(
+        loop.shape,
+        _body(dtype, reductions(loop.body)[0].op.acc_dtype, True),
+        operands,
+        loop.results,
+    )
 
 
 def _blend_afterwards(plan: Plan, a: View, b: View, out: View, blend: Blend) -> None:
@@ -121,13 +148,31 @@ def _launch_on_cpu(plan: Plan, a: View, b: View, out: View, blend: Blend | None)
     )
 
 
-def launch_product(plan: Plan, loop: Loop) -> None:
-    """Thin products, and those that are not of real floats, are loops like any other."""
+def _is_batch_of_tiny(plan: Plan, loop: Loop) -> bool:
+    count, *sizes = loop.shape
+    if plan.on_device or any(x.memory.kind is Kind.POSITIONS for x in loop.operands):
+        return False
+    is_tiny = count >= plain.LONG_BATCH and math.prod(sizes) <= _TINY_PRODUCT
+    return is_tiny and all(size <= _TINY_AXIS for size in sizes)
+
+
+def _launch_tiny(plan: Plan, a: View, b: View, out: View, *blend: View) -> None:
+    launch(plan, _product(a, b, out, Blend(*blend) if blend else None))
+
+
+def launch_product(plan: Plan, loop: Loop, is_steady: bool) -> None:
+    """Thin products, and those that are not of real floats, are loops like any other.
+
+    ``is_steady`` says that a loop's steps all have the same right factor.
+    """
     a, b, out, blend = _parts(loop)
     machine, is_tiled = plan.machine, out.dtype.name in ("float32", "float64")
+    if _is_batch_of_tiny(plan, loop):
+        return plan.for_each([a, b, out, *(blend or ())], _launch_tiny)
     if is_tiled and 1 not in loop.shape[1:] and not is_plain(plan, loop):
         if not machine.is_gpu:
-            return _launch_on_cpu(plan, a, b, out, blend)
+            is_worth_turning = is_steady and out.strides[2] == 1 and b.strides[2] != 1
+            return _launch_on_cpu(plan, a, plan.copied(b) if is_worth_turning else b, out, blend)
         if (schedule := gpu_products.schedule_product(a, b, machine)) and blend:
             return _blend_afterwards(plan, a, b, out, blend)
         if schedule:

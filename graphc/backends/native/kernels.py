@@ -48,7 +48,11 @@ def load_kernel(kernel: Kernel, processor: Processor) -> MachineCode:
     if code := _kernels.get((kernel, processor)):
         return code
     source = kernel_source(kernel)
-    invoked = {invoked_name(x): load_kernel(x, processor) for x in kernel.invoked}
+    invoked = {
+        invoked_name(x): load_kernel(x, processor)
+        for x in kernel.invoked
+        if invoked_name(x) in source.text
+    }
     addresses = {name: each.address(KERNEL_NAME) for name, each in invoked.items()}
     if invoked:
         addresses[SHARE_OUT] = runtime().code.address(SHARE_OUT)

@@ -80,7 +80,10 @@ class Script:
             threads = smaller(self.host.threads, launch.groups)
             words += [code.address(KERNEL_NAME), _ENTRY_HEAD + len(own), launch.groups, threads]
             words += own
-        every = [x.groups for x in all_steps(tuple(self.launches)) if isinstance(x, Launch)]
+        launches = [x for x in all_steps(tuple(self.launches)) if isinstance(x, Launch)]
+        every = [
+            self.host.threads if x.kernel.invoked and not x.blocks else x.groups for x in launches
+        ]
         most = smaller(self.host.threads, derived(max, 1, *every))
         fixed(derived(runtime().start_workers, most))  # as a guard, it is done for each layout
         run, script = runtime().run, packed([*words, 0])

@@ -16,6 +16,7 @@ import numpy as np
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     at_most,
+    between,
     broadcast,
     convert,
     count_up,
@@ -37,6 +38,7 @@ _BLOCK_BYTES = 1 << 20
 """So much of the left factor stays in the cache from one panel to the next."""
 _FEWEST_BLOCK_ROWS = 192
 """With fewer, packing a panel would not be a small part of a task."""
+_FEWEST_OWN_ROWS = 48
 _TASKS_PER_UNIT = 4
 
 SIZES = tuple(
@@ -47,13 +49,6 @@ _WHICH, _DOWN, _ACROSS, _START = map(ir.Var, ("which", "down", "across", "start"
 _LEFT, _WIDTH, _DEPTH, _ROW, _BOTTOM = map(ir.Var, ("left", "width", "depth", "row", "bottom"))
 _I, _J, _K, _TAKEN, _COLUMN = map(ir.Var, ("i", "j", "k", "taken", "column"))
 _ONE = ir.Literal(1)
-
-
-def _steps(
-    var: ir.Var, start: ir.Operand, stop: ir.Operand, by: ir.Operand, *body: ir.Statement
-) -> ir.For:
-    first, last, step = ir.alike(start, stop, by)
-    return ir.For(var, first, last, step, body)
 
 
 @dataclass(frozen=True)
@@ -105,7 +100,7 @@ class ProductSchedule:
 
         full = tuple(copy(column) for column in range(0, self.width, self.lanes))
         ragged = (
-            _steps(_J, 0, whole, self.lanes, copy(_J)),
+            between(_J, 0, whole, copy(_J), by=self.lanes),
             ir.If(whole < _WIDTH, (copy(whole, _WIDTH - whole),)),
         )
         loops = [(count_up(_K, _DEPTH, body),) for body in (full, ragged)]
@@ -131,9 +126,11 @@ class ProductSchedule:
     def pack_columns(self) -> ir.Statement:
         whole = _DEPTH - (_DEPTH & (self.lanes - 1))
         element = self.matrix("b").in_column(_START + _K, _LEFT + at_most(_I, _WIDTH - 1))
-        one_by_one = _steps(_I, _J, _J + self.lanes, 1, ir.Store(self.panel(_K, _I), element))
-        squares = _steps(_K, 0, whole, self.lanes, *self.transposed_square())
-        return _steps(_J, 0, _WIDTH, self.lanes, squares, _steps(_K, whole, _DEPTH, 1, one_by_one))
+        one_by_one = between(_I, _J, _J + self.lanes, ir.Store(self.panel(_K, _I), element))
+        squares = between(_K, 0, whole, *self.transposed_square(), by=self.lanes)
+        return between(
+            _J, 0, _WIDTH, squares, between(_K, whole, _DEPTH, one_by_one), by=self.lanes
+        )
 
     def sum_tile(self, rows: int, vectors: int) -> Iterator[ir.Statement]:
         """Rows past the block's last repeat it."""
@@ -169,7 +166,7 @@ class ProductSchedule:
         scaled = alpha * self.tile(_I, _COLUMN + (0 - _LEFT))
 
         def store(value: ir.Expression) -> ir.Block:
-            line = _steps(_COLUMN, _LEFT, _LEFT + _WIDTH, 1, ir.Store(c, value))
+            line = between(_COLUMN, _LEFT, _LEFT + _WIDTH, ir.Store(c, value))
             return (count_up(_I, at_most(_TAKEN, _BOTTOM - _ROW), (line,)),)
 
         first = ir.If(BLENDS > 0, store(beta * z + scaled), store(scaled))
@@ -189,15 +186,15 @@ class ProductSchedule:
             self.write_tile(),
             ir.Assign(_ROW, _ROW + _TAKEN),
         )
-        yield _steps(
+        yield between(
             _START,
             0,
             INNER,
-            BLOCK_DEPTH,
             ir.Let(_DEPTH, at_most(INNER - _START, BLOCK_DEPTH)),
             ir.If(equal(self.matrix("b").across, 1), (self.pack_rows(),), (self.pack_columns(),)),
             ir.Declare(_ROW, top),
             ir.While(_ROW < _BOTTOM, one_tile),
+            by=BLOCK_DEPTH,
         )
 
     def blocks(self, shape: tuple[Size, ...], threads: Size) -> tuple[Size, Size, Size]:
@@ -205,19 +202,21 @@ class ProductSchedule:
         count, rows, inner, columns = shape
         panels = count * pieces(columns, self.width)
         cached = larger(_BLOCK_BYTES // (inner * np.dtype(self.dtype).itemsize), _FEWEST_BLOCK_ROWS)
-        cuts = larger(pieces(rows, cached), derived(_cuts_for, threads, panels, rows))
+        cuts = larger(pieces(rows, cached), derived(_cuts_for, threads, count, panels, rows))
         block_rows = pieces(rows, cuts * _TILE_ROWS) * _TILE_ROWS
         depth = pieces(inner, pieces(inner, self.most_depth) * self.lanes) * self.lanes
         return block_rows, smaller(depth, self.most_depth), panels * pieces(rows, block_rows)
 
 
-def _cuts_for(threads: int, panels: int, rows: int) -> int:
+def _cuts_for(threads: int, count: int, panels: int, rows: int) -> int:
     """Cut the rows so that each thread has some tasks; few rows only so that it has any."""
-    if threads == 1:
+    if threads == 1 or count >= _TASKS_PER_UNIT * threads:
         return 1
+    if rows >= threads * _FEWEST_OWN_ROWS:  # each thread then keeps its rows from step to step
+        return threads
     if panels % threads and panels < _TASKS_PER_UNIT * threads:
         return max(threads // math.gcd(threads, panels), 1)
-    return max(min(pieces(_TASKS_PER_UNIT * threads, panels), rows // _FEWEST_BLOCK_ROWS), 1)
+    return 1
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import any_lane, count_up, equal, scoped, select
+from graphc.backends.ir.kernel.build import any_lane, between, count_up, equal, scoped, select
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.maths.floats import absolute, sqrt
 from graphc.backends.schedule import transforms as do
@@ -20,44 +20,44 @@ Algorithm = Callable[[Matrices, Matrices], Iterator[ir.Statement]]
 """From a square matrix ``a``, and a matrix ``b`` of as many rows."""
 
 
-def _each(var: ir.Var, start: ir.Operand, stop: ir.Operand, *body: ir.Statement) -> ir.For:
-    return ir.For(var, ir.alike(start)[0], ir.alike(stop)[0], ir.Literal(1), body)
+def checked_factor(
+    a: Matrices, work: Callable[[ir.Var], ir.Statement], raises: bool
+) -> Iterator[ir.Statement]:
+    """Fault, or leave nan, unless the matrix is finite and the work leaves its flag set."""
+    is_sound, element = ir.Var("is_sound", ir.ValueType("bool")), a.at(_I, _J)
+
+    def everywhere(statement: ir.Statement) -> ir.Statement:
+        return between(_I, 0, ORDER, between(_J, 0, ORDER, statement))
+
+    yield ir.Declare(is_sound, ir.literal(True, is_sound.type))
+    yield everywhere(ir.Assign(is_sound, is_sound & (absolute(element) < math.inf)))
+    yield work(is_sound)
+    spoil = everywhere(ir.Store(element, ir.literal(math.nan, element.type)))
+    yield ir.If(any_lane(~is_sound), (ir.Fault() if raises else spoil,))
 
 
-def _factor(a: Matrices, failed: ir.Statement) -> Iterator[ir.Statement]:
-    kind, is_sound = ir.ValueType(a.dtype), ir.Var("is_sound", ir.ValueType("bool"))
+def _factor(a: Matrices, is_sound: ir.Var) -> ir.Statement:
+    kind = ir.ValueType(a.dtype)
     rest, root = ir.Var("rest", kind), ir.Var("root", kind)
 
     def reduced(row: ir.Var) -> ir.Block:
         subtract = ir.Assign(rest, rest - a.at(row, _K) * a.at(_J, _K))
-        return ir.Declare(rest, a.at(row, _J)), _each(_K, 0, _J, subtract)
+        return ir.Declare(rest, a.at(row, _J)), between(_K, 0, _J, subtract)
 
-    yield ir.Declare(is_sound, ir.literal(True, is_sound.type))
-    is_finite = ir.Assign(is_sound, is_sound & (absolute(a.at(_I, _J)) < math.inf))
-    yield _each(_I, 0, ORDER, _each(_J, 0, ORDER, is_finite))
-    diagonal = (
-        *reduced(_J),
-        ir.Assign(is_sound, is_sound & (rest > 0)),
-        ir.Store(a.at(_J, _J), sqrt(rest)),
-    )
-    below = (
-        *reduced(_I),
-        ir.Store(a.at(_I, _J), rest / root),
-        ir.Store(a.at(_J, _I), ir.literal(0, kind)),
-    )
-    column = scoped(diagonal), ir.Let(root, a.at(_J, _J)), _each(_I, _J + 1, ORDER, *below)
-    yield _each(_J, 0, ORDER, *column)
-    yield ir.If(~is_sound, (failed,))
+    check = ir.Assign(is_sound, is_sound & (rest > 0))
+    diagonal = scoped((*reduced(_J), check, ir.Store(a.at(_J, _J), sqrt(rest))))
+    below = ir.Store(a.at(_I, _J), rest / root), ir.Store(a.at(_J, _I), ir.literal(0, kind))
+    column = ir.Let(root, a.at(_J, _J)), between(_I, _J + 1, ORDER, *reduced(_I), *below)
+    return between(_J, 0, ORDER, diagonal, *column)
 
 
 def cholesky(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     """Leave the lower factor in ``a``, and fault unless that is finite and positive definite."""
-    return _factor(a, ir.Fault())
+    return checked_factor(a, functools.partial(_factor, a), raises=True)
 
 
 def cholesky_or_nan(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
-    spoil = ir.Store(a.at(_I, _J), ir.literal(math.nan, ir.ValueType(a.dtype)))
-    return _factor(a, _each(_I, 0, ORDER, _each(_J, 0, ORDER, spoil)))
+    return checked_factor(a, functools.partial(_factor, a), raises=False)
 
 
 def _eliminate(a: Matrices, b: Matrices, *on_swap: ir.Statement) -> Iterator[ir.Statement]:
@@ -65,7 +65,7 @@ def _eliminate(a: Matrices, b: Matrices, *on_swap: ir.Statement) -> Iterator[ir.
     held, ratio = (ir.Var(name, ir.ValueType(a.dtype)) for name in ("held", "ratio"))
     parts = (a, _K, ORDER), (b, 0, COLUMNS)
     swaps = [
-        _each(
+        between(
             _J,
             start,
             stop,
@@ -76,13 +76,15 @@ def _eliminate(a: Matrices, b: Matrices, *on_swap: ir.Statement) -> Iterator[ir.
         for x, start, stop in parts
     ]
     subtractions = [
-        _each(_J, start, stop, ir.Store(x.at(_I, _J), x.at(_I, _J) - ratio * x.at(_K, _J)))
+        between(_J, start, stop, ir.Store(x.at(_I, _J), x.at(_I, _J) - ratio * x.at(_K, _J)))
         for x, start, stop in ((a, _K + 1, ORDER), parts[1])
     ]
     pivot, entry = a.at(_K, _K), a.at(_I, _K)
     choose = ir.If(absolute(entry) > absolute(pivot), (*swaps, *on_swap))
     clear = ir.Let(ratio, entry / select(equal(pivot, 0), 1, pivot)), *subtractions
-    yield _each(_K, 0, ORDER, _each(_I, _K + 1, ORDER, choose), _each(_I, _K + 1, ORDER, *clear))
+    yield between(
+        _K, 0, ORDER, between(_I, _K + 1, ORDER, choose), between(_I, _K + 1, ORDER, *clear)
+    )
 
 
 def triangulate(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
@@ -97,11 +99,13 @@ def _substitute(a: Matrices, b: Matrices, is_lower: bool) -> Iterator[ir.Stateme
     rest, pivot = ir.Var("rest", ir.ValueType(a.dtype)), a.at(row, row)
     unknown = (
         ir.Declare(rest, b.at(row, _J)),
-        _each(_K, 0, _I, ir.Assign(rest, rest - a.at(row, known) * b.at(known, _J))),
+        between(_K, 0, _I, ir.Assign(rest, rest - a.at(row, known) * b.at(known, _J))),
         ir.Store(b.at(row, _J), rest / pivot),
     )
     is_singular = any_lane(equal(pivot, 0))
-    yield _each(_I, 0, ORDER, ir.If(is_singular, (ir.Fault(),)), _each(_J, 0, COLUMNS, *unknown))
+    yield between(
+        _I, 0, ORDER, ir.If(is_singular, (ir.Fault(),)), between(_J, 0, COLUMNS, *unknown)
+    )
 
 
 def solve_lower(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:

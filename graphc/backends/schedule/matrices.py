@@ -32,11 +32,15 @@ class Matrices:
         return ir.Pointer(self.name, self.dtype)
 
     @property
+    def strides(self) -> list[ir.Var]:
+        return _strides(self.name)
+
+    @property
     def across(self) -> ir.Var:
-        return _strides(self.name)[2]
+        return self.strides[2]
 
     def at(self, row: ir.Operand, column: ir.Operand) -> ir.Load:
-        each, down, across = _strides(self.name)
+        each, down, across = self.strides
         return load(self.pointer, self.which * each + row * down + column * across)
 
     def in_row(self, row: ir.Operand, column: ir.Operand) -> ir.Load:

@@ -12,6 +12,8 @@ from graphc.backends.schedule.nest import Nest
 from graphc.backends.schedule.signature import Signature
 from graphc.backends.schedule.tiling import Schedule, Tiling
 
+LONG_BATCH = 256
+"""From so many tiny matrices on, a loop over them is worth a kernel for their very size."""
 _MOST_OPERATIONS = 400
 _OPERATION_NANOSECONDS = 0.3
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from graphc.graph import Apply, Constant
+from graphc.graph import Apply, Constant, Variable
 from graphc.tensor import CAReduce, DimShuffle, Gather
 from graphc.tensor.lowered.region import Axes
 from graphc.tensor.reductions.reduction import without_axes
 
 MAX_COST = 1500
 MAX_NODES = 200
+CHEAP = 2
 
 Read = tuple[Any, Axes]
 """A variable, and the axis of the domain that each of its axes runs along."""
@@ -101,6 +102,15 @@ class Group:
                     names.setdefault(b, a)
         return names
 
+    def is_cheap_expansion_for(self, reader: Group) -> bool:
+        """Say whether it is cheap, larger than all that it reads, and of use to the reader alone."""
+        uses = collections.Counter[Variable]()
+        for (x, _), count in reader.reads.items():
+            uses[x] += count
+        is_expansion = bool(self.reads) and all(self.missing(axes) for _, axes in self.reads)
+        is_private = all(uses[x] == count for x, (_, count) in self.offers.items())
+        return is_expansion and is_private and not self.folds and self.cost <= CHEAP
+
     def joined(self, other: Group, max_operands: int) -> tuple[Group, dict[int, int]] | str:
         """Return the union, less the other's members, and the other's axes in it; or why not.
 
@@ -112,7 +122,9 @@ class Group:
         if len(names) < other.ndim:
             return "they run over different axes"
         rows, folds = {self.row}, set(self.folds)
-        if other.ndim < self.ndim:
+        if other.ndim < self.ndim and other.is_cheap_expansion_for(self):
+            pass  # computing it again is less work than reading it, and takes no memory
+        elif other.ndim < self.ndim:
             rows.add(self.missing(names.values()))
             if self.missing(names.values()) not in folds or other.row is not None:
                 return "one is broadcast, and would be computed many times over"

@@ -7,14 +7,13 @@ from typing import Any
 
 from graphc.graph import Apply, FunctionGraph
 from graphc.opt.fusion.emit import fused_outputs
-from graphc.opt.fusion.group import Group
+from graphc.opt.fusion.group import CHEAP, Group
 from graphc.opt.fusion.order import Order
 from graphc.opt.log import RewriteLog
 from graphc.opt.target import Target
 from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather
 from graphc.tensor.shaping.shapes import size_arithmetic
 
-_CHEAP = 2
 _SIBLINGS_TRIED = 3
 
 
@@ -37,10 +36,16 @@ def _recompute_expansions(fgraph: FunctionGraph, fusable: set[Apply]) -> None:
             for x in node.inputs
             if not (x.owner and x.owner.op.virtual and not x.owner.op.view_map)
         ]
-        if node.op.scalar_op.cost > _CHEAP or any(
+        if node.op.scalar_op.cost > CHEAP or any(
             x.broadcastable == node.out.broadcastable for x in stored
         ):
             continue
+        for reader, _ in list(node.out.clients):
+            if isinstance(reader, Apply) and isinstance(reader.op, DimShuffle):
+                for client, position in reader.out.clients[1:]:
+                    fgraph.change_input(
+                        client, position, reader.clone_with_new_inputs(reader.inputs).out
+                    )
         for reader, position in node.out.clients[1:]:
             if len(node.out.clients) > 1:
                 twin = node.clone_with_new_inputs(node.inputs)

@@ -9,6 +9,7 @@ from graphc.opt.rules import (
     loop_products,
     loops,
     matrices,
+    partial_products,
     products,
     shapes,
     stability,

@@ -13,6 +13,7 @@ from graphc.backends.ir.kernel.nodes import (
     Operand,
     Operation,
     Pointer,
+    Statement,
     ValueType,
     Var,
     alike,
@@ -78,3 +79,8 @@ def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SER
 def scoped(body: Block) -> If:
     """Keep a block's names to itself."""
     return If(Literal(True, ValueType("bool")), body)
+
+
+def between(var: Var, start: Operand, stop: Operand, *body: Statement, by: Operand = 1) -> For:
+    first, end, step = alike(start, stop, by)
+    return For(var, first, end, step, body)

@@ -380,7 +380,9 @@ class Kernel:
 
     @functools.cached_property
     def written(self) -> set[Pointer]:
-        return written(self.body)
+        calls = [x for x in statements(self.body) if isinstance(x, Invoke)]
+        pairs = [(x, *pair) for x in calls for pair in zip(x.addresses, x.kernel.pointers)]
+        return written(self.body) | {at.pointer for x, at, own in pairs if own in x.kernel.written}
 
     @functools.cached_property
     def may_fault(self) -> bool:
@@ -389,7 +391,9 @@ class Kernel:
 
     @functools.cached_property
     def invoked(self) -> list[Kernel]:
-        return list(dict.fromkeys(x.kernel for x in statements(self.body) if isinstance(x, Invoke)))
+        """Those that it runs, at any depth, each after its own."""
+        direct = [x.kernel for x in statements(self.body) if isinstance(x, Invoke)]
+        return list(dict.fromkeys(each for kernel in direct for each in (*kernel.invoked, kernel)))
 
     @functools.cached_property
     def has_teams(self) -> bool:

@@ -27,15 +27,15 @@ def map_blocks(step: Step, change: Callable[[Steps], Steps]) -> Step:
 
 
 def rewrite_blocks(
-    steps: Steps, rule: Callable[[Steps, bool], Iterable[Step]], is_repeated: bool = False
+    steps: Steps, rule: Callable[[Steps, Repeat | None], Iterable[Step]], loop: Repeat | None = None
 ) -> Steps:
-    """Apply a rule to each list of steps, from the innermost out, and say if it is in a loop."""
+    """Apply a rule to each list of steps and the innermost loop around it, from the inside out."""
 
     def inside(step: Step) -> Step:
-        repeats = is_repeated or isinstance(step, Repeat)
-        return map_blocks(step, lambda block: rewrite_blocks(block, rule, repeats))
+        around = step if isinstance(step, Repeat) else loop
+        return map_blocks(step, lambda block: rewrite_blocks(block, rule, around))
 
-    return tuple(rule(tuple(map(inside, steps)), is_repeated))
+    return tuple(rule(tuple(map(inside, steps)), loop))
 
 
 def map_parts(part: Part, rule: Callable[[object], object]) -> Part:

@@ -1,4 +1,4 @@
-"""Planners of factorizations and solves: kernels for small matrices, and else LAPACK."""
+"""Planners of factorizations and solves: kernels, or LAPACK for what needs pivots and is large."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
-from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.schedule import factorizations, plain
+from graphc.backends.schedule import blocked, factorizations, plain
+from graphc.backends.schedule.cpu_products import ProductSchedule
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.tiling import pieces
@@ -27,7 +28,8 @@ from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
 from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve
 
 _LARGEST_ORDER, _MOST_MINORS = 32, 7
-_TASKS_PER_UNIT = 8
+_TINY_WORK = 256
+_TASKS_PER_UNIT, _THREADED_BLOCKS = 8, 8
 _CALL_NANOSECONDS = 10_000
 _TRIANGULAR = {
     "lower_triangular": factorizations.solve_lower,
@@ -40,14 +42,20 @@ def _check_square(a: View) -> None:
         raise np.linalg.LinAlgError(f"a matrix of shape {a.shape[-2:]} is not square")
 
 
-def _working_dtype(plan: Plan, node: Apply, *operands: View) -> str | None:
+def _working_dtype(
+    plan: Plan, node: Apply, *operands: View, is_blocked: bool = False
+) -> str | None:
     """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
     machine, dtype = plan.policy.machine(False), node.outputs[0].dtype
     if not (machine and machine.shares_memory and machine.fp64 and dtype.startswith("float")):
         return None
-    is_small = all(x.size and x.shape[-1] <= _LARGEST_ORDER for x in operands[:1])
+    has_kernel = (is_blocked and machine.nests_threads) or _is_small(operands[0])
     pays = plan.policy.pays(operands[0].size, _CALL_NANOSECONDS)
-    return "float64" if is_small and pays and all(x.size for x in operands) else None
+    return "float64" if has_kernel and pays and all(x.size for x in operands) else None
+
+
+def _is_small(a: View) -> bool:
+    return a.shape[-1] <= _LARGEST_ORDER
 
 
 def _working_copy(plan: Plan, x: View, shape: Sequence[Size], dtype: str) -> View:
@@ -59,22 +67,40 @@ def _as_result(plan: Plan, x: View, dtype: str) -> View:
     return x if x.dtype == dtype else _working_copy(plan, x, x.shape, dtype)
 
 
+def _stacked(plan: Plan, *matrices: View) -> list[View]:
+    count = math.prod(matrices[0].shape[:-2])
+    return [plan.reshape(x, [count, *x.shape[-2:]]) for x in matrices]
+
+
+def _complain(plan: Plan, flaw: str) -> None:
+    plan.error = functools.partial(np.linalg.LinAlgError, f"a matrix is {flaw}")
+
+
 def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, columns: Size) -> None:
-    count, order, machine = math.prod(a.shape[:-2]), a.shape[-1], plan.machine
-    stacks = {name: plan.reshape(x, [count, *x.shape[-2:]]) for name, x in (("a", a), ("b", b))}
-    operations = count * order * order * (order + columns)
-    is_plain, duration = (
-        plan.is_repeated and plain.is_tiny(operations),
-        plain.nanoseconds(operations),
-    )
-    span = pieces(
-        count, 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
-    )
+    (a, b), machine = _stacked(plan, a, b), plan.machine
+    count, order, _ = a.shape
+    each = order * order * (order + columns)
+    if count >= plain.LONG_BATCH and each <= _TINY_WORK:
+        return plan.for_each([a, b], lambda inner, *x: _run(inner, algorithm, *x, fixed(columns)))
+    is_plain = plan.is_repeated and plain.is_tiny(count * each)
+    duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}
+    tasks = 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
+    span = pieces(count, tasks)
     scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
-    why = "is not positive definite" if a is b else "is singular"
-    plan.error = functools.partial(np.linalg.LinAlgError, f"a matrix {why}")
     kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain)
     plan.launch(kernel, stacks, scalars, duration, pieces(count, span), 1, is_plain)
+
+
+def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> None:
+    (a, b), machine = _stacked(plan, a, b), plan.machine
+    product, stacks = ProductSchedule.of(a.dtype, machine), {"a": a, "b": b}
+    duration = a.size * b.shape[2] / (2 * product.lanes)
+    scalars = dict(zip(factorizations.SIZES, b.shape)) | strides_of(stacks)
+    scalars[blocked.THREADS] = if_threaded(duration / _THREADED_BLOCKS, machine, machine.units)
+    stacks[blocked.FACTORS] = plan.constant(np.array([-1, 1], a.dtype))
+    plan.launch(
+        blocked.blocked_kernel(algorithm, product, machine.lane_limit), stacks, scalars, duration
+    )
 
 
 def _with_lapack(
@@ -87,19 +113,39 @@ def _with_lapack(
 @planner(Cholesky, on_device=False)
 def plan_cholesky(plan: Plan, node: Apply, a: View) -> View | list[View]:
     _check_square(a)
-    if not (dtype := _working_dtype(plan, node, a)):
+    if not (dtype := _working_dtype(plan, node, a, is_blocked=True)):
         return _with_lapack(plan, node, [a], a.shape)
-    factor = _working_copy(plan, a, a.shape, dtype)
-    raises, lower = node.op.on_error != "nan", factor if node.op.lower else factor.mT
-    _run(
-        plan, factorizations.cholesky if raises else factorizations.cholesky_or_nan, lower, lower, 0
-    )
-    return _as_result(plan, factor, node.out.dtype)
+    _complain(plan, "not positive definite")
+    raises, given = node.op.on_error != "nan", a if node.op.lower else a.mT
+    if _is_small(a):
+        lower = _working_copy(plan, given, a.shape, dtype)
+        _run(
+            plan,
+            factorizations.cholesky if raises else factorizations.cholesky_or_nan,
+            lower,
+            lower,
+            0,
+        )
+    else:
+        lower = _working_copy(plan, given.mT, a.shape, dtype).mT
+        _run_blocked(plan, blocked.cholesky if raises else blocked.cholesky_or_nan, lower, lower.mT)
+    return _as_result(plan, lower if node.op.lower else lower.mT, node.out.dtype)
 
 
 def _solved(plan: Plan, a: View, b: View, structure: str) -> View:
-    a = _working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
-    _run(plan, _TRIANGULAR.get(structure, factorizations.solve), a, b, b.shape[-1])
+    _complain(plan, "singular")
+    is_usable = (
+        a.dtype == b.dtype and a.shape[:-2] == b.shape[:-2] and a.memory.kind is not Kind.POSITIONS
+    )
+    if not (structure in _TRIANGULAR and is_usable):
+        a = _working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
+    is_wide = b.shape[-1] > 1 and not (_is_small(a) and b.shape[-1] <= _LARGEST_ORDER)
+    if structure not in _TRIANGULAR or not (is_wide and plan.machine.nests_threads):
+        _run(plan, _TRIANGULAR.get(structure, factorizations.solve), a, b, b.shape[-1])
+    elif structure == "lower_triangular":
+        _run_blocked(plan, blocked.solve_lower, a, b)
+    else:
+        _run_blocked(plan, blocked.solve_lower, a[..., ::-1, ::-1], b[..., ::-1, :])
     return b
 
 
@@ -111,8 +157,10 @@ def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
         raise ValueError(f"a matrix of shape {a.shape} cannot be solved for shape {b.shape}")
     patterns = [x.broadcastable[:lead] for x in node.inputs]
     shape = (*broadcast_shapes(patterns, [a.shape[:lead], b.shape[:lead]]), *b.shape[lead:])
+    is_triangular = node.op.A_structure in _TRIANGULAR
     is_wide = b.ndim == a.ndim and a.shape[-1] * a.shape[-1] * b.shape[-1] > _LARGEST_ORDER**3
-    if is_wide or not (dtype := _working_dtype(plan, node, a, b)):
+    dtype = _working_dtype(plan, node, a, b, is_blocked=is_triangular)
+    if not dtype or (is_wide and not is_triangular):
         return _with_lapack(plan, node, [a, b], shape)
     solution = _working_copy(plan, b, shape, dtype)
     _solved(plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure)

@@ -1,0 +1,156 @@
+"""Running some loops one tile of rows after another."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from graphc.backends.ir.loop import Loop, reductions
+from graphc.backends.ir.program.counters import Counter, Phase
+from graphc.backends.ir.program.steps import Compute, Multiply, Repeat, Step
+from graphc.backends.ir.program.storage import Kind, Storage, View, moved
+from graphc.backends.ir.sizes import Size, larger, smaller
+from graphc.backends.ir.strided import Shape
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.products import as_increment
+
+_TILE_BYTES_PER_UNIT = 1 << 19
+_GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
+
+
+class CannotTile(Exception):
+    """Some step reads a tiled storage in a way that its tiles do not serve."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A dense stack of matrices, of ``size`` elements in all."""
+
+    rows: Size
+    columns: Size
+    size: Size
+
+    def is_like(self, other: Grid) -> bool:
+        return (self.rows, self.columns, self.size) == (other.rows, other.columns, other.size)
+
+    def fills(self, view: View) -> bool:
+        is_temporary = view.memory.kind is Kind.TEMPORARY
+        return is_temporary and view.size == self.size and view.nbytes == view.memory.nbytes
+
+    def axes_in(self, view: View) -> tuple[tuple[int, ...], int]:
+        """Return the axes along which a view of the whole stack meets its matrices, and its rows."""
+        order = [axis for axis in view.order() if view.shape[axis] != 1]
+        sizes = [view.shape[axis] for axis in order]
+        is_whole = self.fills(view) and view.is_dense(view.order())
+        if not is_whole or sizes[-2:] != [self.rows, self.columns]:
+            raise CannotTile
+        return tuple(order[:-2]), order[-2]
+
+
+@dataclass(frozen=True)
+class _Member:
+    """A step, with the axes of its domain that the tiles cut."""
+
+    step: Compute
+    batch: tuple[int, ...]
+    row: int
+
+    @classmethod
+    def of(cls, step: Compute, grid: Grid, tiled: Set[Storage]) -> _Member:
+        loop = step.loop
+        views = [x for x in (*loop.operands, *loop.results) if x.memory in tiled]
+        if loop.serial or any(x.ndim != len(loop.shape) for x in views):
+            raise CannotTile
+        (batch, row), *others = dict.fromkeys(map(grid.axes_in, views))
+        folded = {axis for node in reductions(loop.body) for axis in node.op.axes}
+        is_summed = isinstance(step, Multiply) and step.loop.results[0].memory not in tiled
+        if others or not folded.isdisjoint(batch) or (row in folded and not is_summed):
+            raise CannotTile
+        return cls(step, batch, row)
+
+    def with_positions_in_memory(self, plan: Plan) -> _Member:
+        """A kernel is told where positions start, which cannot change from tile to tile."""
+        loop, operands = self.step.loop, []
+        for x in loop.operands:
+            moves = any(loop.steps(x)[axis] for axis in (*self.batch, self.row))
+            if moves and x.memory.kind is Kind.POSITIONS and x.size == loop.size:
+                raise CannotTile
+            operands.append(plan.copied(x) if moves and x.memory.kind is Kind.POSITIONS else x)
+        loop = dataclasses.replace(loop, operands=tuple(operands))
+        return dataclasses.replace(self, step=dataclasses.replace(self.step, loop=loop))
+
+    @property
+    def batch_shape(self) -> Shape:
+        return tuple(self.step.loop.shape[axis] for axis in self.batch)
+
+    @property
+    def sums_rows(self) -> bool:
+        return any(self.row in node.op.axes for node in reductions(self.step.loop.body))
+
+    def cut(self, shape: Shape, rows: Size) -> Shape:
+        lead = len(shape) - len(self.step.loop.shape)
+        return tuple(
+            1 if axis in self.batch else rows if axis == self.row and size != 1 else size
+            for axis, size in enumerate(shape, -lead)
+        )
+
+    def in_matrix(self, view: View, matrix: Sequence[Phase]) -> View:
+        steps = self.step.loop.steps(view)
+        across = view.view(self.batch_shape, [steps[axis] for axis in self.batch])
+        if (split := across.reshaped([phase.period for phase in matrix])) is None:
+            raise CannotTile
+        for phase, stride in zip(matrix, split.strides):
+            view = moved(view, phase, stride) if stride else view
+        return view
+
+    def on_tile(
+        self,
+        matrix: Sequence[Phase],
+        first: Size | Phase,
+        rows: Size,
+        tiles: dict[Storage, Storage],
+    ) -> Compute:
+        """``first`` is the tile's first row, or the phase that counts whole tiles."""
+        loop = self.step.loop
+
+        def part(view: View) -> View:
+            shape, down = self.cut(view.shape, rows), loop.steps(view)[self.row]
+            if view.memory in tiles:
+                return dataclasses.replace(view, memory=tiles[view.memory], shape=shape)
+            view = self.in_matrix(view, matrix).view(shape, view.strides)
+            if isinstance(first, Phase):
+                return moved(view, first, rows * down) if down else view
+            return view.view(shape, view.strides, first * down)
+
+        views = tuple(map(part, loop.operands)), tuple(map(part, loop.results))
+        return dataclasses.replace(
+            self.step, loop=Loop(self.cut(loop.shape, rows), loop.body, *views)
+        )
+
+
+def tile_loop(
+    policy: LaunchPolicy, grid: Grid, steps: Sequence[Compute], tiled: Set[Storage]
+) -> list[Step]:
+    """Return the steps in a nest of loops, in which each of ``tiled`` is only a tile."""
+    plan, members = Plan(policy), [_Member.of(step, grid, tiled) for step in steps]
+    for position, member in enumerate(members):
+        members[position] = member = member.with_positions_in_memory(plan)
+        if member.sums_rows:
+            plan.node = member.step.node
+            step = dataclasses.replace(member.step, loop=as_increment(plan, member.step.loop))
+            members[position] = dataclasses.replace(member, step=step)
+    made = {y.memory: y.dtype.itemsize for x in steps for y in x.writes if y.memory in tiled}
+    units, line = plan.machine.units, grid.columns * sum(made.values())
+    each = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
+    rows = smaller(each * units, grid.rows)
+    tiles = {x: Storage(Kind.TEMPORARY, rows * grid.columns * size) for x, size in made.items()}
+    matrix = [Phase(Counter(), n) for n in max((x.batch_shape for x in members), key=len)]
+    whole, rest = Phase(Counter(), grid.rows // rows), grid.rows % rows
+    body = tuple(x.on_tile(matrix, whole, rows, tiles) for x in members)
+    nest: list[Step] = [Repeat(None, whole.counter, whole.period, body)]
+    nest += [x.on_tile(matrix, grid.rows - rest, rest, tiles) for x in members if rest]
+    for phase in reversed(matrix):
+        nest = [Repeat(None, phase.counter, phase.period, tuple(nest))]
+    return [*plan.steps, *nest]
