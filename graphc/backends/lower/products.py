@@ -27,6 +27,8 @@ _SAVING = 10_000
 _LONG_SUM = 4096
 """Without tiles, more float32 terms than this are added in float64."""
 _LANES_PER_NANOSECOND = 4
+_WORTH_TURNING, _CACHED_BYTES = 384, 1 << 20
+"""For so many columns, a left factor larger than this is first given dense rows."""
 _TINY_PRODUCT, _TINY_AXIS = 64, 16
 
 
@@ -134,7 +136,8 @@ def _launch_on_cpu(plan: Plan, a: View, b: View, out: View, blend: Blend | None)
         return plan.apply(_blended, out, product, *blend) if blend else plan.copy(out, product)
     machine, one = plan.machine, plan.constant(np.ones((), out.dtype))
     schedule, shape = cpu_products.ProductSchedule.of(out.dtype, machine), (*a.shape, b.shape[2])
-    stacks = {"a": a, "b": b if 1 in b.strides[1:] else plan.copied(b), "c": out}
+    is_turned = a.strides[2] != 1 and b.shape[2] >= _WORTH_TURNING and a.nbytes > _CACHED_BYTES
+    stacks = {"a": plan.copied(a) if is_turned else a, "b": b if 1 in b.strides[1:] else plan.copied(b), "c": out}
     stacks["z"], alpha, beta = blend or (out, one, one)
     duration = a.size * b.shape[2] / (schedule.lanes * _LANES_PER_NANOSECOND)
     rows, depth, tasks = schedule.blocks(shape, if_threaded(duration, machine, machine.units))

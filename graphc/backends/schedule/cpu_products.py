@@ -132,6 +132,15 @@ class ProductSchedule:
             _J, 0, _WIDTH, squares, between(_K, whole, _DEPTH, one_by_one), by=self.lanes
         )
 
+    def fetches(self) -> list[ir.Statement]:
+        """While a tile is summed, fetch a line of the next panel, and one of some later rows."""
+        line = ((_ROW >> 1) & (self.vectors - 1)) * self.lanes
+        later = (
+            self.matrix("b").at(_START + _K, _LEFT + self.width + line),
+            self.matrix("a").at(_ROW + 3 * _TILE_ROWS, _START + _K),
+        )
+        return [ir.Prefetch(ir.Address(x.pointer, x.index)) for x in later]
+
     def sum_tile(self, rows: int, vectors: int) -> Iterator[ir.Statement]:
         """Rows past the block's last repeat it."""
         a, kind = self.matrix("a"), ir.ValueType(self.dtype, self.lanes)
@@ -148,6 +157,7 @@ class ProductSchedule:
             step += [
                 ir.Assign(sums[i, j], add_product(sums[i, j], left, x)) for j, x in enumerate(right)
             ]
+        step += self.fetches() if rows == _TILE_ROWS else ()
         yield from (ir.Declare(total, ir.literal(0, kind)) for total in sums.values())
         yield count_up(_K, _DEPTH, tuple(step))
         for (i, j), total in sums.items():
