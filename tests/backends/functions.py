@@ -2,6 +2,7 @@
 
 import contextlib
 
+import mpmath as mp
 import numpy as np
 
 import graphc
@@ -12,10 +13,20 @@ from graphc.scalar.dtypes import all_dtypes
 LENGTH = 83
 """Several of the widest vectors, and a tail."""
 
+EXACT = {
+    "iv": mp.besseli,
+    "ive": lambda v, x: mp.besseli(v, x) * mp.exp(-x),
+    "kv": mp.besselk,
+    "kve": lambda v, x: mp.besselk(v, x) * mp.exp(x),
+}
+"""For a fractional order, SciPy's own error in these reaches 1e-13."""
+
 
 def every_function(dtype):
     inputs, outputs = [T.vector(dtype=dtype) for _ in range(3)], {}
     for name, op in SCALAR_OPS.items():
+        if op.cost >= 400 and dtype != "float64":
+            continue  # it is computed in float64 whatever it is given, and takes long to build
         with contextlib.suppress(TypeError):  # it is not defined for this dtype
             outputs[name] = op(*inputs[: op.nin])
     for target in all_dtypes if not dtype.startswith("complex") else ():
@@ -37,6 +48,9 @@ def compare_every_function(dtype, mode, rng, length=LENGTH):
     (inputs, outputs), values = every_function(dtype), operands(dtype, rng)[:, :length]
     f, reference = (graphc.function(inputs, outputs, mode=each) for each in (mode, "FAST_COMPILE"))
     results, expected = f(*values), reference(*values)
+    for name in EXACT if dtype == "float64" else ():
+        for k in np.flatnonzero(values[1] > 0):
+            expected[name][k] = EXACT[name](*values[:2, k])
     for name, got in results.items():
         assert got.dtype == expected[name].dtype
         if got.dtype.kind in "fc":

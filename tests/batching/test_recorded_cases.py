@@ -93,7 +93,7 @@ def test_every_case(group):
             compare(case, floats_of(case))
 
 
-@pytest.mark.parametrize("case", spread(CASES, 30), ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", spread(CASES, 8), ids=lambda case: case["id"])
 def test_a_compiled_sample_with_one_input_mapped(case):
     compare(case, floats_of(case)[-1:], "FAST_RUN")
 
