@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.config import config
-from graphc.graph import Apply, disconnected
+from graphc.graph import Apply, Constant, disconnected
 from graphc.scalar.dtypes import (
     complex_dtypes,
     discrete_dtypes,
@@ -84,7 +84,9 @@ def _integer_safe_power(base: Any, exponent: Any) -> Any:
 
 
 def _power_slope_in_base(x: Any, p: Any, y: Any, g: Any) -> Any:
-    p = cast(p, y.dtype)
+    is_never_zero, p = isinstance(p, Constant) and np.all(p.data), cast(p, y.dtype)
+    if is_never_zero:
+        return g * p * x ** (p - 1)
     # With an exponent of 0 the slope is 0 at any base, and yet grows with the exponent as 1 / x.
     return g * switch(eq(p, 0), p / switch(abs_(x) > 0, x, 1), p * x ** (p - 1))
 

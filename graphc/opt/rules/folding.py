@@ -14,7 +14,7 @@ from graphc.graph import Apply, Constant, Op
 from graphc.graph.interpreter import perform_purely
 from graphc.opt.rule import rule
 from graphc.scalar import Cast
-from graphc.tensor import Assert, Elemwise, assert_op, constant
+from graphc.tensor import Assert, Elemwise, TensorVariable, assert_op, constant
 from graphc.tensor.flow.branching import IfElse, ifelse
 from graphc.tensor.known import constant_value
 
@@ -83,6 +83,12 @@ def remove_true_assertion(node: Apply) -> Any:
 def remove_assertion(node: Apply) -> Any:
     """Every assertion is removed."""
     return node.inputs[0]
+
+
+@rule(scalar.and_, examples=[lambda x: (x > 0) & False])
+def decide_conjunction(node: Apply) -> TensorVariable | None:
+    """A conjunction with a constant that is false is false, as is a gradient's mask behind one."""
+    return constant(False) if any(constant_value(x) == 0 for x in node.inputs) else None
 
 
 @rule(
