@@ -20,6 +20,9 @@ from graphc.opt.placement import place
 from graphc.opt.rule import is_selected, select
 from graphc.opt.target import Target
 
+# Folding sizes would move a body's fills out of it; slicing factors would move products back in.
+_NOT_ACROSS_LOOPS = frozenset({"fold_size", "slice_factors"})
+
 
 def _stages(
     fgraph: FunctionGraph, include: Set[str], exclude: Set[str], target: Target, log: RewriteLog
@@ -27,9 +30,9 @@ def _stages(
     def wanted(*labels: str) -> bool:
         return labels[0] in include or is_selected(set(labels), include, exclude)
 
-    def rules_of(*stages: str, without: str = "") -> Rewrite:
+    def rules_of(*stages: str, without: Set[str] = frozenset()) -> Rewrite:
         chosen = [
-            r for stage in stages for r in select(stage, include, exclude) if r.name != without
+            r for stage in stages for r in select(stage, include, exclude) if r.name not in without
         ]
         merge = wanted("merge", "fast_run", "fast_compile")
         return lambda graph, record: Rewriter(graph, chosen, record, merge).run()
@@ -38,9 +41,8 @@ def _stages(
         return lambda: rules_of(*stages)(fgraph, log)
 
     def until_stable(body: FunctionGraph, record: RewriteLog) -> None:
-        # Sizes are folded when the body is compiled; now that would move its fills out of it.
-        rules_of("canonicalize", without="fold_size")(body, record)
-        rules_of("canonicalize", "stabilize", without="fold_size")(body, record)
+        rules_of("canonicalize", without=_NOT_ACROSS_LOOPS)(body, record)
+        rules_of("canonicalize", "stabilize", without=_NOT_ACROSS_LOOPS)(body, record)
 
     yield "canonicalize", rewriting("canonicalize")
     if select("stabilize", include, exclude):

@@ -107,3 +107,11 @@ def test_checkpoints_store_a_fraction_of_the_steps(rng):
         slopes.append(traced(lambda f=f: f(*values)))
     np.testing.assert_allclose(slopes[0][0], slopes[1][0])
     assert slopes[1][1] < slopes[0][1] / 3
+
+
+def test_a_product_that_left_a_loop_does_not_return_to_it(rng):
+    x, w = T.dmatrices("x", "w")
+    rows, _ = graphc.scan(lambda row: T.dot(w.T, T.log(1 + T.exp(row))), x)
+    f = graphc.function([x, w], graphc.grad((rows * x).sum(), [x, w]))
+    a, b = rng.normal(size=(3, 4)), rng.normal(size=(4, 4))
+    np.testing.assert_allclose(f(a, b)[1], np.logaddexp(0, a).T @ a)
