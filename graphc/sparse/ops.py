@@ -20,7 +20,8 @@ from graphc.sparse.type import (
 )
 from graphc.tensor.host import plain
 
-Matrix = np.ndarray | scipy.sparse.spmatrix
+Compressed = scipy.sparse.csr_matrix | scipy.sparse.csc_matrix
+Matrix = np.ndarray | Compressed
 _SAMPLED_AT_ONCE = 1 << 12
 
 
@@ -147,15 +148,15 @@ class SampledDot(SparseOp):
     def output_type(self, dtype: str, places: Variable, x: Variable, y: Variable) -> SparseType:
         return SparseType(places.type.format, dtype)
 
-    def compute(self, places: scipy.sparse.spmatrix, x: Matrix, y: Matrix) -> Matrix:
+    def compute(self, places: Compressed, x: Matrix, y: Matrix) -> Matrix:
         result = places.astype(np.result_type(x.dtype, y.dtype))
         result.sum_duplicates()
         rows, columns = (stored := result.tocoo()).row, stored.col
-        left, right = (v.tocsr() if is_sparse(v) else v for v in (x, y.T))
+        left, right = (v if isinstance(v, np.ndarray) else v.tocsr() for v in (x, y.T))
         for start in range(0, result.nnz, _SAMPLED_AT_ONCE):
             part = slice(start, start + _SAMPLED_AT_ONCE)
             a, b = left[rows[part]], right[columns[part]]
-            a, b = (v.toarray() if is_sparse(v) else v for v in (a, b))
+            a, b = (v if isinstance(v, np.ndarray) else v.toarray() for v in (a, b))
             result.data[part] = np.einsum("ij,ij->i", a, b)
         return result
 
@@ -163,7 +164,7 @@ class SampledDot(SparseOp):
         return [[False], [True], [True]]
 
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
-        places, x, y = inputs
+        places, x, y = map(as_sparse_or_tensor_variable, inputs)
         g = mul(Pattern()(places), output_grads[0])
         return [disconnected(), _like(dot(g, y.T), x), _like(dot(x.T, g), y)]
 

@@ -16,6 +16,7 @@ from graphc.backends.ir.program.steps import Compute, Program, Step, Steps, view
 from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.tile_loops import CannotTile, Grid, tile_loop
+from graphc.scalar import Composite
 
 _WORTH_TILING, _WORTH_RECOMPUTING = 1 << 21, 1 << 24
 _EXPANSION = 2
@@ -34,12 +35,19 @@ def _grid_of(step: Step) -> Grid | None:
     given = sum(x.nbytes for x in step.reads if x.memory.kind is not Kind.POSITIONS)
     is_whole = result.nbytes == result.memory.nbytes and result.is_dense()
     return (
-        Grid(*sizes[-2:], result.size) if is_whole and result.nbytes >= _EXPANSION * given else None
+        Grid(sizes[-2], sizes[-1], result.size) if is_whole and result.nbytes >= _EXPANSION * given else None
     )
 
 
 def _reads(steps: Sequence[Step]) -> set[Storage]:
     return {view.memory for view in views_in(tuple(steps))}
+
+
+def _writing_only(step: Compute, storages: Sequence[Storage]) -> Compute:
+    loop = step.loop
+    outputs, results = zip(*[x for x in zip(loop.stored, loop.results) if x[1].memory in storages])
+    body = Composite(loop.body.inputs, outputs)
+    return dataclasses.replace(step, loop=dataclasses.replace(loop, body=body, results=results))
 
 
 class _Rearranger:
@@ -52,6 +60,8 @@ class _Rearranger:
         self.makers: dict[Storage, Compute] = {}
         self.stale, self.made = set[Compute](), set[Compute]()
         """The makers whose operands have since been overwritten, and those that have been run."""
+        self.first_runs: dict[Compute, Compute] = {}
+        """For a maker, the waiting step that also gives small results, such as each row's sum."""
         self.recomputes = False
 
     def needs(self, readers: Sequence[Compute]) -> list[Compute]:
@@ -68,24 +78,27 @@ class _Rearranger:
             makers = self.needs(self.waiting)
             self.recomputes |= not self.made.isdisjoint(makers)
             self.made.update(makers)
-            self.done += tile_loop(
-                self.policy, self.grid, [*makers, *self.waiting], set(self.makers)
-            )
+            steps = dict.fromkeys([*(self.first_runs.pop(x, x) for x in makers), *self.waiting])
+            self.done += tile_loop(self.policy, self.grid, list(steps), set(self.makers))
             self.waiting = []
 
-    def put_off(self, step: Compute) -> None:
+    def put_off(self, step: Compute, large: Sequence[View]) -> None:
         homes = {
             y.memory: dataclasses.replace(y, memory=dataclasses.replace(y.memory), offset=0)
-            for y in step.writes
+            for y in large
         }
         operands = redirected(step.loop.operands, self.latest)
         loop = dataclasses.replace(
             step.loop, operands=operands, results=redirected(step.loop.results, homes)
         )
+        maker, tiled = dataclasses.replace(step, loop=loop), [x.memory for x in homes.values()]
+        if len(large) < len(step.writes):
+            if any(map(loop.overwrites, loop.results)):
+                raise CannotTile
+            self.wait(whole := maker)
+            self.first_runs[maker := _writing_only(whole, tiled)] = whole
         self.latest |= homes
-        self.makers |= dict.fromkeys(
-            [x.memory for x in homes.values()], dataclasses.replace(step, loop=loop)
-        )
+        self.makers |= dict.fromkeys(tiled, maker)
 
     def wait(self, reader: Compute) -> None:
         makers = self.needs([reader])
@@ -99,7 +112,8 @@ class _Rearranger:
     def make_way(self, steps: Sequence[Step]) -> None:
         written = written_by(tuple(steps)) - self.makers.keys()
         pending = [*self.needs(self.waiting), *self.waiting]
-        if written & _reads(pending) or written_by(tuple(self.waiting)) & _reads(steps):
+        awaited = written_by(tuple(self.waiting)) - self.makers.keys()
+        if written & _reads(pending) or awaited & _reads(steps):
             self.flush()
         self.stale.update(x for x in self.makers.values() if written & _reads([x]))
 
@@ -108,14 +122,15 @@ class _Rearranger:
             self.make_way([step])
             self.done.append(step)
             return
-        if not isinstance(step, Compute) or step.library is not None:
+        if not isinstance(step, Compute) or step.library is not None or step.loop.serial:
             raise CannotTile
-        if all(self.grid.fills(y) and y.memory not in self.kept for y in step.writes):
-            self.put_off(step)
-        elif self.latest.keys().isdisjoint(written_by((step,))):
-            self.wait(redirected(step, self.latest))
+        large = [y for y in step.writes if self.grid.fills(y) and y.memory not in self.kept]
+        if any(y.memory in self.latest for y in step.writes if y not in large):
+            raise CannotTile
+        if large:
+            self.put_off(step, large)
         else:
-            raise CannotTile
+            self.wait(redirected(step, self.latest))
 
 
 def _tiled(policy: LaunchPolicy, steps: Steps, kept: set[Storage], root: Step, grid: Grid) -> Steps:
@@ -123,12 +138,11 @@ def _tiled(policy: LaunchPolicy, steps: Steps, kept: set[Storage], root: Step, g
     family, roots = written_by((root,)), {root}
     for step in steps:
         if not family.isdisjoint(read := _reads([step])):
-            family |= {y.memory for y in step.writes if grid.fills(y)} - kept
             earlier = [
                 x for x in steps[: steps.index(step)] if written_by((x,)) & (read - family - kept)
             ]
             joining = [x for x in earlier if (own := _grid_of(x)) and own.is_like(grid)]
-            family |= written_by(tuple(joining))
+            family |= {y.memory for x in (*joining, step) for y in x.writes if grid.fills(y)} - kept
             roots.update(joining)
     rearranger = _Rearranger(policy, grid, kept)
     for step in steps:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from graphc.graph import Apply, Variable
 from graphc.opt.rule import rule
-from graphc.tensor import Dot, Elemwise, Gather, Subtensor, diagonal, dot
+from graphc.tensor import Dot, Elemwise, Gather, Subtensor, dot
 from graphc.tensor.creation.filled import FlatIndex
+from graphc.tensor.creation.ranges import positions
 from graphc.tensor.slicing import fill_pattern
 from graphc.tensor.variable import TensorVariable
 
@@ -33,7 +34,12 @@ def _counts_up(index: Variable) -> bool:
     return bool(node and isinstance(node.op, FlatIndex))
 
 
-@rule(Gather, examples=[lambda x: diagonal(dot(x, x.T)), lambda x: diagonal(dot(x.T, x), 1)])
+def _diagonal_of_square(x: TensorVariable) -> TensorVariable:
+    places = positions(x.shape[0])
+    return dot(x, x.T)[places, places]
+
+
+@rule(Gather, examples=[_diagonal_of_square])
 def pick_from_factors(node: Apply) -> Variable | None:
     """A product's diagonal, or one element of each row, takes a sum of products for each."""
     product, *indices = node.inputs
