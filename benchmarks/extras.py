@@ -1,4 +1,4 @@
-"""Figures beside the main table: ``python -m benchmarks.extras [compile blocks sizes start cold chain]``."""
+"""Figures beside the main table: ``python -m benchmarks.extras [NAME ...]``, as named at the end."""
 
 import importlib
 import os
@@ -111,19 +111,31 @@ print(time.perf_counter() - started)
 
 def _seconds_with_empty_caches(*arguments, script=_COLD_CALL):
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"XDG_CACHE_HOME": folder}
+        caches = {"XDG_CACHE_HOME": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         command = [sys.executable, "-W", "ignore", "-c", script, *arguments]
         return float(subprocess.check_output(command, env=os.environ | caches))
 
 
+def _cold_starts(names, peers):
+    ratios = {peer: [] for peer in peers}
+    for name in names:
+        ours, *others = (_seconds_with_empty_caches(x, name) for x in ("graphc", *peers))
+        for peer, theirs in zip(peers, others):
+            ratios[peer].append(theirs / ours)
+            print(f"{name:18} graphc {ours:.2f}  {peer} {theirs:.2f}", flush=True)
+    for peer, own in ratios.items():
+        print(f"{peer}: geometric mean {statistics.geometric_mean(own):.2f}, lowest {min(own):.2f}")
+
+
 def cold_start():
     """Seconds from defining a function to its first result, in a new process with empty caches."""
-    ratios = []
-    for name in WORKLOADS:
-        ours, theirs = (_seconds_with_empty_caches(system, name) for system in ("graphc", "jax"))
-        ratios.append(theirs / ours)
-        print(f"{name:18} graphc {ours:.2f}  jax {theirs:.2f}  ratio {ratios[-1]:.2f}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")
+    _cold_starts([w.name for w in WORKLOADS.values() if w.group != "loops"], ["jax"])
+
+
+def cold_loops():
+    """The same for the loops, and for PyTensor too."""
+    names = [w.name for w in WORKLOADS.values() if w.group == "loops"]
+    _cold_starts(names, ["jax", "pytensor-numba"])
 
 
 _CHAIN = """
@@ -157,6 +169,7 @@ if __name__ == "__main__":
         "sizes": sizes,
         "start": start_up,
         "cold": cold_start,
+        "cold-loops": cold_loops,
         "chain": long_chains,
     }
     for name in sys.argv[1:] or figures:

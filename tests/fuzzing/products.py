@@ -55,7 +55,7 @@ def random_product(r):
 
 
 def random_convolution(r):
-    groups, window = r.choice([1, 1, 2, 6]), [r.randint(1, 4), r.randint(1, 4)]
+    groups, window = r.choice([1, 1, 2, 6]), r.choice([(1, 1), (3, 3), (2, 4), (4, 1), (4, 4)])
     options = {
         "border_mode": r.choice(["valid", "valid", "full", "half", (1, 2)]),
         "subsample": r.choice([(1, 1), (1, 1), (2, 1), (2, 3)]),
@@ -66,7 +66,12 @@ def random_convolution(r):
 
     def shapes():
         channels, filters = r.choice([1, 1, 2, 5]), r.choice([1, 1, 3, 7])
-        images = [r.choice([1, 2, 5]), channels * groups, r.randint(7, 12), r.choice([7, 18, 35])]
+        images = [
+            r.choice([1, 2, 5]),
+            channels * groups,
+            r.choice([7, 8, 12, 30]),
+            r.choice([7, 18, 35]),
+        ]
         return [images, [filters * groups, channels, *window]]
 
     return lambda a, b: T.nnet.conv2d(a, b, **options), [4, 4], shapes

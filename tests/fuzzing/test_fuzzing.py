@@ -12,7 +12,7 @@ from graphc.backends.schedule import cpu
 from graphc.backends.schedule.transforms import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
-from tests.fuzzing import loops
+from tests.fuzzing import loops, products
 from tests.fuzzing.graphs import SIZES, compare, random_case
 
 SEEDED = settings(
@@ -45,6 +45,16 @@ def test_kernels_agree_with_the_reference(backend, seed):
 def test_loops_agree_with_their_steps_written_out(mode, seeds):
     for seed in seeds:
         loops.compare(loops.random_case(random.Random(seed)), mode)
+
+
+@pytest.mark.parametrize(
+    ("mode", "schedule", "seeds"),
+    [("NATIVE", "cpu", range(25)), ("OPENCL", "cpu", range(25, 28)), (None, "gpu", range(28, 31))],
+)
+def test_products_and_their_neighbours_agree_with_the_reference(mode, schedule, seeds):
+    with graphc.change_flags({"opencl.schedule": schedule}):
+        for seed in seeds:
+            products.compare(seed, mode or products.on_device())
 
 
 def test_the_fuzzer_finds_bodies_that_get_no_rules(monkeypatch):

@@ -137,7 +137,11 @@ def _launch_on_cpu(plan: Plan, a: View, b: View, out: View, blend: Blend | None)
     machine, one = plan.machine, plan.constant(np.ones((), out.dtype))
     schedule, shape = cpu_products.ProductSchedule.of(out.dtype, machine), (*a.shape, b.shape[2])
     is_turned = a.strides[2] != 1 and b.shape[2] >= _WORTH_TURNING and a.nbytes > _CACHED_BYTES
-    stacks = {"a": plan.copied(a) if is_turned else a, "b": b if 1 in b.strides[1:] else plan.copied(b), "c": out}
+    stacks = {
+        "a": plan.copied(a) if is_turned else a,
+        "b": b if 1 in b.strides[1:] else plan.copied(b),
+        "c": out,
+    }
     stacks["z"], alpha, beta = blend or (out, one, one)
     duration = a.size * b.shape[2] / (schedule.lanes * _LANES_PER_NANOSECOND)
     rows, depth, tasks = schedule.blocks(shape, if_threaded(duration, machine, machine.units))

@@ -35,7 +35,9 @@ def _grid_of(step: Step) -> Grid | None:
     given = sum(x.nbytes for x in step.reads if x.memory.kind is not Kind.POSITIONS)
     is_whole = result.nbytes == result.memory.nbytes and result.is_dense()
     return (
-        Grid(sizes[-2], sizes[-1], result.size) if is_whole and result.nbytes >= _EXPANSION * given else None
+        Grid(sizes[-2], sizes[-1], result.size)
+        if is_whole and result.nbytes >= _EXPANSION * given
+        else None
     )
 
 

@@ -124,3 +124,13 @@ def test_rows_that_are_made_again_leave_their_sums_alone(rng):
     for ours, wanted in zip(got, graphc.function([x, centres, y], outputs, mode="NUMPY")(*values)):
         np.testing.assert_allclose(ours, wanted, 1e-9, 1e-11)
     assert peak < 9  # the kernel takes 18
+
+
+@pytest.mark.parametrize(("window", "groups", "step"), [(1, 1, 1), (3, 6, 1), (3, 6, 2)])
+def test_pointwise_and_depthwise_filters_copy_no_windows(window, groups, step, rng):
+    x, w = T.dtensor4(), T.dtensor4()
+    maps = T.nnet.conv2d(x, w, subsample=(step, step), num_groups=groups, filter_dilation=(1, 2))
+    values = rng.normal(size=(3, 6, 81, 83)), rng.normal(size=(6, 6 // groups, window, window))
+    got, peak = megabytes_of(graphc.function([x, w], maps), *values)
+    np.testing.assert_allclose(got, graphc.function([x, w], maps, mode="NUMPY")(*values), 0, 1e-12)
+    assert peak < 1.3 * got.nbytes / 1e6

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from graphc import scalar
 from graphc.backends.ir.program.storage import View, known_ints
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.lower.products import multiply
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
+from graphc.scalar.type import ScalarVariable
 from graphc.tensor.nnet.correlation import Correlate, CorrelateToFilters, CorrelateToImages
 from graphc.tensor.shaping.windows import OverlapAdd, disjoint_parts, window_layout
 
@@ -21,6 +24,7 @@ _CACHED_BYTES = 1 << 21
 _WIDE = 512
 """On the host, a part stays in the cache if that leaves its product so many columns."""
 _VECTOR = 16
+_LARGEST_STENCIL = 12
 
 
 class _Matrices:
@@ -80,9 +84,41 @@ class _Matrices:
             yield part, self.of(self.patches(images, part), images.ndim - 1)
 
 
+def _weighted_sum(*pairs: ScalarVariable) -> ScalarVariable:
+    return functools.reduce(scalar.add, map(scalar.mul, pairs[::2], pairs[1::2]))
+
+
+def _depthwise(matrices: _Matrices, images: View, filters: View) -> View:
+    """Each map comes from one channel, so it is a stencil, and no product would reuse anything."""
+    op, plan = matrices.op, matrices.plan
+    jumps = [stride * step for stride, step in zip(images.strides[2:], op.steps)]
+    maps, pairs = plan.allocate(matrices.maps, images.dtype), []
+    for offset in itertools.product(*map(range, filters.shape[2:])):
+        start = sum(map(math.prod, zip(offset, op.dilation, images.strides[2:])))
+        weights = filters[(slice(None), 0, *offset)][(None, slice(None), *[None] * len(offset))]
+        pairs += [images.view(maps.shape, [*images.strides[:2], *jumps], start), weights]
+    plan.apply(_weighted_sum, maps, *pairs)
+    return maps
+
+
+def _pointwise(matrices: _Matrices, images: View, filters: View) -> View:
+    """A filter of one pixel multiplies each image as it lies."""
+    plan, pixels = matrices.plan, math.prod(images.shape[2:])
+    maps = plan.allocate(matrices.maps, images.dtype)
+    weights = filters.view([images.shape[0], *filters.shape[:2]], [0, *filters.strides[:2]])
+    multiply(plan, weights, *[plan.reshape(x, [*x.shape[:2], pixels]) for x in (images, maps)])
+    return maps
+
+
 @planner(Correlate)
 def plan_correlation(plan: Plan, node: Apply, images: View, filters: View) -> View:
     matrices = _Matrices(plan, node, images, filters, ())
+    is_depthwise = filters.shape[:2] == (node.op.groups, 1) and images.dtype != "float16"
+    if is_depthwise and 0 < math.prod(filters.shape[2:]) <= _LARGEST_STENCIL:
+        return _depthwise(matrices, images, filters)
+    if node.op.groups == math.prod(filters.shape[2:]) == math.prod(node.op.steps) == 1:
+        if math.prod(images.shape[2:]) >= _WIDE and images.is_dense():
+            return _pointwise(matrices, images, filters)
     maps, weights = plan.allocate(matrices.maps, images.dtype, matrices.order), matrices.of(filters)
     for part, windows in matrices.of_windows(images):
         multiply(plan, weights, windows, matrices.of_maps(maps, part))

@@ -81,7 +81,9 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     count, order, _ = a.shape
     each = order * order * (order + columns)
     if count >= plain.LONG_BATCH and each <= _TINY_WORK:
-        return plan.for_each([a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns)))
+        return plan.for_each(
+            [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
+        )
     is_plain = plan.is_repeated and plain.is_tiny(count * each)
     duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}
     tasks = 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
