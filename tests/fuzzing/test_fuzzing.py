@@ -81,7 +81,7 @@ def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch):
     # With every tail repeated, a sum counts some of its terms twice.
     planted = {Tail.MASKED: Tail.REPEATED}
     monkeypatch.setattr(
-        cpu.do, "Vectorize", lambda var, lanes, tail: Vectorize(var, lanes, planted.get(tail, tail))
+        cpu.do, "Vectorize", lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments])
     )
     monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
     with pytest.raises(AssertionError):

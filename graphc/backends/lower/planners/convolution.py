@@ -116,9 +116,9 @@ def plan_correlation(plan: Plan, node: Apply, images: View, filters: View) -> Vi
     is_depthwise = filters.shape[:2] == (node.op.groups, 1) and images.dtype != "float16"
     if is_depthwise and 0 < math.prod(filters.shape[2:]) <= _LARGEST_STENCIL:
         return _depthwise(matrices, images, filters)
-    if node.op.groups == math.prod(filters.shape[2:]) == math.prod(node.op.steps) == 1:
-        if math.prod(images.shape[2:]) >= _WIDE and images.is_dense():
-            return _pointwise(matrices, images, filters)
+    is_pointwise = node.op.groups == math.prod(filters.shape[2:]) == math.prod(node.op.steps) == 1
+    if is_pointwise and math.prod(images.shape[2:]) >= _WIDE and images.is_dense():
+        return _pointwise(matrices, images, filters)
     maps, weights = plan.allocate(matrices.maps, images.dtype, matrices.order), matrices.of(filters)
     for part, windows in matrices.of_windows(images):
         multiply(plan, weights, windows, matrices.of_maps(maps, part))
