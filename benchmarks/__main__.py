@@ -51,6 +51,9 @@ def measure(name, scale, workers, rounds):
                 file=sys.stderr,
             )
             del prepared[system]
+        elif "graphc" not in system and any(np.isnan(x).any() for x in outcome[1]):
+            print(f"{name}: {system} gives nan", file=sys.stderr)
+            del prepared[system]
         elif not agree(prepared["graphc"][1], outcome[1]):
             raise SystemExit(f"{name}: the results of graphc and {system} differ")
     times = {system: [] for system in prepared}

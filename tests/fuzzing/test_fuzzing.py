@@ -1,4 +1,5 @@
 import contextlib
+import platform
 import random
 
 import numpy as np
@@ -84,7 +85,9 @@ def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch):
         cpu.do, "Vectorize", lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments])
     )
     monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
-    with pytest.raises(AssertionError):
+    # Where masked loads are cheap, a sum's tail does not step back at all.
+    narrowest = "sse2" if platform.machine() in ("x86_64", "AMD64") else "neon"
+    with graphc.change_flags({"native.vectors": narrowest}), pytest.raises(AssertionError):
         for seed in range(60):
             compare(random_case(random.Random(seed), (17, 33)), "native")
 

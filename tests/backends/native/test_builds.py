@@ -6,7 +6,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.native import compiler
+from graphc.backends.native import compiler, kernels
 from graphc.backends.native.kernels import counts
 from graphc.backends.native.processor import processor_for
 
@@ -65,13 +65,13 @@ def test_evaluating_a_small_graph_builds_nothing():
 
 
 def test_debug_mode_catches_a_wrong_native_kernel(monkeypatch):
-    source = compiler.kernel_source
+    source = kernels.kernel_source
 
     def planted(kernel):
         return source(kernel)._replace(text=source(kernel).text.replace("fsub", "fadd"))
 
-    monkeypatch.setattr(compiler, "kernel_source", planted)
-    monkeypatch.setattr(compiler, "_kernels", {})
+    monkeypatch.setattr(kernels, "kernel_source", planted)
+    monkeypatch.setattr(kernels, "_kernels", {})
     x = T.dvector()
     with pytest.raises(graphc.errors.DebugModeError, match="on native code"):
         graphc.function([x], 3.5 - x, "DebugMode")(np.ones(5))
