@@ -24,8 +24,8 @@ _WHOLE_VECTORS = 3
 """An axis shorter than so many of the widest vectors would lose too much in its tail."""
 _REUSE_WORTH_PACKING = 16
 _NEGLIGIBLE, _SMALL = 1 << 9, 1 << 15
-_HEAVY = 150
-"""A body of more cost takes too long to build and to run on vectors that are mostly empty."""
+_HEAVY, _MANY_VIEWS = 150, 16
+"""A larger body takes too long to build and to run on vectors that are mostly empty."""
 
 
 def _plain_lanes(nest: Nest, machine: Machine) -> int:
@@ -38,7 +38,7 @@ def _counts_as_long(size: int, total: int) -> bool:
 
 def is_long(nest: Nest, axis: int) -> bool:
     """A small loop gains too little from a kernel of its own, which a new shape would wait for."""
-    if nest.is_repeated or nest.loop.body.cost > _HEAVY:
+    if nest.is_repeated or nest.loop.body.cost > _HEAVY or len(nest.views) > _MANY_VIEWS:
         return nest.shape[axis] >= LONG_AXIS
     return fixed(derived(_counts_as_long, nest.shape[axis], nest.loop.size))
 
