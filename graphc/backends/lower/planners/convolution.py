@@ -106,7 +106,8 @@ def _pointwise(matrices: _Matrices, images: View, filters: View) -> View:
     plan, pixels = matrices.plan, math.prod(images.shape[2:])
     maps = plan.allocate(matrices.maps, images.dtype)
     weights = filters.view([images.shape[0], *filters.shape[:2]], [0, *filters.strides[:2]])
-    multiply(plan, weights, *[plan.reshape(x, [*x.shape[:2], pixels]) for x in (images, maps)])
+    given, made = (plan.reshape(x, [*x.shape[:2], pixels]) for x in (images, maps))
+    multiply(plan, weights, given, made)
     return maps
 
 
