@@ -14,6 +14,13 @@ from graphc import sparse
 from graphc.pool import HOST_POOL
 
 
+@pytest.fixture(autouse=True)
+def two_threads():
+    """A tile has rows for each thread, so the bounds on memory hold only for a known number."""
+    with graphc.change_flags(threads=2):
+        yield
+
+
 def megabytes_of(f, *values):
     f(*values)
     HOST_POOL.clear()
