@@ -14,8 +14,9 @@ from graphc.backends.ir.loop import Loop, body_of, reductions
 from graphc.backends.ir.program.steps import Multiply
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.gpu_products import launch_on_gpu, suits_gpu_tiles
 from graphc.backends.lower.launches import is_plain, launch
-from graphc.backends.schedule import cpu_products, gpu_products, plain
+from graphc.backends.schedule import cpu_products, plain
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.scalar import Composite
@@ -180,17 +181,8 @@ def launch_product(plan: Plan, loop: Loop, is_steady: bool) -> None:
         if not machine.is_gpu:
             is_worth_turning = is_steady and out.strides[2] == 1 and b.strides[2] != 1
             return _launch_on_cpu(plan, a, plan.copied(b) if is_worth_turning else b, out, blend)
-        if (schedule := gpu_products.schedule_product(a, b, machine)) and blend:
-            return _blend_afterwards(plan, a, b, out, blend)
-        if schedule:
-            return plan.launch(
-                gpu_products.product_kernel(schedule),
-                {"a": a, "b": b, "c": out},
-                gpu_products.product_scalars(a, b, out),
-                loop.size / machine.units,
-                gpu_products.product_groups(out, schedule),
-                schedule.side**2,
-            )
+        if suits_gpu_tiles(plan, a, b):
+            return launch_on_gpu(plan, a, b, out, blend or ())
     if out.dtype.name == "float32" and machine.fp64 and a.shape[2] > _LONG_SUM:
         loop = dataclasses.replace(loop, body=_body("float32", "float64", bool(blend)))
     launch(plan, loop)
