@@ -110,17 +110,21 @@ class Config:
         return "\n".join(f"{n} = {getattr(self, n.removeprefix(self._prefix))}" for n in names)
 
 
-def parse_flags(text: str) -> dict[str, str]:
-    """Read ``name=value`` pairs separated by commas. Quote a value that holds a comma."""
+def split_flags(text: str) -> list[str]:
+    """Split at each comma that is not quoted."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace, lexer.whitespace_split = ",", True
     lexer.commenters = lexer.escape = ""
     try:
-        items = [item for item in lexer if item.strip()]
+        return [item for item in lexer if item.strip()]
     except ValueError:
         raise ValueError(f"a quote is not closed in the flags {text!r}") from None
+
+
+def parse_flags(text: str) -> dict[str, str]:
+    """Read ``name=value`` pairs separated by commas."""
     flags = {}
-    for item in items:
+    for item in split_flags(text):
         name, equals, value = item.partition("=")
         if not equals or not name.strip():
             raise ValueError(f"the flag {item.strip()!r} is not of the form name=value")

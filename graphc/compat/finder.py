@@ -34,7 +34,7 @@ class TheanoModule(ModuleType):
             return pkgutil.resolve_name(meaning) if isinstance(meaning, str) else meaning
         for source in _sources(path):
             found = getattr(source, name, source)
-            if not isinstance(found, ModuleType):
+            if not isinstance(found, ModuleType) and found is not Any:
                 return found
         raise LookupError(name)
 

@@ -5,30 +5,48 @@ from __future__ import annotations
 import configparser
 import contextlib
 import os
-import re
+import struct
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from graphc.compile import Mode
-from graphc.config import anything, boolean, change_flags, config, device_name, parse_flags
+from graphc.config import (
+    anything,
+    boolean,
+    config as settings,
+    device_name,
+    one_of,
+    parse_flags,
+    split_flags,
+)
 from graphc.opt.rule import known_tags
 
-__all__ = ["change_flags", "config"]
-
 _IGNORED = {
-    "allow_gc": True, "base_compiledir": "", "blas.ldflags": "", "cast_policy": "custom", "compiledir": "",
-    "contexts": "", "cuda.root": "", "cxx": "", "dnn.enabled": "False", "exception_verbosity": "low",
-    "force_device": False, "gcc.cxxflags": "", "gpuarray.preallocate": 0.0, "int_division": "int",
-    "lib.cnmem": 0.0, "linker": "cvm", "nvcc.fastmath": False, "nvcc.flags": "", "on_opt_error": "raise",
-    "on_shape_error": "warn", "openmp": False, "optimizer_verbose": False, "print_active_device": False,
-    "print_test_value": False, "profile_memory": False, "reoptimize_unpickled_function": False,
-    "scan.allow_gc": False, "traceback.limit": 8, "warn.ignore_bug_before": "all", "warn.round": False,
-    "warn.subtensor_merge_bug": False, "warn_float64": "ignore",
+    "allow_gc": True, "assert_no_cpu_op": "ignore", "base_compiledir": "", "blas.ldflags": "",
+    "cast_policy": "custom", "check_input": True, "compiledir": "", "compute_test_value_opt": "off",
+    "contexts": "", "conv.assert_shape": True, "cuda.root": "", "cxx": "", "cycle_detection": "regular",
+    "deterministic": "default", "dnn.conv.algo_bwd_data": "none", "dnn.conv.algo_bwd_filter": "none",
+    "dnn.conv.algo_fwd": "small", "dnn.conv.precision": "as_input_f32", "dnn.enabled": "auto",
+    "exception_verbosity": "low", "force_device": False, "gcc.cxxflags": "", "gpuarray.preallocate": 0.0,
+    "init_gpu_device": "", "int_division": "int", "lib.amdlibm": False, "lib.cnmem": 0.0, "linker": "cvm",
+    "nvcc.fastmath": False, "nvcc.flags": "", "on_opt_error": "raise", "on_shape_error": "warn",
+    "openmp": False, "openmp_elemwise_minsize": 200000, "optimizer_verbose": False,
+    "print_active_device": False, "print_test_value": False, "profile_memory": False,
+    "profile_optimizer": False, "reoptimize_unpickled_function": False, "scan.allow_gc": False,
+    "scan.allow_output_prealloc": True, "tensor.cmp_sloppy": 0, "traceback.limit": 8,
+    "unittests.rseed": "666", "warn.ignore_bug_before": "all", "warn_float64": "ignore",
+    **dict.fromkeys([f"warn.{bug}" for bug in (
+        "argmax_pushdown_bug", "gpu_set_subtensor1", "identify_1pexp_bug", "inc_set_subtensor1",
+        "inc_subtensor1_opt", "reduce_join", "round", "signal_conv2d_interface", "subtensor_merge_bug",
+        "sum_div_dimshuffle_bug", "sum_sum_bug", "vm_gc_bug",
+    )], False),
 }  # fmt: skip
 _TAGS = {
     "local_elemwise_fusion": "fusion", "elemwise_fusion": "fusion", "gpuarray": "gpu", "gpu_opt": "gpu",
     "BlasOpt": "blas", "scan": "loops", "local_remove_all_assert": "remove_assertion",
+    "composite_elemwise_fusion": "fusion", "gpu_elemwise_fusion": "fusion", "inplace_opt": "inplace",
+    "inplace_elemwise_optimizer": "inplace", "local_1msigmoid": "complement_of_sigmoid",
 }  # fmt: skip
 
 
@@ -38,7 +56,64 @@ def _translate_tags(tags: Iterable[str]) -> list[str]:
 
 
 def _device(value: Any) -> str:
-    return "auto" if re.fullmatch(r"(gpu|cuda)\d*", str(value)) else device_name(value)
+    return "auto" if str(value).startswith(("gpu", "cuda")) else device_name(value)
+
+
+class _TheanoConfig:
+    """``graphc.config``, with Theano's meaning of ``device`` and Theano-PyMC's ``gcc__cxxflags``."""
+
+    change_flags: Callable[..., contextlib.AbstractContextManager[None]]
+
+    def __init__(self) -> None:
+        vars(self).update(device="cpu", change_flags=change_flags)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(settings, _dotted(name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "device":
+            settings.device = "auto" if value == "cpu" else value  # Theano's cpu compiled too
+            vars(self)[name] = value
+        else:
+            setattr(settings, _dotted(name), value)
+
+    def __str__(self) -> str:
+        return str(settings)
+
+
+def _dotted(name: str) -> str:
+    return name if name.startswith("_") else name.replace("__", ".")
+
+
+class change_flags(contextlib.ContextDecorator):
+    """Unlike graphc's, one of these may be entered again and again, even inside itself."""
+
+    def __init__(self, flags: Mapping[str, object] | None = None, /, **named: object) -> None:
+        self.changes = {**(flags or {}), **named}
+        self.previous: list[dict[str, object]] = []
+
+    def __enter__(self) -> None:
+        self.previous.append({name: getattr(config, name) for name in self.changes})
+        try:
+            _assign(self.changes)
+        except ValueError:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *raised: object) -> None:
+        _assign(self.previous.pop())
+
+
+def _assign(values: Mapping[str, object]) -> None:
+    for name, value in values.items():
+        setattr(config, name, value)
+
+
+config = _TheanoConfig()
+
+
+def _test_values(value: object) -> str:
+    return one_of("off", "ignore", "warn", "raise")("raise" if value == "pdb" else value)
 
 
 def _rebuild_mode(name: str) -> Any:
@@ -70,7 +145,10 @@ def declare_settings() -> None:
     ):
         config.declare(name, default, _rebuild_mode(name), "Changes `config.mode`.")
     config.declare(
-        "device", config.device, _device, "Where kernels run; `gpu` and `cuda` mean `auto`."
+        "device", settings.device, _device, "Where kernels run; `gpu` and `cuda` mean `auto`."
+    )
+    config.declare(
+        "compute_test_value", config.compute_test_value, _test_values, "`pdb` means `raise`."
     )
     Mode.translate_tags = staticmethod(_translate_tags)
 
@@ -97,19 +175,38 @@ def _read_files() -> dict[str, str]:
     return {spelling.get(name.lower(), name): value for name, value in given.items()}
 
 
+def _read_flags() -> dict[str, str]:
+    """As in Theano, a flag with no value is passed over."""
+    flags = {}
+    for item in split_flags(os.environ.get("THEANO_FLAGS", "")):
+        name, equals, value = item.partition("=")
+        if equals and name.strip():
+            flags[name.strip()] = value.strip()
+        else:
+            warnings.warn(
+                f"in THEANO_FLAGS, {item.strip()!r} is not name=value; it is ignored", stacklevel=2
+            )
+    return flags
+
+
 def apply() -> None:
     """Read Theano's settings. The environment overrides the files, and ``GRAPHC_FLAGS`` both."""
-    given = {**_read_files(), **parse_flags(os.environ.get("THEANO_FLAGS", ""))}
+    given = {_dotted(name): value for name, value in (_read_files() | _read_flags()).items()}
     known = {setting.name for setting in config.settings()}
     own = parse_flags(os.environ.get("GRAPHC_FLAGS", ""))
     for name in sorted(given, key=lambda name: (name != "mode", name != "optimizer")):
         if name not in known:
             config.declare(name, given[name], anything, "Accepted and ignored.")
-        elif name not in own and (name, given[name]) != (
-            "device",
-            "cpu",
-        ):  # Theano's cpu ran compiled code too
+        elif name not in own:
             setattr(config, name, given[name])
+
+
+def local_bitwidth() -> int:
+    return 8 * struct.calcsize("P")
+
+
+def python_int_bitwidth() -> int:
+    return 8 * struct.calcsize("l")
 
 
 class _Setting:

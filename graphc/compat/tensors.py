@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphc.tensor import TensorType, inc_subtensor, set_subtensor, sum
+from graphc import tensor
+from graphc.compat.unittest_tools import _allclose
+from graphc.tensor import Elemwise, TensorType, TensorVariable, assert_op as assert_
 from graphc.tensor.blas import Dot22, Dot22Scalar, Gemm
 from graphc.tensor.methods import TensorMethods
 from graphc.tensor.random import RandomStreams
@@ -16,18 +18,20 @@ Tensor, _tensor_py_operators, Shape_i = TensorType, TensorMethods, ShapeAt
 ScalarSharedVariable, _shared = TensorSharedVariable, shared
 dot22, dot22scalar, gemm, gemm_inplace = Dot22(), Dot22Scalar(), Gemm(), Gemm(inplace=True)
 make_vector = MakeVector()
+float32_atol = float32_rtol = float64_rtol = 1e-5
+float64_atol = 1e-8
 
 
-def advanced_set_subtensor1(x: Any, y: Any, indices: Any) -> Any:
-    return set_subtensor(as_tensor_variable(x)[indices], y)
+def is_flat(var: TensorVariable, ndim: int | None = None, outdim: int | None = None) -> bool:
+    return var.ndim == (ndim or outdim or 1)
 
 
-def advanced_inc_subtensor1(x: Any, y: Any, indices: Any) -> Any:
-    return inc_subtensor(as_tensor_variable(x)[indices], y)
-
-
-def advanced_subtensor1(x: Any, indices: Any) -> Any:
-    return as_tensor_variable(x)[indices]
+def __getattr__(name: str) -> Elemwise:
+    """``add_inplace`` and its kin. The optimizer decides what works in place."""
+    op = getattr(tensor, name.removesuffix("_inplace"), None) if name.endswith("_inplace") else None
+    if not isinstance(op, Elemwise):
+        raise AttributeError(name)
+    return op
 
 
 class MRG_RandomStreams(RandomStreams):
@@ -53,3 +57,6 @@ class MRG_RandomStreams(RandomStreams):
 
     def multinomial(self, *arguments: Any, nstreams: Any = None, **options: Any) -> Any:
         return super().multinomial(*arguments, **options)
+
+
+MRG_RandomStream = MRG_RandomStreams

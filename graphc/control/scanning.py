@@ -254,7 +254,9 @@ def scan(
         if x.birth >= first_new:
             leap(x)
     results = stacks if return_list or len(stacks) > 1 else stacks[0] if stacks else None
-    return results, OrderedUpdates({x: finals[state] for x, state in shared_states.items()})
+    # As in Theano, the updates come in the order in which a step reads their variables.
+    read = [x for x in graph_inputs([*outputs, *updates.values()]) if x in shared_states]
+    return results, OrderedUpdates({x: finals[shared_states[x]] for x in [*read, *shared_states]})
 
 
 def map(

@@ -42,6 +42,9 @@ class Op(Rebuilt):
     destroy_map: dict[int, list[int]] = {}
     """For each output, the input that it overwrites."""
 
+    device = "host"
+    """In an optimized graph, where the node's results live: ``"host"`` or ``"opencl"``."""
+
     keeps_small = False
     """Whether small inputs give small outputs, so that a plan may work them out in advance."""
 

@@ -16,7 +16,7 @@ from graphc.opt.fusion import fuse
 from graphc.opt.inplace import work_in_place
 from graphc.opt.log import RewriteLog
 from graphc.opt.ownership import copy_aliased_outputs, protect_from_overwrites
-from graphc.opt.placement import place
+from graphc.opt.placement import label_placed_ops, place
 from graphc.opt.rule import is_selected, select
 from graphc.opt.target import Target
 
@@ -73,3 +73,4 @@ def optimize(
             started = time.perf_counter()
             run()
             log.finished(name, fgraph, time.perf_counter() - started)
+    label_placed_ops(fgraph)

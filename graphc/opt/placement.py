@@ -126,3 +126,12 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
             fgraph.inputs[fgraph.updates[position]]
         )
         need("output", position, y, is_resident or position in fgraph.resident)
+
+
+def label_placed_ops(fgraph: FunctionGraph) -> None:
+    """Give each node on the device an equal op of its own, which says so in ``device``."""
+    for node in fgraph.apply_nodes:
+        if _on_device(node.outputs[0]) and node.op.__props__ is not None:
+            twin = object.__new__(type(node.op))
+            vars(twin).update(vars(node.op), device="opencl")
+            node.op = twin

@@ -94,7 +94,15 @@ from graphc.tensor.indexing.diagonals import (
 )
 from graphc.tensor.indexing.gather import Gather, Scatter
 from graphc.tensor.indexing.interpolation import digitize, interp
-from graphc.tensor.indexing.keys import choose, inc_subtensor, set_subtensor, take, take_along_axis
+from graphc.tensor.indexing.keys import (
+    choose,
+    inc_subtensor,
+    inverse_permutation,
+    permute_row_elements,
+    set_subtensor,
+    take,
+    take_along_axis,
+)
 from graphc.tensor.indexing.sets import (
     isin,
     unique,

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 NAMES = Path(__file__).parents[1] / "recorded" / "theano_names.txt"
 
 
@@ -58,7 +60,7 @@ def test_graphc_run_reads_theanos_settings_and_restores_old_names(tmp_path, monk
     printed = subprocess.check_output(
         [sys.executable, "-m", "graphc", "run", tmp_path / "old.py", "--flag"], text=True
     )
-    assert printed == "float32 auto -O3 -g -la,-lb ['fusion'] ['--flag']\n"
+    assert printed == "float32 cuda0 -O3 -g -la,-lb ['fusion'] ['--flag']\n"
 
 
 def test_the_pytest_plugin_and_a_scalar_op_in_theanos_style(tmp_path):
@@ -78,3 +80,22 @@ def test_cube():
     subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "graphc.compat", "-q"], cwd=tmp_path, check=True
     )
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("FAST_RUN,device=gpu,floatX=float32", "float32 gpu True False"),
+        ("device=cuda*, ,=3,gcc__cxxflags=-g,compute_test_value=pdb", "float64 cuda* False True"),
+    ],
+)
+def test_theanos_flags_are_taken(python, flags, expected):
+    script = """
+import graphc.compat
+graphc.compat.install()
+import theano
+c = theano.config
+print(c.floatX, c.device, theano.sandbox.cuda.cuda_enabled, theano.gpuarray.pygpu_activated)
+assert graphc.config.device == "auto" and c.gcc__cxxflags == c.gcc.cxxflags
+"""
+    assert expected in python(script, THEANO_FLAGS=flags)

@@ -30,7 +30,7 @@ from graphc.tensor.shaping.shapes import (
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, pad_left, patternbroadcast
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable, constant
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
 
 
 def _as_entry(entry: Any) -> Any:
@@ -226,6 +226,24 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
         for own, size in enumerate(sizes_of(x))
     ]
     return Gather()(x, *grid[:axis], indices, *grid[axis + 1 :])
+
+
+def permute_row_elements(x: TensorLike, y: TensorLike, inverse: bool = False) -> TensorVariable:
+    """Reorder each row of ``x`` by the matching row of permutations ``y``, or undo that."""
+    from graphc.tensor.indexing.sorting import argsort
+
+    rows, order = as_tensor_variable(x), _as_entry(y)
+    rank = max(rows.ndim, order.ndim)
+    check = Assert("a permutation must be as long as the rows", "ValueError")
+    order = check(order, scalar.eq(size_at(rows, -1), size_at(order, -1)))
+    order = argsort(order, -1) if inverse else order
+    return take_along_axis(pad_left(rows, rank), pad_left(order, rank))
+
+
+def inverse_permutation(perm: TensorLike) -> TensorVariable:
+    """The permutation that undoes each row of ``perm``."""
+    order = _as_entry(perm)
+    return cast(permute_row_elements(positions(size_at(order, -1)), order, True), order.dtype)
 
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:

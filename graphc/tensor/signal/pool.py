@@ -25,16 +25,15 @@ def _overhang(size: Any, window: Any, step: Any) -> Any:
     return scalar.maximum((count - 1) * step + window - size, 0)
 
 
-def _pool(
+def pool(
     rank: int, input: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str
 ) -> Any:
+    """Pool over the last ``rank`` axes."""
     x = as_tensor_variable(input)
     if x.ndim < rank:
         raise TypeError(f"pooling over {rank} axes needs as many dimensions, got {x.type}")
     if x.dtype == "float16":  # the sums of overlapping windows' gradients need the width too
-        return _pool(rank, x.astype("float32"), ws, ignore_border, stride, pad, mode).astype(
-            x.dtype
-        )
+        return pool(rank, x.astype("float32"), ws, ignore_border, stride, pad, mode).astype(x.dtype)
     if mode not in _MODES:
         raise ValueError(f"the mode is one of {', '.join(_MODES)}; got {mode!r}")
     if ws is None:
@@ -85,7 +84,7 @@ def pool_2d(
     ws, stride, pad = (
         new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding))
     )
-    return _pool(2, input, ws, ignore_border, stride, pad, mode)
+    return pool(2, input, ws, ignore_border, stride, pad, mode)
 
 
 def pool_3d(
@@ -103,7 +102,7 @@ def pool_3d(
     ws, stride, pad = (
         new if old is None else old for new, old in ((ws, ds), (stride, st), (pad, padding))
     )
-    return _pool(3, input, ws, ignore_border, stride, pad, mode)
+    return pool(3, input, ws, ignore_border, stride, pad, mode)
 
 
 def max_pool_2d_same_size(input: Any, patch_size: tuple[int, int]) -> Any:
