@@ -127,7 +127,9 @@ class Op(Rebuilt):
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        if self.__props__ is None or not isinstance(other, Op) or type(self) is not type(other):
+        if not isinstance(other, Op):
+            return NotImplemented
+        if self.__props__ is None or type(self) is not type(other):
             return False
         return self._props() == other._props()
 
