@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.lower.planners import convolution
+from graphc.backends.lower import matrices
 from graphc.tensor.nnet import abstract_conv
 from graphc.tensor.signal.pool import max_pool_2d_same_size
 
@@ -14,24 +14,17 @@ OPTIONS = {"border_mode": (1, 1), "subsample": (2, 1), "filter_dilation": (1, 2)
 
 
 @pytest.mark.parametrize("batch", [3, 19], ids=["pixels fastest", "examples fastest"])
-@pytest.mark.parametrize("room", [1 << 23, 35_000], ids=["whole", "in parts"])
-def test_each_layout_of_the_windows(batch, room, monkeypatch, rng):
-    layouts, parts = set(), convolution._Matrices.parts
-
-    def noted(matrices):
-        layouts.add((matrices.examples_last, len(list(parts(matrices))) > 1))
-        return parts(matrices)
-
-    monkeypatch.setattr(convolution._Matrices, "parts", noted)
-    monkeypatch.setattr(convolution, "_HOST_BYTES", room)
+@pytest.mark.parametrize("device_name", ["auto", "cpu"], ids=["by kernels", "by BLAS in parts"])
+def test_each_layout_of_the_windows(batch, device_name, monkeypatch, rng):
+    monkeypatch.setattr(matrices, "_HOST_BYTES", 10_000)
     x, w = T.dtensor4s("x", "w")
     maps = T.nnet.conv2d(x, w, **OPTIONS)
     outputs = [maps, *graphc.grad((maps**2).sum(), [x, w])]
     values = rng.normal(size=(batch, 4, 15, 9)), rng.normal(size=(6, 2, 3, 2))
-    fast, plain = (
-        graphc.function([x, w], outputs, mode=m)(*values) for m in (None, "FAST_COMPILE")
-    )
-    assert layouts == {(batch == 19, room == 35_000)}
+    with graphc.change_flags(device=device_name):
+        fast, plain = (
+            graphc.function([x, w], outputs, mode=m)(*values) for m in (None, "FAST_COMPILE")
+        )
     for got, expected in zip(fast, plain):
         np.testing.assert_allclose(got, expected, 1e-10, 1e-10)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import scalar
+from graphc.backends.ir.contraction import itself
 from graphc.backends.ir.kernel.nodes import Kernel, Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.counters import Counter, Phase
@@ -35,10 +36,6 @@ from graphc.scalar.fused import Lookup, identity_of
 from graphc.scalar.type import ScalarVariable
 
 _SHORT_AXIS = 16
-
-
-def _itself(x: ScalarVariable) -> ScalarVariable:
-    return x
 
 
 def _is_true(x: ScalarVariable) -> ScalarVariable:
@@ -68,7 +65,7 @@ def settled(x: View) -> View:
 
 def copying(destination: View, source: View) -> Loop:
     """Return the loop that copies a view of the destination's rank."""
-    return Loop(destination.shape, body_of(_itself, source.dtype), (source,), (destination,))
+    return Loop(destination.shape, body_of(itself, source.dtype), (source,), (destination,))
 
 
 class Plan:
@@ -214,7 +211,7 @@ class Plan:
 
     def cast(self, destination: View, source: View) -> None:
         is_same = destination.dtype == source.dtype
-        self.apply(_itself if is_same else scalar.Cast(destination.dtype.name), destination, source)
+        self.apply(itself if is_same else scalar.Cast(destination.dtype.name), destination, source)
 
     def add(self, total: View, amount: View) -> None:
         self.apply(scalar.add, total, total, amount)

@@ -8,6 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator, Set
 
+from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.rewriting import redirected, rewrite_blocks
 from graphc.backends.ir.program.steps import (
@@ -32,7 +33,7 @@ from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merge_choice import merge_steps
 from graphc.backends.lower.policy import LaunchPolicy
-from graphc.backends.lower.products import call_blas, launch_product
+from graphc.backends.lower.products import launch_product, use_blas
 from graphc.backends.lower.row_tiles import tile_rows
 from graphc.graph.trace import add_node_context
 
@@ -93,8 +94,9 @@ def _launched(
         plan.error, plan.is_repeated = step.error, loop is not None
         try:
             if isinstance(step, Multiply):
-                is_steady = loop is not None and _Changes(loop).spare(step.loop.operands[1])
-                launch_product(plan, step.loop, is_steady)
+                product = Contraction.of(step.loop)
+                is_steady = loop is not None and _Changes(loop).spare(product.right.operands[0])
+                launch_product(plan, product, is_steady)
             else:
                 launch(plan, step.loop)
         except Exception as error:
@@ -137,7 +139,7 @@ def use_libraries(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> It
     """Give the loops that are left to NumPy's own functions for them, where there are any."""
     for step in steps:
         if isinstance(step, Multiply):
-            call_blas(plan := Plan(policy, step.node), step.loop)
+            use_blas(plan := Plan(policy, step.node), Contraction.of(step.loop))
             yield from use_libraries(policy, tuple(plan.steps), loop)
         elif isinstance(step, Compute) and step.library is not None:
             yield from step.library

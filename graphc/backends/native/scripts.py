@@ -82,7 +82,8 @@ class Script:
             words += own
         launches = [x for x in all_steps(tuple(self.launches)) if isinstance(x, Launch)]
         every = [
-            self.host.threads if x.kernel.invoked and not x.blocks else x.groups for x in launches
+            self.host.threads if x.kernel.shares_tasks and not x.blocks else x.groups
+            for x in launches
         ]
         most = smaller(self.host.threads, derived(max, 1, *every))
         fixed(derived(runtime().start_workers, most))  # as a guard, it is done for each layout

@@ -9,33 +9,54 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
+from graphc.backends.ir.contraction import itself
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, at_most, between, count_up, equal, scoped
 from graphc.backends.ir.kernel.walk import with_parameters
+from graphc.backends.ir.loop import body_of
 from graphc.backends.maths.floats import sqrt
 from graphc.backends.maths.sums import add_product
 from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.cpu_products import (
-    SIZES as PRODUCT_SIZES,
-    ProductSchedule,
+    BLOCKS,
+    SHARING,
+    ProductSignature,
+    Traced,
     product_kernel,
 )
 from graphc.backends.schedule.factorizations import COLUMNS, COUNT, ORDER, checked_factor
 from graphc.backends.schedule.matrices import Matrices
+from graphc.backends.schedule.product_axes import Roles
+from graphc.backends.schedule.product_blocks import MOST_DEPTH
+from graphc.backends.schedule.register_tiles import RegisterTiles
+from graphc.backends.schedule.signature import Access, extent_along
+from graphc.scalar.type import ScalarVariable
 
 THREADS = ir.Var("threads")
-FACTORS = "factors"
-"""The pointer to -1 and 1."""
 _BLOCK = 30
 _VECTORS = 4
 _WHICH, _TOP, _BOTTOM, _I, _J, _K = map(ir.Var, ("which", "top", "bottom", "i", "j", "k"))
 _COLUMN = ir.Var("column")
 
-Algorithm = Callable[[ProductSchedule, Matrices, Matrices], Iterator[ir.Statement]]
+Algorithm = Callable[[RegisterTiles, Matrices, Matrices], Iterator[ir.Statement]]
+
+
+def _taken_from(total: ScalarVariable, rest: ScalarVariable) -> ScalarVariable:
+    return rest - total
+
+
+def _subtracting(tiles: RegisterTiles) -> ProductSignature:
+    """Describe ``c -= a @ b``, where the rows of ``b`` and of ``c`` are dense."""
+    strides = (None, None, 0), (0, None, 1), (None, 0, 1), (None, 0, 1)
+    a, b, old, new = (Access(k, tiles.dtype, own) for k, own in enumerate(strides))
+    left, right = (Traced(body_of(itself, tiles.dtype), (x,)) for x in (a, b))
+    after = Traced(body_of(_taken_from, tiles.dtype, tiles.dtype), (old,))
+    roles = Roles((), (0,), (1,), (2,))
+    return ProductSignature(tiles, roles, left, right, after, (new,), False, tiles.lanes)
 
 
 def _by_blocks(
-    product: ProductSchedule,
+    product: RegisterTiles,
     a: Matrices,
     b: Matrices,
     columns: tuple[ir.Operand, ir.Operand],
@@ -43,21 +64,20 @@ def _by_blocks(
 ) -> ir.Statement:
     """Subtract ``a[top:bottom, :top] @ b[:top]`` from those rows of ``b``, and then take each."""
     first, end = ir.alike(*columns)
-    factors, zero, one = ir.Pointer(FACTORS, a.dtype), ir.Literal(0), ir.Literal(1)
-    places = {"a": a.at(_TOP, 0), "b": b.in_row(0, first), "c": b.in_row(_TOP, first)}
-    addresses = {name: ir.Address(x.pointer, x.index) for name, x in places.items()}
-    addresses |= {
-        "z": addresses["c"],
-        "alpha": ir.Address(factors, zero),
-        "beta": ir.Address(factors, one),
-    }
-    sizes = ir.alike(one, _BOTTOM - _TOP, _TOP, end - first, _BLOCK, product.most_depth, 1)
-    scalars = dict(zip(PRODUCT_SIZES, sizes))
-    for name, x in {"a": a, "b": b, "c": b, "z": b}.items():
-        scalars.update(zip(product.matrix(name).strides, x.strides))
-    kernel, tasks = product_kernel(product), (end - first + (product.width - 1)) / product.width
+    zero = ir.Literal(0)
+    signature, target = _subtracting(product), b.in_row(_TOP, first)
+    places = a.at(_TOP, 0), b.in_row(0, first), target, target
+    (_, a_down, a_across), (_, b_down, _) = a.strides, b.strides
+    strides = (a_down, a_across), (zero, b_down), (b_down,), (b_down,)
+    sizes = ir.alike(
+        _BOTTOM - _TOP, _TOP, end - first, _BLOCK, MOST_DEPTH, product.width, 1, _TOP, 0
+    )
+    scalars = dict(zip((*map(extent_along, range(3)), *BLOCKS, *SHARING), sizes))
+    for access, own in zip(signature.accesses, strides):
+        scalars |= {access.parameter("s", axis): x for axis, x in enumerate(own)}
+    kernel, tasks = product_kernel(signature), (end - first + (product.width - 1)) / product.width
     given = (
-        tuple(addresses[x.name] for x in kernel.pointers),
+        tuple(ir.Address(x.pointer, x.index) for x in places),
         tuple(map(scalars.__getitem__, kernel.scalars)),
     )
     block = (
@@ -81,14 +101,14 @@ def _divide_row(a: Matrices, b: Matrices, first: ir.Operand, end: ir.Operand) ->
     return ir.Let(pivot, a.at(_I, _I)), between(_COLUMN, first, end, *work, divide)
 
 
-def solve_lower(product: ProductSchedule, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+def solve_lower(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     """Leave the solution in ``b``, and fault if there is none."""
     check = ir.If(any_lane(equal(a.at(_I, _I), 0)), (ir.Fault(),))
     yield _by_blocks(product, a, b, (0, COLUMNS), check, *_divide_row(a, b, 0, COLUMNS))
 
 
 def _factor(
-    product: ProductSchedule, a: Matrices, b: Matrices, raises: bool
+    product: RegisterTiles, a: Matrices, b: Matrices, raises: bool
 ) -> Iterator[ir.Statement]:
     def work(is_sound: ir.Var) -> ir.Statement:
         rest, reduce = _rest(a, b, _I)
@@ -101,17 +121,17 @@ def _factor(
     return checked_factor(b, work, raises)
 
 
-def cholesky(product: ProductSchedule, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+def cholesky(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     """``b`` is the transpose of ``a``, in which it leaves the lower factor."""
     return _factor(product, a, b, raises=True)
 
 
-def cholesky_or_nan(product: ProductSchedule, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+def cholesky_or_nan(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     return _factor(product, a, b, raises=False)
 
 
 @functools.cache
-def blocked_kernel(algorithm: Algorithm, product: ProductSchedule, lane_limit: int) -> ir.Kernel:
+def blocked_kernel(algorithm: Algorithm, product: RegisterTiles, lane_limit: int) -> ir.Kernel:
     work = tuple(algorithm(product, *(Matrices(name, product.dtype, _WHICH) for name in "ab")))
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
     return do.apply_all(nest, [do.Vectorize(_COLUMN, min(_VECTORS * product.lanes, lane_limit))])

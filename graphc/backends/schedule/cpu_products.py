@@ -1,239 +1,305 @@
-"""The CPU's matrix product: a packed panel of the right factor, and a tile of sums in registers.
+"""The CPU's product: it packs a block of the right factor, and finishes each tile of sums.
 
-One kernel serves all sizes and strides. A task takes a block of rows across one panel of columns.
+The formulas of the factors and of the results are in this kernel, which is short. The sums are made
+by one that all products share. Tables of offsets let any number of axes serve as rows or as depth.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
+from graphc.backends.ir.contraction import Formula
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import (
-    at_most,
-    between,
-    broadcast,
-    convert,
-    count_up,
-    equal,
-    load,
-    select,
-)
+from graphc.backends.ir.kernel.build import at_most, between, convert, count_up, equal, load, select
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.ir.sizes import Size, derived, larger, smaller
+from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.sizes import Size
 from graphc.backends.machine import Machine
-from graphc.backends.maths.sums import add_product
 from graphc.backends.schedule import transforms as do
-from graphc.backends.schedule.matrices import Matrices
-from graphc.backends.schedule.tiling import pieces
-
-_TILE_ROWS, _FEW_ROWS = 6, 2
-_PANEL_BYTES = 1 << 17
-_BLOCK_BYTES = 1 << 20
-"""So much of the left factor stays in the cache from one panel to the next."""
-_FEWEST_BLOCK_ROWS = 192
-"""With fewer, packing a panel would not be a small part of a task."""
-_FEWEST_OWN_ROWS = 48
-_TASKS_PER_UNIT = 4
-
-SIZES = tuple(
-    map(ir.Var, ("matrices", "rows", "inner", "columns", "block_rows", "block_depth", "blends"))
+from graphc.backends.schedule.cpu_vectors import LATENCY_BOUND
+from graphc.backends.schedule.product_axes import Axes, Roles, Stack
+from graphc.backends.schedule.product_blocks import (
+    MOST_COLUMNS,
+    MOST_DEPTH,
+    MOST_ROWS,
+    Blocking,
 )
-COUNT, ROWS, INNER, COLUMNS, BLOCK_ROWS, BLOCK_DEPTH, BLENDS = SIZES
-_WHICH, _DOWN, _ACROSS, _START = map(ir.Var, ("which", "down", "across", "start"))
-_LEFT, _WIDTH, _DEPTH, _ROW, _BOTTOM = map(ir.Var, ("left", "width", "depth", "row", "bottom"))
-_I, _J, _K, _TAKEN, _COLUMN = map(ir.Var, ("i", "j", "k", "taken", "column"))
-_ONE = ir.Literal(1)
+from graphc.backends.schedule.register_tiles import (
+    ROWS_AHEAD,
+    TALL,
+    RegisterTiles,
+    entry,
+    rows_taken,
+)
+from graphc.backends.schedule.runs import DONE, LENGTH, for_runs, indices_at
+from graphc.backends.schedule.signature import Access, extent_along, index_along
+from graphc.backends.schedule.unscheduled import evaluated, read, write
+from graphc.scalar import Composite
+
+BLOCKS = tuple(map(ir.Var, ("block_rows", "block_depth", "block_columns")))
+SHARING = tuple(map(ir.Var, ("shares", "share_depth", "share_stride")))
+"""The depth may be shared out among tasks, each of which then has results of its own."""
+_BLOCK_ROWS, _BLOCK_DEPTH, _BLOCK_COLUMNS = BLOCKS
+_SHARES, _SHARE_DEPTH, _SHARE_STRIDE = SHARING
+_WHICH, _SHARE, _DOWN, _ACROSS = map(ir.Var, ("which", "share", "down", "across"))
+_TOP, _HEIGHT, _SIDE, _SPAN = map(ir.Var, ("top", "height", "side", "span"))
+_FRONT, _BACK, _START, _DEPTH = map(ir.Var, ("front", "back", "start", "depth"))
+_ROW, _TAKEN, _LEFT, _WIDTH, _KEPT = map(ir.Var, ("row", "taken", "left", "width", "kept"))
+_LINE, _N, _PACKED, _WRITTEN = map(ir.Var, ("line", "n", "packed", "written"))
+_PITCH = MOST_DEPTH + 16
+"""Lines of a strip start in different sets of the cache."""
+_TABLE_LENGTHS = {"rows": MOST_ROWS + ROWS_AHEAD, "depth": MOST_DEPTH, "columns": MOST_COLUMNS}
+_SHORTEST_RUN = 8
+
+
+class Traced(NamedTuple):
+    """What a kernel's code depends on in a formula."""
+
+    body: Composite
+    accesses: tuple[Access, ...]
 
 
 @dataclass(frozen=True)
-class ProductSchedule:
-    """``c = alpha * a @ b``, plus ``beta * z`` if it blends. The rows of ``c`` and ``z`` are dense.
-
-    So are the rows of ``b``, or else its columns.
-    """
-
-    dtype: str
-    lanes: int
-    vectors: int
-    """How many span a panel."""
+class ProductSignature:
+    tiles: RegisterTiles
+    roles: Roles
+    left: Traced
+    right: Traced
+    after: Traced
+    results: tuple[Access, ...]
+    is_transposed: bool
+    """Whether the right factor is read along the depth."""
+    finishing_lanes: int
 
     @classmethod
-    def of(cls, dtype: np.dtype, machine: Machine) -> ProductSchedule:
-        lanes = min(machine.register_bytes // dtype.itemsize, machine.lane_limit)
-        return cls(dtype.name, lanes, machine.registers // (_TILE_ROWS + 2))
+    def of(cls, stack: Stack, machine: Machine) -> ProductSignature:
+        product, roles = stack.product, stack.roles
+        tiles, numbers = RegisterTiles.of(product.dtype, machine), iter(range(len(product.views)))
+        across, down, right = roles.columns[-1], roles.depth[-1], product.right.fullest.steps
+        has_long_runs = len(roles.depth) == 1 or product.shape[down] >= _SHORTEST_RUN
+        is_transposed = right[across] != 1 and right[down] == 1 and has_long_runs
 
-    @property
-    def width(self) -> int:
-        return self.lanes * self.vectors
-
-    @property
-    def most_depth(self) -> int:
-        return min(_PANEL_BYTES // (self.width * np.dtype(self.dtype).itemsize), 512)
-
-    def matrix(self, name: str) -> Matrices:
-        return Matrices(name, self.dtype, _WHICH)
-
-    def vector(self, at: ir.Load, count: ir.Expression | None = None) -> ir.Load:
-        return load(at.pointer, at.index, ir.Ramp(_ONE, count, ir.ValueType("index", self.lanes)))
-
-    def panel(self, depth: ir.Expression, column: ir.Operand) -> ir.Load:
-        array = ir.Pointer("panel", self.dtype, ir.Space.PRIVATE, self.most_depth * self.width)
-        return load(array, depth * self.width + column)
-
-    def tile(self, row: ir.Operand, column: ir.Operand) -> ir.Load:
-        array = ir.Pointer("tile", self.dtype, ir.Space.PRIVATE, _TILE_ROWS * self.width)
-        return load(array, row * self.width + column)
-
-    def pack_rows(self) -> ir.Statement:
-        """Lanes past the last column repeat it, so that no stray number slows the sums."""
-        b, whole = self.matrix("b"), _WIDTH - (_WIDTH & (self.lanes - 1))
-
-        def copy(column: ir.Operand, count: ir.Expression | None = None) -> ir.Store:
-            source = self.vector(b.in_row(_START + _K, _LEFT + column), count)
-            return ir.Store(self.vector(self.panel(_K, column)), source)
-
-        full = tuple(copy(column) for column in range(0, self.width, self.lanes))
-        ragged = (
-            between(_J, 0, whole, copy(_J), by=self.lanes),
-            ir.If(whole < _WIDTH, (copy(whole, _WIDTH - whole),)),
-        )
-        loops = [(count_up(_K, _DEPTH, body),) for body in (full, ragged)]
-        return ir.If(equal(_WIDTH, self.width), *loops)
-
-    def transposed_square(self) -> Iterator[ir.Statement]:
-        """Swap ever larger blocks across the diagonal, in registers."""
-        b, lanes, kind = self.matrix("b"), self.lanes, ir.ValueType(self.dtype, self.lanes)
-        lines = [ir.Var(f"line{n}", kind) for n in range(lanes)]
-        for n, line in enumerate(lines):
-            column = _LEFT + at_most(_J + n, _WIDTH - 1)
-            yield ir.Let(line, self.vector(b.in_column(_START + _K, column)))
-        lane = convert(ir.Ramp(_ONE, None, ir.ValueType("index", lanes)), "int32")
-        for distance in (1 << bit for bit in range(lanes.bit_length() - 1)):
-            is_low = equal(lane & distance, 0)
-            swapped = [ir.Var(f"line{n}_by{distance}", kind) for n in range(lanes)]
-            for n, line in enumerate(swapped):
-                sides = lines[n], ir.Swap(lines[n ^ distance], distance, kind)
-                yield ir.Let(line, select(is_low, *(sides[::-1] if n & distance else sides)))
-            lines = swapped
-        yield from (ir.Store(self.vector(self.panel(_K + n, _J)), x) for n, x in enumerate(lines))
-
-    def pack_columns(self) -> ir.Statement:
-        whole = _DEPTH - (_DEPTH & (self.lanes - 1))
-        element = self.matrix("b").in_column(_START + _K, _LEFT + at_most(_I, _WIDTH - 1))
-        one_by_one = between(_I, _J, _J + self.lanes, ir.Store(self.panel(_K, _I), element))
-        squares = between(_K, 0, whole, *self.transposed_square(), by=self.lanes)
-        return between(
-            _J, 0, _WIDTH, squares, between(_K, whole, _DEPTH, one_by_one), by=self.lanes
-        )
-
-    def fetches(self) -> list[ir.Statement]:
-        """While a tile is summed, fetch a line of the next panel, and one of some later rows."""
-        line = ((_ROW >> 1) & (self.vectors - 1)) * self.lanes
-        later = (
-            self.matrix("b").at(_START + _K, _LEFT + self.width + line),
-            self.matrix("a").at(_ROW + 3 * _TILE_ROWS, _START + _K),
-        )
-        return [ir.Prefetch(ir.Address(x.pointer, x.index)) for x in later]
-
-    def sum_tile(self, rows: int, vectors: int) -> Iterator[ir.Statement]:
-        """Rows past the block's last repeat it."""
-        a, kind = self.matrix("a"), ir.ValueType(self.dtype, self.lanes)
-        places = itertools.product(range(rows), range(vectors))
-        sums = {(i, j): ir.Var(f"sum{i}_{j}", kind) for i, j in places}
-        right = [ir.Var(f"right{j}", kind) for j in range(vectors)]
-        step: list[ir.Statement] = [
-            ir.Let(x, self.vector(self.panel(_K, j * self.lanes))) for j, x in enumerate(right)
-        ]
-        for i in range(rows):
-            line, left = ir.Var(f"line{i}"), ir.Var(f"left{i}", kind)
-            yield ir.Let(line, a.at(at_most(_ROW + i, _BOTTOM - 1), _START).index)
-            step.append(ir.Let(left, broadcast(load(a.pointer, line + _K * a.across), self.lanes)))
-            step += [
-                ir.Assign(sums[i, j], add_product(sums[i, j], left, x)) for j, x in enumerate(right)
+        def access(view: View, vector: int | None) -> Access:
+            strides = [
+                1 if axis == vector and step == 1 else None if step else 0
+                for axis, step in enumerate(view.steps)
             ]
-        step += self.fetches() if rows == _TILE_ROWS else ()
-        yield from (ir.Declare(total, ir.literal(0, kind)) for total in sums.values())
-        yield count_up(_K, _DEPTH, tuple(step))
-        for (i, j), total in sums.items():
-            yield ir.Store(self.vector(self.tile(i, j * self.lanes)), total)
+            is_positions = view.memory.kind is Kind.POSITIONS
+            return Access(next(numbers), view.dtype.name, tuple(strides), (), is_positions)
 
-    def narrowest_tile(self, rows: int) -> ir.Block:
-        block = tuple(self.sum_tile(rows, 1))
-        for vectors in range(2, self.vectors + 1):
-            is_needed = (vectors - 1) * self.lanes < _WIDTH
-            block = (ir.If(is_needed, tuple(self.sum_tile(rows, vectors)), block),)
-        return block
+        def traced(formula: Formula, vector: int | None) -> Traced:
+            return Traced(formula.body, tuple(access(x, vector) for x in formula.operands))
 
-    def write_tile(self) -> ir.Statement:
-        c, z = (self.matrix(name).in_row(_ROW + _I, _COLUMN) for name in "cz")
-        alpha, beta = (ir.Var(name, c.type) for name in ("scale", "weight"))
-        scaled = alpha * self.tile(_I, _COLUMN + (0 - _LEFT))
-
-        def store(value: ir.Expression) -> ir.Block:
-            line = between(_COLUMN, _LEFT, _LEFT + _WIDTH, ir.Store(c, value))
-            return (count_up(_I, at_most(_TAKEN, _BOTTOM - _ROW), (line,)),)
-
-        first = ir.If(BLENDS > 0, store(beta * z + scaled), store(scaled))
-        return ir.If(_START > 0, store(c + scaled), (first,))
-
-    def task(self) -> Iterator[ir.Statement]:
-        top, kind = _DOWN * BLOCK_ROWS, ir.ValueType(self.dtype)
-        for name, given in (("scale", "alpha"), ("weight", "beta")):
-            yield ir.Let(ir.Var(name, kind), load(ir.Pointer(given, self.dtype), 0))
-        yield ir.Let(_LEFT, _ACROSS * self.width)
-        yield ir.Let(_WIDTH, at_most(COLUMNS - _LEFT, self.width))
-        yield ir.Let(_BOTTOM, at_most(top + BLOCK_ROWS, ROWS))
-        is_tall = _BOTTOM - _ROW > 2 * _FEW_ROWS
-        one_tile = (
-            ir.Let(_TAKEN, select(is_tall, _TILE_ROWS, _FEW_ROWS)),
-            ir.If(is_tall, self.narrowest_tile(_TILE_ROWS), self.narrowest_tile(_FEW_ROWS)),
-            self.write_tile(),
-            ir.Assign(_ROW, _ROW + _TAKEN),
+        is_chain = product.after.body.cost >= LATENCY_BOUND
+        return cls(
+            tiles,
+            roles,
+            traced(product.left, None if product.left.is_identity else down),
+            traced(product.right, down if is_transposed else across),
+            traced(product.after, across),
+            tuple(access(y, across) for y in product.results),
+            is_transposed,
+            min(tiles.lanes * (1 + is_chain), machine.lane_limit),
         )
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return *self.left.accesses, *self.right.accesses, *self.after.accesses, *self.results
+
+    def arguments(self, stack: Stack) -> tuple[dict[str, View], dict[ir.Var, Size]]:
+        """Return the views and the sizes that a launch passes, but for the blocks and the shares."""
+        pairs = list(zip(self.accesses, stack.product.views))
+        scalars = {extent_along(axis): size for axis, size in enumerate(stack.product.shape)}
+        for access, view in pairs:
+            scalars |= {access.parameter("s", axis): x for axis, x in enumerate(view.steps)}
+            scalars[access.parameter("start")] = view.offset
+        return {access.pointer.name: view for access, view in pairs}, scalars
+
+
+def _stride(access: Access, axis: int) -> ir.Expression:
+    known = access.strides[axis]
+    return access.parameter("s", axis) if known is None else ir.Literal(known)
+
+
+def _offset(access: Access, axes: Axes, along_last: ir.Operand = 0) -> ir.Expression:
+    start = sum((index_along(axis) * _stride(access, axis) for axis in axes), ir.Literal(0))
+    return start + along_last * _stride(access, axes[-1]) if axes else start
+
+
+def _table(role: str, access: Access | None = None) -> ir.Pointer:
+    name = f"{role}_of_{access.pointer.name if access else 'strip'}"
+    return ir.Pointer(name, "int64", ir.Space.PRIVATE, _TABLE_LENGTHS[role])
+
+
+def _set(table: ir.Pointer, position: ir.Operand, offset: ir.Expression) -> ir.Store:
+    return ir.Store(load(table, position), convert(offset, "int64"))
+
+
+class _Task:
+    """Each of a block's rows, columns and steps of depth is numbered from the block's first."""
+
+    def __init__(self, signature: ProductSignature) -> None:
+        self.signature, self.roles, self.tiles = signature, signature.roles, signature.tiles
+        capacity, array = Blocking(self.tiles).capacity, self.tiles.array
+        self.block, self.sums = array("block", capacity), array("sums", capacity)
+        self.strip = array("strip", max(self.tiles.lanes, TALL) * _PITCH)
+        (first, *_), body = signature.left.accesses, signature.left.body
+        self.in_place = first if body.outputs == body.inputs and not first.is_positions else None
+        """The left factor, if it is read where it lies."""
+
+    def size(self, role: str) -> ir.Expression:
+        return math.prod(map(extent_along, getattr(self.roles, role)), start=ir.Literal(1))
+
+    def base(self, access: Access) -> ir.Expression:
+        start = access.parameter("start") if access.is_positions else 0
+        is_result = access in self.signature.results
+        return _offset(access, self.roles.batch) + (_SHARE * _SHARE_STRIDE if is_result else start)
+
+    def tabulate(
+        self, role: str, accesses: Sequence[Access], first: ir.Var, count: ir.Var
+    ) -> ir.Block:
+        axes = getattr(self.roles, role)
+        entries = tuple(_set(_table(role, x), DONE + _N, _offset(x, axes, _N)) for x in accesses)
+        return (for_runs(axes, first, count, count_up(_N, LENGTH, entries)),) if entries else ()
+
+    def line_starts(
+        self, accesses: Sequence[Access], role: str, line: ir.Expression, axes: Axes, along: ir.Var
+    ) -> tuple[list[ir.Statement], list[ir.Expression]]:
+        """Name where a run starts in a line that a role's tables list, and place its elements."""
+        starts, places = list[ir.Statement](), list[ir.Expression]()
+        for x in accesses:
+            start = self.base(x) + entry(_table(role, x), line) + _offset(x, axes)
+            starts.append(ir.Let(var := x.parameter("run"), start))
+            places.append(var + along * _stride(x, axes[-1]))
+        return starts, places
+
+    def copy_run(
+        self, factor: Traced, role: str, line: ir.Expression, axes: Axes, target: ir.Load
+    ) -> ir.Block:
+        starts, places = self.line_starts(factor.accesses, role, line, axes, _PACKED)
+        work, (value,) = evaluated(factor.body, [*map(read, factor.accesses, places)])
+        store = ir.Store(load(target.pointer, target.index + DONE + _PACKED), value)
+        return *starts, count_up(_PACKED, LENGTH, (*work, store))
+
+    def fill_strip(
+        self, factor: Traced, role: str, first: ir.Expression, lines: int, end: ir.Var
+    ) -> ir.Statement:
+        """Copy lines along the depth. Those past the end repeat the last."""
+        line, axes = at_most(first + _LINE, end - 1), self.roles.depth
+        copy = self.copy_run(factor, role, line, axes, load(self.strip, _LINE * _PITCH))
+        return for_runs(axes, _START, _DEPTH, count_up(_LINE, lines, copy))
+
+    def pack_panel(self) -> Iterator[ir.Statement]:
+        """No lane of a vector keeps a stray number, which could slow the sums."""
+        tiles, right, panel = self.tiles, self.signature.right, _LEFT * _BLOCK_DEPTH
+        if self.signature.is_transposed:
+            strip, lanes = ir.Address(self.strip, ir.Literal(0)), tiles.lanes
+            fill = self.fill_strip(right, "columns", _LEFT + _N, lanes, _SPAN)
+            turn = tiles.transpose(strip, ir.Address(self.block, panel + _N), _DEPTH, _PITCH)
+            yield between(_N, 0, _WIDTH, fill, turn, by=lanes)
+            return
+        line, ragged = panel + _LINE * tiles.width, _WIDTH & (tiles.lanes - 1)
+        last = tiles.vector(self.block, line + _WIDTH - ragged)
+        clear = count_up(_LINE, _DEPTH, (ir.Store(last, ir.literal(0, last.type)),))
+        yield ir.If(ragged > 0, (clear,))
+        axes = self.roles.columns
+        copy = self.copy_run(right, "depth", _LINE, axes, load(self.block, line))
+        yield for_runs(axes, _SIDE + _LEFT, _WIDTH, count_up(_LINE, _DEPTH, copy))
+
+    def for_panels(self, *body: ir.Statement) -> ir.Statement:
+        measure = ir.Let(_WIDTH, at_most(_SPAN - _LEFT, self.tiles.width))
+        return between(_LEFT, 0, _SPAN, measure, *body, by=self.tiles.width)
+
+    def finish_tile(self) -> ir.Statement:
+        """All is read before anything is stored, as a result may overwrite an operand."""
+        (body, operands), results = self.signature.after, self.signature.results
+        axes, line = self.roles.columns, _ROW + _LINE
+        starts, places = self.line_starts((*operands, *results), "rows", line, axes, _WRITTEN)
+        total = load(self.sums, _KEPT + _LINE * self.tiles.width + DONE + _WRITTEN)
+        work, values = evaluated(body, [total, *map(read, operands, places)])
+        work += map(write, results, places[len(operands) :], values)
+        run = *starts, count_up(_WRITTEN, LENGTH, tuple(work))
+        lines = count_up(_LINE, at_most(_TAKEN, _HEIGHT - _ROW), run)
+        return for_runs(axes, _SIDE + _LEFT, _WIDTH, lines)
+
+    def row_of_tiles(self) -> Iterator[ir.Statement]:
+        zero, in_place = ir.Literal(0), self.in_place
+        yield ir.Let(_TAKEN, rows_taken(_HEIGHT - _ROW))
+        if not in_place:
+            yield self.fill_strip(self.signature.left, "rows", _ROW, TALL, _HEIGHT)
+        left = (in_place.pointer, self.base(in_place)) if in_place else (self.strip, zero)
+        arrays = {
+            "left": ir.Address(*left),
+            "rows": ir.Address(_table("rows", in_place), _ROW if in_place else zero),
+            "steps": ir.Address(_table("depth", in_place), zero),
+            "panel": ir.Address(self.block, _LEFT * _BLOCK_DEPTH),
+            "sums": ir.Address(self.sums, _KEPT),
+        }
+        own_place = _LEFT * _BLOCK_ROWS + _ROW * self.tiles.width
+        yield self.for_panels(
+            ir.Let(_KEPT, select(_BACK - _FRONT > _BLOCK_DEPTH, own_place, 0)),
+            self.tiles.sum_tile(arrays, _HEIGHT - _ROW, _DEPTH, _WIDTH, _START - _FRONT),
+            ir.If(equal(_START + _DEPTH, _BACK), (self.finish_tile(),)),
+        )
+        yield ir.Assign(_ROW, _ROW + _TAKEN)
+
+    def tables(self) -> Iterator[ir.Statement]:
+        signature, rows = self.signature, _table("rows", self.in_place)
+        by_rows = *signature.left.accesses, *signature.after.accesses, *signature.results
+        yield from self.tabulate("rows", by_rows, _TOP, _HEIGHT)
+        if signature.is_transposed:
+            yield from self.tabulate("columns", signature.right.accesses, _SIDE, _SPAN)
+        if self.in_place:
+            yield count_up(_N, ROWS_AHEAD, (_set(rows, _HEIGHT + _N, entry(rows, _HEIGHT - 1)),))
+        else:
+            yield count_up(_N, TALL, (_set(rows, _N, _N * _PITCH),))
+            yield count_up(_N, _BLOCK_DEPTH, (_set(_table("depth"), _N, _N),))
+
+    def statements(self) -> Iterator[ir.Statement]:
+        signature = self.signature
+        yield from (ir.Let(*pair) for pair in indices_at(self.roles.batch, _WHICH))
+        yield ir.Let(_TOP, _DOWN * _BLOCK_ROWS)
+        yield ir.Let(_HEIGHT, at_most(self.size("rows") - _TOP, _BLOCK_ROWS))
+        yield ir.Let(_SIDE, _ACROSS * _BLOCK_COLUMNS)
+        yield ir.Let(_SPAN, at_most(self.size("columns") - _SIDE, _BLOCK_COLUMNS))
+        yield ir.Let(_FRONT, _SHARE * _SHARE_DEPTH)
+        yield ir.Let(_BACK, at_most(_FRONT + _SHARE_DEPTH, self.size("depth")))
+        yield from self.tables()
+        by_depth = [self.in_place] if self.in_place else []
+        by_depth += () if signature.is_transposed else signature.right.accesses
         yield between(
             _START,
-            0,
-            INNER,
-            ir.Let(_DEPTH, at_most(INNER - _START, BLOCK_DEPTH)),
-            ir.If(equal(self.matrix("b").across, 1), (self.pack_rows(),), (self.pack_columns(),)),
-            ir.Declare(_ROW, top),
-            ir.While(_ROW < _BOTTOM, one_tile),
-            by=BLOCK_DEPTH,
+            _FRONT,
+            _BACK,
+            ir.Let(_DEPTH, at_most(_BACK - _START, _BLOCK_DEPTH)),
+            *self.tabulate("depth", by_depth, _START, _DEPTH),
+            self.for_panels(*self.pack_panel()),
+            ir.Declare(_ROW, ir.Literal(0)),
+            ir.While(_ROW < _HEIGHT, tuple(self.row_of_tiles())),
+            by=_BLOCK_DEPTH,
         )
 
-    def blocks(self, shape: tuple[Size, ...], threads: Size) -> tuple[Size, Size, Size]:
-        """Return a block's rows and its depth, and the number of tasks."""
-        count, rows, inner, columns = shape
-        panels = count * pieces(columns, self.width)
-        cached = larger(_BLOCK_BYTES // (inner * np.dtype(self.dtype).itemsize), _FEWEST_BLOCK_ROWS)
-        cuts = larger(pieces(rows, cached), derived(_cuts_for, threads, count, panels, rows))
-        block_rows = pieces(rows, cuts * _TILE_ROWS) * _TILE_ROWS
-        depth = pieces(inner, pieces(inner, self.most_depth) * self.lanes) * self.lanes
-        return block_rows, smaller(depth, self.most_depth), panels * pieces(rows, block_rows)
 
-
-def _cuts_for(threads: int, count: int, panels: int, rows: int) -> int:
-    """Cut the rows so that each thread has some tasks; few rows only so that it has any."""
-    if threads == 1 or count >= _TASKS_PER_UNIT * threads:
-        return 1
-    if rows >= threads * _FEWEST_OWN_ROWS:  # each thread then keeps its rows from step to step
-        return threads
-    if panels % threads and panels < _TASKS_PER_UNIT * threads:
-        return max(threads // math.gcd(threads, panels), 1)
-    return 1
-
-
-@functools.cache
-def product_kernel(schedule: ProductSchedule) -> ir.Kernel:
-    body = tuple(schedule.task())
-    for var, size, span in ((_ACROSS, COLUMNS, schedule.width), (_DOWN, ROWS, BLOCK_ROWS)):
-        body = (count_up(var, (size + (span - 1)) / span, body),)
-    nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, body),)))
-    vectorize = do.Vectorize(_COLUMN, schedule.lanes)
-    return do.apply_all(nest, [do.Parallelize((_WHICH, _DOWN, _ACROSS)), vectorize])
+@functools.lru_cache(maxsize=1024)
+def product_kernel(signature: ProductSignature) -> ir.Kernel:
+    task = _Task(signature)
+    counts = {
+        _WHICH: task.size("batch"),
+        _SHARE: _SHARES,
+        _DOWN: (task.size("rows") + _BLOCK_ROWS - 1) / _BLOCK_ROWS,
+        _ACROSS: (task.size("columns") + _BLOCK_COLUMNS - 1) / _BLOCK_COLUMNS,
+    }
+    body = tuple(task.statements())
+    for var, count in reversed(counts.items()):
+        body = (count_up(var, count, body),)
+    steps = [
+        do.Parallelize(tuple(counts)),
+        do.Hoist(),
+        do.Vectorize(_PACKED, signature.tiles.lanes),
+        do.Vectorize(_WRITTEN, signature.finishing_lanes),
+    ]
+    return do.apply_all(with_parameters(ir.Kernel((), (), body)), steps)

@@ -44,14 +44,27 @@ def _position(access: Access, ignored: frozenset[int] = frozenset()) -> ir.Expre
     return sum(terms, start)
 
 
-def _read(access: Access, position: ir.Expression) -> ir.Expression:
+def read(access: Access, position: ir.Expression) -> ir.Expression:
     if access.is_positions:
         return convert(position, "int64")
     return cast(load(access.pointer, position), access.pointer.dtype, access.dtype)
 
 
-def _write(access: Access, position: ir.Expression, value: ir.Expression) -> ir.Store:
+def write(access: Access, position: ir.Expression, value: ir.Expression) -> ir.Store:
     return ir.Store(load(access.pointer, position), cast(value, access.dtype, access.pointer.dtype))
+
+
+def evaluated(
+    body: Composite, inputs: Sequence[ir.Expression]
+) -> tuple[list[ir.Statement], list[ir.Expression]]:
+    """Name each value of an elementwise body, and return its outputs too."""
+    names = names_in(body)
+
+    def value(x: ScalarVariable) -> ir.Expression:
+        return scalar_ops.constant(x.data, x.dtype) if isinstance(x, Constant) else names[x]
+
+    values = [scalar_ops.expression_for(node, [*map(value, node.inputs)]) for node in body.nodes]
+    return [*map(ir.Let, names.values(), [*inputs, *values])], [*map(value, body.outputs)]
 
 
 def _combiner(node: Apply) -> str:
@@ -97,10 +110,10 @@ class _Tracer:
     def definition(self, x: ScalarVariable) -> list[ir.Statement]:
         name, node = self.names[x], x.owner
         if node is None:
-            return [ir.Let(name, _read(self.sources[x], _position(self.sources[x])))]
+            return [ir.Let(name, read(self.sources[x], _position(self.sources[x])))]
         if isinstance(node.op, Lookup):
             checks, position = self.element(node)
-            return [*checks, ir.Let(name, _read(self.sources[node.inputs[0]], position))]
+            return [*checks, ir.Let(name, read(self.sources[node.inputs[0]], position))]
         if node.op == scalar.second:
             return [ir.Let(name, self.value(node.inputs[1]))]
         return [ir.Let(name, scalar_ops.expression_for(node, [*map(self.value, node.inputs)]))]
@@ -141,11 +154,11 @@ class _Tracer:
                 checks, position = self.element(node)
                 block += [*self.compute(_reads(node)), *checks]
                 if not node.op.overwrite:
-                    value = scalar_ops.primitive("add", _read(table, position), value)
-                writes.append(_write(table, position, value))
+                    value = scalar_ops.primitive("add", read(table, position), value)
+                writes.append(write(table, position, value))
             else:
                 block += self.compute([y])
-                writes.append(_write(result, _position(result), self.value(y)))
+                writes.append(write(result, _position(result), self.value(y)))
         return block + writes
 
     def total(self, node: Apply) -> ir.Var:
@@ -186,7 +199,7 @@ class _Tracer:
         along = [node for node, axes in signature.axes_of.items() if axes == signature.row]
         each = stores_in_pass(signature)
         block: list[ir.Statement] = [
-            ir.Declare(self.names[x], _read(self.sources[x], _position(self.sources[x])))
+            ir.Declare(self.names[x], read(self.sources[x], _position(self.sources[x])))
             for x in self.states
         ]
         for number in range(1, (last := pass_count(signature)) + 1):

@@ -396,6 +396,12 @@ class Kernel:
         return list(dict.fromkeys(each for kernel in direct for each in (*kernel.invoked, kernel)))
 
     @functools.cached_property
+    def shares_tasks(self) -> bool:
+        """Whether it may run another kernel on several threads."""
+        calls = [x for x in statements(self.body) if isinstance(x, Invoke)]
+        return any(x.threads != Literal(1) for x in calls)
+
+    @functools.cached_property
     def has_teams(self) -> bool:
         """Whether the members of a work-group work together."""
         kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}

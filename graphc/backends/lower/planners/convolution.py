@@ -1,158 +1,200 @@
-"""Planners of correlations: the images' windows as a matrix, a bounded part at a time."""
+"""Planners of correlations, as contractions that read the images' windows where they lie."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from graphc import scalar
+from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.program.storage import View, known_ints
+from graphc.backends.ir.sizes import Size, fixed
+from graphc.backends.ir.strided import Entry, Shape
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.matrices import adding
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.products import multiply
+from graphc.backends.lower.products import contract
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.scalar.type import ScalarVariable
-from graphc.tensor.nnet.correlation import Correlate, CorrelateToFilters, CorrelateToImages
+from graphc.tensor.nnet.correlation import (
+    Correlate,
+    CorrelateToFilters,
+    CorrelateToImages,
+    CorrelationOp,
+)
 from graphc.tensor.shaping.windows import OverlapAdd, disjoint_parts, window_layout
 
-_HOST_BYTES = 1 << 23
-_DEVICE_BYTES = 1 << 26
-_CACHED_BYTES = 1 << 21
-_WIDE = 512
-"""On the host, a part stays in the cache if that leaves its product so many columns."""
-_VECTOR = 16
+_Key = tuple[Entry, ...]
+_MANY_EXAMPLES, _LONG_LINE = 16, 32
 _LARGEST_STENCIL = 12
+_MOST_WASTE = 1.6
+"""Of the work on padding, up to which each pixel's gradient is one sum."""
 
 
-class _Matrices:
-    """Views images, filters and maps as a matrix for each group, with channels along the rows.
+def _grouped(x: View, axis: int, groups: int) -> View:
+    """Split an axis of channels, and put the groups first."""
+    shape, strides = [*x.shape], [*x.strides]
+    shape[axis] //= groups
+    return x.view([groups, *shape], [shape[axis] * strides[axis], *strides])
 
-    The examples run fastest along the columns if they outnumber the pixels of a map's line, since
-    copying and pooling then move longer runs of adjacent elements.
-    """
 
-    def __init__(
-        self, plan: Plan, node: Apply, first: View, second: View, space: Sequence[View]
-    ) -> None:
-        self.plan, self.op = plan, node.op
-        shapes = self.op.checked_shapes(first.shape, second.shape, tuple(known_ints(space)))
-        self.images, self.filters, self.maps = shapes
-        per_place = self.images[1] * math.prod(self.filters[2:]) * first.dtype.itemsize
-        most = (_DEVICE_BYTES if plan.on_device else _HOST_BYTES) // max(per_place, 1)
-        cached = max(_CACHED_BYTES // max(per_place, 1), _WIDE)
-        self.room = most if plan.on_device else min(most, cached)
-        """How many columns of windows a part should have."""
-        examples, space_axes = self.maps[0], range(2, len(self.maps))
-        self.examples_last = (
-            examples >= max(_VECTOR, self.maps[-1]) and examples * math.prod(self.maps[3:]) <= most
+@dataclass(frozen=True)
+class _Windows:
+    """Three views over one domain: (group, filter, channel, *tap, example, *place)."""
+
+    pixels: View
+    weights: View
+    maps: View
+
+    @classmethod
+    def of(
+        cls, images: View, filters: View, maps: View, steps: Sequence[int], gaps: Sequence[int]
+    ) -> _Windows:
+        """All three have their groups first."""
+        taps, places, space = filters.shape[3:], maps.shape[3:], images.strides[3:]
+        group, example, channel = images.strides[:3]
+        by_tap, by_place = (map(operator.mul, space, each) for each in (gaps, steps))
+        pixels = images.view(
+            [images.shape[0], 1, images.shape[2], *taps, images.shape[1], *places],
+            [group, 0, channel, *by_tap, example, *by_place],
         )
-        self.order = [1, *space_axes, 0] if self.examples_last else [1, 0, *space_axes]
+        idle, by_filter = [None] * (1 + len(taps)), maps.transpose([0, 2, 1, *range(3, maps.ndim)])
+        return cls(pixels, filters[(..., *idle)], by_filter[(slice(None), slice(None), *idle)])
 
-    def parts(self) -> Iterator[tuple[slice, ...]]:
-        """Yield keys that cut the maps into parts whose windows fit in the room."""
-        axis = 2 if self.examples_last else 0
-        each = math.prod(n for k, n in enumerate(self.maps) if k not in (1, axis))
-        count = max(self.room // max(each, 1), 1)
-        for number in range(pieces(self.maps[axis], count)):
-            yield (*[slice(None)] * axis, slice(number * count, (number + 1) * count))
+    @property
+    def examples_axis(self) -> int:
+        return self.pixels.ndim // 2 + 1
 
-    def patches(self, images: View, part: tuple[slice, ...]) -> View:
-        """View what a part of the maps sees: (channel, *offset in the filter, *columns)."""
-        space, rank = images.strides[2:], images.ndim
-        jumps = [stride * step for stride, step in zip(space, self.op.steps)]
-        offsets = [stride * gap for stride, gap in zip(space, self.op.dilation)]
-        shape = [*images.shape[:2], *self.maps[2:], *self.filters[2:]]
-        windows = images.view(shape, [*images.strides[:2], *jumps, *offsets])
-        return windows[part].transpose([1, *range(rank, windows.ndim), *self.order[1:]])
+    def to_maps(self) -> Contraction:
+        return Contraction.plain(self.weights, self.pixels, self.maps, range(2, self.examples_axis))
 
-    def of(self, x: View, row_axes: int = 1) -> View:
-        """Merge the first axes into the groups' rows, and the others into columns."""
-        rows, columns = math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])
-        return self.plan.reshape(x, [self.op.groups, rows // self.op.groups, columns])
-
-    def of_maps(self, maps: View, part: tuple[slice, ...]) -> View:
-        return self.of(maps[part].transpose(self.order))
-
-    def of_windows(self, images: View) -> Iterator[tuple[tuple[slice, ...], View]]:
-        """Yield each part, and the matrices of its windows."""
-        if self.examples_last and images.strides[0] != 1:
-            images = self.plan.copied(images, self.order)
-        for part in self.parts():
-            yield part, self.of(self.patches(images, part), images.ndim - 1)
+    def to_filters(self) -> Contraction:
+        depth = range(self.examples_axis, self.pixels.ndim)
+        return Contraction.plain(self.pixels, self.maps, self.weights, depth)
 
 
 def _weighted_sum(*pairs: ScalarVariable) -> ScalarVariable:
     return functools.reduce(scalar.add, map(scalar.mul, pairs[::2], pairs[1::2]))
 
 
-def _depthwise(matrices: _Matrices, images: View, filters: View) -> View:
-    """Each map comes from one channel, so it is a stencil, and no product would reuse anything."""
-    op, plan = matrices.op, matrices.plan
-    jumps = [stride * step for stride, step in zip(images.strides[2:], op.steps)]
-    maps, pairs = plan.allocate(matrices.maps, images.dtype), []
-    for offset in itertools.product(*map(range, filters.shape[2:])):
-        start = sum(map(math.prod, zip(offset, op.dilation, images.strides[2:])))
-        weights = filters[(slice(None), 0, *offset)][(None, slice(None), *[None] * len(offset))]
-        pairs += [images.view(maps.shape, [*images.strides[:2], *jumps], start), weights]
-    plan.apply(_weighted_sum, maps, *pairs)
-    return maps
+def _correlate(plan: Plan, windows: _Windows) -> None:
+    """If each map comes from one channel, it is a stencil, and no product would reuse anything."""
+    channels, taps = windows.weights.shape[1:3], windows.weights.shape[3 : windows.examples_axis]
+    is_stencil = channels == (1, 1) and windows.maps.dtype != "float16"
+    if not (is_stencil and 0 < math.prod(taps) <= _LARGEST_STENCIL):
+        return contract(plan, windows.to_maps())
+    keys: list[_Key] = [(slice(None), 0, 0, *tap) for tap in itertools.product(*map(range, taps))]
+    pairs = [x[key] for key in keys for x in (windows.pixels, windows.weights)]
+    plan.apply(_weighted_sum, windows.maps[keys[0]], *pairs)
 
 
-def _pointwise(matrices: _Matrices, images: View, filters: View) -> View:
-    """A filter of one pixel multiplies each image as it lies."""
-    plan, pixels = matrices.plan, math.prod(images.shape[2:])
-    maps = plan.allocate(matrices.maps, images.dtype)
-    weights = filters.view([images.shape[0], *filters.shape[:2]], [0, *filters.strides[:2]])
-    given, made = (plan.reshape(x, [*x.shape[:2], pixels]) for x in (images, maps))
-    multiply(plan, weights, given, made)
-    return maps
+class _Layout:
+    """The examples run fastest in memory, unless a map has long lines of adjacent pixels."""
+
+    def __init__(self, plan: Plan, op: CorrelationOp, given: View, *shapes: Shape) -> None:
+        self.plan, self.groups, (_, filters, maps) = plan, op.groups, shapes
+        is_pointwise = math.prod(filters[2:]) == math.prod(op.steps) == 1
+        line = math.prod(maps[2:]) if is_pointwise else maps[-1] if op.steps[-1] == 1 else 1
+        self.examples_last = maps[0] >= _MANY_EXAMPLES and (
+            given.strides[0] == 1 or line < min(_LONG_LINE, 2 * maps[0])
+        )
+        self.order = [*range(1, len(maps)), 0] if self.examples_last else None
+
+    def allocate(self, shape: Sequence[Size], like: View) -> View:
+        return self.plan.allocate(shape, like.dtype, self.order)
+
+    def of(self, x: View) -> View:
+        """Return images or maps in this layout, with their groups first."""
+        is_copied = self.examples_last and x.strides[0] != 1
+        return _grouped(self.plan.copied(x, self.order) if is_copied else x, 1, self.groups)
 
 
 @planner(Correlate)
 def plan_correlation(plan: Plan, node: Apply, images: View, filters: View) -> View:
-    matrices = _Matrices(plan, node, images, filters, ())
-    is_depthwise = filters.shape[:2] == (node.op.groups, 1) and images.dtype != "float16"
-    if is_depthwise and 0 < math.prod(filters.shape[2:]) <= _LARGEST_STENCIL:
-        return _depthwise(matrices, images, filters)
-    is_pointwise = node.op.groups == math.prod(filters.shape[2:]) == math.prod(node.op.steps) == 1
-    if is_pointwise and math.prod(images.shape[2:]) >= _WIDE and images.is_dense():
-        return _pointwise(matrices, images, filters)
-    maps, weights = plan.allocate(matrices.maps, images.dtype, matrices.order), matrices.of(filters)
-    for part, windows in matrices.of_windows(images):
-        multiply(plan, weights, windows, matrices.of_maps(maps, part))
+    op = node.op
+    shapes = op.checked_shapes(images.shape, filters.shape, ())
+    layout = _Layout(plan, op, images, *shapes)
+    maps, weights = layout.allocate(shapes[2], images), _grouped(filters, 0, op.groups)
+    _correlate(
+        plan, _Windows.of(layout.of(images), weights, layout.of(maps), op.steps, op.dilation)
+    )
     return maps
 
 
 @planner(CorrelateToFilters, first_size=2)
 def plan_filter_gradient(plan: Plan, node: Apply, images: View, maps: View, *space: View) -> View:
-    matrices = _Matrices(plan, node, images, maps, space)
-    filters = plan.allocate(matrices.filters, images.dtype)
-    total = matrices.of(filters)
-    if not images.shape[0]:
-        plan.fill(total, 0)
-    for part, windows in matrices.of_windows(images):
-        out = plan.allocate(total.shape, total.dtype) if part[-1].start else total
-        multiply(plan, matrices.of_maps(maps, part), windows.mT, out)
-        if part[-1].start:
-            plan.add(total, out)
+    op = node.op
+    shapes = op.checked_shapes(images.shape, maps.shape, tuple(known_ints(space)))
+    layout, filters = _Layout(plan, op, maps, *shapes), plan.allocate(shapes[1], images.dtype)
+    weights = _grouped(filters, 0, op.groups)
+    windows = _Windows.of(layout.of(images), weights, layout.of(maps), op.steps, op.dilation)
+    contract(plan, windows.to_filters())
     return filters
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """The taps along one axis that meet the same pixels, and how far apart their places lie."""
+
+    taps: slice
+    count: int
+    gap: int
+    first_pixel: int
+    step: int
+
+    @property
+    def overhang(self) -> int:
+        return (self.count - 1) * self.gap
+
+    def pixels(self, places: Size) -> slice:
+        last = self.first_pixel + (places + self.overhang - 1) * self.step
+        return slice(self.first_pixel, last + 1, self.step)
+
+
+def _phases(taps: int, step: int, dilation: int) -> Iterator[_Phase]:
+    shared = math.gcd(step, dilation)
+    for first in range(min(period := step // shared, taps)):
+        count = pieces(taps - first, period)
+        yield _Phase(slice(first, None, period), count, dilation // shared, first * dilation, step)
 
 
 @planner(CorrelateToImages, first_size=2)
 def plan_image_gradient(plan: Plan, node: Apply, filters: View, maps: View, *space: View) -> View:
-    matrices = _Matrices(plan, node, filters, maps, space)
-    images = plan.allocate(matrices.images, maps.dtype, matrices.order)
-    plan.fill(images, 0)
-    weights = matrices.of(filters).mT
-    for part in matrices.parts():
-        patches = matrices.patches(images, part)
-        amounts = plan.allocate(patches.shape, maps.dtype)
-        multiply(plan, weights, matrices.of_maps(maps, part), matrices.of(amounts, maps.ndim - 1))
-        for offset in itertools.product(*map(range, filters.shape[2:])):
-            plan.add(patches[(slice(None), *offset)], amounts[(slice(None), *offset)])
+    """Each phase correlates the padded maps backward. Small maps are added in, tap by tap."""
+    op, places = node.op, maps.shape[2:]
+    shapes = op.checked_shapes(filters.shape, maps.shape, tuple(known_ints(space)))
+    layout, ones = _Layout(plan, op, maps, *shapes), [1] * len(places)
+    images, taps = layout.allocate(shapes[0], maps), [*map(fixed, filters.shape[2:])]
+    weights = _grouped(filters, 0, op.groups).transpose([0, 2, 1, *range(3, filters.ndim + 1)])
+    phases = [[*_phases(*axis)] for axis in zip(taps, op.steps, op.dilation)]
+    margins = [each[0].overhang for each in phases]
+    is_wasteful = math.prod(map(sum, zip(places, margins))) > _MOST_WASTE * math.prod(places)
+    if is_wasteful or math.prod(op.steps) > 1:
+        plan.fill(images, 0)
+    if is_wasteful:
+        given = layout.of(maps)
+        for tap in itertools.product(*map(range, taps)):
+            own = weights[(..., *[slice(k, k + 1) for k in tap])]
+            reached = layout.of(images)[op.reach(tap, maps.shape)]
+            windows = _Windows.of(given, own, reached, ones, ones)
+            contract(plan, adding(plan, windows.to_maps()))
+        return images
+    if any(margins):
+        shape = [*maps.shape[:2], *[n + 2 * margin for n, margin in zip(places, margins)]]
+        plan.fill(padded := layout.allocate(shape, maps), 0)
+        inside = padded[(..., *[slice(margin, margin + n) for n, margin in zip(places, margins)])]
+        plan.copy(inside, maps)
+        maps = inside
+    given = layout.of(maps)
+    for phase in itertools.product(*phases):
+        own = weights[(..., *[x.taps for x in phase])]
+        reached = layout.of(images)[(..., *map(_Phase.pixels, phase, places))]
+        _correlate(plan, _Windows.of(given, own, reached, ones, [-x.gap for x in phase]))
     return images
 
 

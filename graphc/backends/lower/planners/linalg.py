@@ -15,9 +15,9 @@ from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.schedule import blocked, factorizations, plain
-from graphc.backends.schedule.cpu_products import ProductSchedule
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
+from graphc.backends.schedule.register_tiles import RegisterTiles
 from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.scalar import Composite
@@ -95,11 +95,10 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
 
 def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> None:
     (a, b), machine = _stacked(plan, a, b), plan.machine
-    product, stacks = ProductSchedule.of(a.dtype, machine), {"a": a, "b": b}
+    product, stacks = RegisterTiles.of(a.dtype, machine), {"a": a, "b": b}
     duration = a.size * b.shape[2] / (2 * product.lanes)
     scalars = dict(zip(factorizations.SIZES, b.shape)) | strides_of(stacks)
     scalars[blocked.THREADS] = if_threaded(duration / _THREADED_BLOCKS, machine, machine.units)
-    stacks[blocked.FACTORS] = plan.constant(np.array([-1, 1], a.dtype))
     plan.launch(
         blocked.blocked_kernel(algorithm, product, machine.lane_limit), stacks, scalars, duration
     )

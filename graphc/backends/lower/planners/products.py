@@ -5,8 +5,9 @@ from __future__ import annotations
 from graphc import scalar
 from graphc.backends.ir.program.storage import View, known
 from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.matrices import Blend
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.products import Blend, multiply
+from graphc.backends.lower.products import multiply
 from graphc.graph import Apply
 from graphc.tensor import BatchedDot, Dot
 from graphc.tensor.blas import Accumulation, Dot22Scalar

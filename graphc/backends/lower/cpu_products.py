@@ -1,0 +1,78 @@
+"""Launching a product on a CPU."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from graphc import scalar
+from graphc.backends.ir.contraction import Contraction, Formula
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size, larger
+from graphc.backends.lower.builder import Plan
+from graphc.backends.machine import Machine
+from graphc.backends.schedule.cpu_products import BLOCKS, SHARING, ProductSignature, product_kernel
+from graphc.backends.schedule.cpu_tiles import if_threaded
+from graphc.backends.schedule.product_axes import Stack
+from graphc.backends.schedule.product_blocks import Blocking, oriented
+from graphc.backends.schedule.register_tiles import RegisterTiles
+from graphc.backends.schedule.tiling import pieces
+from graphc.scalar.fused import Reduce
+
+_LANES_PER_NANOSECOND = 4
+_WORTH_TURNING, _CACHED_BYTES = 384, 1 << 20
+"""For so many columns, a left factor larger than this is first given dense rows."""
+_FEW_SUMS, _SHARE_DEPTH, _MOST_SHARES = 1 << 14, 2048, 64
+"""So few sums would leave cores idle, and so the depth is shared out."""
+
+
+def stack_of(product: Contraction, machine: Machine) -> Stack:
+    return Stack.of(oriented(product, RegisterTiles.of(product.dtype, machine).lanes))
+
+
+def _copied(plan: Plan, factor: Formula) -> Formula:
+    return Formula.reading(plan.copied(factor.operands[0])) if factor.is_identity else factor
+
+
+def _with_dense_rows(plan: Plan, stack: Stack, steady: View | None) -> Stack:
+    """Copy a transposed factor that would be read many times."""
+    product, (_, _, depth, columns) = stack.product, stack.roles
+    left, right = product.left.fullest, product.right.fullest
+    is_large = len(depth) == 1 and left.steps[depth[0]] != 1 and left.nbytes > _CACHED_BYTES
+    if is_large and stack.sizes[3] >= _WORTH_TURNING:
+        product = dataclasses.replace(product, left=_copied(plan, product.left))
+    if steady and right.memory is steady.memory and right.steps[columns[-1]] != 1:
+        product = dataclasses.replace(product, right=_copied(plan, product.right))
+    return Stack(product, stack.roles)
+
+
+def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_stride: Size) -> None:
+    machine, (count, rows, depth, columns) = plan.machine, stack.sizes
+    signature = ProductSignature.of(stack, machine)
+    work = count * rows * columns * (depth + stack.product.after.body.cost)
+    duration = work / (signature.tiles.lanes * _LANES_PER_NANOSECOND)
+    threads = if_threaded(duration, machine, machine.units)
+    sizes = [count * shares, rows, share_depth, columns]
+    blocks, tasks = Blocking(signature.tiles).blocks(sizes, threads)
+    views, scalars = signature.arguments(stack)
+    scalars.update(zip((*BLOCKS, *SHARING), (*blocks, shares, share_depth, share_stride)))
+    tasks = if_threaded(duration, machine, tasks)
+    plan.launch(product_kernel(signature), views, scalars, duration, tasks)
+
+
+def launch_on_cpu(plan: Plan, product: Contraction, is_steady: bool) -> None:
+    steady = product.right.operands[0] if is_steady else None
+    stack = _with_dense_rows(plan, stack_of(product, plan.machine), steady)
+    product, depth = stack.product, stack.sizes[2]
+    if depth < 2 * _SHARE_DEPTH or product.results[0].size > _FEW_SUMS:
+        return _launch(plan, stack, 1, depth, 0)
+    share_depth = larger(pieces(depth, _MOST_SHARES), _SHARE_DEPTH)
+    partial = plan.allocate([pieces(depth, share_depth), *product.result_shape], product.dtype)
+    bare = Stack(product.bare(partial[0]), stack.roles)
+    _launch(plan, bare, partial.shape[0], share_depth, partial.strides[0])
+    is_bare, dtype = product.after.is_identity and len(product.results) == 1, product.dtype.name
+    sums = product.results[0] if is_bare else plan.allocate(product.result_shape, dtype)
+    body = body_of(Reduce(scalar.add, (0,), dtype, dtype), dtype)
+    plan.run(Loop(partial.shape, body, (partial,), (sums[None],)))
+    if not is_bare:
+        plan.run(product.finishing(sums))

@@ -1,0 +1,115 @@
+"""The sizes that a CPU's product is cut to, and which factor its vectors run along."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from graphc.backends.ir.contraction import Contraction
+from graphc.backends.ir.sizes import Size, derived, fixed
+from graphc.backends.schedule.product_axes import Roles, dense_run
+from graphc.backends.schedule.register_tiles import TALL, RegisterTiles
+from graphc.backends.schedule.tiling import pieces
+
+MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 510, 512, 1024
+_BYTES_PER_VECTOR = 1 << 16
+"""Processors with wider tiles have larger second-level caches."""
+_FEWEST_PANELS = 3
+_FEWEST_OWN_ROWS = 48
+_CACHED_BYTES = 1 << 19
+_TASKS_PER_UNIT = 4
+_WORTH_TURNING, _TURNING_GAIN = 20_000, 0.85
+
+
+class Blocks(NamedTuple):
+    """A task takes a block of rows and columns, and so much of the depth at a time."""
+
+    rows: Size
+    depth: Size
+    columns: Size
+
+
+def _evenly(size: int, cuts: int, grain: int) -> int:
+    return pieces(size, cuts * grain) * grain
+
+
+@dataclass(frozen=True)
+class Blocking:
+    tiles: RegisterTiles
+
+    @property
+    def capacity(self) -> int:
+        """The elements of the packed block, and likewise of the sums that wait for more depth."""
+        return self.tiles.vectors * _BYTES_PER_VECTOR // np.dtype(self.tiles.dtype).itemsize
+
+    def blocks(self, sizes: list[Size], threads: Size) -> tuple[Blocks, Size]:
+        """Return the number of tasks too, for the sizes of the four roles."""
+        found = derived(_blocks, self, threads, *sizes)
+        *each, tasks = (derived(operator.itemgetter(k), found) for k in range(4))
+        return Blocks(*each), tasks
+
+
+@functools.lru_cache(maxsize=4096)
+def _blocks(
+    blocking: Blocking, threads: int, count: int, rows: int, depth: int, columns: int
+) -> tuple[int, int, int, int]:
+    lanes, width, capacity = blocking.tiles.lanes, blocking.tiles.width, blocking.capacity
+    panels = min(pieces(columns, width), _FEWEST_PANELS)
+    deepest = min(capacity // (panels * width) // lanes * lanes, MOST_DEPTH)
+    block_depth = _evenly(depth, 1 if depth <= MOST_DEPTH else pieces(depth, deepest), lanes)
+    widest = min(capacity // block_depth // width * width, MOST_COLUMNS)
+    across = pieces(columns, widest)
+    kept_rows = capacity // _evenly(columns, across, width) // TALL * TALL
+    down = pieces(rows, MOST_ROWS if depth <= block_depth else min(kept_rows, MOST_ROWS))
+    if count * down * across < _TASKS_PER_UNIT * threads or count == 1:
+        is_small = depth * columns * np.dtype(blocking.tiles.dtype).itemsize <= _CACHED_BYTES
+        # A thread that keeps its rows from one step to the next finds them in its cache.
+        by_rows = rows >= threads * _FEWEST_OWN_ROWS and (is_small or rows >= columns)
+        if by_rows or columns <= width:
+            down = _evenly(down, 1, threads // math.gcd(threads, count))
+        else:
+            across = _evenly(across, 1, threads // math.gcd(threads, count * down))
+            across = min(across, pieces(columns, width))
+            if across * down * count < _TASKS_PER_UNIT * threads:
+                down = _evenly(down, 1, threads // math.gcd(threads, count * across))
+    block_rows, block_columns = _evenly(rows, down, TALL), _evenly(columns, across, width)
+    tasks = count * pieces(rows, block_rows) * pieces(columns, block_columns)
+    return block_rows, block_depth, block_columns, tasks
+
+
+def _cycles(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> float:
+    """``runs`` are the right factor's dense ones along the columns and the depth, and the result's."""
+
+    def moving(run: int, each_vector: float) -> float:
+        return min(each_vector / lanes + 3 / run, 1.5) if run else 1.5
+
+    across, down, written = runs
+    summing = rows * depth * max(pieces(columns, lanes), 1.5) / 2
+    packing = depth * columns * pieces(rows, MOST_ROWS) * min(moving(across, 1.5), moving(down, 5))
+    return summing + packing + rows * columns * moving(written, 1.5)
+
+
+def _is_worth_turning(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
+    cycles = _cycles(lanes, rows, depth, columns, *runs[:3])
+    turned = _cycles(lanes, columns, depth, rows, *runs[3:])
+    return cycles > _WORTH_TURNING and turned < _TURNING_GAIN * cycles
+
+
+def oriented(product: Contraction, lanes: int) -> Contraction:
+    """Vectors run along the result's dense axis, unless the other way round is far quicker."""
+    roles, result = Roles.of(product), product.results[0]
+    if dense_run(result, roles.rows):
+        product, roles = product.turned(), roles._replace(rows=roles.columns, columns=roles.rows)
+    runs = [
+        run
+        for factor, own in ((product.right, roles.columns), (product.left, roles.rows))
+        for view, axes in ((factor.fullest, own), (factor.fullest, roles.depth), (result, own))
+        for run in [dense_run(view, axes)]
+    ]
+    sizes = roles.sizes(product.shape)[1:]
+    return product.turned() if fixed(derived(_is_worth_turning, lanes, *sizes, *runs)) else product
