@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/$(1)/bin
 WORKERS ?= auto
 
-.PHONY: demo test test-fast minimums lint docs clients bench conformance
+.PHONY: demo test test-fast minimums lint docs pymc clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -47,7 +47,16 @@ docs: .venv/docs/installed
 	$(call BIN,clients)/pip install --quiet --no-deps --requirement tests/clients/requirements.txt
 	touch $@
 
-clients: .venv/clients/installed
+.venv/pymc/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/pymc
+	$(call BIN,pymc)/pip install --quiet --editable '.[pymc]' pytest pytest-xdist
+	touch $@
+
+# With whichever PyMC pip picks for $(PYTHON): 5 on Python 3.11, and 6 from 3.12 on.
+pymc: .venv/pymc/installed
+	$(call BIN,pymc)/pytest --numprocesses $(WORKERS) --dist worksteal tests/pymc_backend/check_*.py
+
+clients: .venv/clients/installed pymc
 	$(call BIN,clients)/pytest tests/clients/check_clients.py
 
 bench: .venv/bench/installed

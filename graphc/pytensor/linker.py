@@ -1,0 +1,75 @@
+"""The linker: from PyTensor's rewritten graph to a function of graphc."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import clone_replace
+from pytensor.link.basic import JITLinker
+from pytensor.scalar import ScalarType
+
+from graphc.compile.function import Function, function
+from graphc.config import change_flags
+from graphc.pytensor import ops  # noqa: F401  (importing them registers them)
+from graphc.pytensor.foreign import warn_of_untranslated
+from graphc.pytensor.rewrites import LEFT_TO_GRAPHC
+from graphc.pytensor.translation import translate
+from graphc.pytensor.variables import graphc_type
+
+
+class Call:
+    """Runs a translated graph on the values in PyTensor's storage."""
+
+    def __init__(self, fgraph: FunctionGraph) -> None:
+        inputs = [graphc_type(x.type)(x.name) for x in fgraph.inputs]
+        with change_flags(compute_test_value="off", floatX=pytensor.config.floatX):
+            outputs = translate(fgraph.outputs, dict(zip(fgraph.inputs, inputs)))
+            self.function = function(inputs, outputs, on_unused_input="ignore")
+        warn_of_untranslated(self.function)
+        self.fgraph = fgraph
+        self.scalars = [k for k, y in enumerate(fgraph.outputs) if isinstance(y.type, ScalarType)]
+
+    def __call__(self, *values: object) -> Sequence[object]:
+        try:
+            results = self.function(*values)
+        except np.linalg.LinAlgError:
+            # PyTensor answers some singular systems with nan, which a sampler takes as a rejection.
+            return self.in_python(*values)
+        for position in self.scalars:
+            results[position] = results[position][()]
+        return results
+
+    @functools.cached_property
+    def in_python(self) -> Callable[..., Sequence[object]]:
+        inputs = [x.type() for x in self.fgraph.inputs]
+        outputs = clone_replace(self.fgraph.outputs, dict(zip(self.fgraph.inputs, inputs)))
+        return pytensor.function(inputs, outputs, Mode("py", None), on_unused_input="ignore")
+
+
+class GraphcLinker(JITLinker):  # type: ignore[misc]
+    """Translates a graph of PyTensor's, for graphc to fuse and compile."""
+
+    incompatible_rewrites = LEFT_TO_GRAPHC
+
+    def fgraph_convert(self, fgraph: FunctionGraph, **_: object) -> Call:
+        return Call(fgraph)
+
+    def jit_compile(self, fn: Call) -> Call:
+        return fn
+
+    def create_thunk_inputs(self, storage_map: dict[Variable, list[object]]) -> list[list[object]]:
+        return [storage_map[x] for x in self.fgraph.inputs]
+
+
+def compiled(theirs: pytensor.compile.Function) -> Function:
+    """Return graphc's function behind one of PyTensor's, for ``explain`` and ``debugprint``."""
+    call = getattr(theirs.vm, "jit_fn", None)
+    if not isinstance(call, Call):
+        raise TypeError("this function was not compiled in the mode 'GRAPHC'")
+    return call.function

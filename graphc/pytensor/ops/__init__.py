@@ -1,0 +1,11 @@
+"""The translators, a file to each family of PyTensor's ops."""
+
+from graphc.pytensor.ops import (
+    control,
+    elementwise,
+    indexing,
+    linalg,
+    loops,
+    reductions,
+    shapes,
+)

@@ -1,0 +1,84 @@
+"""Reading and writing through indices, and the ops that find indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import graphc.tensor as T
+from graphc.graph import Constant, Variable
+from graphc.pytensor.ops.shapes import axis_and_operands
+from graphc.pytensor.translation import Node, translate_as, translates
+from graphc.pytensor.variables import ForeignType, is_none
+from graphc.tensor import TensorVariable as Tensor
+
+
+def _index(x: Variable) -> object:
+    """In PyTensor 2, slices and new axes are among the inputs of advanced indexing."""
+    if not isinstance(x.type, ForeignType):
+        return x
+    if isinstance(x, Constant):
+        return x.data
+    assert x.owner is not None
+    return slice(*[None if is_none(bound) else bound for bound in x.owner.inputs])
+
+
+def _key(node: Node, indices: tuple[Variable, ...]) -> tuple[object, ...]:
+    """Each part of an ``idx_list`` that is not ``None`` stands for the next input."""
+    if not hasattr(node.op, "idx_list"):
+        return tuple(map(_index, indices))
+    supply: Iterator[Variable] = iter(indices)
+
+    def filled(part: object) -> Variable | None:
+        return None if part is None else next(supply)
+
+    return tuple(
+        slice(*map(filled, (entry.start, entry.stop, entry.step)))
+        if isinstance(entry, slice)
+        else filled(entry)
+        for entry in node.op.idx_list
+    )
+
+
+@translates("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+def read(node: Node, x: Tensor, *indices: Variable) -> Tensor:
+    return x[_key(node, indices)]
+
+
+@translates("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+def write(node: Node, x: Tensor, y: Tensor, *indices: Variable) -> Tensor:
+    part = x[_key(node, indices)]
+    if node.op.set_instead_of_inc:
+        return T.set_subtensor(part, y)
+    if getattr(node.op, "ignore_duplicates", False):
+        return T.set_subtensor(part, part + y)
+    return T.inc_subtensor(part, y)
+
+
+@translates("ExtractDiag")
+def diagonal(node: Node, x: Tensor) -> Tensor:
+    return T.diagonal(x, node.op.offset, node.op.axis1, node.op.axis2)
+
+
+@translates("Choose")
+def choose(node: Node, picks: Tensor, choices: Tensor) -> Tensor:
+    return T.choose(picks, choices, mode=node.op.mode)
+
+
+@translates("SortOp")
+def sort(node: Node, *inputs: Tensor) -> Tensor:
+    axis, x = axis_and_operands(node, inputs, 1)
+    return T.sort(x, axis, node.op.kind)
+
+
+@translates("ArgSortOp")
+def argsort(node: Node, *inputs: Tensor) -> Tensor:
+    axis, x = axis_and_operands(node, inputs, 1)
+    return T.argsort(x, axis, node.op.kind)
+
+
+@translates("SearchsortedOp")
+def searchsorted(node: Node, x: Tensor, values: Tensor, sorter: Tensor | None = None) -> Tensor:
+    return T.searchsorted(x, values, node.op.side, sorter)
+
+
+translate_as({"Nonzero": T.nonzero})

@@ -1,0 +1,140 @@
+"""What a function in the mode GRAPHC promises, whatever its ops."""
+
+import pickle
+
+import numpy as np
+import pytensor
+import pytensor.sparse
+import pytensor.tensor as pt
+import pytest
+import scipy.sparse
+import scipy.special
+from pytensor.compile.mode import Mode
+from pytensor.ifelse import ifelse
+from pytensor.raise_op import CheckAndRaise
+
+from graphc.pytensor import UntranslatedOpWarning, compiled
+
+x, a = pt.dvector("x"), pt.dmatrix("a")
+
+
+def function(inputs, outputs, **options):
+    return pytensor.function(inputs, outputs, "GRAPHC", **options)
+
+
+class Twice(pytensor.graph.Op):
+    __props__, itypes, otypes, gufunc_signature = (), [pt.dvector], [pt.dvector], "(n)->(n)"
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0] * 2
+
+
+class Dot(pt.math.Dot):
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0] @ inputs[1] + 1
+
+
+def test_elementwise_work_and_its_sum_are_fused():
+    f = function([x], (pt.exp(x) * x + 1).sum())
+    assert f(np.zeros(3)) == 3
+    assert len(compiled(f).maker.fgraph.toposort()) == 1
+
+
+def test_only_a_function_in_this_mode_has_one_of_graphcs_behind_it():
+    with pytest.raises(TypeError, match="GRAPHC"):
+        compiled(pytensor.function([x], x + 1, "FAST_COMPILE"))
+
+
+def test_untranslated_ops_run_in_python_with_one_warning():
+    batched = pt.vectorize(Twice(), "(n)->(n)")(a)
+    with pytest.warns(UntranslatedOpWarning, match="Twice.*owens_t") as caught:
+        f = function([x, a], [Twice()(Twice()(x) + 1), batched, pt.owens_t(a, x)])
+    assert len([w for w in caught if w.category is UntranslatedOpWarning]) == 1
+    results = f([1, 2], np.eye(2))
+    expected = [6, 10], 2 * np.eye(2), scipy.special.owens_t(np.eye(2), [1, 2])
+    for ours, theirs in zip(results, expected):
+        np.testing.assert_allclose(ours, theirs)
+
+
+def test_a_subclass_that_computes_otherwise_is_not_taken_for_its_base():
+    with pytest.warns(UntranslatedOpWarning, match="Dot"):
+        f = function([a], Dot()(a, a))
+    np.testing.assert_array_equal(f(np.eye(2)), np.eye(2) + 1)
+
+
+def test_sparse_matrices_pass_through():
+    matrix = pytensor.sparse.csr_matrix(dtype="float64")
+    with pytest.warns(UntranslatedOpWarning):
+        f = function([matrix, a], pytensor.sparse.structured_dot(matrix, a) + 1)
+    np.testing.assert_array_equal(f(scipy.sparse.csr_matrix(np.eye(2)), np.eye(2)), np.eye(2) + 1)
+
+
+def test_shared_values_are_read_at_each_call_and_updated():
+    total = pytensor.shared(np.zeros(2))
+    f = function([x], total, updates={total: total + x})
+    first, second = f([1, 2]), f([1, 2])
+    total.set_value(np.ones(3))
+    assert [y.tolist() for y in (first, second, f([1, 2, 3]))] == [[0, 0], [1, 2], [1, 1, 1]]
+    assert total.get_value().tolist() == [2, 3, 4]
+
+
+def test_results_belong_to_the_caller():
+    f, given = function([x], [x, x[::-1], pt.constant([1.0, 2.0]), x + 1, x + 1]), np.zeros(2)
+    for result in f(given):
+        result += 5
+    assert [y.tolist() for y in f(given)] == [[0, 0], [0, 0], [1, 2], [1, 1], [1, 1]]
+
+
+def test_a_function_is_pickled_and_copied():
+    f = function([x], pt.exp(x).sum())
+    assert pickle.loads(pickle.dumps(f))(np.zeros(4)) == f.copy()(np.zeros(4)) == 4
+
+
+def test_scalars_that_are_no_tensors_go_in_and_out():
+    number = pytensor.scalar.float64()
+    result = function([number], number * 2)(1.5)
+    assert (type(result), result) == (np.float64, 3)
+
+
+def test_a_check_raises_its_own_exception():
+    f = function([x], CheckAndRaise(KeyError, "not positive")(x, (x > 0).all()) * 2)
+    assert f([1]) == 2
+    with pytest.raises(KeyError, match="not positive"):
+        f([-1])
+
+
+def test_a_branch_that_is_not_taken_does_not_run():
+    f = function([x], ifelse(x.size > 3, x[3], x.sum()))
+    assert (f([1, 2]), f([1, 2, 3, 7])) == (3, 7)
+
+
+def test_bad_indices_and_shapes_raise():
+    i = pt.lvector()
+    with pytest.raises(IndexError):
+        function([x, i], x[i])([1, 2], [2])
+    with pytest.raises(ValueError, match="shapes"):
+        function([x, a], x + a)([1, 2], np.eye(3))
+
+
+@pytest.mark.parametrize(
+    "solve", [pt.linalg.solve, pt.linalg.solve_triangular, lambda a, _: pt.linalg.cholesky(a)]
+)
+def test_a_singular_matrix_gives_nan(solve):
+    f = function([a, x], solve(a, x), on_unused_input="ignore")
+    assert np.isnan(f(np.zeros((2, 2)), [1, 1])).all()
+    assert np.isfinite(f(np.eye(2), [1, 1])).all()
+
+
+def test_a_seed_gives_the_draws_of_the_python_mode():
+    def draws(mode):
+        generator = pytensor.shared(np.random.default_rng(1))
+
+        def step(level, state):
+            return pt.random.normal(level, 2, rng=state).owner.outputs[::-1]
+
+        walk, last = pytensor.scan(step, None, [x, generator], n_steps=4, return_updates=False)
+        after, counts = pt.random.poisson(pt.exp(x), size=(3, 2), rng=last).owner.outputs
+        f = pytensor.function([x], [walk, counts], mode, updates={generator: after})
+        return np.concatenate([*f([0, 1]), *f([0, 1])])
+
+    np.testing.assert_allclose(draws("GRAPHC"), draws(Mode("py", None)))
