@@ -51,6 +51,8 @@ class Machine:
     argument_bytes: int = 1024
     largest_allocation: int = 1 << 32
     fp64: bool = True
+    has_fast_fp64: bool = True
+    """If not, sums of float32 are compensated, and not widened."""
     shares_memory: bool = True
     """Whether kernels work on the host's own arrays."""
     nests_threads: bool = False

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,7 +36,8 @@ class OnDevice(Exception):
 
 
 def is_device_array(value: object) -> bool:
-    return type(value).__module__.startswith("pyopencl")
+    """Nothing can be one before PyOpenCL's arrays are imported, which is slow."""
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
 def _converted(spec: In, position: int, value: object) -> object:

@@ -8,7 +8,7 @@ import operator
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from graphc.backends.lower.arguments import Argument, shape
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
 from graphc.backends.native.runtime import Pattern
+from graphc.backends.opencl.commands import GroupTooLarge
 from graphc.compile.backend import Backend
 from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
@@ -69,7 +70,9 @@ def _traits(x: Variable, segment: Segment) -> list[str]:
     """Name what an executable depends on in an input."""
     if x in segment.keyed:
         return ["shape", "tobytes()"]
-    return ["shape", "strides"] if x.type.ndim else []
+    if not x.type.ndim:
+        return []
+    return ["shape", "strides"] if x.type.device == "host" else ["shape", "strides", "is_aligned"]
 
 
 def _trait(arguments: Sequence[Argument], position: int, name: str) -> object:
@@ -182,17 +185,24 @@ class Programs:
                 return self._remember(layout, executable, changes)
         return None
 
-    @collector_paused()
-    def _planned(self, layout: Layout, arguments: Sequence[Argument]) -> Variant:
+    def _built(self, arguments: Sequence[Argument], backend: Backend) -> Executable:
         observe = self.profile.note_traffic if self.profile else None
-        program = lower(self.segment, self.partition, arguments, self.backend.policy, observe)
+        program = lower(self.segment, self.partition, arguments, backend.policy, observe)
         code, source = Code(), program.sizes.arguments if program.sizes else arguments
         if tests := self._tests(code, source, arguments):
             with code.block(f"if {' or '.join(tests)}"):
                 code.add(f"return {code.name(self.run_other)}({listed(self.names)})")
-        executable = Executable(
-            program, code, self.backend.runtimes, self.workspace, self.retry, self.profile
-        )
+        try:
+            return Executable(
+                program, code, backend.runtimes, self.workspace, self.retry, self.profile
+            )
+        except GroupTooLarge as refusal:
+            runtimes = replace(backend.runtimes, group_limit=refusal.limit)
+            return self._built(arguments, replace(backend, runtimes=runtimes))
+
+    @collector_paused()
+    def _planned(self, layout: Layout, arguments: Sequence[Argument]) -> Variant:
+        program = (executable := self._built(arguments, self.backend)).program
         terms = len(program.sizes.terms) if program.sizes else 0
         nbytes = _LAYOUT_BYTES + executable.layout_bytes + terms * _TERM_BYTES
         if evicted := self.classes.put(executable, layout, nbytes):

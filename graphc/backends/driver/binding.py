@@ -23,8 +23,10 @@ from graphc.backends.driver.workspace import Workspace
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.storage import Kind, Storage, all_rows
+from graphc.backends.ir.program.waits import Waits
 from graphc.backends.ir.strided import Strided
 from graphc.backends.native.scripts import Script
+from graphc.backends.opencl.channel import Channel
 from graphc.backends.opencl.commands import Command
 from graphc.graph import Apply
 from graphc.graph.trace import add_node_context
@@ -56,7 +58,9 @@ class _Printer:
     def __init__(self, steps: ir.Steps, operands: Operands, timing: Timing | None) -> None:
         self.code, self.operands, self.timing = operands.code, operands, timing
         self.allocation, self.runtimes = operands.allocation, operands.runtimes
-        self.commands = commands_of(steps, self.allocation, self.runtimes, timing)
+        self.channel = Channel(device) if (device := self.runtimes.opencl) else None
+        self.commands = commands_of(steps, self.allocation, self.runtimes, self.channel, timing)
+        self.waits = Waits(steps)
         self.nodes: dict[int, Sequence[Apply]] = {}
         self.scratch_bytes = 0
         self.ending: dict[ir.Step, list[Storage]] = {}
@@ -120,8 +124,14 @@ class _Printer:
     def step(self, step: ir.Step, around: Sequence[Apply]) -> None:
         code, operands = self.code, self.operands
         blamed = [step.node, *around] if step.node else around
+        if self.channel and step in self.waits.steps:
+            code.add(f"{code.name(self.channel.wait)}()")
+        if self.channel and step in self.waits.halts:
+            code.add(f"{code.name(self.channel.halt_on_fault)}()")
         match step:
             case ir.Launch() if command := self.commands.get(step):
+                if self.channel and step.on_device:
+                    self.channel.surround(step, around)
                 self.nodes[code.add(self.command(command))] = around
             case ir.Launch():
                 pass  # it has joined the command before it
@@ -142,7 +152,7 @@ class _Printer:
                     with self.block(header):
                         self.steps(arm, blamed)
             case _:
-                for line in lines_of(step, self.runtimes):
+                for line in lines_of(step, self.channel, self.allocation.written):
                     self.nodes[code.add(self.text(line))] = blamed
 
     def steps(self, steps: ir.Steps, around: Sequence[Apply] = ()) -> None:
@@ -180,10 +190,10 @@ class Executable:
             if operands.arena.starts or any(_has_state(step, runtimes) for step in steps):
                 blocks.enter_context(code.block(f"with {code.name(workspace.lock)}"))
             operands.copy_arguments()
-            printer.steps(program.steps)
-            if any(launch.on_device for launch in launches):
-                # Once a call, so that no kernel outlives the program that holds its memory.
-                code.add(f"{code.name(runtimes.device.queue_for().finish)}()")
+            is_queued = any(_is_queued(step, runtimes) for step in steps)
+            waiting = f"with {code.name(printer.channel)}"
+            with code.block(waiting) if is_queued else contextlib.nullcontext():
+                printer.steps(program.steps)
             code.add(f"return [{listed([*map(operands.result, program.results)])}]")
         if retry:
             with code.block(f"except {code.name(NeedsHost)} as refusal"):
@@ -224,4 +234,10 @@ def _has_state(step: ir.Step, runtimes: Runtimes) -> bool:
     """Say whether each run writes to a command's own arguments."""
     if isinstance(step, ir.Launch):
         return step.kernel.may_fault or not runtimes.is_native(step)
-    return isinstance(step, (ir.Repeat, ir.Read, ir.SourceLaunch))
+    return isinstance(step, (ir.Repeat, ir.Read, ir.SourceLaunch, ir.Transfer))
+
+
+def _is_queued(step: ir.Step, runtimes: Runtimes) -> bool:
+    if isinstance(step, ir.Launch):
+        return not (step.is_routine or runtimes.is_native(step))
+    return isinstance(step, (ir.SourceLaunch, ir.Transfer))

@@ -10,6 +10,7 @@ from graphc.backends.driver.allocation import Allocation
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.steps import Launch, Steps
 from graphc.backends.native.scripts import Script
+from graphc.backends.opencl.channel import Channel
 from graphc.backends.opencl.commands import Command, Timer, commands_for
 from graphc.backends.opencl.dispatcher import FEWEST_BUFFERS
 from graphc.graph import Apply
@@ -36,7 +37,11 @@ def _groups(steps: Steps, may_join: Callable[[list[Launch]], bool]) -> Iterator[
 
 
 def commands_of(
-    steps: Steps, allocation: Allocation, runtimes: Runtimes, timing: Timing | None
+    steps: Steps,
+    allocation: Allocation,
+    runtimes: Runtimes,
+    channel: Channel | None,
+    timing: Timing | None,
 ) -> dict[Launch, Command | Script]:
     """Return each command by its first launch."""
 
@@ -58,7 +63,8 @@ def commands_of(
     groups, commands = [*_groups(steps, may_join)], list[Command | Script]()
     if queued := [group for group in groups if not runtimes.is_native(group[0])]:
         buffers = max((buffer_count(group) for group in queued if group[0].is_routine), default=0)
-        commands += commands_for(queued, buffers, runtimes.device, [*map(timer, queued)])
+        assert channel is not None
+        commands += commands_for(queued, buffers, channel, [*map(timer, queued)])
     if host := runtimes.host:
         commands += [Script(g, host, timer(g)) for g in groups if runtimes.is_native(g[0])]
     return {command.launches[0]: command for command in commands}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.machine import Machine
@@ -16,6 +16,8 @@ class Runtimes:
 
     opencl: Device | None = None
     host: Host | None = None
+    group_limit: int | None = None
+    """What a kernel has turned out to allow, where that is less than the device does."""
 
     @property
     def device(self) -> Device:
@@ -27,4 +29,6 @@ class Runtimes:
 
     def machine(self, on_device: bool) -> Machine | None:
         owner = self.opencl if on_device else self.host or self.opencl
+        if owner and self.group_limit:
+            return replace(owner.machine, group_limit=self.group_limit)
         return owner.machine if owner else None

@@ -16,6 +16,7 @@ Memory = TypeVar("Memory", covariant=True)
 Owner = TypeVar("Owner")
 Shape = tuple[Size, ...]
 Entry = Size | slice | EllipsisType | None
+WIDEST_LOAD = 16
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
@@ -72,6 +73,11 @@ class Strided(Generic[Memory]):
     def steps(self) -> Shape:
         """The strides, with 0 along each axis of size 1."""
         return tuple([0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)])
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether its first element lies where a GPU's widest load may start."""
+        return not self.offset * self.dtype.itemsize % WIDEST_LOAD
 
     def span(self) -> tuple[int, int]:
         """Return the lowest position that the view reaches, and one past the highest."""

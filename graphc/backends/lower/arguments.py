@@ -23,6 +23,10 @@ def strides(arguments: Sequence[Argument], position: int, axis: int) -> int:
     return x.strides[axis] if isinstance(x, Strided) else x.strides[axis] // x.itemsize
 
 
+def is_aligned(arguments: Sequence[Argument], position: int) -> bool:
+    return isinstance(x := arguments[position], Strided) and x.is_aligned
+
+
 def value(arguments: Sequence[Argument], position: int) -> np.ndarray:
     return np.array(arguments[position])
 
@@ -38,5 +42,7 @@ def argument_view(source: Sequence[Argument] | Term, position: int, example: Arg
     else:
         low, high = layout.span()
     on_device = isinstance(example, Strided)  # its own offset is added when the program runs
-    storage = Storage(Kind.ARGUMENT, (high - low) * example.dtype.itemsize, on_device)
+    aligned = on_device and example.ndim > 0 and fixed(derived(is_aligned, source, position))
+    nbytes = (high - low) * example.dtype.itemsize
+    storage = Storage(Kind.ARGUMENT, nbytes, on_device, is_aligned=aligned)
     return Strided(storage, example.dtype, tuple(sizes), given, 0 if on_device else -low)

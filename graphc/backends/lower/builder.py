@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import scalar
 from graphc.backends.ir.contraction import itself
-from graphc.backends.ir.kernel.nodes import Kernel, Var
+from graphc.backends.ir.kernel.nodes import Kernel, Pointer, Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import Error, Failure, out_of_range
@@ -63,6 +63,14 @@ def settled(x: View) -> View:
     return x.view([*map(fixed, x.shape)], strides)
 
 
+def _as_seen_by(pointer: Pointer, x: View) -> View:
+    """A kernel with compensated sums finds two float32 in the room of a float64."""
+    if (pointer.dtype, x.dtype.name) != ("float32", "float64"):
+        return x
+    strides = (*[2 * stride for stride in x.strides], 1)
+    return Strided(x.memory, np.dtype("float32"), (*x.shape, 2), strides, 2 * x.offset)
+
+
 def copying(destination: View, source: View) -> Loop:
     """Return the loop that copies a view of the destination's rank."""
     return Loop(destination.shape, body_of(itself, source.dtype), (source,), (destination,))
@@ -111,7 +119,7 @@ class Plan:
     ) -> None:
         """``views`` are by the names of the pointers."""
         given = (
-            tuple(views[x.name] for x in kernel.pointers),
+            tuple(_as_seen_by(x, views[x.name]) for x in kernel.pointers),
             tuple(scalars[x] for x in kernel.scalars),
         )
         failures = (Failure(self.error, (self.node,)),)

@@ -5,12 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 
+import numpy as np
+
+from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
 from graphc.backends.lower.fission import peel, split
+from graphc.backends.lower.policy import has_kernel_form
+from graphc.backends.machine import Machine
 from graphc.backends.schedule import cpu, gpu, plain
 from graphc.backends.schedule.cpu_tiles import nanoseconds
 from graphc.backends.schedule.nest import Nest, nest_of
@@ -18,19 +22,48 @@ from graphc.backends.schedule.signature import scalars_of, signature_of
 from graphc.backends.schedule.tiling import Tiling, kernel_for
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce, identity_of
+from graphc.scalar.type import ScalarVariable
 
 _CONFLICTING_LINES = 8
 """Runs of a multiple of so many lines start in the same few sets of the cache."""
+_WORTH_A_TEAM = 64
 
 
 def is_plain(plan: Plan, loop: Loop) -> bool:
     return plain.suits(loop) and (plan.is_repeated or loop.size == 1)
 
 
-def launch(plan: Plan, loop: Loop) -> None:
-    """Add the launch of a loop that is not empty, and the smaller loops that it may need."""
+def _machine_for(plan: Plan, body: Composite) -> Machine:
+    """Where float64 is slow, a body that only adds in it is scheduled as if there were none."""
+    machine = plan.machine
+    does_without = machine.is_gpu and not machine.has_fast_fp64 and has_kernel_form(body, False)
+    return dataclasses.replace(machine, fp64=False) if does_without else machine
+
+
+def _as_bits(loop: Loop) -> Loop:
+    """A copy of float64 needs no arithmetic in it."""
+    sources = [loop.operands[loop.body.inputs.index(y)] for y in loop.stored]
+    operands, results = (
+        tuple(dataclasses.replace(x, dtype=np.dtype(f"uint{8 * x.dtype.itemsize}")) for x in views)
+        for views in (sources, loop.results)
+    )
+    return Loop(loop.shape, body_of(_listed, *[x.dtype for x in operands]), operands, results)
+
+
+def _listed(*inputs: ScalarVariable) -> list[ScalarVariable]:
+    return list(inputs)
+
+
+def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
+    """Add the launch of a loop that is not empty, and the smaller loops that it may need.
+
+    For a ``machine`` with no float64, each such number in memory is a float32 and its error.
+    """
     if is_complex(loop.body):
         loop = real_loop(loop)
+    is_copy = not loop.carries and set(loop.stored) <= set(loop.body.inputs)
+    if is_copy and not plan.machine.fp64 and loop.results[0].dtype == "float64":
+        loop = _as_bits(loop)
     for node in loop.body.nodes:
         if isinstance(node.op, (Lookup, Put)):
             table = loop.operands[loop.body.inputs.index(node.inputs[0])]
@@ -38,25 +71,24 @@ def launch(plan: Plan, loop: Loop) -> None:
                 raise IndexError(
                     f"no index is in range for shape {table.shape[: table.ndim - len(loop.shape)]}"
                 )
-    nest, machine = nest_of(loop, plan.is_repeated), plan.machine
-    if tiling := (plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu).tile(
-        nest, machine
-    ):
-        _launch(plan, nest, tiling)
-    elif len(parts := peel(loop, plan.allocate) or split(loop, plan.allocate)) > 1:
+    nest, machine = nest_of(loop, plan.is_repeated), machine or _machine_for(plan, loop.body)
+    scheduler = plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu
+    if not (tiling := scheduler.tile(nest, machine)):
+        parts = peel(loop, plan.allocate) or split(loop, plan.allocate)
+        assert len(parts) > 1, "no schedule takes the loop"
         for part in parts:
             plan.run(part)
+    elif gpu.COUNT in tiling.scalars:
+        _in_two_stages(plan, nest, tiling, machine)
     else:
-        first_stage = gpu.first_stage(nest, machine)
-        assert first_stage is not None
-        _in_two_stages(plan, nest, *first_stage)
+        _launch(plan, nest, tiling)
 
 
-def _finish(plan: Plan, fold: Reduce, partial: View, result: View) -> None:
+def _total(fold: Reduce, partial: View, result: View) -> Loop:
     """Reduce partial results along the axes where the result has size 1."""
     axes = tuple(axis for axis, size in enumerate(result.shape) if size == 1)
     body = body_of(dataclasses.replace(fold, axes=axes), partial.dtype)
-    plan.run(Loop(partial.shape, body, (partial,), (result,)))
+    return Loop(partial.shape, body, (partial,), (result,))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,30 +103,21 @@ def _unrounded(body: Composite, folds: tuple[frozenset[int], ...]) -> Composite:
     return Composite(body.inputs, wide)
 
 
-def _in_two_stages(plan: Plan, nest: Nest, axis: int, piece: int) -> None:
-    """Cut a reduced axis into pieces along a new last axis, and then reduce over that."""
-    loop, rank = nest.loop, len(nest.shape)
-    count, rest = nest.shape[axis] // piece, nest.shape[axis] % piece
+def _in_two_stages(plan: Plan, nest: Nest, tiling: Tiling, machine: Machine) -> None:
+    """Reduce each piece of the rows, and then over the pieces, in an order that is always the same."""
+    loop, rank, count = nest.loop, len(nest.shape), tiling.scalars[gpu.COUNT]
     body = _unrounded(loop.body, nest.folds)
+    is_along = count >= _WORTH_A_TEAM and tiling.schedule.vector not in tiling.schedule.outer
     partials = [
-        plan.allocate([*y.shape, count + bool(rest)], x.dtype, [rank, *range(rank)])
+        plan.allocate([*y.shape, count], x.dtype, None if is_along else [rank, *range(rank)])
         for x, y in zip(body.outputs, loop.results)
     ]
-
-    def cut(first: Size, pieces: Size, length: Size, x: View) -> View:
-        own, step = x.ndim - rank + axis, loop.steps(x)[axis]
-        shape = [length if k == own and step else size for k, size in enumerate(x.shape)]
-        strides = [*x.strides, step * piece]
-        return x.view([*shape, pieces if step else 1], strides, first * piece * step)
-
-    for first, pieces, length in ((0, count, piece), (count, 1, rest)):
-        if length:
-            shape = (*[length if k == axis else size for k, size in enumerate(nest.shape)], pieces)
-            operands = tuple(cut(first, pieces, length, x) for x in loop.operands)
-            results = tuple(partial[..., first : first + pieces] for partial in partials)
-            launch(plan, Loop(shape, body, operands, results))
+    first = Loop(loop.shape, body, loop.operands, tuple(x[..., 0] for x in partials))
+    strides = {Var(f"piece{k}_0"): x.strides[-1] for k, x in enumerate(partials, body.nin)}
+    scalars = tiling.scalars | strides
+    _launch(plan, Nest(first, nest.folds), dataclasses.replace(tiling, scalars=scalars))
     for y, partial, result in zip(loop.stored, partials, loop.results):
-        _finish(plan, fold_of(y), partial, result[..., None])
+        launch(plan, _total(fold_of(y), partial, result[..., None]), machine)
 
 
 def _packed(plan: Plan, x: View, vector: int) -> View:
@@ -140,4 +163,4 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
         duration = nanoseconds(nest, plan.machine)
     plan.launch(kernel, views, scalars, duration, tiling.groups, tiling.group_size, is_written_out)
     for fold, partial, result in unfinished:
-        _finish(plan, fold, partial, result)
+        plan.run(_total(fold, partial, result))

@@ -1,7 +1,8 @@
 """How a launch's arguments reach a kernel.
 
-A kernel takes its ``numbers``, and then a buffer and an offset for each pointer. A routine finds a
-slot among the buffers and an offset in its numbers.
+A kernel takes its program's ``status``, the block of all ``numbers`` and the place of its own there,
+and then a buffer and an offset for each pointer. A routine finds a slot among the buffers and an
+offset in its numbers.
 """
 
 from __future__ import annotations
@@ -11,9 +12,12 @@ from typing import NamedTuple
 from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.ir.program.steps import Launch
-from graphc.backends.opencl.dialect import element_type
+from graphc.backends.opencl.dialect import element_type, index_type
 
 ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long worker, long workers"
+FAULTED, HALTED = 0, 1
+"""In ``status``: the number of the first failure, and a copy of it that makes kernels do nothing."""
+STATUS, BLOCK, START, FIRST_POINTER = range(4)
 
 
 class Entry(NamedTuple):
@@ -21,19 +25,21 @@ class Entry(NamedTuple):
 
     kernel: Kernel
     is_routine: bool
+    team: int = 0
+    """The size of a work-group, if the kernel relies on it."""
 
     @classmethod
     def of(cls, launch: Launch) -> Entry:
-        return cls(launch.kernel, launch.is_routine)
+        return cls(launch.kernel, launch.is_routine, launch.group_size * launch.kernel.has_teams)
 
 
 def prologue(entry: Entry, name: str) -> list[str]:
     """Return a function's header, and the lines that name its scalars and pointers."""
-    kernel = entry.kernel
+    kernel, index = entry.kernel, index_type(entry.kernel)
     pairs = [(f"{p.name}_memory", f"{p.name}_offset") for p in kernel.pointers]
     names = numbers([x.name for x in kernel.scalars], pairs if entry.is_routine else ())
-    lines = [f"const long {x} = numbers[{k}];" for k, x in enumerate(names) if k != FAULT]
-    parameters = ["global long *numbers"]
+    lines = [f"const {index} {x} = numbers[{k}];" for k, x in enumerate(names) if k != FAULT]
+    parameters = ["global int *status, global const long *restrict block, const long block_start"]
     for pointer, (memory, offset) in zip(kernel.pointers, pairs):
         kind = f"{element_type(pointer)} *"
         start = f"({kind})buffers[{memory}]" if entry.is_routine else memory
@@ -41,8 +47,14 @@ def prologue(entry: Entry, name: str) -> list[str]:
         parameters.append(f"{kind}{memory}, const long {offset}")
     if entry.is_routine:
         return [f"OUTLINE void {name}({ROUTINE_PARAMETERS})", *lines]
-    header = f"kernel void {name}(" + ",\n        ".join(parameters) + ")"
-    return [header, "const long worker = get_global_id(0), workers = get_global_size(0);", *lines]
+    team = f"__attribute__((reqd_work_group_size({entry.team}, 1, 1)))\n" * bool(entry.team)
+    return [
+        f"{team}kernel void {name}(" + ",\n        ".join(parameters) + ")",
+        f"if (status[{HALTED}]) return;",
+        "global const long *numbers = block + block_start;",
+        f"const {index} worker = get_global_id(0), workers = get_global_size(0);",
+        *lines,
+    ]
 
 
 def invoked_prologue(kernel: Kernel, name: str) -> list[str]:

@@ -12,7 +12,8 @@ import numpy as np
 from graphc.backends.ir.program.arguments import FAULT, Settings, moving_words, numbers, packed
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.ir.sizes import Size, derived
-from graphc.backends.opencl.arguments import Entry
+from graphc.backends.opencl.arguments import BLOCK, FIRST_POINTER, START, STATUS, Entry
+from graphc.backends.opencl.channel import Channel
 from graphc.backends.opencl.device import Device
 from graphc.backends.opencl.dispatcher import FEWEST_BUFFERS, HEADER
 from graphc.backends.opencl.modules import Module
@@ -62,42 +63,47 @@ class Command:
         return timed
 
 
+class GroupTooLarge(Exception):
+    """A kernel, now that it is built, allows no more than ``limit`` work-items in a group."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+
+
 class KernelCommand(Command):
     """One launch of a kernel that has its own entry."""
 
+    def __init__(
+        self, launches: Sequence[Launch], channel: Channel, module: Module, timer: Timer | None
+    ) -> None:
+        super().__init__(launches, channel.device, module, timer)
+        if (limit := self.device.group_limit_of(self.kernel)) < launches[0].group_size:
+            raise GroupTooLarge(limit)
+        self.channel = channel
+        self.kernel.set_arg(STATUS, channel.status)
+        self.kernel._set_arg_buf(START, _LONG.pack(channel.enrol(launches[0])))
+
     def bind(self, locations: Sequence[Location]) -> Binding:
-        (launch,) = self.launches
-        run = derived(self._runner, packed(numbers(launch.scalars)), launch.groups)
+        run = derived(self._runner, self.channel.block, self.launches[0].groups)
         return run, [part for location in locations for part in location], []
 
-    def _runner(self, words: np.ndarray, groups: int) -> Callable[..., None]:
-        (launch,), device, enqueue = self.launches, self.device, self._enqueuer(groups)
-        own, fault, may_fault = (
-            device.buffer_of(words),
-            np.zeros(1, "int64"),
-            launch.kernel.may_fault,
-        )
+    def _runner(self, block: cl.Buffer, groups: int) -> Callable[..., None]:
+        (launch,), channel, enqueue = self.launches, self.channel, self._enqueuer(groups)
+        counts, may_fault = self.device.counts, launch.kernel.may_fault
         # set_arg takes 8 us for a number.
         set_buffer, set_bytes = self.kernel.set_arg, self.kernel._set_arg_buf
 
         def run(*locations: cl.Buffer | int) -> None:
-            device.counts.launches += 1
-            set_buffer(0, own)
-            for position in range(1, len(locations), 2):
-                set_buffer(position, locations[position - 1])
-                set_bytes(position + 1, _LONG.pack(locations[position]))
-            if fault[0]:
-                device.write(own, FAULT, np.zeros_like(fault))
-            fault[0] = may_fault  # until it is known to be clear
-            try:
-                enqueue()
-            finally:  # even on Ctrl-C: the kernel must not outlive the host memory that it writes
-                if not launch.on_device:
-                    self.queue.finish()
-            if may_fault:
-                device.read(own, FAULT, fault)
-                if fault[0]:
-                    raise launch.failures[fault[0] - 1].exception()
+            counts.launches += 1
+            set_buffer(BLOCK, block)
+            for position in range(0, len(locations), 2):
+                set_buffer(FIRST_POINTER + position, locations[position])
+                set_bytes(FIRST_POINTER + position + 1, _LONG.pack(locations[position + 1]))
+            channel.is_busy = True
+            channel.may_have_faulted |= may_fault
+            enqueue()
+            if not launch.on_device:
+                channel.wait()
 
         return run
 
@@ -145,9 +151,13 @@ class ScriptCommand(Command):
 
 
 def commands_for(
-    groups: Sequence[Sequence[Launch]], buffers: int, device: Device, timers: Sequence[Timer | None]
+    groups: Sequence[Sequence[Launch]],
+    buffers: int,
+    channel: Channel,
+    timers: Sequence[Timer | None],
 ) -> list[Command]:
     """Make a command of each group of launches, building one module for each queue."""
+    device = channel.device
     by_queue: dict[cl.CommandQueue, list[int]] = {}
     for position, group in enumerate(groups):
         by_queue.setdefault(device.queue_for(group[0].is_threaded), []).append(position)
@@ -156,5 +166,9 @@ def commands_for(
         entries = [[Entry.of(launch) for launch in groups[k]] for k in positions]
         built = device.modules.holding(entries, max(buffers, FEWEST_BUFFERS), queue)
         modules.update(zip(positions, built))
-    kinds = [ScriptCommand if group[0].is_routine else KernelCommand for group in groups]
-    return [kind(groups[k], device, modules[k], timers[k]) for k, kind in enumerate(kinds)]
+    return [
+        ScriptCommand(group, device, modules[k], timers[k])
+        if group[0].is_routine
+        else KernelCommand(group, channel, modules[k], timers[k])
+        for k, group in enumerate(groups)
+    ]

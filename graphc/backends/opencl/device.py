@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _NARROWEST_REGISTER, _LINE_BYTES = 16, (64, 128)
 
 
-def _limits_of(device: cl.Device, fp64: bool) -> Machine:
+def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
     """A runtime may report no vectors or no cache, where the hardware has both."""
     line = device.global_mem_cacheline_size
     return Machine(
@@ -40,7 +40,8 @@ def _limits_of(device: cl.Device, fp64: bool) -> Machine:
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,
         largest_allocation=device.max_mem_alloc_size,
-        fp64=fp64,
+        fp64=info.fp64,
+        has_fast_fp64=info.kind == "cpu",
     )
 
 
@@ -58,6 +59,7 @@ class Counts:
     uploads: int = 0
     downloads: int = 0
     bytes_moved: int = 0
+    waits: int = 0
 
 
 class Device:
@@ -79,7 +81,7 @@ class Device:
         self.unordered_queue: cl.CommandQueue | None = None
         """A queue of the user's that runs out of order, which ``queue`` stands in for."""
         self.surroundings = Surroundings(info.platform)
-        self.limits = _limits_of(queue.device, info.fp64)
+        self.limits = _limits_of(queue.device, info)
         exact = (
             queue.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         )
@@ -154,6 +156,11 @@ class Device:
         """The device as schedules see it now."""
         return _adjusted(self.limits, self.schedule == "gpu", self.shares_memory)
 
+    def group_limit_of(self, kernel: cl.Kernel) -> int:
+        """A kernel that needs many registers may allow smaller groups than the device does."""
+        question = self.cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return kernel.get_work_group_info(question, self.queue_for().device)
+
     def wrap(self, memory: np.ndarray | memoryview, writable: bool = True) -> cl.Buffer:
         """Return a buffer that is the host's own memory."""
         return self.cl.Buffer(self.context, self._wrap_flags[writable], 0, memory)
@@ -189,26 +196,51 @@ class Device:
             f"{self.queue.device.global_mem_size:,} in all, and {self.limits.largest_allocation:,} in one piece"
         ) from cause
 
-    def upload(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
+    def upload(
+        self, buffer: cl.Buffer, offset: int, array: np.ndarray, waits: bool = True
+    ) -> cl.Event:
         self.counts.uploads += 1
         self.counts.bytes_moved += array.nbytes
-        self.write(buffer, offset, array)
+        return self.write(buffer, offset, array, waits)
 
-    def download(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
+    def download(
+        self, buffer: cl.Buffer, offset: int, array: np.ndarray, waits: bool = True
+    ) -> cl.Event:
         self.counts.downloads += 1
         self.counts.bytes_moved += array.nbytes
-        self.read(buffer, offset, array)
+        return self.read(buffer, offset, array, waits)
 
-    def write(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
-        self.cl.enqueue_copy(self.queue_for(), buffer, array, dst_offset=offset * array.itemsize)
-
-    def read(self, buffer: cl.Buffer, offset: int, array: np.ndarray) -> None:
-        self.cl.enqueue_copy(self.queue_for(), array, buffer, src_offset=offset * array.itemsize)
-
-    def copy(self, destination: cl.Buffer, source: cl.Buffer, start: int, nbytes: int) -> None:
-        self.cl.enqueue_copy(
-            self.queue_for(), destination, source, src_offset=start, byte_count=nbytes
+    def write(
+        self, buffer: cl.Buffer, offset: int, array: np.ndarray, waits: bool = True
+    ) -> cl.Event:
+        self.counts.waits += waits
+        return self.cl.enqueue_copy(
+            self.queue_for(), buffer, array, dst_offset=offset * array.itemsize, is_blocking=waits
         )
+
+    def read(
+        self, buffer: cl.Buffer, offset: int, array: np.ndarray, waits: bool = True
+    ) -> cl.Event:
+        self.counts.waits += waits
+        return self.cl.enqueue_copy(
+            self.queue_for(), array, buffer, src_offset=offset * array.itemsize, is_blocking=waits
+        )
+
+    def copy(
+        self, destination: cl.Buffer, source: cl.Buffer, start: int, nbytes: int, to: int = 0
+    ) -> None:
+        self.cl.enqueue_copy(
+            self.queue_for(),
+            destination,
+            source,
+            src_offset=start,
+            dst_offset=to,
+            byte_count=nbytes,
+        )
+
+    def wait(self) -> None:
+        self.counts.waits += 1
+        self.queue_for().finish()
 
     def __repr__(self) -> str:
         return f"Device({self.info})"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graphc.backends.ir.kernel.nodes import Pointer, Space, ValueType
+from graphc.backends.ir.kernel.nodes import Kernel, Pointer, Space, ValueType
 
 _ELEMENTS = {
     "float16": "half", "float32": "float", "float64": "double", "index": "long", "bool": "int",
@@ -48,6 +48,10 @@ PREAMBLE = """\
 
 def c_type(kind: ValueType) -> str:
     return _ELEMENTS[kind.dtype] + str(kind.lanes) * (kind.lanes > 1)
+
+
+def index_type(kernel: Kernel) -> str:
+    return _ELEMENTS[f"int{kernel.index_bits}"]
 
 
 def element_type(pointer: Pointer) -> str:
@@ -96,6 +100,23 @@ def store(name: str, kind: ValueType, pointer: Pointer) -> str:
     return _function(
         f"void {name}({element_type(pointer)} *p, {c_type(kind)} v)",
         " ".join(write(pointer, "p", str(k), f"v.s{k:x}") for k in range(kind.lanes)),
+        on_cpu=_unaligned(pointer, kind, "{} = v;"),
+    )
+
+
+def load_aligned(name: str, kind: ValueType, pointer: Pointer) -> str:
+    """A processor may be shown the host's memory, however that is aligned."""
+    return _function(
+        f"{c_type(kind)} {name}({element_type(pointer)} *p)",
+        f"return *({_QUALIFIERS[pointer.space]} {c_type(kind)} *)p;",
+        on_cpu=_unaligned(pointer, kind, "return {};"),
+    )
+
+
+def store_aligned(name: str, kind: ValueType, pointer: Pointer) -> str:
+    return _function(
+        f"void {name}({element_type(pointer)} *p, {c_type(kind)} v)",
+        f"*({_QUALIFIERS[pointer.space]} {c_type(kind)} *)p = v;",
         on_cpu=_unaligned(pointer, kind, "{} = v;"),
     )
 

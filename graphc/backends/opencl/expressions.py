@@ -45,6 +45,14 @@ class CExpressions:
     def __init__(self, helpers: dict[str, str]) -> None:
         self.helpers = helpers
         self.masks: dict[str, int] = {}
+        self.index, self.is_aligned = c_type(ir.INDEX), False
+
+    def type_name(self, kind: ir.ValueType) -> str:
+        return self.index if kind == ir.INDEX else c_type(kind)
+
+    def moves_whole(self, x: ir.Load) -> bool:
+        """Say whether a dense vector is one access to memory."""
+        return self.is_aligned and x.pointer.dtype != "float16"
 
     def helper(
         self, define: Callable[..., str], kind: ir.ValueType, *of: ir.Pointer | ir.ValueType
@@ -80,7 +88,7 @@ class CExpressions:
 
     def _converted(self, text: str, source: ir.ValueType, target: ir.ValueType) -> str:
         if target.lanes == 1:
-            return f"({c_type(target)})({text})"
+            return f"({self.type_name(target)})({text})"
         if c_type(source) == c_type(target):
             return f"({text})" if " " in text and source.kind != "b" else text
         return f"{self.helper(dialect.convert, target, source)}({text})"
@@ -101,7 +109,8 @@ class CExpressions:
         if x.spread is None:
             return dialect.read(pointer, pointer.name, self.value(x.index))
         if x.is_dense:
-            return f"{self.helper(dialect.load, x.type, pointer)}({address})"
+            load = dialect.load_aligned if self.moves_whole(x) else dialect.load
+            return f"{self.helper(load, x.type, pointer)}({address})"
         if isinstance(x.spread, ir.Ramp):
             return f"{self.helper(dialect.load_some, x.type, pointer)}({address}, {self.run(x.spread)})"
         return f"{self.helper(dialect.gather, x.type, pointer)}({address}, {self.value(x.spread)})"
@@ -190,5 +199,5 @@ class CExpressions:
             case "any", _:
                 return operand(0)
             case "member", _:
-                return "(long)get_local_id(0)"
+                return f"({self.index})get_local_id(0)"
         raise TypeError(f"a finished kernel holds no {name}")

@@ -9,7 +9,7 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import subroutines
 from graphc.backends.ir.program.arguments import FAULT
 from graphc.backends.opencl import dialect, dispatcher
-from graphc.backends.opencl.arguments import Entry, invoked_prologue, prologue
+from graphc.backends.opencl.arguments import FAULTED, Entry, invoked_prologue, prologue
 from graphc.backends.opencl.dialect import c_type
 from graphc.backends.opencl.expressions import USUAL_MASK, CExpressions, held_as, subroutine_name
 
@@ -18,6 +18,11 @@ class _Statements(CExpressions):
     def __init__(self, helpers: dict[str, str], invoked: Sequence[ir.Kernel] = ()) -> None:
         super().__init__(helpers)
         self.invoked = {kernel: f"c{number}" for number, kernel in enumerate(invoked)}
+        self.has_status = False
+        """Whether it reports a fault to its program's status, and not in its own numbers."""
+
+    def _report(self, failure: int) -> str:
+        return f"atomic_cmpxchg(status + {FAULTED}, 0, (int)numbers[{FAULT}] + {failure});"
 
     def block(self, header: str, body: ir.Block, *after: str) -> Iterator[str]:
         yield f"{header} {{"
@@ -28,14 +33,15 @@ class _Statements(CExpressions):
     def _defined(self, var: ir.Var, value: ir.Expression, mask_bits: int) -> str:
         text, self.masks[var.name] = self.value(value, mask_bits), mask_bits
         kind = held_as(var.type, mask_bits) if var.type.lanes > 1 else var.type
-        return f"{c_type(kind)} {var.name} = {text};"
+        return f"{self.type_name(kind)} {var.name} = {text};"
 
     def _store(self, target: ir.Load, value: str, streams: bool) -> str:
         pointer, kind, address = target.pointer, target.type, self.address(target)
         if streams:
             return f"STREAM((global {c_type(kind)} *)({address}), {value});"
         if target.is_dense:
-            return f"{self.helper(dialect.store, kind, pointer)}({address}, {value});"
+            whole = dialect.store_aligned if self.moves_whole(target) else dialect.store
+            return f"{self.helper(whole, kind, pointer)}({address}, {value});"
         if isinstance(target.spread, ir.Ramp):
             store = self.helper(dialect.store_some, kind, pointer)
             return f"{store}({address}, {self.run(target.spread)}, {value});"
@@ -46,14 +52,14 @@ class _Statements(CExpressions):
         stop = f"({stop})" if " " in stop else stop
         match loop.kind:
             case ir.LoopKind.GROUP:
-                yield f"const long {i} = get_group_id(0);"
+                yield f"const {self.index} {i} = get_group_id(0);"
                 yield from (line for statement in loop.body for line in self.lines(statement))
                 return
             case ir.LoopKind.PARALLEL:
                 start, step = "worker", "workers"
             case ir.LoopKind.UNROLLED:
                 yield "#pragma unroll"
-        header = f"for (long {i} = {start}; {i} < {stop}; {i} += {step})"
+        header = f"for ({self.index} {i} = {start}; {i} < {stop}; {i} += {step})"
         yield from self.block(header, loop.body, *["break;"] * (loop.kind is ir.LoopKind.TAIL))
 
     def lines(self, statement: ir.Statement) -> Iterator[str]:
@@ -75,10 +81,12 @@ class _Statements(CExpressions):
             case ir.If(condition, body, otherwise):
                 yield from self.block(f"if ({self.value(condition)})", body)
                 yield from self.block("else", otherwise) if otherwise else ()
+            case ir.Fault() if self.has_status:
+                yield self._report(1)
             case ir.Fault():
                 yield f"atomic_or((volatile global int *)(numbers + {FAULT}), 1);"
             case ir.Abort(failure):
-                yield f"numbers[{FAULT}] = {failure};"
+                yield self._report(failure) if self.has_status else f"numbers[{FAULT}] = {failure};"
                 yield "return;"
             case ir.Invoke(kernel, addresses, scalars, failure=failure):
                 given = [*map(self.address, addresses), *map(self.value, scalars)]
@@ -112,7 +120,9 @@ def _subroutine(called: ir.Subroutine) -> dict[str, str]:
     return {**printer.helpers, name: text}
 
 
-def _kernel(printer: _Statements, kernel: ir.Kernel, header: str, *opening: str) -> str:
+def _kernel(printer: _Statements, entry: Entry, header: str, *opening: str) -> str:
+    kernel, printer.has_status = entry.kernel, not entry.is_routine
+    printer.index, printer.is_aligned = dialect.index_type(kernel), kernel.is_aligned
     arrays = [
         f"{dialect.element_type(p)} {p.name}[{p.length}] __attribute__((aligned(64)));"
         for p in kernel.arrays
@@ -123,7 +133,7 @@ def _kernel(printer: _Statements, kernel: ir.Kernel, header: str, *opening: str)
 
 def entry_source(entry: Entry, name: str) -> str:
     """Print one kernel or routine, without what it calls."""
-    return _kernel(_Statements({}, entry.kernel.invoked), entry.kernel, *prologue(entry, name))
+    return _kernel(_Statements({}, entry.kernel.invoked), entry, *prologue(entry, name))
 
 
 def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUFFERS) -> str:
@@ -133,14 +143,17 @@ def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUF
         helpers |= _subroutine(called)
     invoked = list(dict.fromkeys(x for entry in entries for x in entry.kernel.invoked))
     printer = _Statements(helpers, invoked)
-    parts = [_kernel(printer, x, *invoked_prologue(x, name)) for x, name in printer.invoked.items()]
+    parts = [
+        _kernel(printer, Entry(x, True), *invoked_prologue(x, name))
+        for x, name in printer.invoked.items()
+    ]
     for number, entry in enumerate(entries):
         opening, kernel = prologue(entry, f"k{number}"), entry.kernel
-        if name := printer.invoked.get(kernel):  # which is then built only once
+        if entry.is_routine and (name := printer.invoked.get(kernel)):  # it is built only once
             given = ", ".join([x.name for x in kernel.pointers] + [x.name for x in kernel.scalars])
             parts.append(_function(*opening, f"{name}(numbers, {given}, worker, workers);"))
         else:
-            parts.append(_kernel(printer, kernel, *opening))
+            parts.append(_kernel(printer, entry, *opening))
     if routines := [number for number, entry in enumerate(entries) if entry.is_routine]:
         parts.append(dispatcher.dispatcher_source(routines, buffers))
     on, off = (f"#pragma OPENCL FP_CONTRACT {setting}\n" for setting in ("ON", "OFF"))

@@ -1,96 +1,229 @@
-"""The GPU's schedule: neighbouring work-items take neighbouring vectors, and teams share rows."""
+"""The GPU's schedule: neighbouring work-items take neighbouring elements, and teams share rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from graphc.backends.ir.kernel.nodes import Literal, LoopKind, Var
-from graphc.backends.ir.sizes import smaller
+from graphc.backends.ir.program.storage import Kind, View, motion
+from graphc.backends.ir.sizes import Size, smaller
+from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import transforms as do
-from graphc.backends.schedule.nest import Nest
+from graphc.backends.schedule.nest import Nest, has_indices
 from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
 
-_LANES = 4
-_GROUP_SIZE = 64
-_MOST_GROUPS = 16384
+_MOST_LANES = 4
+_MOST_VECTOR_COST = 150
+"""A heavier body is not held up by memory, and needs its registers."""
+_SMALL_GROUP, _LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
 _TOTAL_BYTES = 16
 """The most local memory that a member needs for one reduction."""
-_SHORT_ROW = 64
+_SHORT_ROW = 48
 """A row shorter than this is not worth a team."""
-_BUSY_GROUPS = 64
-"""So many work-groups keep a device busy enough."""
-_TEAM_PIECE, _ITEM_PIECE = 4096, 256
-"""How much of a long reduction a team, or a single work-item, takes in the first of two stages."""
+_TEAMS = ((512, 32), (8192, 128))
+"""The size of a team for rows below each length."""
+_ITEMS_PER_UNIT = 1024
+"""So many work-items hide the latency of a unit's loads."""
+_LONG_SERIES, _LARGE_LOOP = 256, 1 << 19
+_TEAM_SERIES, _ITEM_SERIES = 8, 32
+"""The fewest terms that a team's member, or a lone work-item, adds up for one piece."""
+_TILE_SIDES = (32, 16, 8)
+_NARROW_LIMIT = 1 << 30
+
+PIECE, SPAN, COUNT = map(Var, ("piece", "span", "pieces"))
 
 
 @dataclass(frozen=True)
 class GpuSchedule(Schedule):
-    """A work-item takes a vector's span along the ``tiled`` axes, or a ``team`` takes a row."""
+    """A work-item takes a point of the outer axes, a vector wide. Or a ``team`` takes it together."""
 
     serial: tuple[int, ...] = ()
-    tiled: tuple[int, ...] = ()
     team: int = 0
+    shared: int | None = None
+    """The axis of a row that the team deals out."""
+    cut: int | None = None
+    """The axis of a row that is cut into pieces, each with a total of its own."""
+    turned: tuple[int, ...] = ()
+    """The operands that a team reads into tiles of local memory, along the axis ``down``."""
+    down: int = 0
+    side: int = 0
+    is_narrow: bool = False
 
     def transforms(self, signature: Signature) -> list[do.Transform]:
-        steps = [*self.first_steps(signature), *self._tasks(), do.Hoist()]
+        steps = [*self.first_steps(signature), *self._tasks(signature)]
+        if self.turned:
+            pointers = tuple(signature.accesses[k].pointer for k in self.turned)
+            axes = index_along(self.down), index_along(self.outer[-1])
+            steps.append(do.Turn(pointers, *axes, self.side, self.team))
+        steps += [] if self.turned else [do.Hoist()]
         if self.vector is not None:
-            steps.append(do.Vectorize(index_along(self.vector), self.lanes))
-        steps += [do.Share(self.team)] * bool(self.team)
-        return steps + self.last_steps()
+            steps += [do.Vectorize(index_along(self.vector), self.lanes), do.Align()]
+        if self.shared is not None:
+            steps.append(do.Share(self.team, index_along(self.shared)))
+        return steps + self.last_steps() + [do.Narrow()] * self.is_narrow
 
-    def _tasks(self) -> Iterator[do.Transform]:
-        tiles = {axis: Var(f"tile{axis}") for axis in self.tiled}
-        yield from (
-            do.Split(index_along(k), tile, Literal(self.lanes)) for k, tile in tiles.items()
-        )
+    def _spans(self) -> dict[int, int]:
+        if self.turned:
+            return dict.fromkeys((self.down, self.outer[-1]), self.side)
+        return {k: self.lanes for k in self.outer if k == self.vector}
+
+    def _tasks(self, signature: Signature) -> Iterator[do.Transform]:
+        tiles = {axis: Var(f"tile{axis}") for axis in self._spans()}
+        for axis, span in self._spans().items():
+            yield do.Split(index_along(axis), tiles[axis], Literal(span))
         tasks = [tiles.get(k) or index_along(k) for k in self.outer if k not in self.serial]
         within = [index_along(k) for k in self.outer if k in self.serial or k in tiles]
         if tasks and len(self.outer) > 1 and within:
             yield do.Reorder((*tasks, *within))
+        if self.cut is not None:
+            strides = tuple(result.parameter("piece") for _, result in signature.stores)
+            totals = tuple(result.pointer for _, result in signature.stores)
+            yield do.Cut(index_along(self.cut), PIECE, SPAN, COUNT, totals, strides)
+            tasks.insert(0, PIECE)
         if tasks:
             yield do.Parallelize(tuple(tasks), LoopKind.GROUP if self.team else LoopKind.PARALLEL)
 
 
-def _group_size(nest: Nest, machine: Machine) -> int:
-    """A power of two within the device's limits, with room for each reduction in local memory."""
-    room = machine.local_bytes // (_TOTAL_BYTES * max(len(nest.folds), 1))
-    return 1 << (max(min(_GROUP_SIZE, machine.group_limit, room), 1).bit_length() - 1)
+def is_narrow(views: Sequence[View], count: Size) -> bool:
+    """Say whether 32 bits hold each index into the views, and a count of steps, with room to spare."""
+    lengths = (x.memory.nbytes // x.dtype.itemsize for x in views)
+    return count < _NARROW_LIMIT and all(length < _NARROW_LIMIT for length in lengths)
 
 
-def _shares_rows(nest: Nest, row: frozenset[int]) -> bool:
-    return len(nest.shape) - 1 in row and nest.extent(row) >= _SHORT_ROW
+def _power_of_two(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
-def first_stage(nest: Nest, machine: Machine) -> tuple[int, int] | None:
-    """If there are too few rows, each of them long: an axis, and the pieces to cut it into."""
-    if len(set(nest.folds)) != 1 or not machine.fp64 or not (row := nest.folds[0]):
+def spread(tasks: Size, machine: Machine, most: int = _LARGE_GROUP) -> tuple[Size, int]:
+    """Return how many groups take some independent tasks, and their size."""
+    is_many = tasks >= _ITEMS_PER_UNIT * machine.units
+    size = _power_of_two(min(most if is_many else _SMALL_GROUP, machine.group_limit))
+    return smaller(pieces(tasks, size), _MOST_GROUPS), size
+
+
+def _suits_vectors(
+    view: View, steps: Sequence[Size], axis: int, lanes: int, machine: Machine
+) -> bool:
+    storage, at = view.memory, motion(view)
+    if steps[axis] == 0:
+        return True
+    is_hosts = storage.kind is Kind.CONSTANT and machine.shares_memory
+    if steps[axis] != 1 or storage.kind is Kind.POSITIONS or is_hosts or not storage.is_aligned:
+        return False
+    distances = (at.base, *at.strides, *steps[:axis], *steps[axis + 1 :])
+    return all(distance % lanes == 0 for distance in distances)
+
+
+def _lanes(nest: Nest, axis: int, machine: Machine) -> int:
+    """A vector pays only as one access to memory, so all must be known to be aligned."""
+    loop, body = nest.loop, nest.loop.body
+    if has_indices(body) or body.cost > _MOST_VECTOR_COST or not loop.results[0].memory.on_device:
+        return 1
+    widest = max(x.dtype.itemsize for x in nest.views if loop.steps(x)[axis])
+    lanes = min(WIDEST_LOAD // widest, _MOST_LANES)
+    suits = all(_suits_vectors(x, loop.steps(x), axis, lanes, machine) for x in nest.views)
+    return lanes if suits else 1
+
+
+def _with_vectors(schedule: GpuSchedule, nest: Nest, axis: int, machine: Machine) -> GpuSchedule:
+    is_dense = any(nest.loop.steps(x)[axis] == 1 for x in nest.views)
+    lanes = _lanes(nest, axis, machine) if is_dense else 1
+    return replace(schedule, vector=axis, lanes=lanes) if lanes > 1 else schedule
+
+
+def _transposing(schedule: GpuSchedule, nest: Nest, machine: Machine) -> Tiling | None:
+    """Square tiles let neighbouring work-items touch neighbouring elements on both sides."""
+    loop, across = nest.loop, len(nest.shape) - 1
+    if across < 1 or schedule.inner or loop.serial or has_indices(loop.body):
         return None
-    axis, rows = max(row, key=nest.shape.__getitem__), nest.loop.size // nest.extent(row)
-    piece = _TEAM_PIECE if axis == len(nest.shape) - 1 else _ITEM_PIECE
-    busy = _BUSY_GROUPS * (1 if _shares_rows(nest, row) else _GROUP_SIZE)
-    return (axis, piece) if rows < busy and nest.shape[axis] >= 2 * piece else None
+    every = [loop.steps(x) if x.memory.kind is not Kind.POSITIONS else () for x in loop.operands]
+    crossing = {k: s for k, s in enumerate(every) if s and s[across] not in (0, 1)}
+    down = next((a for s in crossing.values() for a in range(across) if s[a] == 1), None)
+    if down is None or nest.shape[down] < _TILE_SIDES[1] or nest.shape[across] < _TILE_SIDES[1]:
+        return None
+    turned = tuple(k for k, s in crossing.items() if s[down] == 1)
+    each = sum(max(loop.operands[k].dtype.itemsize, 4) for k in turned)
+    for side in _TILE_SIDES:
+        if side <= machine.group_limit and 2 * side * (side + 1) * each <= machine.local_bytes:
+            team = _power_of_two(min(_LARGE_GROUP, machine.group_limit, side * side))
+            sizes = [
+                pieces(n, side) if k in (down, across) else n for k, n in enumerate(nest.shape)
+            ]
+            turning = replace(schedule, team=team, turned=turned, down=down, side=side)
+            return Tiling(turning, math.prod(sizes), team)
+    return None
+
+
+def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuSchedule, Size]:
+    """Return the schedule that needs no teams, and its number of tasks."""
+    free = [axis for axis in schedule.outer if axis not in schedule.serial]
+    # A series of steps for each element leaves few tasks, and vectors would leave fewer.
+    is_series = schedule.inner or schedule.serial
+    if free and not (is_series and nest.loop.size < _ITEM_SERIES * _ITEMS_PER_UNIT * machine.units):
+        schedule = _with_vectors(schedule, nest, free[-1], machine)
+    spans = [schedule.lanes if axis == schedule.vector else 1 for axis in free]
+    return schedule, math.prod(pieces(nest.shape[k], span) for k, span in zip(free, spans))
+
+
+def _by_teams(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedule | None:
+    """A team deals out the axis along which memory is dense, or any if there are very few rows."""
+    long = [axis for axis in schedule.inner if nest.shape[axis] >= _SHORT_ROW]
+    is_along = len(nest.shape) - 1 in schedule.inner
+    if not long or not (is_along or nest.extent(schedule.outer) < _TEAMS[0][1] // 4):
+        return None
+    axis, room = long[-1], machine.local_bytes // (_TOTAL_BYTES * len(nest.folds))
+    wanted = next((team for length, team in _TEAMS if nest.shape[axis] < length), _LARGE_GROUP)
+    team = _power_of_two(min(wanted, machine.group_limit, room))
+    return _with_vectors(replace(schedule, team=team, shared=axis), nest, axis, machine)
+
+
+def _in_pieces(
+    schedule: GpuSchedule, nest: Nest, tasks: Size, machine: Machine
+) -> tuple[int, Size] | None:
+    """If a reduction's rows are too few and long to fill the device: an axis, and a piece's span."""
+    members, busy = schedule.team or 1, _ITEMS_PER_UNIT * machine.units
+    length, items = nest.extent(schedule.inner), tasks * members
+    groups = tasks if schedule.team else pieces(tasks, _SMALL_GROUP)
+    is_long = items < busy and length > _LONG_SERIES * members
+    if not (is_long or (nest.loop.size >= _LARGE_LOOP and groups < 2 * machine.units)):
+        return None
+    series = _TEAM_SERIES * members if schedule.team else _ITEM_SERIES
+    wanted = smaller(pieces(busy, items), pieces(length, series))
+    fitting = (k for k in schedule.inner if k != schedule.shared and nest.shape[k] >= wanted)
+    axis = next(fitting, max(schedule.inner, key=nest.shape.__getitem__))
+    grain = members * schedule.lanes if axis == schedule.shared else 1
+    span = pieces(nest.shape[axis], wanted * grain) * grain
+    return (axis, span) if span < nest.shape[axis] else None
 
 
 def tile(nest: Nest, machine: Machine) -> Tiling | None:
     """Schedule a nest, or return ``None`` if it must first be split into simpler ones."""
     loop, folds = nest.loop, set(nest.folds)
-    if len(folds) > 1 or first_stage(nest, machine):
+    if len(folds) > 1:
         return None
     row = frozenset(loop.serial) if loop.carries else folds.pop() if folds else frozenset()
-    inner, group = tuple(sorted(row)), _group_size(nest, machine)
     outer = tuple(axis for axis in range(len(nest.shape)) if axis not in row)
-    if row and not loop.carries and (not outer or _shares_rows(nest, row)):
-        schedule = GpuSchedule(outer, inner, inner[-1], _LANES, machine.fp64, team=group)
-        return Tiling(schedule, nest.extent(outer), group)
-    if not (free := [axis for axis in outer if axis not in loop.serial]):
-        return Tiling(GpuSchedule(outer, inner, None, 1, machine.fp64, loop.serial))
-    # A transpose goes by square tiles, so that both sides move whole vectors.
-    every, vector = [loop.steps(view) for view in nest.views], free[-1]
-    tiled = [k for k in free if k == vector or any(s[k] == 1 and s[vector] for s in every)]
-    tasks = math.prod(pieces(nest.shape[k], _LANES if k in tiled else 1) for k in free)
-    schedule = GpuSchedule(outer, inner, vector, _LANES, machine.fp64, loop.serial, tuple(tiled))
-    return Tiling(schedule, smaller(pieces(tasks, group), _MOST_GROUPS), group)
+    schedule = GpuSchedule(outer, tuple(sorted(row)), None, 1, machine.fp64, loop.serial)
+    schedule = replace(schedule, is_narrow=is_narrow(nest.views, loop.size))
+    if tiling := _transposing(schedule, nest, machine):
+        return tiling
+    is_reduction = bool(row) and not loop.carries
+    teams = _by_teams(schedule, nest, machine) if is_reduction else None
+    schedule, tasks = (teams, nest.extent(outer)) if teams else _by_items(schedule, nest, machine)
+    scalars: dict[Var, Size] = {}
+    if is_reduction and (cut := _in_pieces(schedule, nest, tasks, machine)):
+        if not nest.only_reduces:
+            return None
+        axis, span = cut
+        schedule, scalars = replace(schedule, cut=axis), {SPAN: span}
+        scalars[COUNT] = count = pieces(nest.shape[axis], span)
+        tasks *= count
+    if schedule.team:
+        return Tiling(schedule, tasks, schedule.team, scalars)
+    if not scalars and all(axis in loop.serial for axis in outer):
+        return Tiling(schedule)
+    return Tiling(schedule, *spread(tasks, machine, _SMALL_GROUP if row else _LARGE_GROUP), scalars)

@@ -38,6 +38,12 @@ class Nest:
         pairs = zip(reductions(self.loop.body), self.folds)
         return next((fold for node, fold in pairs if node.out in read), None)
 
+    @property
+    def only_reduces(self) -> bool:
+        """Whether each result is a reduction that nothing else reads."""
+        folded = {node.out for node in reductions(self.loop.body)}
+        return self.row() is None and folded.issuperset(self.loop.stored)
+
     def extent(self, axes: Iterable[int]) -> Size:
         return math.prod(self.shape[axis] for axis in axes)
 

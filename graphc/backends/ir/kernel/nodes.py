@@ -377,6 +377,10 @@ class Kernel:
     """Its local and its private memory."""
     schedule: tuple[str, ...] = ()
     """The transforms that made it, for a reader."""
+    index_bits: int = 64
+    """What its scalar indices are known to fit in."""
+    is_aligned: bool = False
+    """Whether each dense vector in memory starts at a multiple of its size."""
 
     @functools.cached_property
     def written(self) -> set[Pointer]:

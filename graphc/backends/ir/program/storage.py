@@ -29,6 +29,8 @@ class Storage:
     on_device: bool = False
     elements: np.ndarray | None = None
     """A constant's flat array, which may be a term."""
+    is_aligned: bool = True
+    """Only an argument on a device may start in the middle of a vector."""
 
 
 View = Strided[Storage]

@@ -1,4 +1,4 @@
-"""Sums as accurate as float64 makes them, on a device that has none."""
+"""Sums as accurate as float64 makes them, on a device where that is slow or absent."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import convert, equal, select
+from graphc.backends.ir.kernel.build import convert, equal, load, select
 from graphc.backends.ir.kernel.walk import map_children, rewrite, with_parameters
 from graphc.backends.maths.sums import rounding_error
 from graphc.backends.schedule.transforms.base import Transform
@@ -23,6 +23,14 @@ def _variables(var: ir.Var) -> tuple[ir.Var, ir.Var]:
 
 
 def _elements(x: ir.Load) -> tuple[ir.Load, ...]:
+    """In a parameter's memory, the two lie where the one float64 would."""
+    if x.pointer.space is ir.Space.GLOBAL:
+        pointer, spread = dataclasses.replace(x.pointer, dtype="float32"), x.spread
+        if isinstance(spread, ir.Ramp):
+            spread = dataclasses.replace(spread, step=spread.step * 2)
+        elif spread:
+            spread = spread * 2
+        return tuple(load(pointer, x.index * 2 + part, spread) for part in (0, 1))
     pointers = (
         dataclasses.replace(x.pointer, name=x.pointer.name + suffix, dtype="float32")
         for suffix in ("", "_error")

@@ -1,4 +1,4 @@
-"""Sharing a row among the work-items of a group."""
+"""Sharing a row, or a tile, among the work-items of a group."""
 
 from __future__ import annotations
 
@@ -7,19 +7,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import count_up, equal, load
-from graphc.backends.ir.kernel.walk import map_blocks, with_parameters
+from graphc.backends.ir.kernel.build import between, count_up, equal, load
+from graphc.backends.ir.kernel.walk import (
+    map_blocks,
+    rewrite_expressions,
+    rewrite_loops,
+    walk,
+    with_parameters,
+)
 from graphc.backends.schedule.transforms.base import Transform
+
+_IN_LANES = (ir.LoopKind.VECTOR, ir.LoopKind.TAIL)
 
 
 @dataclass(frozen=True)
 class Share(Transform):
-    """Deal the steps of each vector loop out to a team, whose size is a power of two.
+    """Deal the steps of each vector loop, and of each loop over ``var``, out to a team, whose size is a power of two.
 
     Its totals are combined by a tree in local memory, and one member makes the other stores.
     """
 
     size: int
+    var: ir.Var | None = None
 
     def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
         return with_parameters(super().__call__(kernel))  # it has new local memory
@@ -29,7 +38,7 @@ class Share(Transform):
 
     def _shared(self, statement: ir.Statement) -> Iterator[ir.Statement]:
         match statement:
-            case ir.For(_, start, _, step, _, ir.LoopKind.VECTOR | ir.LoopKind.TAIL):
+            case ir.For(var, start, _, step, _, kind) if kind in _IN_LANES or var == self.var:
                 first = start + ir.MEMBER * step
                 yield dataclasses.replace(statement, start=first, step=step * self.size)
             case ir.Let(var, ir.Fold() as fold):
@@ -52,3 +61,56 @@ class Share(Transform):
         yield from (ir.Let(part, fold), ir.Store(own, part), ir.Barrier())
         yield count_up(level, self.size.bit_length() - 1, body)
         yield ir.Let(var, load(shared, 0))
+
+
+@dataclass(frozen=True)
+class Turn(Transform):
+    """Read some operands along ``down`` into local memory, and then work along ``across``.
+
+    The two loops are directly nested, and take at most ``side`` steps, which a team shares.
+    """
+
+    pointers: tuple[ir.Pointer, ...]
+    down: ir.Var
+    across: ir.Var
+    side: int
+    size: int
+
+    def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
+        return with_parameters(super().__call__(kernel))
+
+    def rewritten(self, body: ir.Block) -> ir.Block:
+        return rewrite_loops(body, self.down, self._turned)
+
+    def _dealt(self, slow: ir.For, fast: ir.For, body: ir.Block) -> ir.For:
+        near, far = ir.MEMBER & (self.side - 1), ir.MEMBER >> (self.side.bit_length() - 1)
+        line = between(fast.var, fast.start + near, fast.stop, *body, by=self.side)
+        return between(slow.var, slow.start + far, slow.stop, line, by=self.size // self.side)
+
+    def _turned(self, down: ir.For) -> Iterator[ir.Statement]:
+        (across,) = down.body
+        assert isinstance(across, ir.For)
+        # The gap after each line spreads a column over the banks of local memory.
+        line = self.side + 1
+        place = (self.across - across.start) * line + (self.down - down.start)
+        tiles = {
+            x: load(
+                ir.Pointer(
+                    f"{x.pointer.name}_tile", x.type.dtype, ir.Space.LOCAL, self.side * line
+                ),
+                place,
+            )
+            for statement in across.body
+            if isinstance(statement, ir.Let)
+            for x in walk(statement)
+            if isinstance(x, ir.Load) and x.pointer in self.pointers
+        }
+
+        def from_tile(x: ir.Expression) -> ir.Expression:
+            return tiles.get(x, x) if isinstance(x, ir.Load) else x
+
+        yield self._dealt(across, down, tuple(ir.Store(tile, x) for x, tile in tiles.items()))
+        yield ir.Barrier()
+        yield self._dealt(
+            down, across, tuple(rewrite_expressions(x, from_tile) for x in across.body)
+        )

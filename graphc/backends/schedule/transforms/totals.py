@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.build import at_most, count_up
 from graphc.backends.ir.kernel.nodes import statements
 from graphc.backends.ir.kernel.walk import defined, map_blocks, rewrite, variables
 from graphc.backends.maths.scalar_ops import identity
@@ -39,6 +40,40 @@ class Privatize(Transform):
             case ir.Accumulate(ir.Load(self.totals, index) as total, combiner, value):
                 own = dataclasses.replace(total, index=index + self.owner * self.stride)
                 yield ir.Accumulate(own, combiner, value)
+            case _:
+                yield statement
+
+
+@dataclass(frozen=True)
+class Cut(Transform):
+    """Run a kernel that only reduces ``count`` times, each for ``span`` steps of the loops over ``var``.
+
+    Each piece stores its totals one of ``strides`` after the last. They must be combined afterwards.
+    """
+
+    var: ir.Var
+    piece: ir.Var
+    span: ir.Expression
+    count: ir.Expression
+    totals: tuple[ir.Pointer, ...]
+    strides: tuple[ir.Expression, ...]
+
+    @property
+    def operands(self) -> tuple[ir.Expression, ...]:
+        return self.span, self.count, *self.strides
+
+    def rewritten(self, body: ir.Block) -> ir.Block:
+        return (count_up(self.piece, self.count, rewrite(body, self._of_piece)),)
+
+    def _of_piece(self, statement: ir.Statement) -> Iterator[ir.Statement]:
+        match statement:
+            case ir.For(self.var, _, stop):
+                start = self.piece * self.span
+                stop = at_most(start + self.span, stop)
+                yield dataclasses.replace(statement, start=start, stop=stop)
+            case ir.Store(total, value) if total.pointer in self.totals:
+                shift = self.piece * self.strides[self.totals.index(total.pointer)]
+                yield ir.Store(dataclasses.replace(total, index=total.index + shift), value)
             case _:
                 yield statement
 
