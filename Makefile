@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/$(1)/bin
 WORKERS ?= auto
 
-.PHONY: demo test test-fast minimums lint docs pymc clients bench conformance
+.PHONY: demo test test-fast gpu minimums lint docs pymc clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -20,6 +20,10 @@ test: .venv/test/installed
 test-fast: .venv/test/installed
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/test_pool.py tests/opt \
 		tests/backends/ir tests/backends/schedule tests/backends/driver/test_allocation.py tests/gradient
+
+# The GPU's schedule and its budgets, which need no GPU.
+gpu: .venv/test/installed
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu
 
 .venv/minimums/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/minimums

@@ -9,6 +9,7 @@ import pytest
 import graphc
 
 pytest_plugins = ["graphc.testing.fixtures"]
+collect_ignore = ["gpu"]  # `make gpu` runs those
 
 # Taking each program's binary for the disk cache would double the time that the suite takes.
 graphc.config.cache_megabytes = 0

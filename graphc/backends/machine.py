@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 AMD_FETCH_RUNS = 4
 """Measured on EPYC. On a Xeon, four runs are a fifth slower than one."""
@@ -25,6 +26,19 @@ class Costs:
     gather: float = 3
     fold: float = 40
     """Instructions to combine a vector's lanes, latency included."""
+
+
+class ProductTile(NamedTuple):
+    """A group of ``side`` by ``side`` work-items, each with ``block`` by ``block`` sums of a product."""
+
+    side: int
+    block: int
+    depth: int
+    """How much of the inner axis it holds at a time."""
+
+    @property
+    def width(self) -> int:
+        return self.side * self.block
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,8 @@ class Machine:
     """Whether kernels work on the host's own arrays."""
     nests_threads: bool = False
     """Whether a kernel can share another's tasks out among threads."""
+    product_tiles: tuple[tuple[str, ProductTile], ...] = ()
+    """For each dtype that ``graphc tune`` has timed on a GPU, the fastest."""
     costs: Costs = Costs()
 
     @property

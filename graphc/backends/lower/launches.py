@@ -19,7 +19,7 @@ from graphc.backends.schedule import cpu, gpu, plain
 from graphc.backends.schedule.cpu_tiles import nanoseconds
 from graphc.backends.schedule.nest import Nest, nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
-from graphc.backends.schedule.tiling import Tiling, kernel_for
+from graphc.backends.schedule.tiling import Tiling, kernel_for, pieces
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce, identity_of
 from graphc.scalar.type import ScalarVariable
@@ -107,11 +107,17 @@ def _in_two_stages(plan: Plan, nest: Nest, tiling: Tiling, machine: Machine) -> 
     """Reduce each piece of the rows, and then over the pieces, in an order that is always the same."""
     loop, rank, count = nest.loop, len(nest.shape), tiling.scalars[gpu.COUNT]
     body = _unrounded(loop.body, nest.folds)
-    is_along = count >= _WORTH_A_TEAM and tiling.schedule.vector not in tiling.schedule.outer
-    partials = [
-        plan.allocate([*y.shape, count], x.dtype, None if is_along else [rank, *range(rank)])
-        for x, y in zip(body.outputs, loop.results)
-    ]
+    vector, lanes = tiling.schedule.vector, tiling.schedule.lanes
+    is_along = count >= _WORTH_A_TEAM and vector not in tiling.schedule.outer
+
+    def room(result: View, dtype: str) -> View:
+        """Each piece's totals start where a vector may."""
+        is_wide = [k == vector and n != 1 for k, n in enumerate(result.shape)]
+        shape = [pieces(n, lanes) * lanes if wide else n for n, wide in zip(result.shape, is_wide)]
+        whole = plan.allocate([*shape, count], dtype, None if is_along else [rank, *range(rank)])
+        return whole.view([*result.shape, count], whole.strides)
+
+    partials = [room(y, x.dtype) for x, y in zip(body.outputs, loop.results)]
     first = Loop(loop.shape, body, loop.operands, tuple(x[..., 0] for x in partials))
     strides = {Var(f"piece{k}_0"): x.strides[-1] for k, x in enumerate(partials, body.nin)}
     scalars = tiling.scalars | strides

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from graphc.backends.lower.planners import planner_for
+from graphc import scalar
+from graphc.backends.lower.planners import planner_anywhere
 from graphc.backends.lower.planners.loops import body_for
 from graphc.backends.lower.policy import DOUBLES, has_kernel_form
 from graphc.graph import Apply
+from graphc.scalar.dtypes import complex_dtypes
 from graphc.tensor import Assert
+from graphc.tensor.indexing.sorting import ArgSort, Sort
 from graphc.tensor.reductions.cumulative import Cumulative
 
 
 def has_kernel(node: Apply, fp64: bool) -> bool:
     """Say whether a node can run in a device's own memory."""
-    if not ((planner := planner_for(node)) and planner.on_device):
+    if not ((planner := planner_anywhere(node)) and planner.on_device):
         return False
     if body := body_for(node):
         return has_kernel_form(body, fp64)
     dtypes = [x.dtype for x in (*node.inputs, *node.outputs)]
-    if isinstance(node.op, Cumulative):
+    if isinstance(node.op, (Sort, ArgSort)) and node.inputs[0].dtype in complex_dtypes:
+        return False
+    if isinstance(node.op, Cumulative) and node.op.scalar_op != scalar.add:
         dtypes.append(Cumulative.acc_dtype(node.out.dtype))
     return fp64 or not any(dtype in DOUBLES for dtype in dtypes)
 
 
 def host_inputs(node: Apply) -> range:
     """Return the positions of the inputs that stay on the host."""
-    planner = planner_for(node)
+    planner = planner_anywhere(node)
     return range(1, node.nin) if isinstance(node.op, Assert) or not planner else planner.sizes(node)

@@ -50,7 +50,9 @@ def prologue(entry: Entry, name: str) -> list[str]:
     team = f"__attribute__((reqd_work_group_size({entry.team}, 1, 1)))\n" * bool(entry.team)
     return [
         f"{team}kernel void {name}(" + ",\n        ".join(parameters) + ")",
-        f"if (status[{HALTED}]) return;",
+        f"const bool is_live = !status[{HALTED}];",
+        # PoCL miscompiles a return before a barrier, so a team only leaves out its stores.
+        *["if (!is_live) return;"] * (not entry.team),
         "global const long *numbers = block + block_start;",
         f"const {index} worker = get_global_id(0), workers = get_global_size(0);",
         *lines,

@@ -20,9 +20,11 @@ class _Statements(CExpressions):
         self.invoked = {kernel: f"c{number}" for number, kernel in enumerate(invoked)}
         self.has_status = False
         """Whether it reports a fault to its program's status, and not in its own numbers."""
+        self.is_team = False
 
     def _report(self, failure: int) -> str:
-        return f"atomic_cmpxchg(status + {FAULTED}, 0, (int)numbers[{FAULT}] + {failure});"
+        number = f"(int)numbers[{FAULT}] + {failure}"
+        return "if (is_live) " * self.is_team + f"atomic_cmpxchg(status + {FAULTED}, 0, {number});"
 
     def block(self, header: str, body: ir.Block, *after: str) -> Iterator[str]:
         yield f"{header} {{"
@@ -71,7 +73,8 @@ class _Statements(CExpressions):
             case ir.Assign(var, value):
                 yield f"{var.name} = {self.value(value)};"
             case ir.Store(target, value, streams):
-                yield self._store(target, self.value(value), streams)
+                is_guarded = self.is_team and target.pointer.space is ir.Space.GLOBAL
+                yield "if (is_live) " * is_guarded + self._store(target, self.value(value), streams)
             case ir.For():
                 yield from self._loop(statement)
             case ir.While(condition, body):
@@ -121,7 +124,7 @@ def _subroutine(called: ir.Subroutine) -> dict[str, str]:
 
 
 def _kernel(printer: _Statements, entry: Entry, header: str, *opening: str) -> str:
-    kernel, printer.has_status = entry.kernel, not entry.is_routine
+    kernel, printer.has_status, printer.is_team = entry.kernel, not entry.is_routine, entry.team > 0
     printer.index, printer.is_aligned = dialect.index_type(kernel), kernel.is_aligned
     arrays = [
         f"{dialect.element_type(p)} {p.name}[{p.length}] __attribute__((aligned(64)));"

@@ -105,6 +105,14 @@ def spread(tasks: Size, machine: Machine, most: int = _LARGE_GROUP) -> tuple[Siz
     return smaller(pieces(tasks, size), _MOST_GROUPS), size
 
 
+def is_too_serial(tasks: Size, steps: Size, machine: Machine) -> bool:
+    """Say whether some tasks of so many steps each had better be cut into more."""
+    if tasks < _ITEMS_PER_UNIT * machine.units and steps > _LONG_SERIES:
+        return True
+    is_large = tasks * steps >= _LARGE_LOOP and steps >= _ITEM_SERIES
+    return is_large and tasks < 2 * machine.units * _SMALL_GROUP
+
+
 def _suits_vectors(
     view: View, steps: Sequence[Size], axis: int, lanes: int, machine: Machine
 ) -> bool:

@@ -3,10 +3,18 @@
 from graphc.backends.lower.planners import (
     blocksparse,
     convolution,
+    cumulative,
     indexing,
     linalg,
     loops,
     products,
+    sorting,
     views,
 )
-from graphc.backends.lower.planners.registry import PLANNERS, Planner, planner, planner_for
+from graphc.backends.lower.planners.registry import (
+    PLANNERS,
+    Planner,
+    planner,
+    planner_anywhere,
+    planner_for,
+)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.moving import sliced
+from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put
@@ -23,6 +25,9 @@ from graphc.tensor import Gather, IncSubtensor, Scatter
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 from graphc.tensor.slicing import check_update
+
+_FEW_PICKS = 32
+"""Up to so many, a GPU takes the picks in turn sooner than it sorts them."""
 
 
 @planner(IncSubtensor, first_size=2)
@@ -95,9 +100,14 @@ def _scatter(
             check_bounds(plan, x.shape, indices)
         plan.call(op.write, x, y, *indices, result=x)
 
+    is_on_gpu = plan.on_device and plan.machine.is_gpu
     is_exact = op.set_instead_of_inc or x.dtype.name not in ROUNDED_DTYPES
     if not loop.size:
         check_bounds(plan, x.shape, indices)
+    elif is_on_gpu and _are_distinct(indices, shape[:rank]):
+        plan.run(dataclasses.replace(loop, serial=()))
+    elif is_on_gpu and x.dtype.kind != "c" and math.prod(shape[:rank]) > _FEW_PICKS:
+        scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
     elif is_exact or _are_distinct(indices, shape[:rank]):
         plan.choose(loop, saving, with_numpy)
     elif plan.policy.launches_alone(loop, saving):

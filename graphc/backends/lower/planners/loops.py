@@ -1,4 +1,4 @@
-"""Planners of elementwise ops, reductions, fused regions and scans."""
+"""Planners of elementwise ops, reductions and fused regions."""
 
 from __future__ import annotations
 
@@ -12,13 +12,12 @@ from graphc.backends.lower.builder import Plan, layout_order
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.scalar import Composite, Primitive, ScalarType
-from graphc.scalar.fused import Reduce, check_not_empty, identity_of
+from graphc.scalar.fused import Reduce, check_not_empty
 from graphc.scalar.op import ScalarOp
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import CAReduce, Elemwise, Region
 from graphc.tensor.elemwise import broadcast_shapes
 from graphc.tensor.lowered.region import from_domain, to_domain
-from graphc.tensor.reductions.cumulative import Cumulative
 from graphc.tensor.reductions.reduction import ArgExtremum, without_axes
 
 
@@ -132,24 +131,3 @@ def plan_arg_extremum(plan: Plan, node: Apply, x: View) -> View:
     if x.size:
         plan.choose(loop, saving, lambda: plan.assign(_dropped(result, axes), node.op.locate, x))
     return _dropped(result, axes)
-
-
-@functools.cache
-def _running_body(op: Primitive, dtype: str) -> Composite:
-    def advance(total: ScalarVariable, x: ScalarVariable) -> list[ScalarVariable]:
-        following = op(total, scalar.cast(x, total.dtype))
-        return [following, scalar.cast(following, dtype)]
-
-    return body_of(advance, Cumulative.acc_dtype(dtype), dtype)
-
-
-@planner(Cumulative)
-def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
-    op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
-    start = plan.constant(identity_of(op.scalar_op, op.acc_dtype(x.dtype.name)))[(None,) * x.ndim]
-    loop = Loop(
-        x.shape, _running_body(op.scalar_op, x.dtype.name), (start, x), (result,), (op.axis,), (0,)
-    )
-    if x.size:
-        plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))
-    return result

@@ -22,6 +22,7 @@ class Planner:
     """The inputs from this position on are integers that must be known while planning."""
     on_device: bool = True
     """Whether it can work in a device's own memory."""
+    on_host: bool = True
 
     def sizes(self, node: Apply) -> range:
         return range(node.nin if self.first_size is None else self.first_size, node.nin)
@@ -31,16 +32,22 @@ PLANNERS: dict[type, Planner] = {}
 
 
 def planner(
-    *kinds: type, first_size: int | None = None, on_device: bool = True
+    *kinds: type, first_size: int | None = None, on_device: bool = True, on_host: bool = True
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_device)))
+        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_device, on_host)))
         return function
 
     return register
 
 
 def planner_for(node: Apply) -> Planner | None:
+    """Return the planner of a node, where it has been placed."""
+    found = planner_anywhere(node)
+    return found if found and (found.on_host or node.outputs[0].type.device != "host") else None
+
+
+def planner_anywhere(node: Apply) -> Planner | None:
     """A user's subclass of a built-in op may compute something else, so it gets none."""
     kind = type(node.op)
     if not all(isinstance(x.type, TensorType) for x in (*node.inputs, *node.outputs)):

@@ -1,0 +1,71 @@
+"""The planner of running sums and products."""
+
+from __future__ import annotations
+
+import functools
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size
+from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.planners.registry import planner
+from graphc.backends.schedule import gpu
+from graphc.graph import Apply
+from graphc.scalar import Composite, Primitive
+from graphc.scalar.fused import Reduce, identity_of
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor.reductions.cumulative import Cumulative
+
+_PIECE = 32
+
+
+@functools.cache
+def _running_body(op: Primitive, dtype: str) -> Composite:
+    def advance(total: ScalarVariable, x: ScalarVariable) -> list[ScalarVariable]:
+        following = op(total, scalar.cast(x, total.dtype))
+        return [following, scalar.cast(following, dtype)]
+
+    return body_of(advance, Cumulative.acc_dtype(dtype), dtype)
+
+
+def _running(op: Primitive, start: View, x: View, result: View, axis: int) -> Loop:
+    return Loop(x.shape, _running_body(op, x.dtype.name), (start, x), (result,), (axis,), (0,))
+
+
+def _identity(plan: Plan, op: Primitive, x: View) -> View:
+    return plan.constant(identity_of(op, Cumulative.acc_dtype(x.dtype.name)))[(None,) * x.ndim]
+
+
+def _in_pieces(x: View, count: Size) -> View:
+    return x.view([count, _PIECE, *x.shape[1:]], [_PIECE * x.strides[0], *x.strides])
+
+
+def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View) -> None:
+    """Along the first axis: fold each piece, run over those totals, and start each piece from them."""
+    length, wide = x.shape[0], Cumulative.acc_dtype(x.dtype.name)
+    if not gpu.is_too_serial(x.size // length, length, plan.machine):
+        return plan.run(_running(op, _identity(plan, op, x), x, result, 0))
+    count, order = length // _PIECE, layout_order([result])
+    totals, starts = (plan.allocate([n, *x.shape[1:]], wide, order) for n in (count, count + 1))
+    pieces, fold = _in_pieces(x, count), Reduce(op, (1,), wide, wide)
+    plan.run(Loop(pieces.shape, body_of(fold, x.dtype), (pieces,), (totals[:, None],)))
+    plan.copy(starts[:1], _identity(plan, op, x))
+    _run_in_pieces(plan, op, totals, starts[1:])
+    plan.run(_running(op, starts[:count, None], pieces, _in_pieces(result, count), 1))
+    if (done := count * _PIECE) < length:
+        plan.run(_running(op, starts[count:], x[done:], result[done:], 0))
+
+
+@planner(Cumulative)
+def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
+    op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
+    # A piece's product of floats may overflow where the running one is 0, which would make it nan.
+    may_regroup = op.scalar_op == scalar.add or x.dtype.kind in "biu"
+    if x.size and may_regroup and plan.on_device and plan.machine.is_gpu:
+        axes = [op.axis, *(axis for axis in range(x.ndim) if axis != op.axis)]
+        _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes))
+    elif x.size:
+        loop = _running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis)
+        plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))
+    return result

@@ -1,0 +1,84 @@
+"""Scattering on a GPU: the picks are sorted by place, so that no atomics are needed, and no order is left to chance."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from graphc import scalar
+from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.sizes import Size, larger
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.planners.sorting import sorted_rows
+from graphc.backends.schedule import gpu, gpu_scatter
+from graphc.backends.schedule.gpu_scatter import FAN
+from graphc.scalar.fused import Lookup, Reduce
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor.reductions.cumulative import Cumulative
+
+
+def _place(*operands: ScalarVariable) -> ScalarVariable:
+    """Looking a position up checks it, and counts a negative one from the end."""
+    triples = zip(operands[::3], operands[1::3], operands[2::3])
+    terms = [Lookup()(positions, index) * stride for positions, index, stride in triples]
+    return functools.reduce(scalar.add, terms)
+
+
+def _sorted_places(
+    plan: Plan, x: View, indices: Sequence[View], picks: tuple[Size, ...]
+) -> dict[str, View]:
+    still, operands = (None,) * len(picks), list[View]()
+    for size, stride, index in zip(x.shape, x.steps, indices):
+        operands += [plan.positions([size])[(slice(None), *still)], index, plan.size(stride)[still]]
+    places, body = plan.allocate(picks, "int64"), body_of(_place, *[v.dtype for v in operands])
+    plan.run(Loop(picks, body, tuple(operands), (places,)))
+    stacks = sorted_rows(plan, plan.reshape(places, [1, 1, places.size]), with_order=True)
+    return {"places": stacks["keys"][0, 0], "order": stacks["order"][0, 0]}
+
+
+@functools.cache
+def _fan_in(fold: Reduce) -> Callable[..., ScalarVariable]:
+    return lambda rows, *order: fold(Lookup()(rows, *order) if order else rows)
+
+
+def _sums(plan: Plan, amounts: View, order: View, fold: Reduce) -> View:
+    """Return all levels of sums of the sorted amounts, one after another."""
+    picks, width = amounts.shape
+    sums = plan.allocate([larger(picks // (FAN - 1), 1), width], fold.dtype)
+    rows, start = picks // FAN, 0
+    operands = [amounts[:, None, None], order.view([rows, FAN, 1], [FAN, 1, 0])]
+    while rows:
+        level = sums.view([rows, 1, width], [width, 0, 1], start * width)
+        body = body_of(_fan_in(fold), *[x.dtype for x in operands])
+        plan.run(Loop((rows, FAN, width), body, tuple(operands), (level,)))
+        rows, start = rows // FAN, start + rows
+        operands = [level.view([rows, FAN, width], [FAN * width, width, 1])]
+    return sums
+
+
+def scatter_sorted(
+    plan: Plan, overwrites: bool, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
+) -> None:
+    """Put ``y``, or add it, at the picks of a table ``x`` of real numbers. There are at least ``FAN``."""
+    count, rank = len(indices), indices[0].ndim
+    picks, width = math.prod(shape[:rank]), math.prod(shape[rank:])
+    row = x.view(x.shape[count:], x.strides[count:]).reshaped([width])
+    if row is None:
+        scatter_sorted(plan, overwrites, dense := plan.copied(x), y, indices, shape)
+        return plan.copy(x, dense)
+    y = plan.copied(y) if y.memory.kind is Kind.POSITIONS else y
+    amounts, machine = plan.reshape(y.view(shape, y.steps), [picks, width]), plan.machine
+    views = {"table": x, "amounts": amounts, **_sorted_places(plan, x, indices, shape[:rank])}
+    dtype = x.dtype.name.replace("bool", "int8")
+    is_narrow = gpu.is_narrow([*views.values()], picks * width)
+    if overwrites:
+        kernel = gpu_scatter.put_kernel(dtype, is_narrow)
+    else:
+        wide = Cumulative.acc_dtype(dtype)
+        fold = Reduce(scalar.maximum if x.dtype == "bool" else scalar.add, (1,), wide, wide)
+        views["sums"] = _sums(plan, amounts, views["order"], fold)
+        kernel = gpu_scatter.add_kernel(dtype, wide, fold.scalar_op.name, machine.fp64, is_narrow)
+    scalars = dict(zip(gpu_scatter.SIZES, (picks, width, *row.steps, *amounts.steps)))
+    plan.launch(kernel, views, scalars, picks * width, *gpu.spread(picks * width, machine))

@@ -1,0 +1,59 @@
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+
+import graphc
+
+POSES = {
+    "large": {"units": 128, "has_fast_fp64": False},
+    "small": {
+        "units": 3,
+        "fp64": False,
+        "group_limit": 16,
+        "local_bytes": 2048,
+        "argument_bytes": 512,
+    },
+}
+
+
+def _within(limits, build):
+    """Refuse float64 as the compiler of a device without it would."""
+
+    def checked(source, *details):
+        assert limits.fp64 or not re.search(r"\bdouble\d*\b", source)
+        return build(source, *details)
+
+    return checked
+
+
+@pytest.fixture(params=POSES)
+def gpu(request, device, monkeypatch):
+    """The device, posing as a large GPU with slow float64, or as a small one with none."""
+    limits = dataclasses.replace(device.limits, **POSES[request.param])
+    monkeypatch.setattr(device, "limits", limits)
+    monkeypatch.setattr(device.modules, "build", _within(limits, device.modules.build))
+    mode = graphc.compile.get_mode("OPENCL").including("gpu")
+    with graphc.change_flags({"opencl.schedule": "gpu", "mode": mode}):
+        yield device
+
+
+@pytest.fixture
+def run(gpu):
+    """Run a formula on the device. It keeps the limits, and gives the same bits a second time."""
+
+    def run(formula, *arrays):
+        inputs = [graphc.tensor.tensor(x.dtype.name, [n == 1 for n in x.shape]) for x in arrays]
+        f = graphc.function(inputs, formula(*inputs))
+        results, again = f(*arrays), f(*arrays)
+        assert all(x.tobytes() == y.tobytes() for x, y in zip(results, again))
+        launches, limits = [x for x in f.launches() if x.on_device], gpu.limits
+        assert launches
+        for launch in launches:
+            local = [x for x in launch.kernel.arrays if x.space.name == "LOCAL"]
+            assert sum(x.length * np.dtype(x.dtype).itemsize for x in local) <= limits.local_bytes
+            assert launch.group_size <= limits.group_limit
+        return results
+
+    return run
