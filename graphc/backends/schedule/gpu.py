@@ -19,6 +19,8 @@ from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
 _MOST_LANES = 4
 _MOST_VECTOR_COST = 150
 """A heavier body is not held up by memory, and needs its registers."""
+_WORTH_VECTORS = 1 << 16
+"""Nor is a smaller loop, for which one program should serve all alignments."""
 _SMALL_GROUP, _LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
 _TOTAL_BYTES = 16
 """The most local memory that a member needs for one reduction."""
@@ -139,7 +141,7 @@ def _lanes(nest: Nest, axis: int, machine: Machine) -> int:
 
 def _with_vectors(schedule: GpuSchedule, nest: Nest, axis: int, machine: Machine) -> GpuSchedule:
     is_dense = any(nest.loop.steps(x)[axis] == 1 for x in nest.views)
-    lanes = _lanes(nest, axis, machine) if is_dense else 1
+    lanes = _lanes(nest, axis, machine) if is_dense and nest.loop.size >= _WORTH_VECTORS else 1
     return replace(schedule, vector=axis, lanes=lanes) if lanes > 1 else schedule
 
 
