@@ -9,6 +9,8 @@ import graphc
 import graphc.tensor as T
 
 SIZES = [0, 1, 1, 2, 3, 4, 5, 6, 7, 13, 16, 17, 31, 33, 64, 65, 70, 131]
+FUSED_SIZES = [33, 64, 65, 70, 96, 131, 530]
+"""Large enough for a product to take in its neighbours."""
 BEFORE = [
     *[lambda x: x] * 3,
     lambda x: x * 0.5,
@@ -25,6 +27,9 @@ AFTER = [
     lambda y, z: T.tanh(y / 8 + z.sum(0)),
     lambda y, z: T.nnet.softplus(y / 8) * z,
     lambda y, z: (y * z).sum(-1),
+    lambda y, z: T.swapaxes(y, 0, -1).flatten() * z.flatten(),
+    lambda y, z: T.maximum(y.flatten(), z.flatten()) + y.mean(),
+    lambda y, z: T.tanh(y / 8) + T.tanh(y / 8)[::-1] * y,
     lambda y, z: y[1::2] * z[1::2],
     lambda y, z: T.exp(y / 16) / T.exp(y / 16).sum(-1, keepdims=True),
 ]
@@ -45,10 +50,11 @@ PRODUCTS = {
 
 def random_product(r):
     """Return an operation, the ranks of its operands and result, and what draws their shapes."""
-    axes, product = r.choice(list(PRODUCTS.items()))
+    (axes, product), drawn = r.choice(list(PRODUCTS.items())), r.choice([SIZES, FUSED_SIZES])
 
     def shapes():
-        sizes = {axis: r.choice(SIZES) for axis in "mkn"} | {"b": r.choice([1, 2, 3, 9, 40])}
+        sizes = {axis: r.choice(drawn) for axis in "mkn"}
+        sizes["b"] = r.choice([1, 2, 3, 9, 40] if drawn is SIZES else [1, 2, 3])
         return [[sizes[axis] for axis in term] for term in axes.split(",")[:2]]
 
     return product, [len(term) for term in axes.split(",")[:2]], shapes

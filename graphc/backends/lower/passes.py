@@ -1,4 +1,4 @@
-"""The passes that finish a planned program. Each rewrites one list of steps."""
+"""The passes that finish a planned program."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merge_choice import merge_steps
 from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.product_fusion import fuse_products
 from graphc.backends.lower.products import launch_product, use_blas
 from graphc.backends.lower.row_tiles import tile_rows
 from graphc.graph.trace import add_node_context
@@ -167,7 +168,24 @@ def hoist_launches(policy: LaunchPolicy, steps: Steps, loop: Repeat | None) -> I
         yield step
 
 
-PASSES = (elide_copies, launch_large_loops, launch_neighbours, use_libraries, hoist_launches)
+Pass = Callable[[Program, LaunchPolicy], Steps]
+
+
+def _in_each_block(rule: Callable[[LaunchPolicy, Steps, Repeat | None], Iterator[Step]]) -> Pass:
+    @functools.wraps(rule)
+    def rewritten(program: Program, policy: LaunchPolicy) -> Steps:
+        return rewrite_blocks(program.steps, functools.partial(rule, policy))
+
+    return rewritten
+
+
+PASSES = (
+    tile_rows,
+    _in_each_block(elide_copies),
+    fuse_products,
+    *map(_in_each_block, (launch_large_loops, launch_neighbours, use_libraries, hoist_launches)),
+    merge_steps,
+)
 
 
 def _trips(steps: Steps) -> Size:
@@ -179,11 +197,7 @@ def finished(program: Program, policy: LaunchPolicy) -> Program:
     verify_after("planning", verify_program, program)
     if policy.is_one_off and _trips(program.steps) > _WORTH_BUILDING:
         policy = dataclasses.replace(policy, is_forced=True)
-    program = dataclasses.replace(program, steps=tile_rows(program, policy))
-    verify_after("tiling", verify_program, program)
     for rule in PASSES:
-        steps = rewrite_blocks(program.steps, functools.partial(rule, policy))
-        program = dataclasses.replace(program, steps=steps)
+        program = dataclasses.replace(program, steps=rule(program, policy))
         verify_after(rule.__name__, verify_program, program)
-    program = dataclasses.replace(program, steps=merge_steps(program, policy))
-    return verify_after("merging", verify_program, program)
+    return program

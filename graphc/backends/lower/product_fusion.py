@@ -1,0 +1,159 @@
+"""Choosing the elementwise loops that a CPU's product takes in, before its sums and after them.
+
+The earlier of two steps always waits for the later, so no write to shared state comes sooner.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+from graphc.backends.ir.contraction import Contraction
+from graphc.backends.ir.loop import Loop
+from graphc.backends.ir.program.rewriting import rewrite_blocks
+from graphc.backends.ir.program.steps import (
+    Compute,
+    Multiply,
+    Program,
+    Repeat,
+    Step,
+    Steps,
+    views_in,
+    written_by,
+)
+from graphc.backends.ir.program.storage import Kind, Storage, View
+from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.complex_numbers import is_complex
+from graphc.backends.lower.cpu_products import stack_of
+from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.product_links import with_epilogue, with_prologue
+from graphc.backends.lower.products import suits_tiles
+from graphc.backends.schedule.product_axes import Stack
+from graphc.graph.traversal import ancestors
+from graphc.scalar.fused import Lookup, Put, Reduce
+
+_FEWEST_ELEMENTS = 1 << 12
+"""Fewer stay in the nearest cache, and two kernels that others share are built sooner than one."""
+_LONGEST_WAIT = 64
+_CHEAP, _MOST_REUSE = 8, 1024
+"""A factor is computed again for each block of the other."""
+_MOST_STREAMS, _SHORTEST_RUN = 8, 8
+
+
+def _is_large_map(loop: Loop) -> bool:
+    body = loop.body
+    if is_complex(body) or any(isinstance(x.op, (Reduce, Lookup, Put)) for x in body.nodes):
+        return False
+    reads_all = set(body.inputs) <= set(ancestors(body.outputs))
+    return reads_all and all(y.size == loop.size >= _FEWEST_ELEMENTS for y in loop.results)
+
+
+def _runs_along(stack: Stack, axis: int, views: tuple[View, ...]) -> bool:
+    is_long = stack.product.shape[axis] >= _SHORTEST_RUN
+    return is_long and all(x.steps[axis] == 0 or x.steps[axis] == 1 for x in views)
+
+
+def _packs_by_vectors(stack: Stack) -> bool:
+    left, right, (_, rows, depth, columns) = stack.product.left, stack.product.right, stack.roles
+    left_axes = (depth[-1], rows[-1]) if left.is_identity else (depth[-1],)
+    return all(
+        any(_runs_along(stack, axis, factor.operands) for axis in axes)
+        for factor, axes in ((left, left_axes), (right, (columns[-1], depth[-1])))
+    )
+
+
+def _finishes_by_vectors(stack: Stack) -> bool:
+    views = *stack.product.after.operands, *stack.product.results
+    streams = {x.memory for x in views if x.size == stack.product.results[0].size}
+    return len(streams) <= _MOST_STREAMS and _runs_along(stack, stack.roles.columns[-1], views)
+
+
+def _storages(step: Step) -> collections.Counter[Storage]:
+    return collections.Counter(view.memory for view in views_in((step,)))
+
+
+class _Fuser:
+    """Each step of a block looks back for a partner among those that are ``done``."""
+
+    def __init__(self, policy: LaunchPolicy, uses: collections.Counter[Storage], in_loop: bool):
+        self.plan, self.done, self.uses = Plan(policy), list[Step](), uses
+        self.plan.is_repeated, self.seen = in_loop, collections.Counter[Storage]()
+
+    def is_needed_later(self, view: View) -> bool:
+        storage = view.memory
+        return storage.kind is not Kind.TEMPORARY or self.seen[storage] < self.uses[storage]
+
+    def is_elementwise(self, step: Compute) -> bool:
+        is_loop = step.library is None and not step.loop.serial
+        return is_loop and _is_large_map(step.loop) and self.plan.policy.can_launch(step.loop)
+
+    def is_tiled(self, step: Compute) -> bool:
+        if not isinstance(step, Multiply) or step.writes[0].memory.on_device:
+            return False
+        is_launched = self.plan.policy.launches_alone(step.loop, step.saving)
+        return is_launched and suits_tiles(self.plan, Contraction.of(step.loop))
+
+    def makers(self, reader: Step) -> Iterator[Compute]:
+        """Yield the loops that feed a step, and could as well run just before it."""
+        wanted, touched, written = {x.memory for x in reader.reads}, set[Storage](), set[Storage]()
+        for step in reversed(self.done[-_LONGEST_WAIT:]):
+            own, results = _storages(step).keys(), written_by((step,))
+            is_free = results.isdisjoint(touched) and written.isdisjoint(own)
+            if isinstance(step, Compute) and is_free and not results.isdisjoint(wanted):
+                yield step
+            touched |= own
+            written |= results
+
+    def take_epilogue(self, step: Compute) -> Compute:
+        for maker in filter(self.is_tiled, self.makers(step)):
+            needed = [*map(self.is_needed_later, maker.writes)]
+            fused = with_epilogue(Contraction.of(maker.loop), step.loop, needed)
+            if fused and _finishes_by_vectors(stack_of(fused, self.plan.machine)):
+                self.done.remove(maker)
+                return dataclasses.replace(maker, loop=fused.loop())
+        return step
+
+    def take_prologue(self, step: Compute, maker: Compute) -> Compute:
+        product, (made, *others) = Contraction.of(step.loop), maker.writes
+        if others or self.is_needed_later(made) or _storages(step)[made.memory] > 1:
+            return step
+        if product.right.operands[0].memory is made.memory:
+            product = product.turned()
+        cost, is_expanded = maker.loop.body.cost, all(x.size < made.size for x in maker.reads)
+        is_dear = cost > _CHEAP or (cost and step.loop.size > _MOST_REUSE * made.size)
+        if is_dear or is_expanded or not product.left.is_identity:
+            return step
+        fused = with_prologue(product, maker.loop)
+        if fused and _packs_by_vectors(stack_of(fused, self.plan.machine)):
+            self.done.remove(maker)
+            return dataclasses.replace(step, loop=fused.loop())
+        return step
+
+    def take(self, step: Step) -> None:
+        self.seen += _storages(step)
+        if isinstance(step, Compute) and self.is_elementwise(step):
+            step = self.take_epilogue(step)
+        # In a loop, a factor that is the same at each step is better made once, before it.
+        elif isinstance(step, Compute) and self.is_tiled(step) and not self.plan.is_repeated:
+            makers = [*filter(self.is_elementwise, self.makers(step))]
+            step = functools.reduce(self.take_prologue, makers, step)
+        self.done.append(step)
+
+
+def fuse_products(program: Program, policy: LaunchPolicy) -> Steps:
+    machine = policy.machine(False)
+    if not machine or machine.is_gpu:
+        return program.steps
+    uses = collections.Counter(x.memory for x in (*views_in(program.steps), *program.results))
+
+    def fused(steps: Steps, loop: Repeat | None) -> list[Step] | Steps:
+        if not any(isinstance(step, Multiply) for step in steps):
+            return steps
+        fuser = _Fuser(policy, uses, loop is not None)
+        for step in steps:
+            fuser.take(step)
+        return fuser.done
+
+    return rewrite_blocks(program.steps, fused)
