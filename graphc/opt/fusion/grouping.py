@@ -9,6 +9,7 @@ from graphc.graph import Apply, FunctionGraph
 from graphc.opt.fusion.emit import fused_outputs
 from graphc.opt.fusion.group import CHEAP, Group
 from graphc.opt.fusion.order import Order
+from graphc.opt.fusion.recomputation import Recomputation
 from graphc.opt.log import RewriteLog
 from graphc.opt.target import Target
 from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather
@@ -119,7 +120,13 @@ def fuse(fgraph: FunctionGraph, target: Target, log: RewriteLog) -> None:
     for node in nodes:
         grouper.add(node, Group.of(node, uses) if node in fusable else None)
     position = {node: k for k, node in enumerate(nodes)}
-    for leader in sorted(grouper.groups, key=grouper.order.rank.__getitem__, reverse=True):
+    leaders = sorted(grouper.groups, key=grouper.order.rank.__getitem__, reverse=True)
+    if target.has_device:
+        homes = {node: group for group in grouper.groups.values() for node in group.members}
+        recomputation = Recomputation(fgraph, homes, position, target.max_operands)
+        for leader in reversed(leaders):
+            recomputation.drop_offers(grouper.groups[leader])
+    for leader in leaders:
         group = grouper.groups[leader]
         if len(group.members) > 1:
             members = sorted(group.members, key=position.__getitem__)
