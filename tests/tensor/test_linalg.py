@@ -147,3 +147,21 @@ def test_bad_operands():
         linalg.solve(a, b, assume_a="banded")
     with pytest.raises(TypeError, match="matrix or a stack"):
         linalg.det(T.dvector())
+
+
+def test_a_factor_has_second_derivatives(rng):
+    def slope(root):
+        return graphc.grad(T.sin(linalg.cholesky(spd(root))).sum(), root)
+
+    graphc.gradient.verify_grad(slope, [rng.normal(size=(2, 3, 3))], rng=rng)
+
+
+def test_one_factor_serves_a_batch_of_gradients(rng):
+    a, weights = T.dmatrix(), T.dtensor3()
+
+    def slope(w):
+        return graphc.grad((linalg.cholesky(a) * w).sum(), a)
+
+    f = graphc.function([a, weights], [graphc.vmap(slope)(weights), slope(weights[1])])
+    batch, one = f(spd(rng.normal(size=(3, 3))), rng.normal(size=(4, 3, 3)))
+    np.testing.assert_allclose(batch[1], one, 1e-12, 1e-14)

@@ -55,13 +55,18 @@ def _subtracting(tiles: RegisterTiles) -> ProductSignature:
     return ProductSignature(tiles, roles, left, right, after, (new,), False, tiles.lanes)
 
 
-def _by_blocks(
+def _by_blocks(*block: ir.Statement) -> ir.Statement:
+    measure = ir.Let(_BOTTOM, at_most(_TOP + _BLOCK, ORDER))
+    return between(_TOP, 0, ORDER, measure, *block, by=_BLOCK)
+
+
+def _by_rows(
     product: RegisterTiles,
     a: Matrices,
     b: Matrices,
     columns: tuple[ir.Operand, ir.Operand],
     *one_row: ir.Statement,
-) -> ir.Statement:
+) -> ir.Block:
     """Subtract ``a[top:bottom, :top] @ b[:top]`` from those rows of ``b``, and then take each."""
     first, end = ir.alike(*columns)
     zero = ir.Literal(0)
@@ -80,12 +85,10 @@ def _by_blocks(
         tuple(ir.Address(x.pointer, x.index) for x in places),
         tuple(map(scalars.__getitem__, kernel.scalars)),
     )
-    block = (
-        ir.Let(_BOTTOM, at_most(_TOP + _BLOCK, ORDER)),
+    return (
         ir.If(_TOP > 0, (ir.Invoke(kernel, *given, tasks, at_most(tasks, THREADS), 0),)),
         between(_I, _TOP, _BOTTOM, *one_row),
     )
-    return ir.For(_TOP, zero, ORDER, ir.Literal(_BLOCK), block)
 
 
 def _rest(a: Matrices, b: Matrices, column: ir.Var) -> tuple[ir.Var, ir.Block]:
@@ -104,7 +107,23 @@ def _divide_row(a: Matrices, b: Matrices, first: ir.Operand, end: ir.Operand) ->
 def solve_lower(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     """Leave the solution in ``b``, and fault if there is none."""
     check = ir.If(any_lane(equal(a.at(_I, _I), 0)), (ir.Fault(),))
-    yield _by_blocks(product, a, b, (0, COLUMNS), check, *_divide_row(a, b, 0, COLUMNS))
+    yield _by_blocks(*_by_rows(product, a, b, (0, COLUMNS), check, *_divide_row(a, b, 0, COLUMNS)))
+
+
+def solve_symmetric(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    """Each element up to the diagonal is solved for, and is then known on the other side too."""
+
+    def mirror(first: ir.Operand, end: ir.Operand) -> ir.Statement:
+        return between(_J, first, end, ir.Store(b.in_row(_J, _I), b.in_row(_I, _J)))
+
+    before = _by_rows(product, a, b, (0, _TOP), *_divide_row(a, b, 0, _TOP), mirror(0, _TOP))
+    rest, reduce = _rest(a, b, _I)
+    left_of_diagonal = scoped(_divide_row(a, b, _TOP, _I)), mirror(_TOP, _I)
+    diagonal = ir.Store(b.in_row(_I, _I), rest / a.at(_I, _I))
+    within = _by_rows(
+        product, a, b, (_TOP, _BOTTOM), *left_of_diagonal, scoped((*reduce, diagonal))
+    )
+    yield _by_blocks(*before, *within)
 
 
 def _factor(
@@ -116,7 +135,7 @@ def _factor(
         diagonal = scoped((*reduce, check, ir.Store(b.in_row(_I, _I), sqrt(rest))))
         clear = between(_J, 0, _I, ir.Store(b.in_row(_I, _J), ir.literal(0, rest.type)))
         row = diagonal, *_divide_row(a, b, _I + 1, ORDER), clear
-        return _by_blocks(product, a, b, (_TOP, ORDER), *row)
+        return _by_blocks(*_by_rows(product, a, b, (_TOP, ORDER), *row))
 
     return checked_factor(b, work, raises)
 

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from graphc.backends.ir.contraction import Formula
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, between, convert, count_up, equal, load, select
@@ -53,7 +55,7 @@ _LINE, _N, _PACKED, _WRITTEN = map(ir.Var, ("line", "n", "packed", "written"))
 _PITCH = MOST_DEPTH + 16
 """Lines of a strip start in different sets of the cache."""
 _TABLE_LENGTHS = {"rows": MOST_ROWS + ROWS_AHEAD, "depth": MOST_DEPTH, "columns": MOST_COLUMNS}
-_SHORTEST_RUN = 8
+_SHORTEST_RUN, _LINE_BYTES = 8, 64
 
 
 class Traced(NamedTuple):
@@ -144,8 +146,8 @@ class _Task:
 
     def __init__(self, signature: ProductSignature) -> None:
         self.signature, self.roles, self.tiles = signature, signature.roles, signature.tiles
-        capacity, array = Blocking(self.tiles).capacity, self.tiles.array
-        self.block, self.sums = array("block", capacity), array("sums", capacity)
+        blocking, array = Blocking(self.tiles), self.tiles.array
+        self.block, self.sums = array("block", blocking.capacity), array("sums", blocking.waiting)
         self.strip = array("strip", max(self.tiles.lanes, TALL) * _PITCH)
         (first, *_), body = signature.left.accesses, signature.left.body
         self.in_place = first if body.outputs == body.inputs and not first.is_positions else None
@@ -214,6 +216,14 @@ class _Task:
         measure = ir.Let(_WIDTH, at_most(_SPAN - _LEFT, self.tiles.width))
         return between(_LEFT, 0, _SPAN, measure, *body, by=self.tiles.width)
 
+    def fetch_next_panel(self, accesses: Sequence[Access]) -> Iterator[ir.Statement]:
+        """A tile's runs are too short for the processor to see that they go on."""
+        for x in accesses:
+            if x.strides[self.roles.columns[-1]] == 1 and not x.is_positions:
+                width, line = self.tiles.width, _LINE_BYTES // np.dtype(x.dtype).itemsize
+                for ahead in range(width, 2 * width, line):
+                    yield ir.Prefetch(ir.Address(x.pointer, x.parameter("run") + ahead))
+
     def finish_tile(self) -> ir.Statement:
         """All is read before anything is stored, as a result may overwrite an operand."""
         (body, operands), results = self.signature.after, self.signature.results
@@ -222,7 +232,8 @@ class _Task:
         total = load(self.sums, _KEPT + _LINE * self.tiles.width + DONE + _WRITTEN)
         work, values = evaluated(body, [total, *map(read, operands, places)])
         work += map(write, results, places[len(operands) :], values)
-        run = *starts, count_up(_WRITTEN, LENGTH, tuple(work))
+        fetches = self.fetch_next_panel((*operands, *results))
+        run = *starts, count_up(_WRITTEN, LENGTH, tuple(work)), *fetches
         lines = count_up(_LINE, at_most(_TAKEN, _HEIGHT - _ROW), run)
         return for_runs(axes, _SIDE + _LEFT, _WIDTH, lines)
 

@@ -122,6 +122,18 @@ def solve(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     yield from solve_upper(a, b)
 
 
+def solve_symmetric(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
+    """Leave in ``b`` the symmetric ``x`` for which ``a @ x`` has the lower triangle of ``b``."""
+    rest = ir.Var("rest", ir.ValueType(a.dtype))
+    unknown = (
+        ir.Declare(rest, b.at(_I, _J)),
+        between(_K, 0, _I, ir.Assign(rest, rest - a.at(_I, _K) * b.at(_K, _J))),
+        ir.Store(b.at(_I, _J), rest / a.at(_I, _I)),
+        ir.Store(b.at(_J, _I), b.at(_I, _J)),
+    )
+    yield between(_I, 0, ORDER, between(_J, 0, _I + 1, *unknown))
+
+
 @functools.cache
 def factorization_kernel(algorithm: Algorithm, dtype: str, is_plain: bool) -> ir.Kernel:
     work = tuple(algorithm(*(Matrices(name, dtype, _WHICH) for name in "ab")))

@@ -16,7 +16,7 @@ from graphc.backends.schedule.product_axes import Roles, dense_run
 from graphc.backends.schedule.register_tiles import TALL, RegisterTiles
 from graphc.backends.schedule.tiling import pieces
 
-MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 510, 512, 1024
+MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 1026, 512, 1024
 _BYTES_PER_VECTOR = 1 << 16
 """Processors with wider tiles have larger second-level caches."""
 _FEWEST_PANELS = 3
@@ -44,8 +44,13 @@ class Blocking:
 
     @property
     def capacity(self) -> int:
-        """The elements of the packed block, and likewise of the sums that wait for more depth."""
+        """The elements of the packed block."""
         return self.tiles.vectors * _BYTES_PER_VECTOR // np.dtype(self.tiles.dtype).itemsize
+
+    @property
+    def waiting(self) -> int:
+        """The sums that may wait for more depth: those of two blocks, in whole tiles."""
+        return 2 * self.capacity + TALL * MOST_COLUMNS
 
     def blocks(self, sizes: list[Size], threads: Size) -> tuple[Blocks, Size]:
         """Return the number of tasks too, for the sizes of the four roles."""
@@ -64,7 +69,7 @@ def _blocks(
     block_depth = _evenly(depth, 1 if depth <= MOST_DEPTH else pieces(depth, deepest), lanes)
     widest = min(capacity // block_depth // width * width, MOST_COLUMNS)
     across = pieces(columns, widest)
-    kept_rows = capacity // _evenly(columns, across, width) // TALL * TALL
+    kept_rows = blocking.waiting // _evenly(columns, across, width) // TALL * TALL
     down = pieces(rows, MOST_ROWS if depth <= block_depth else min(kept_rows, MOST_ROWS))
     if count * down * across < _TASKS_PER_UNIT * threads or count == 1:
         is_small = depth * columns * np.dtype(blocking.tiles.dtype).itemsize <= _CACHED_BYTES

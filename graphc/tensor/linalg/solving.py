@@ -78,16 +78,38 @@ class Cholesky(MatrixMap):
     def L_op(
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:
-        # Murray, "Differentiation of the Cholesky decomposition" (2016).
-        # A factor that failed is all nan, which the triangular solutions pass on.
+        # A factor that failed is all nan, which the solution passes on.
         factor, g = (x if self.lower else x.mT for x in (outputs[0], output_grads[0]))
-        backwards = Solve("upper_triangular")
-        inner = _lower_half(factor.mT @ tril(g))
-        s = backwards(factor.mT, backwards(factor.mT, inner.mT).mT)
-        total = _lower_half(s + s.mT)
+        total = _lower_half(SymmetricSolve()(factor, g))
         if self.on_error == "nan":
             total = scalar.switch(scalar.isnan(factor), factor, total)
         return [total if self.lower else total.mT]
+
+
+class SymmetricSolve(MatrixMap):
+    """The symmetric ``x`` for which ``x @ factor`` and ``b`` have the same lower triangle.
+
+    That is a Cholesky factor's gradient, and it takes only twice the work of the factor.
+    """
+
+    def make_node(self, *inputs: TensorLike, **options: object) -> Apply:
+        factor, b = map(as_matrices, inputs)
+        if factor.broadcastable[:-2] != b.broadcastable[:-2]:
+            factor, b = scalar.second(b, factor), scalar.second(factor, b)
+        return super().make_node(factor, b)
+
+    def compute(self, factor: np.ndarray, b: np.ndarray) -> np.ndarray:
+        # Murray, "Differentiation of the Cholesky decomposition" (2016).
+        lower = np.tril(factor.mT @ np.tril(b))
+        half = _substituted(factor.mT, lower + np.tril(lower, -1).mT, lower=False)
+        return _substituted(factor.mT, half.mT, lower=False)
+
+    def L_op(
+        self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
+    ) -> list[TensorVariable]:
+        factor, (g,), forwards = inputs[0], output_grads, Solve("lower_triangular", lower=True)
+        for_b = factor @ _lower_half(forwards(factor, forwards(factor, g + g.mT).mT))
+        return [-tril(outputs[0] @ for_b), for_b]
 
 
 def _lower_half(x: TensorVariable) -> TensorVariable:

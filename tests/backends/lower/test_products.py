@@ -70,6 +70,20 @@ def test_factors_and_solves_in_blocks(order, lower, rng):
         f(matrix, right)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (40, 3, 3), (2, 33, 33), (60, 60), (131, 131)])
+def test_a_factors_gradient_is_the_inverse_that_the_formula_gives(shape, rng):
+    a, weights = (T.TensorType("float64", [False] * len(shape))() for _ in range(2))
+    factor = T.linalg.cholesky(a)
+    costs = T.log(T.linalg.diagonal(factor)).sum(), (factor * weights).sum()
+    outputs = [graphc.grad(cost, a) for cost in costs]
+    root, given = rng.normal(size=(2, *shape))
+    matrix = root @ root.mT + shape[-1] * np.eye(shape[-1])
+    of_logarithm, of_sum = graphc.function([a, weights], outputs, mode="NATIVE")(matrix, given)
+    np.testing.assert_allclose(of_logarithm + of_logarithm.mT, np.linalg.inv(matrix), 1e-9, 1e-13)
+    expected = graphc.function([a, weights], outputs[1], mode="NUMPY")(matrix, given)
+    np.testing.assert_allclose(of_sum, expected, 1e-9, 1e-12)
+
+
 def attention_and_gradients(mode=None, dtype="float32"):
     q, k, v = (T.tensor3(dtype=dtype) for _ in range(3))
     places = T.arange(q.shape[1])

@@ -25,7 +25,7 @@ from graphc.scalar.fused import Lookup, Reduce
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor.elemwise import broadcast_shapes
 from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
-from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve
+from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, SymmetricSolve
 
 _LARGEST_ORDER, _MOST_MINORS = 32, 7
 _TINY_WORK = 256
@@ -166,6 +166,23 @@ def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
     solution = _working_copy(plan, b, shape, dtype)
     _solved(plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure)
     return _as_result(plan, solution, node.out.dtype)
+
+
+@planner(SymmetricSolve, on_device=False)
+def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View | list[View]:
+    """Transposed and backward, it is forward substitution."""
+    if factor.shape != b.shape:
+        raise ValueError(f"a factor of shape {factor.shape} does not fit {b.shape}")
+    if not (dtype := _working_dtype(plan, node, factor, is_blocked=True)):
+        return _with_lapack(plan, node, [factor, b], b.shape)
+    a = _as_result(plan, plan.in_memory(factor), dtype).mT[..., ::-1, ::-1]
+    if _is_small(a):
+        x = _working_copy(plan, b, b.shape, dtype)
+        _run(plan, factorizations.solve_symmetric, a, x.mT[..., ::-1, ::-1], 0)
+        return _as_result(plan, x, node.out.dtype)
+    x = _working_copy(plan, b.mT[..., ::-1, ::-1], b.shape, dtype)
+    _run_blocked(plan, blocked.solve_symmetric, a, x)
+    return _working_copy(plan, x[..., ::-1, ::-1], b.shape, node.out.dtype)
 
 
 @planner(MatrixInverse, on_device=False)
