@@ -147,7 +147,7 @@ class _Task:
     def __init__(self, signature: ProductSignature) -> None:
         self.signature, self.roles, self.tiles = signature, signature.roles, signature.tiles
         blocking, array = Blocking(self.tiles), self.tiles.array
-        self.block, self.sums = array("block", blocking.capacity), array("sums", blocking.waiting)
+        self.block, self.sums = array("panels", blocking.capacity), array("sums", blocking.waiting)
         self.strip = array("strip", max(self.tiles.lanes, TALL) * _PITCH)
         (first, *_), body = signature.left.accesses, signature.left.body
         self.in_place = first if body.outputs == body.inputs and not first.is_positions else None

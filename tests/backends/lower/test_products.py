@@ -147,8 +147,8 @@ def test_rows_that_are_made_again_leave_their_sums_alone(rng):
     assert peak < 9  # the kernel takes 18
 
 
-@pytest.mark.parametrize(("window", "groups", "step"), [(1, 1, 1), (3, 6, 1), (3, 6, 2)])
-def test_pointwise_and_depthwise_filters_copy_no_windows(window, groups, step, rng):
+@pytest.mark.parametrize(("window", "groups", "step"), [(1, 1, 1), (3, 1, 1), (3, 2, 2), (3, 6, 1)])
+def test_a_convolution_copies_no_windows(window, groups, step, rng):
     x, w = T.dtensor4(), T.dtensor4()
     maps = T.nnet.conv2d(x, w, subsample=(step, step), num_groups=groups, filter_dilation=(1, 2))
     values = rng.normal(size=(3, 6, 81, 83)), rng.normal(size=(6, 6 // groups, window, window))
