@@ -49,6 +49,7 @@ docs: .venv/docs/installed
 	$(PYTHON) -m venv .venv/clients
 	$(call BIN,clients)/pip install --quiet --editable . pytest
 	$(call BIN,clients)/pip install --quiet --no-deps --requirement tests/clients/requirements.txt
+	$(call BIN,clients)/pip install --quiet --no-deps --upgrade --target $(@D)/last-pymc3 pymc3==3.11.6
 	touch $@
 
 .venv/pymc/installed: pyproject.toml

@@ -101,7 +101,8 @@ class change_flags(contextlib.ContextDecorator):
             raise
 
     def __exit__(self, *raised: object) -> None:
-        _assign(self.previous.pop())
+        if self.previous:  # PyMC3 3.11 leaves one twice, in place of the one around it
+            _assign(self.previous.pop())
 
 
 def _assign(values: Mapping[str, object]) -> None:

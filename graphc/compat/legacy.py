@@ -1,4 +1,4 @@
-"""Names that Python, NumPy, SciPy and h5py have dropped since Theano's day."""
+"""Names that Python, NumPy and SciPy have dropped since Theano's day."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from graphc.compat import libraries
+
 _NUMPY = {
     "float": float, "int": int, "complex": complex, "object": object, "str": str, "unicode": str,
     "float_": np.float64, "complex_": np.complex128, "string_": np.bytes_, "unicode_": np.str_,
     "Inf": np.inf, "Infinity": np.inf, "infty": np.inf, "PINF": np.inf, "NINF": -np.inf, "NaN": np.nan, "NAN": np.nan,
     "product": np.prod, "cumproduct": np.cumprod, "alltrue": np.all, "sometrue": np.any, "round_": np.round,
     "rank": np.ndim, "in1d": np.isin, "trapz": np.trapezoid, "asscalar": lambda a: a.item(),
-    "asfarray": lambda a, dtype=float: np.asarray(a, dtype),
+    "asfarray": lambda a, dtype=float: np.asarray(a, dtype), "MachAr": lambda: np.finfo(float),
 }  # fmt: skip
 
 ArgSpec = collections.namedtuple("ArgSpec", "args varargs keywords defaults")
@@ -44,38 +46,14 @@ class _Tester:
     bench = test
 
 
-class _Text(str):
-    """What h5py 2 returned as bytes and h5py 3 returns as text; it serves as either."""
-
-    __slots__ = ()
-
-    def decode(self, *_: Any) -> str:
-        return str(self)
-
-
-def _decodable(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.shape == (0,):
-        return []  # NumPy no longer lets an empty array be tested for truth
-    if (
-        isinstance(value, np.ndarray)
-        and value.dtype == object
-        and all(type(x) is str for x in value.flat)
-    ):
-        return np.char.encode(value.astype(str), "utf-8")
-    return _Text(value) if type(value) is str else value
-
-
-def _patch_h5py(h5py: Any) -> None:
-    read = h5py.AttributeManager.__getitem__
-    h5py.AttributeManager.__getitem__ = lambda self, name: _decodable(read(self, name))
-
-
 def _add(module: Any, **names: Any) -> None:
     vars(module).update({name: value for name, value in names.items() if name not in vars(module)})
 
 
 _ON_IMPORT: dict[str, Callable[[Any], None]] = {
-    "h5py": _patch_h5py,
+    "h5py": libraries.patch_h5py,
+    "pymc3.backends.ndarray": libraries.patch_pymc3_traces,
+    "pymc3.data": libraries.patch_pymc3_minibatch,
     "numpy.testing": lambda module: _add(module, Tester=_Tester),
     "scipy.signal": lambda module: _add(module, gaussian=module.windows.gaussian),
 }

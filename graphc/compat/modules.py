@@ -85,6 +85,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "theano.gpuarray": {"pygpu": None},
     "theano.graph.basic": _GRAPH_INPUTS,
     "theano.misc.pkl_utils": {"dump": "pickle:dump", "load": "pickle:load"},
+    "theano.printing": {"Node": None},
     "theano.scan.utils": _SCAN_UTILS,
     "theano.scan_module.scan_utils": _SCAN_UTILS,
     "theano.tensor.blas": {

@@ -48,6 +48,11 @@ class Profile:
         )
         self.log = RewriteLog()
 
+    # Theano's names.
+    fct_callcount = property(lambda self: self.calls)
+    fct_call_time = property(lambda self: self.seconds)
+    compile_time = property(lambda self: self.compile_seconds)
+
     def attach(
         self, call: Callable[..., Any], log: RewriteLog, seconds: float
     ) -> Callable[..., Any]:

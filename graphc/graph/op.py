@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from graphc.config import config
-from graphc.graph.eager import compute_test_values
+from graphc.graph.eager import compute_test_values, get_test_value
 from graphc.graph.markers import grad_not_implemented
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import user_trace
@@ -24,7 +24,28 @@ Shapes = Sequence[Any]
 """A tuple of symbolic sizes for each variable, or ``None`` for one that is no tensor."""
 
 
-class Op(Rebuilt):
+class NodeMaker(Rebuilt):
+    """Calling one makes a node. Some of Theano's programs call this by ``super(Op, self)``."""
+
+    default_output: int | None = None
+
+    def make_node(self, *inputs: Any, **options: Any) -> Apply:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        node = self.make_node(*inputs, **options)
+        trace = user_trace()
+        for output in node.outputs:
+            output.tag.trace = trace
+        if config.compute_test_value != "off":
+            compute_test_values(node)
+        outputs = list(node.outputs)
+        if self.default_output is not None:
+            outputs = [outputs[self.default_output]]
+        return outputs if return_list or len(outputs) != 1 else outputs[0]
+
+
+class Op(NodeMaker):
     """An operation. A subclass needs ``make_node`` (or ``itypes`` and ``otypes``) and ``perform``.
 
     Ops of one class are equal when the attributes named in ``__props__`` are. Without
@@ -34,7 +55,6 @@ class Op(Rebuilt):
     __props__: tuple[str, ...] | None = None
     itypes: Sequence[Any] | None = None
     otypes: Sequence[Any] | None = None
-    default_output: int | None = None
 
     view_map: dict[int, list[int]] = {}
     """For each output, the input whose memory it may share."""
@@ -109,17 +129,7 @@ class Op(Rebuilt):
         """Say whether the node can raise for any reason but its inputs' shapes."""
         return True
 
-    def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
-        node = self.make_node(*inputs, **options)
-        trace = user_trace()
-        for output in node.outputs:
-            output.tag.trace = trace
-        if config.compute_test_value != "off":
-            compute_test_values(node)
-        outputs = list(node.outputs)
-        if self.default_output is not None:
-            outputs = [outputs[self.default_output]]
-        return outputs if return_list or len(outputs) != 1 else outputs[0]
+    _get_test_value = staticmethod(get_test_value)  # where Theano has it
 
     def _props(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name in self.__props__ or ()])

@@ -1,4 +1,4 @@
-"""A hierarchical model and a Gaussian process in PyMC3 3.9.3. Prints figures as JSON."""
+"""A hierarchical model and a Gaussian process in PyMC3. Prints figures as JSON."""
 
 import json
 
@@ -33,4 +33,4 @@ if __name__ == "__main__":
         process.marginal_likelihood("y", x[:30, None], np.sin(2 * x[:30]), noise=0.1)
         best = pm.find_MAP(progressbar=False)
         figures["gp"] = [float(best["length"]), *process.predict(np.array([[0.3]]), point=best)[0]]
-    print(json.dumps(figures))
+    print(json.dumps({"version": pm.__version__, **figures}))
