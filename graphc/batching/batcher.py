@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from graphc.control.demand import Demand
 from graphc.control.loop import OpenScan
 from graphc.graph import Apply, Constant, Op
+from graphc.graph.op import apply_shape_rule
 from graphc.graph.traversal import ancestors, toposort
 from graphc.tensor import TensorType, TensorVariable, cast, patternbroadcast
 from graphc.tensor.batch import Batch, is_mapped, repeated
@@ -139,7 +140,7 @@ class Batcher:
         unfixed = {axis for axis, size in enumerate(y.type.shape) if size is None}
         shapes = [sizes_of(x) if isinstance(x.type, TensorType) else None for x in node.inputs]
         try:
-            sizes = node.op.infer_shape(node, shapes)[y.index]
+            sizes = apply_shape_rule(node.op.infer_shape, node, shapes)[node.outputs.index(y)]
         except NotImplementedError:
             sizes = None
         if sizes is None:

@@ -62,7 +62,7 @@ def _transposes_exactly(outputs: Tensors, blockers: Tensors = ()) -> bool:
     return all(
         type(op := node.op).__module__.startswith("graphc.")
         and not (isinstance(op, SteerGradient) and op.how == "clip")
-        and not (isinstance(op, OpFromGraph) and op.has_own_gradient())
+        and not (isinstance(op, OpFromGraph) and (op.has_own_gradient() or op.has_own_tangents()))
         and not any(getattr(y.type, "dtype", None) in complex_dtypes for y in node.outputs)
         and all(
             _transposes_exactly(g.outputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,11 +16,13 @@ from graphc.errors import MissingTestValueError as TestValueError
 from graphc.gradient import subgraph_grad
 from graphc.gradient.reverse import as_list, shaped_like
 from graphc.gradient.steering import SteerGradient
-from graphc.graph import Constant, Op, SharedVariable, Type, Variable
+from graphc.graph import Apply, Constant, Op, SharedVariable, Type, Variable
 from graphc.graph.aliasing import Copy
 from graphc.graph.eager import get_test_value
+from graphc.graph.op import Cells
 from graphc.scalar.dtypes import dtype_name
 from graphc.tensor import get_scalar_constant_value, variable
+from graphc.tensor.shaping.shapes import as_size
 
 
 def _version() -> str:
@@ -57,6 +60,47 @@ class Generic(Type):
 
 generic = Generic()
 NoneConst = Constant(generic, None, "NoneConst")
+
+
+class SliceType(Generic):
+    """The type of Python's slices."""
+
+    def filter(
+        self, value: object, strict: bool = False, allow_downcast: bool | None = None
+    ) -> slice:
+        if not isinstance(value, slice):
+            raise TypeError(f"expected a slice, got {value!r}")
+        return value
+
+    def __repr__(self) -> str:
+        return "slice"
+
+
+class MakeSlice(Op):
+    __props__ = ()
+
+    def make_node(self, start: object, stop: object = None, step: object = None) -> Apply:
+        parts = (
+            (start.start, start.stop, start.step)
+            if isinstance(start, slice)
+            else (start, stop, step)
+        )
+        bounds = [NoneConst if x is None or x is NoneConst else as_size(x) for x in parts]
+        return Apply(self, bounds, [slicetype.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray | None], outputs: Cells) -> None:
+        outputs[0][0] = slice(*[None if x is None else int(x) for x in inputs])
+
+
+slicetype, make_slice = SliceType(), MakeSlice()
+
+
+def function_dump(
+    filename: str, inputs: Sequence[Variable], outputs: Outputs = None, **options: object
+) -> None:
+    """Pickle the arguments of ``function``."""
+    with open(filename, "wb") as file:
+        pickle.dump({"inputs": inputs, "outputs": outputs, **options}, file)
 
 
 def shared(

@@ -24,7 +24,7 @@ _STAND_INS = {
     "scalar scalar.basic scalar.basic_scipy": "scalar compat.scalars",
     "scan scan.basic scan.op scan.utils scan_module scan_module.scan scan_module.scan_op "
     "scan_module.scan_utils updates": "control control.loop",
-    "sparse sparse.basic sparse.sharedvar sparse.type": "sparse",
+    "sparse sparse.basic sparse.sharedvar sparse.type": "compat.sparse sparse",
     "tensor tensor.basic tensor.elemwise tensor.opt tensor.sharedvar tensor.sort tensor.subtensor "
     "tensor.type tensor.var": "tensor tensor.shaping.shapes compat.tensors compat.op_classes graph",
     "tensor.extra_ops": "tensor.extra_ops compat.op_classes",
@@ -34,6 +34,7 @@ _STAND_INS = {
     "tensor.shared_randomstreams tensor.random tensor.random.utils": "tensor.random",
     "tensor.signal.downsample tensor.signal.pool": "tensor.signal.pool compat.pooling",
     "tensor.xlogx": "tensor.arithmetic",
+    "typed_list typed_list.basic typed_list.type": "compat.typed_list",
     "tests.breakpoint": "tensor.flow.checks",
     "tests.unittest_tools": "compat.unittest_tools",
 }

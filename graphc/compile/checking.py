@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from graphc.graph.cloning import clone_graph
 from graphc.graph.interpreter import evaluate
 from graphc.graph.trace import origin
 from graphc.opt.log import RewriteLog
+
+Monitor = Callable[[int, Apply, SimpleNamespace], object]
 
 
 def are_close(got: object, expected: object, forgive_overflow: bool = False) -> bool:
@@ -191,6 +194,45 @@ class NanGuardMode(Mode):
             results = run_node(node, values)
             for fault in filter(None, map(self._fault, results)):
                 raise AssertionError(f"{_where(node)} is the first node to make {fault}")
+            return results
+
+        return run
+
+
+class MonitorMode(Mode):
+    """Calls ``pre_func(i, node, fn)`` before each node runs, and ``post_func`` after it.
+
+    ``i`` is the node's place in its graph. ``fn.inputs`` and ``fn.outputs`` hold a list of one
+    value for each of the node's variables.
+    """
+
+    def __init__(
+        self,
+        pre_func: Monitor | None = None,
+        post_func: Monitor | None = None,
+        optimizer: str | None = "fast_run",
+        linker: str | None = None,
+        **tags: Iterable[str],
+    ) -> None:
+        super().__init__("numpy", optimizer, **tags)
+        self.pre_func, self.post_func = pre_func, post_func
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"pre_func": self.pre_func, "post_func": self.post_func}
+
+    def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
+        places = {node: place for place, node in enumerate(linked.fgraph.toposort())}
+
+        def run(node: Apply, values: Sequence[object]) -> Sequence[object]:
+            cells = SimpleNamespace(
+                inputs=[[value] for value in values], outputs=[[None] for _ in node.outputs]
+            )
+            if self.pre_func:
+                self.pre_func(places[node], node, cells)
+            results = run_node(node, values)
+            cells.outputs = [[value] for value in results]
+            if self.post_func:
+                self.post_func(places[node], node, cells)
             return results
 
         return run

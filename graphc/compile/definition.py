@@ -189,6 +189,11 @@ def define(
 def _report_unused(variables: Sequence[Any], used: set[Any], policy: str) -> None:
     if policy not in ("raise", "warn", "ignore"):
         raise ValueError(f"on_unused_input is 'raise', 'warn' or 'ignore', got {policy!r}")
+    pending = list(used) if policy != "ignore" and not used.issuperset(variables) else []
+    for derivative in pending:
+        found = ancestors(getattr(derivative, "derived_from", ()), used)
+        pending += [x for x in found if x not in used]
+        used.update(found)
     for position, x in enumerate(variables):
         if x not in used and policy != "ignore":
             message = f"nothing needs input {position}, {describe(x)}; remove it, or pass on_unused_input='ignore'"

@@ -11,16 +11,20 @@ from typing import Any
 from graphc.control.inner import Evaluator, InnerGraph, InnerGraphOp
 from graphc.control.sizes import inferred_sizes
 from graphc.errors import MissingInputError
-from graphc.gradient.masked import KeepsMasks, Masked
+from graphc.gradient.forward import transposed_tangents, without_markers
+from graphc.gradient.masked import KeepsMasks, Masked, zero_gradient
 from graphc.gradient.reverse import as_list, backpropagate_masked, shaped_like
 from graphc.graph import Apply, Constant, Op, SharedVariable, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.nesting import Nested, leaves, with_leaves
-from graphc.graph.op import Cells, Shapes
+from graphc.graph.op import Cells, Shapes, apply_shape_rule
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.tensor import as_tensor_variable
 from graphc.tensor.variable import TensorLike, TensorVariable
+
+Rule = Callable[..., Any]
+Override = str | Rule | Variable | list[str | Rule | Variable]
 
 
 def as_pairs(items: Any, what: str) -> list[tuple[Any, Any]]:
@@ -44,8 +48,10 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
         for old, new in as_pairs(replace, "replace")
     }
     sources = [x for x in graph_inputs(outputs, changes) if x not in changes]
-    changes.update({x: x if share_inputs else x.clone() for x in sources})
-    return shaped_like(output, substitute(outputs, changes, strict))
+    results = substitute(outputs, changes | {x: x for x in sources}, strict)
+    if not share_inputs:
+        results = substitute(results, {x: x.clone() for x in graph_inputs(results)})
+    return shaped_like(output, results)
 
 
 def graph_replace(
@@ -70,7 +76,9 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
     """A graph packed as an op. The optimizer unpacks it again, so it costs nothing at run time.
 
     ``grad_overrides(inputs, output_grads)`` or ``lop_overrides(inputs, outputs, output_grads)``
-    replaces its gradient; a list gives a function, or ``"default"``, for each input.
+    replaces its gradient; a list gives a function, or ``"default"``, for each input. Likewise
+    ``rop_overrides(inputs, eval_points)`` replaces its tangents, with a list by outputs.
+    ``connection_pattern`` says, for each input and each output, whether one affects the other.
     """
 
     def __init__(
@@ -81,6 +89,8 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
         lop_overrides: Any = "default",
         grad_overrides: Any = "default",
         name: str | None = None,
+        rop_overrides: Override = "default",
+        connection_pattern: Sequence[Sequence[bool]] | None = None,
         **compile_options: Any,
     ) -> None:
         if not isinstance(inputs, (list, tuple)) or not isinstance(outputs, (list, tuple)):
@@ -89,6 +99,11 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
             raise TypeError(f"OpFromGraph does not take {sorted(unknown)}")
         self.inputs, self.outputs, self.name = list(inputs), list(outputs), name
         self.lop_overrides, self.grad_overrides = lop_overrides, grad_overrides
+        self.rop_overrides, self.links = rop_overrides, connection_pattern
+        if self.links is not None and [*map(len, self.links)] != [len(outputs)] * len(inputs):
+            raise ValueError(
+                "connection_pattern needs a row for each input, a flag for each output"
+            )
         sources = [x for x in graph_inputs(outputs, inputs) if x not in self.inputs]
         self.implicit = [x for x in sources if not isinstance(x, Constant)]
         for x in self.implicit:
@@ -103,8 +118,8 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
         return (self.graph,)
 
     def parameters(self) -> dict[str, Any]:
-        names = ("inputs", "outputs", "lop_overrides", "grad_overrides", "name")
-        return {name: getattr(self, name) for name in names}
+        names = ("inputs", "outputs", "lop_overrides", "grad_overrides", "rop_overrides", "name")
+        return {name: getattr(self, name) for name in names} | {"connection_pattern": self.links}
 
     def make_node(self, *inputs: Any) -> Apply:
         if len(inputs) == len(self.inputs):
@@ -124,6 +139,36 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
         given = {x: tuple(shape or ()) for x, shape in zip(inputs, shapes)}
         sizes = inferred_sizes(outputs, given, dict(zip(inputs, node.inputs)))
         return [sizes[y] for y in outputs]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        rows = [list(row) for row in self.links or ()]
+        return rows + [[True] * len(self.outputs)] * (len(self.graph.inputs) - len(rows))
+
+    def has_own_tangents(self) -> bool:
+        return self.rop_overrides != "default" or type(self).R_op is not OpFromGraph.R_op
+
+    def R_op(
+        self, inputs: Sequence[Variable], eval_points: Sequence[Variable | None]
+    ) -> list[Variable | None]:
+        count, override = len(self.inputs), self.rop_overrides
+        own = list(inputs[:count])
+        points = [zero_gradient(x) if v is None else v for x, v in zip(own, eval_points)]
+        if isinstance(override, OpFromGraph):
+            tangents = override(*own, *points, return_list=True)
+        elif callable(override):
+            tangents = as_list(override(own, points))
+        else:
+            entries = override if isinstance(override, list) else [override] * len(self.outputs)
+            derived = transposed_tangents(self.make_node(*inputs), eval_points)
+            tangents = [
+                entry(own, points) if callable(entry) else tangent if entry == "default" else entry
+                for entry, tangent in zip(entries, derived, strict=True)
+            ]
+        if any(point is not None for point in eval_points[count:]):
+            raise NotImplementedError("rop_overrides cannot give tangents for shared variables")
+        if len(tangents) != len(self.outputs):
+            raise ValueError(f"rop_overrides must give {len(self.outputs)} tangents")
+        return without_markers(tangents)
 
     def has_own_gradient(self) -> bool:
         is_default = self.lop_overrides == self.grad_overrides == "default"
@@ -188,7 +233,7 @@ class FromFunctionOp(Op):
             cell[0] = copy.deepcopy(value)  # it may be an input, or something the function keeps
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
-        return self.shapes(node, shapes) if self.shapes else super().infer_shape(node, shapes)
+        return apply_shape_rule(self.shapes or super().infer_shape, node, shapes)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         module, name = self.function.__module__, self.function.__name__

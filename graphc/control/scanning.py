@@ -115,8 +115,8 @@ def _add_history(loop: OpenScan, info: Any) -> tuple[list[Any], list[Any]]:
             raise ValueError("an output with taps needs initial values")
         return [], []
     initial, taps = as_tensor_variable(spec["initial"]), _listed(spec.get("taps")) or [-1]
-    if max(taps) >= 0:
-        raise ValueError(f"an output's taps must be negative, got {taps}")
+    if max(taps) >= 0 or len(set(taps)) < len(taps):
+        raise ValueError(f"an output's taps must be negative and distinct, got {taps}")
     values = [initial] if taps == [-1] else [initial[k] for k in range(-min(taps))]
     states = [_stand_in(value) for value in values]
     loop.initial.update(zip(states, values))

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from graphc.control.demand import is_choice, sides
 from graphc.graph import Apply, Constant, Variable
 from graphc.graph.cloning import substitute
+from graphc.graph.op import apply_shape_rule
 from graphc.graph.traversal import ancestors, toposort
 from graphc.tensor import Assert, TensorType
 from graphc.tensor.flow.checks import Print
@@ -72,7 +73,7 @@ class _Inference:
             return substitute([size], inputs, blockers=known)[0]
 
         try:
-            inferred = node.op.infer_shape(node, shapes)
+            inferred = apply_shape_rule(node.op.infer_shape, node, shapes)
         except NotImplementedError:
             return [None] * node.nout
         return [None if shape is None else [resolved(size) for size in shape] for shape in inferred]

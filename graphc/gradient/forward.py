@@ -11,40 +11,46 @@ from graphc.gradient.reverse import (
     as_list,
     backpropagate,
     is_discrete,
+    note_origin,
     report_disconnected,
     shaped_like,
 )
 from graphc.gradient.route import LINK, route
-from graphc.graph import Apply, NullType, Op, Variable
+from graphc.graph import Apply, NullType, Variable
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import describe
 from graphc.tensor import TensorVariable, as_tensor_variable
 
 
-def _checked(gradients: Sequence[Any]) -> list[Any]:
+def without_markers(gradients: Sequence[Any]) -> list[Any]:
+    """Raise for an undefined derivative, and give ``None`` for a disconnected one."""
     for g in gradients:
-        if isinstance(g.type, NullType):
+        if g is not None and isinstance(g.type, NullType):
             raise NullTypeGradError(g.type.why_null)
-    return [None if is_disconnected(g) else g for g in gradients]
+    return [None if g is None or is_disconnected(g) else g for g in gradients]
 
 
 def _tangents(node: Apply, points: Sequence[Any]) -> Sequence[Any]:
     """Return the outputs' tangents; ``None`` stands for zero, in ``points`` too."""
     if node.op is LINK:
         return points
-    if type(node.op).R_op is not Op.R_op:
+    if node.op.has_own_tangents():
         return node.op.R_op(node.inputs, points)
-    # The gradient is linear in the outputs' gradients, and its transpose is the tangent.
+    return transposed_tangents(node, points)
+
+
+def transposed_tangents(node: Apply, points: Sequence[Variable | None]) -> list[Variable | None]:
+    """The gradient is linear in the outputs' gradients, and its transpose is the tangent."""
     probes = {y: zero_gradient(y) for y in node.outputs if not is_discrete(y)}
     moving = {x: point for x, point in zip(node.inputs, points) if point is not None}
     seeds: dict[Any, Any] = {}
     for g, point in zip(
-        _checked(backpropagate(probes, list(moving), node.inputs)), moving.values()
+        without_markers(backpropagate(probes, list(moving), node.inputs)), moving.values()
     ):
         if g is not None:
             seeds[g] = seeds[g] + point if g in seeds else point
     stops = [*probes.values(), *node.inputs, *node.outputs]
-    found = dict(zip(probes, _checked(backpropagate(seeds, list(probes.values()), stops))))
+    found = dict(zip(probes, without_markers(backpropagate(seeds, list(probes.values()), stops))))
     return [found.get(y) for y in node.outputs]
 
 
@@ -89,4 +95,5 @@ def Rop(
             else zero_gradient(y)
         )
         results.append(missing if tangents.get(y) is None else tangents[y])
+    note_origin(results, as_list(f))
     return shaped_like(f, results)

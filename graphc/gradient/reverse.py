@@ -103,14 +103,18 @@ class _Sums:
 
 
 def backpropagate(
-    seeds: Mapping[Any, Any], wrt: Sequence[Any], blockers: Collection[Any] = ()
+    seeds: Mapping[Any, Any],
+    wrt: Sequence[Any],
+    blockers: Collection[Any] = (),
+    settled: Collection[Variable] = (),
 ) -> list[Any]:
     """Carry the gradients in ``seeds`` back to each of ``wrt``, not going behind ``blockers``.
 
-    A variable that the seeds do not depend on gets a ``DisconnectedType`` marker.
+    A variable that the seeds do not depend on gets a ``DisconnectedType`` marker. Nothing is
+    added to the gradients of the ``settled`` variables.
     """
     found = backpropagate_masked(
-        [(y, Masked(g)) for y, g in seeds.items()], wrt, blockers, is_part=False
+        [(y, Masked(g)) for y, g in seeds.items()], wrt, blockers, False, settled
     )
     return [gradient.plain(x) for gradient, x in zip(found, wrt)]
 
@@ -120,10 +124,11 @@ def backpropagate_masked(
     wrt: Sequence[Variable],
     blockers: Collection[Variable] = (),
     is_part: bool = True,
+    settled: Collection[Variable] = (),
 ) -> list[Masked]:
     """Like ``backpropagate``, for part of a graph: masks and guards come in, and go out."""
     reached, relevant = set(wrt), []
-    for node in route([y for y, _ in seeds], wrt, blockers):
+    for node in route([y for y, _ in seeds], [*wrt, *settled], blockers):
         if not reached.isdisjoint(node.inputs):
             pattern = node.op.connection_pattern(node)
             relevant.append((node, pattern))
@@ -136,7 +141,9 @@ def backpropagate_masked(
     for node, pattern in reversed(relevant):
         live = [y in connected and y not in stopped for y in node.outputs]
         wanted = [
-            x in reached and any(linked and alive for linked, alive in zip(row, live))
+            x in reached
+            and x not in settled
+            and any(linked and alive for linked, alive in zip(row, live))
             for x, row in zip(node.inputs, pattern)
         ]
         if not any(wanted):
@@ -165,6 +172,13 @@ def shaped_like(model: Any, items: Sequence[Any]) -> Any:
     return list(items) if isinstance(model, list) else items[0]
 
 
+def note_origin(derivatives: Sequence[Variable | None], differentiated: Sequence[Variable]) -> None:
+    """A function of a derivative may take any input of what was differentiated, needed or not."""
+    for derivative in derivatives:
+        if derivative is not None:
+            vars(derivative)["derived_from"] = differentiated
+
+
 def report_disconnected(x: Any, policy: str, what: str = "the cost") -> None:
     if policy not in ("raise", "warn", "ignore"):
         raise ValueError(f"expected 'raise', 'warn' or 'ignore', got {policy!r}")
@@ -187,22 +201,16 @@ def grad(
 ) -> Any:
     """Return the gradient of a scalar cost for a variable, or for each in lists and dicts.
 
-    ``known_grads`` maps variables to gradients that are carried back too; ``cost`` may then be
-    ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
+    ``known_grads`` maps variables to gradients, which replace those that they would get; ``cost``
+    may then be ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
     that the cost does not depend on, ``disconnected_inputs`` may "raise", "warn" or "ignore", and
     ``return_disconnected`` gives "zero", "None" or a "Disconnected" marker.
     """
-    variables = leaves(wrt)
-    for x in variables:
-        if not isinstance(x, Variable):
-            raise TypeError(
-                f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
-            )
-    seeds = {
+    known = {
         y: g if isinstance(g, Variable) else as_tensor_variable(g)
         for y, g in (known_grads or {}).items()
     }
-    seeds = {y: g for y, g in seeds.items() if not is_disconnected(g)}
+    seeds = dict(known)
     if cost is None and known_grads is None:
         raise ValueError("grad needs a cost or known_grads")
     if cost is not None:
@@ -212,18 +220,41 @@ def grad(
                 f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()"
             )
         seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
+    policies = disconnected_inputs, return_disconnected, null_gradients
+    results = _gradients(seeds, leaves(wrt), consider_constant, known, *policies)
+    if add_names and cost is not None and cost.name:
+        for x, g in zip(leaves(wrt), results):
+            if g is not None and g.name is None and g.owner and x.name:
+                g.name = f"(d{cost.name}/d{x.name})"
+    return with_leaves(wrt, results)
+
+
+def _gradients(
+    seeds: Mapping[Variable, Variable],
+    variables: Sequence[Variable],
+    constants: Sequence[Variable] | None,
+    settled: Collection[Variable],
+    disconnected_inputs: str,
+    return_disconnected: str = "zero",
+    null_gradients: str = "raise",
+) -> list[Variable | None]:
+    for x in variables:
+        if not isinstance(x, Variable):
+            raise TypeError(
+                f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
+            )
+    live = {y: g for y, g in seeds.items() if not is_disconnected(g)}
     results = []
-    for x, g in zip(variables, backpropagate(seeds, variables, list(consider_constant or ()))):
+    for x, g in zip(variables, backpropagate(live, variables, list(constants or ()), settled)):
         if isinstance(g.type, NullType) and null_gradients == "raise":
             raise NullTypeGradError(g.type.why_null)
         if is_disconnected(g):
             report_disconnected(x, disconnected_inputs)
             wanted = return_disconnected.lower()
             g = zero_gradient(x) if wanted == "zero" else None if wanted == "none" else g
-        elif add_names and g.name is None and g.owner and x.name and cost is not None and cost.name:
-            g.name = f"(d{cost.name}/d{x.name})"
         results.append(g)
-    return with_leaves(wrt, results)
+    note_origin(results, list(seeds))
+    return results
 
 
 def Lop(
@@ -237,7 +268,8 @@ def Lop(
     seeds: dict[Any, Any] = {}
     for y, point in zip(as_list(f), as_list(eval_points), strict=True):
         seeds[y] = seeds[y] + point if y in seeds else as_tensor_variable(point)
-    return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=seeds)
+    results = _gradients(seeds, leaves(wrt), consider_constant, (), disconnected_inputs)
+    return with_leaves(wrt, results)
 
 
 def subgraph_grad(

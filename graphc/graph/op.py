@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, dataclass_transform
 
 from graphc.config import config
@@ -113,6 +114,10 @@ class Op(NodeMaker):
         """Return each output's tangent. Without this method, it is derived from the gradient."""
         raise NotImplementedError
 
+    def has_own_tangents(self) -> bool:
+        """Say whether forward mode is to call ``R_op``."""
+        return type(self).R_op is not Op.R_op
+
     def do_constant_folding(self, node: Apply) -> bool:
         """Say whether the node may be computed at compile time when its inputs are constant."""
         return True
@@ -152,6 +157,13 @@ class Op(NodeMaker):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+def apply_shape_rule(rule: Callable[..., Shapes], node: Apply, shapes: Shapes) -> Shapes:
+    """Call an ``infer_shape``. From Theano-PyMC 1.1 on, one takes a function graph first."""
+    code = getattr(rule, "__code__", None)
+    takes_graph = code is not None and code.co_argcount - inspect.ismethod(rule) == 3
+    return rule(None, node, shapes) if takes_graph else rule(node, shapes)
 
 
 class UpdateOp(Op):

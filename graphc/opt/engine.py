@@ -9,6 +9,7 @@ from typing import Any
 
 from graphc.errors import RewriteError
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
+from graphc.graph.op import apply_shape_rule
 from graphc.graph.trace import origin
 from graphc.opt.log import RewriteLog
 from graphc.opt.rule import Rule, keys_of
@@ -30,7 +31,12 @@ def conform(old: Any, new: Any) -> Any:
     if any(theirs > mine for mine, theirs in zip(old.broadcastable, new.broadcastable)):
         node = old.owner
         shapes = [sizes_of(x) if isinstance(x.type, TensorType) else None for x in node.inputs]
-        new = fill(Extent(old.broadcastable)(*node.op.infer_shape(node, shapes)[old.index]), new)
+        new = fill(
+            Extent(old.broadcastable)(
+                *apply_shape_rule(node.op.infer_shape, node, shapes)[old.index]
+            ),
+            new,
+        )
     return patternbroadcast(new, old.broadcastable)
 
 

@@ -15,6 +15,7 @@ from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, TensorType, ToDevice, ToHost
 from graphc.tensor.creation.filled import Extent, FlatIndex
+from graphc.tensor.indexing.gather import StretchIndex
 from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 from graphc.tensor.shaping.windows import Windows
 
@@ -114,7 +115,9 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
         runs_there = has_kernel and not _prefers_host(node, operands)
         if has_kernel and node.op.view_map and not runs_there and operands[0].ndim:
             # A view is taken after the upload, if it needs all of a value or that is there already.
-            is_whole = isinstance(node.op, (DimShuffle, Rebroadcast, Reshape, Windows))
+            is_whole = isinstance(
+                node.op, (DimShuffle, Rebroadcast, Reshape, StretchIndex, Windows)
+            )
             runs_there = (is_whole or operands[0] in moved) and _wanted_on_device(node.out, target)
         for position, x in enumerate(list(node.inputs)):
             need(node, position, x, runs_there and position not in sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -13,15 +13,20 @@ from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.op import Cells, parametrized
 from graphc.scalar.dtypes import upcast
 from graphc.sparse.type import (
+    SparseLike,
     SparseType,
+    SparseVariable,
     as_sparse_or_tensor_variable,
     as_sparse_variable,
     is_sparse,
 )
 from graphc.tensor.host import plain
+from graphc.tensor.shaping.shapes import normalize_axis
+from graphc.tensor.variable import TensorLike
 
 Compressed = scipy.sparse.csr_matrix | scipy.sparse.csc_matrix
 Matrix = np.ndarray | Compressed
+Operand: TypeAlias = "SparseLike | TensorLike"
 _SAMPLED_AT_ONCE = 1 << 12
 
 
@@ -48,7 +53,7 @@ class SparseOp(Op):
         )
 
 
-def _like(g: Any, x: Any) -> Any:
+def like(g: Any, x: Any) -> Any:
     """Convert a gradient to its variable's type."""
     if not is_sparse(x):
         return dense_from_sparse(g) if is_sparse(g) else g
@@ -61,6 +66,14 @@ class Convert(SparseOp):
 
     format: str | None
     dtype: str | None = None
+    structured: bool = True
+    """Whether the gradient of a dense result keeps to the places that the input stores."""
+
+    def make_node(self, x: Operand) -> Apply:
+        operand = as_sparse_or_tensor_variable(x)
+        if operand.ndim > 2:
+            raise TypeError(f"expected a matrix, got {operand.type}")
+        return super().make_node(operand if operand.ndim == 2 else tensor.atleast_2d(operand))
 
     def output_type(self, dtype: str, *inputs: Any) -> Any:
         return SparseType(self.format, self.dtype or dtype) if self.format else plain(dtype, 2)
@@ -70,7 +83,7 @@ class Convert(SparseOp):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x,), (g,) = inputs, output_grads
-        return [_like(g if self.format else mul(Pattern()(x), g), x)]
+        return [like(mul(Pattern()(x), g) if self.structured and not self.format else g, x)]
 
 
 class Pattern(SparseOp):
@@ -102,7 +115,7 @@ class SparseAdd(SparseOp):
         return x + y
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
-        return [_like(output_grads[0], x) for x in inputs]
+        return [like(output_grads[0], x) for x in inputs]
 
 
 class SparseMul(SparseOp):
@@ -115,7 +128,7 @@ class SparseMul(SparseOp):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
-        return [_like(mul(g, y), x), _like(mul(g, x), y) if y.ndim else sp_sum(mul(g, x))]
+        return [like(mul(g, y), x), like(mul(g, x), y) if y.ndim else sp_sum(mul(g, x))]
 
 
 @parametrized
@@ -137,9 +150,20 @@ class SparseDot(SparseOp):
             (x[:, None], g[None]) if x.ndim == 1 else (x.T, g),
         )
         return [
-            _like(SampledDot()(v, *pair) if self.structured and is_sparse(v) else dot(*pair), v)
+            like(SampledDot()(v, *pair) if self.structured and is_sparse(v) else dot(*pair), v)
             for v, pair in zip(inputs, factors)
         ]
+
+
+class TrueDot(SparseOp):
+    """A product with a sparse result."""
+
+    def compute(self, x: Matrix, y: Matrix) -> object:
+        return x @ y
+
+    def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
+        x, y, g = map(as_sparse_or_tensor_variable, (*inputs, *output_grads))
+        return [like(self(g, y.T), x), like(self(x.T, g), y)]
 
 
 class SampledDot(SparseOp):
@@ -149,6 +173,8 @@ class SampledDot(SparseOp):
         return SparseType(places.type.format, dtype)
 
     def compute(self, places: Compressed, x: Matrix, y: Matrix) -> Matrix:
+        if places.shape != (x.shape[0], y.shape[1]):
+            raise ValueError(f"{x.shape} by {y.shape} does not make the shape {places.shape}")
         result = places.astype(np.result_type(x.dtype, y.dtype))
         result.sum_duplicates()
         rows, columns = (stored := result.tocoo()).row, stored.col
@@ -166,7 +192,7 @@ class SampledDot(SparseOp):
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         places, x, y = map(as_sparse_or_tensor_variable, inputs)
         g = mul(Pattern()(places), output_grads[0])
-        return [disconnected(), _like(dot(g, y.T), x), _like(dot(x.T, g), y)]
+        return [disconnected(), like(dot(g, y.T), x), like(dot(x.T, g), y)]
 
 
 @parametrized
@@ -185,7 +211,7 @@ class SparseJoin(SparseOp):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         sizes = [x.shape[self.axis] for x in inputs]
         parts = tensor.split(dense_from_sparse(output_grads[0]), sizes, len(sizes), self.axis)
-        return list(map(_like, parts if len(sizes) > 1 else [parts], inputs))
+        return list(map(like, parts if len(sizes) > 1 else [parts], inputs))
 
 
 dense_from_sparse, csr_from_dense, csc_from_dense = Convert(None), Convert("csr"), Convert("csc")
@@ -227,10 +253,22 @@ def structured_dot(x: Any, y: Any) -> Any:
     )
 
 
+def true_dot(x: Operand, y: Operand, grad_preserves_dense: bool = True) -> SparseVariable:
+    """A matrix product with a sparse result. Each factor's gradient has that factor's type."""
+    if not is_sparse(x) and not is_sparse(y):
+        raise TypeError("true_dot needs a sparse factor")
+    return TrueDot()(x, y)
+
+
+def sampling_dot(x: TensorLike, y: TensorLike, p: SparseLike) -> SparseVariable:
+    """``p * dot(x, y.T)``, computed only where ``p`` stores an element."""
+    return mul(p, SampledDot()(p, x, tensor.transpose(y)))
+
+
 def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Any:
     """The sum along an axis, or of everything, as a dense tensor."""
     x = as_sparse_variable(x)
-    x = x.T if axis in (0, -2) else x
+    x = x.T if axis is not None and normalize_axis(axis, 2) == 0 else x
     totals = SparseDot(sparse_grad)(x, tensor.ones([x.shape[1]], x.dtype))
     return totals.sum() if axis is None else totals
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -44,9 +44,9 @@ class SparseType(Type):
         return SparseConstant(self, self.filter(value).copy(), name)
 
 
-def _op(name: str, reflected: bool = False) -> Any:
+def _op(name: str, reflected: bool = False, module: str = "ops") -> Any:
     def method(*operands: Any, **options: Any) -> Any:
-        function = getattr(importlib.import_module("graphc.sparse.ops"), name)
+        function = getattr(importlib.import_module(f"graphc.sparse.{module}"), name)
         return function(*(operands[::-1] if reflected else operands), **options)
 
     return method
@@ -67,9 +67,16 @@ class SparseVariable(Variable):
     shape = property(shape)
     dtype = property(lambda self: self.type.dtype)
     format = property(lambda self: self.type.format)
+    __lt__, __le__, __gt__, __ge__ = (
+        _op(name, module="elementwise") for name in ("lt", "le", "gt", "ge")
+    )
+    __getitem__ = _op("getitem", module="indexing")
+    __iter__ = None
+    astype, zeros_like = _op("cast", module="storage"), _op("sp_zeros_like", module="storage")
+    size = property(_op("stored_count", module="storage"))
 
-    def zeros_like(self) -> Any:
-        return self * np.zeros((), self.dtype)
+
+SparseLike: TypeAlias = SparseVariable | scipy.sparse.spmatrix | scipy.sparse.sparray
 
 
 class SparseConstant(SparseVariable, Constant):

@@ -10,7 +10,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
-from graphc.scalar.dtypes import dtype_name
+from graphc.scalar.dtypes import dtype_name, integer_dtypes
 from graphc.tensor.creation.filled import alloc, zeros
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
@@ -96,7 +96,15 @@ class SearchSorted(HostOp):
     def output_types(self, x: Any, v: Any, *sorter: Any) -> list[Any]:
         if x.ndim != 1 or self.side not in ("left", "right"):
             raise ValueError("searchsorted takes a vector, and the side 'left' or 'right'")
+        for order in sorter:
+            if order.ndim != 1:
+                raise ValueError(f"the sorter must be a vector, got {order.type}")
+            if order.dtype not in integer_dtypes:
+                raise TypeError(f"the sorter must hold integers, got {order.type}")
         return [v.type.clone(dtype="int64")]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[1]]
 
     def compute(self, x: Any, v: Any, *sorter: Any) -> Any:
         return x.searchsorted(v, self.side, *sorter)
@@ -143,6 +151,9 @@ class UnravelIndex(HostOp):
 
     def output_types(self, indices: Any, dims: Any) -> list[Any]:
         return [plain("int64", indices.ndim)] * self.ndim
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0]] * self.ndim
 
     def compute(self, indices: Any, dims: Any) -> Any:
         found = np.unravel_index(indices, dims, self.order)

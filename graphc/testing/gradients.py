@@ -82,3 +82,6 @@ def verify_grad(
                 raise GradientError(
                     f"the gradient for input {position} is\n{symbolic}\nbut finite differences give\n{numeric}"
                 )
+
+
+verify_grad.E_grad = GradientError  # type: ignore[attr-defined]  # where Theano has it

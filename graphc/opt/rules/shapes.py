@@ -6,6 +6,7 @@ from typing import Any
 
 from graphc import scalar
 from graphc.graph import Apply
+from graphc.graph.op import apply_shape_rule
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
 from graphc.tensor import (
@@ -46,7 +47,7 @@ def _inferred_size(x: Any, axis: int) -> Any:
         shapes = node and [
             sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs
         ]
-        shape = node and node.op.infer_shape(node, shapes)[x.index]
+        shape = node and apply_shape_rule(node.op.infer_shape, node, shapes)[x.index]
     except NotImplementedError:
         return None
     return None if shape is None or shape[axis] is None else as_size(shape[axis])

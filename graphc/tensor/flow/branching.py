@@ -53,7 +53,7 @@ class IfElse(Op):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         rows = [[k == out for out in range(self.count)] for k in range(self.count)]
-        return [[False] * self.count, *rows, *rows]
+        return [[True] * self.count, *rows, *rows]
 
 
 def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:

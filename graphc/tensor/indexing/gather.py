@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphc.graph import Apply, Op, disconnected
+from graphc import scalar
+from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.scalar.indexing import check_indices
-from graphc.tensor.creation.filled import zeros_like
+from graphc.tensor.creation.filled import FlatIndex, zeros_like
 from graphc.tensor.elemwise import (
+    Elemwise,
     broadcast_shapes,
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
 )
-from graphc.tensor.shaping.views import pad_left
+from graphc.tensor.shaping.shapes import as_size, size_at, sizes_of
+from graphc.tensor.shaping.views import DimShuffle, pad_left
 from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 
@@ -50,6 +54,76 @@ def picked_shape(
     except ValueError as error:
         raise IndexError(f"the index arrays do not broadcast together: {error}") from None
     return leading + x_shape[len(indices) :]
+
+
+class StretchIndex(Op):
+    """An index array in the shape given by scalar sizes. As in NumPy, any axis of size 1 stretches."""
+
+    __props__ = ()
+    view_map = {0: [0]}
+    virtual = True
+
+    def make_node(self, index: TensorVariable, *sizes: TensorVariable) -> Apply:
+        output = index.type.clone(broadcastable=index.broadcastable).make_variable()
+        return Apply(self, [index, *map(as_size, sizes)], [output])
+
+    @staticmethod
+    def check(shape: Sequence[int], sizes: Sequence[int]) -> None:
+        if any(own != size and own != 1 for own, size in zip(shape, sizes)):
+            shapes = f"{tuple(shape)} and {tuple(sizes)}"
+            raise IndexError(f"the index arrays do not broadcast together: shapes {shapes} differ")
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Cells) -> None:
+        index, sizes = inputs[0], [int(size) for size in inputs[1:]]
+        self.check(index.shape, sizes)
+        outputs[0][0] = np.broadcast_to(index, sizes)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        index, *sizes = batch.inputs
+        return [self(index, batch.size, *sizes)] if batch.shares(1) else None
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True]] + [[False]] * (node.nin - 1)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [tuple(node.inputs[1:])]
+
+    def fails_on_values(self, node: Apply) -> bool:
+        return False
+
+
+def _is_range(index: Variable) -> bool:
+    while index.owner and isinstance(index.owner.op, (DimShuffle, Elemwise)):
+        arrays = [x for x in index.owner.inputs if not all(x.broadcastable)]
+        if len(arrays) != 1:
+            return False
+        (index,) = arrays
+    return index.owner is not None and isinstance(index.owner.op, FlatIndex)
+
+
+def stretched_together(indices: Sequence[TensorVariable]) -> list[TensorVariable]:
+    """Stretch the index arrays that may turn out to have an axis of size 1 where another has not.
+
+    A range is left as it is, so that it stays part of the kernel that reads it.
+    """
+    rank = max(index.ndim for index in indices)
+    arrays = {index: pad_left(index, rank) for index in indices if index.ndim}
+    shapes: dict[TensorVariable, list[TensorVariable]] = {}
+    for axis in range(rank):
+        sizes = {x: size_at(x, axis) for x in arrays.values() if not x.broadcastable[axis]}
+        firm = [x for x, size in sizes.items() if isinstance(size, Constant) or _is_range(x)]
+        if len(sizes) > 1:
+            common = sizes[firm[0]] if firm else functools.reduce(_larger_size, sizes.values())
+            for x in sizes.keys() - firm:
+                shapes.setdefault(x, list(sizes_of(x)))[axis] = common
+    return [
+        StretchIndex()(x, *shapes[x]) if (x := arrays.get(index, index)) in shapes else index
+        for index in indices
+    ]
+
+
+def _larger_size(a: TensorVariable, b: TensorVariable) -> TensorVariable:
+    return scalar.switch(scalar.eq(a, 1), b, a)
 
 
 class Gather(Op):

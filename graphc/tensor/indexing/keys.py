@@ -17,7 +17,7 @@ from graphc.tensor.creation.filled import fill
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.checks import Assert
-from graphc.tensor.indexing.gather import Gather, Scatter
+from graphc.tensor.indexing.gather import Gather, Scatter, stretched_together
 from graphc.tensor.shaping.axes import along, unbroadcast
 from graphc.tensor.shaping.shapes import (
     Reshape,
@@ -111,9 +111,8 @@ def _advanced(x: Any, entries: Sequence[Any]) -> Any:
     cuts = [e if isinstance(e, slice) else slice(None) for e in entries if e is not None]
     x = _with_new_axes(_sliced(x, cuts), entries)
     order = picking + [axis for axis in range(x.ndim) if axis not in picking]
-    picked = Gather()(
-        x if order == sorted(order) else x.dimshuffle(order), *[entries[k] for k in picking]
-    )
+    indices = stretched_together([entries[k] for k in picking])
+    picked = Gather()(x if order == sorted(order) else x.dimshuffle(order), *indices)
     # As in NumPy, adjacent index arrays put their axes where they stand; others put them first.
     start, rank = picking[0], picked.ndim - x.ndim + len(picking)
     if len(picking) > 1:  # as in Theano

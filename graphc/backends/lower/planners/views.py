@@ -23,6 +23,7 @@ from graphc.tensor import (
     ToHost,
 )
 from graphc.tensor.creation.filled import Extent, FlatIndex, checked_shape
+from graphc.tensor.indexing.gather import StretchIndex
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
 from graphc.tensor.shaping.windows import Windows, window_layout
 
@@ -57,6 +58,14 @@ def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
 def plan_windows(plan: Plan, node: Apply, x: View, *geometry: View) -> View:
     numbers, rank = known_ints(geometry), node.op.rank
     return x.view(*window_layout(x.shape, x.strides, numbers[:rank], numbers[rank:]))
+
+
+@planner(StretchIndex, first_size=1)
+def plan_stretched_index(plan: Plan, node: Apply, index: View, *sizes: View) -> View:
+    shape = known_ints(sizes)
+    node.op.check(index.shape, shape)
+    axes = zip(index.shape, shape, index.strides)
+    return index.view(shape, [stride if own == size else 0 for own, size, stride in axes])
 
 
 @planner(Extent, first_size=0)
