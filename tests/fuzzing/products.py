@@ -30,6 +30,7 @@ AFTER = [
     lambda y, z: T.swapaxes(y, 0, -1).flatten() * z.flatten(),
     lambda y, z: T.maximum(y.flatten(), z.flatten()) + y.mean(),
     lambda y, z: T.tanh(y / 8) + T.tanh(y / 8)[::-1] * y,
+    lambda y, z: y[..., 1:-2] + z[..., 3:],
     lambda y, z: y[1::2] * z[1::2],
     lambda y, z: T.exp(y / 16) / T.exp(y / 16).sum(-1, keepdims=True),
 ]

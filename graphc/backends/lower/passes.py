@@ -32,6 +32,7 @@ from graphc.backends.ir.verification import verify_after
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merge_choice import merge_steps
+from graphc.backends.lower.narrowing import narrow_products
 from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.product_fusion import fuse_products
 from graphc.backends.lower.products import launch_product, use_blas
@@ -180,6 +181,7 @@ def _in_each_block(rule: Callable[[LaunchPolicy, Steps, Repeat | None], Iterator
 
 
 PASSES = (
+    narrow_products,
     tile_rows,
     _in_each_block(elide_copies),
     fuse_products,

@@ -1,11 +1,14 @@
 """What a product takes in, what it must leave out, and what a gradient computes again."""
 
+import math
+
 import numpy as np
 import pytest
 
 import graphc
 import graphc.tensor as T
 from graphc.backends.ir.program.steps import launches_in
+from graphc.backends.ir.sizes import hint
 
 
 def launches(outputs_of, rng, *shapes):
@@ -66,3 +69,19 @@ def test_a_gradient_keeps_only_what_is_dear_to_compute_again(rng):
 
     first, *_ = launches(training, rng, (90, 80), (80, 70))
     assert len(first.writes) == 3  # the activation, the tangent and its slope, of six values
+
+
+def _padded_gradient(x, w):
+    return [graphc.grad((T.nnet.conv2d(x, w, border_mode="half") ** 2).sum(), x) + 1]
+
+
+@pytest.mark.parametrize(
+    ("outputs_of", "shapes", "computed"),
+    [
+        (lambda a, b: [T.exp((a @ b)[1:, 5, 7:-1] / 9)], [(9, 40, 30), (9, 30, 50)], 8 * 42),
+        (_padded_gradient, [(2, 5, 20, 21), (7, 5, 3, 3)], 2 * 5 * 20 * 21),
+    ],
+)
+def test_only_the_box_that_is_read_is_computed(outputs_of, shapes, computed, rng):
+    *_, product, _ = launches(outputs_of, rng, *shapes)
+    assert math.prod(map(hint, product.writes[0].shape)) == computed
