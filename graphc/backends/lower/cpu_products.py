@@ -14,7 +14,7 @@ from graphc.backends.machine import Machine
 from graphc.backends.schedule.cpu_products import BLOCKS, SHARING, ProductSignature, product_kernel
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.product_axes import Stack
-from graphc.backends.schedule.product_blocks import Blocking, oriented
+from graphc.backends.schedule.product_blocks import blocking_for, oriented
 from graphc.backends.schedule.register_tiles import RegisterTiles
 from graphc.backends.schedule.tiling import pieces
 from graphc.scalar.fused import Reduce
@@ -53,7 +53,7 @@ def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_str
     duration = work / (signature.tiles.lanes * _LANES_PER_NANOSECOND)
     threads = if_threaded(duration, machine, machine.units)
     sizes = [count * shares, rows, share_depth, columns]
-    blocks, tasks = Blocking(signature.tiles).blocks(sizes, threads)
+    blocks, tasks = blocking_for(signature.tiles).blocks(sizes, threads)
     views, scalars = signature.arguments(stack)
     scalars.update(zip((*BLOCKS, *SHARING), (*blocks, shares, share_depth, share_stride)))
     tasks = if_threaded(duration, machine, tasks)

@@ -12,8 +12,6 @@ from graphc.backends.ir.program.steps import Multiply, Program, Repeat, Step, St
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
 from graphc.backends.lower.policy import LaunchPolicy
 
-_WORTH_NARROWING = 1 << 18
-
 
 def _box(whole: View, part: View) -> tuple[slice, ...] | None:
     """Return the key of the part, if it is a box in a view that fills its storage."""
@@ -38,7 +36,7 @@ def _fills_temporary(x: View) -> bool:
 def _narrowed(step: Multiply, views: list[View]) -> Multiply:
     (whole,), others = step.writes, [*views]
     others.remove(whole)
-    if step.loop.size < _WORTH_NARROWING or not others or not _fills_temporary(whole):
+    if not others or not _fills_temporary(whole):
         return step
     if not (box := _box(whole, others[0])) or any(_box(whole, x) != box for x in others):
         return step

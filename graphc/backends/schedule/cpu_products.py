@@ -28,7 +28,7 @@ from graphc.backends.schedule.product_blocks import (
     MOST_COLUMNS,
     MOST_DEPTH,
     MOST_ROWS,
-    Blocking,
+    blocking_for,
 )
 from graphc.backends.schedule.register_tiles import (
     ROWS_AHEAD,
@@ -146,7 +146,7 @@ class _Task:
 
     def __init__(self, signature: ProductSignature) -> None:
         self.signature, self.roles, self.tiles = signature, signature.roles, signature.tiles
-        blocking, array = Blocking(self.tiles), self.tiles.array
+        blocking, array = blocking_for(self.tiles), self.tiles.array
         self.block, self.sums = array("panels", blocking.capacity), array("sums", blocking.waiting)
         self.strip = array("strip", max(self.tiles.lanes, TALL) * _PITCH)
         (first, *_), body = signature.left.accesses, signature.left.body

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -38,43 +37,51 @@ def _evenly(size: int, cuts: int, grain: int) -> int:
     return pieces(size, cuts * grain) * grain
 
 
-@dataclass(frozen=True)
-class Blocking:
-    tiles: RegisterTiles
-
-    @property
-    def capacity(self) -> int:
-        """The elements of the packed block."""
-        return self.tiles.vectors * _BYTES_PER_VECTOR // np.dtype(self.tiles.dtype).itemsize
-
-    @property
-    def waiting(self) -> int:
-        """The sums that may wait for more depth: those of two blocks, in whole tiles."""
-        return 2 * self.capacity + TALL * MOST_COLUMNS
+class Blocking(NamedTuple):
+    lanes: int
+    width: int
+    capacity: int
+    """The elements of the packed block."""
+    waiting: int
+    """The sums that may wait for more depth: those of two blocks, in whole tiles."""
+    cached: int
+    """The elements that a core's own cache holds."""
 
     def blocks(self, sizes: list[Size], threads: Size) -> tuple[Blocks, Size]:
         """Return the number of tasks too, for the sizes of the four roles."""
         found = derived(_blocks, self, threads, *sizes)
-        *each, tasks = (derived(operator.itemgetter(k), found) for k in range(4))
+        *each, tasks = (cast(Size, derived(operator.getitem, found, k)) for k in range(4))
         return Blocks(*each), tasks
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.cache
+def blocking_for(tiles: RegisterTiles) -> Blocking:
+    size = np.dtype(tiles.dtype).itemsize
+    capacity = tiles.vectors * _BYTES_PER_VECTOR // size
+    waiting = 2 * capacity + TALL * MOST_COLUMNS
+    return Blocking(tiles.lanes, tiles.width, capacity, waiting, _CACHED_BYTES // size)
+
+
 def _blocks(
     blocking: Blocking, threads: int, count: int, rows: int, depth: int, columns: int
 ) -> tuple[int, int, int, int]:
-    lanes, width, capacity = blocking.tiles.lanes, blocking.tiles.width, blocking.capacity
+    lanes, width, capacity, waiting, cached = blocking
+    whole_depth, whole_columns = depth + -depth % lanes, columns + -columns % width
+    is_within = rows <= MOST_ROWS and depth <= MOST_DEPTH and columns <= MOST_COLUMNS
+    if threads == 1 and is_within and whole_depth * whole_columns <= capacity:
+        return rows + -rows % TALL, whole_depth, whole_columns, count
     panels = min(pieces(columns, width), _FEWEST_PANELS)
     deepest = min(capacity // (panels * width) // lanes * lanes, MOST_DEPTH)
     block_depth = _evenly(depth, 1 if depth <= MOST_DEPTH else pieces(depth, deepest), lanes)
     widest = min(capacity // block_depth // width * width, MOST_COLUMNS)
     across = pieces(columns, widest)
-    kept_rows = blocking.waiting // _evenly(columns, across, width) // TALL * TALL
+    kept_rows = waiting // _evenly(columns, across, width) // TALL * TALL
     down = pieces(rows, MOST_ROWS if depth <= block_depth else min(kept_rows, MOST_ROWS))
     if count * down * across < _TASKS_PER_UNIT * threads or count == 1:
-        is_small = depth * columns * np.dtype(blocking.tiles.dtype).itemsize <= _CACHED_BYTES
         # A thread that keeps its rows from one step to the next finds them in its cache.
-        by_rows = rows >= threads * _FEWEST_OWN_ROWS and (is_small or rows >= columns)
+        by_rows = rows >= threads * _FEWEST_OWN_ROWS and (
+            depth * columns <= cached or rows >= columns
+        )
         if by_rows or columns <= width:
             down = _evenly(down, 1, threads // math.gcd(threads, count))
         else:
@@ -87,22 +94,23 @@ def _blocks(
     return block_rows, block_depth, block_columns, tasks
 
 
-def _cycles(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> float:
+@functools.lru_cache(maxsize=4096)
+def _moving(lanes: int, run: int, each_vector: float) -> float:
+    return min(each_vector / lanes + 3 / run, 1.5) if run else 1.5
+
+
+def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ...]) -> float:
     """``runs`` are the right factor's dense ones along the columns and the depth, and the result's."""
-
-    def moving(run: int, each_vector: float) -> float:
-        return min(each_vector / lanes + 3 / run, 1.5) if run else 1.5
-
     across, down, written = runs
     summing = rows * depth * max(pieces(columns, lanes), 1.5) / 2
-    packing = depth * columns * pieces(rows, MOST_ROWS) * min(moving(across, 1.5), moving(down, 5))
-    return summing + packing + rows * columns * moving(written, 1.5)
+    packing = min(_moving(lanes, across, 1.5), _moving(lanes, down, 5)) * pieces(rows, MOST_ROWS)
+    return summing + columns * (depth * packing + rows * _moving(lanes, written, 1.5))
 
 
 def _is_worth_turning(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
-    cycles = _cycles(lanes, rows, depth, columns, *runs[:3])
-    turned = _cycles(lanes, columns, depth, rows, *runs[3:])
-    return cycles > _WORTH_TURNING and turned < _TURNING_GAIN * cycles
+    if (cycles := _cycles(lanes, rows, depth, columns, runs[:3])) < _WORTH_TURNING:
+        return False
+    return _cycles(lanes, columns, depth, rows, runs[3:]) < _TURNING_GAIN * cycles
 
 
 def oriented(product: Contraction, lanes: int) -> Contraction:
