@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -31,10 +32,15 @@ def value(arguments: Sequence[Argument], position: int) -> np.ndarray:
     return np.array(arguments[position])
 
 
-def argument_view(source: Sequence[Argument] | Term, position: int, example: Argument) -> View:
-    """Sizes 0 and 1, and strides that follow from the sizes, are the same for a whole class."""
+def argument_view(
+    source: Sequence[Argument] | Term,
+    position: int,
+    example: Argument,
+    declared: Sequence[int | None] = (),
+) -> View:
+    """A whole class shares sizes 0 and 1, ``declared`` ones, and strides that follow from sizes."""
     sizes = [derived(shape, source, position, axis) for axis in range(example.ndim)]
-    sizes = [fixed(size) if size <= 1 else size for size in sizes]
+    sizes = [fixed(n) if known or n <= 1 else n for n, known in zip_longest(sizes, declared)]
     given = tuple(derived(strides, source, position, axis) for axis in range(example.ndim))
     layout = Strided(None, example.dtype, tuple(sizes), given)
     if layout.is_dense():

@@ -26,7 +26,7 @@ from graphc.backends.ir.program.steps import (
     Steps,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, boxed, row_at
-from graphc.backends.ir.sizes import Size, Term, derived, fixed
+from graphc.backends.ir.sizes import Size, Term, are_plain, derived, fixed
 from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.backends.lower.fission import split
 from graphc.backends.lower.policy import LaunchPolicy, saving_over_ufuncs
@@ -272,3 +272,13 @@ def layout_order(values: Sequence[View]) -> list[int]:
     )
     moving = iter([axis for axis in model.order() if model.steps[axis]])
     return [next(moving) if step else axis for axis, step in enumerate(model.steps)]
+
+
+def fresh_order(plan: Plan, shape: Sequence[Size]) -> list[int]:
+    """Order the axes of a result that has no operand to follow.
+
+    A last axis that is short for the whole class would leave a CPU's vectors half empty.
+    """
+    axes = list(range(len(shape)))
+    is_narrow = len(shape) == 2 and are_plain(shape[1:]) and 1 < shape[1] < _SHORT_AXIS
+    return axes[::-1] if is_narrow and not plan.on_device and shape[0] >= _SHORT_AXIS**2 else axes

@@ -152,7 +152,7 @@ def lower(
     parameters = [
         plan.constant(derived(value, source, position))
         if x in segment.keyed
-        else argument_view(source, position, arguments[position])
+        else argument_view(source, position, arguments[position], x.type.shape)
         for position, x in enumerate(segment.inputs)
     ]
     views = dict(zip(segment.inputs, parameters))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
-from graphc.backends.ir.sizes import larger, smaller
+from graphc.backends.ir.sizes import are_plain, larger, smaller
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.cpu_tiles import if_threaded, nanoseconds, tile_spans, traffic
@@ -18,7 +18,7 @@ from graphc.backends.schedule.cpu_vectors import (
     lanes_along,
     vector_axis,
 )
-from graphc.backends.schedule.nest import Nest, has_indices
+from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
 
@@ -27,6 +27,8 @@ _ROWS_PER_UNIT = 2
 """With fewer rows than this, whole rows would leave cores idle."""
 _CACHED_BYTES = 1 << 19
 """Operands up to this size may be read in any order."""
+_NEAR_BYTES = 1 << 20
+"""About what a core's own cache holds."""
 _SHORT_RUN = 16
 """A loop of fewer steps costs more to set up than to run."""
 _HIDES_MASKS = 150
@@ -68,6 +70,8 @@ class CpuSchedule(Schedule):
     """An outer axis that is taken a band at a time, with the steps of a band inside the vector's."""
     may_stream: bool = False
     fetch_runs: int = 1
+    is_cached: bool = False
+    """Whether its operands are so small, for a whole class, that fetching ahead would only cost."""
 
     def transforms(self, signature: Signature) -> list[do.Transform]:
         steps = [*self.first_steps(signature), *self._tasks(signature), do.Hoist()]
@@ -103,7 +107,7 @@ class CpuSchedule(Schedule):
         yield do.Vectorize(
             index_along(vector), self.lanes, tail if self.steps_back else do.Tail.SHORT
         )
-        if vector == (*self.outer, *self.inner)[-1]:
+        if vector == (*self.outer, *self.inner)[-1] and not self.is_cached:
             yield from self._fetches(signature, vector)
         if self.may_stream:
             yield do.Stream(_STREAMS)
@@ -205,6 +209,7 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
         steps_back,
         banded=outer[-2] if is_innermost and sums_columns else None,
         fetch_runs=machine.fetch_runs,
+        is_cached=are_plain(nest.shape) and loop.size * widest_bytes(loop.body) <= _NEAR_BYTES,
         may_stream=is_plain and _fills_lines(nest, vector, lanes, machine),
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
-from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.scalar import Composite, Primitive, ScalarType
@@ -64,8 +64,8 @@ def _run_body(
     """Allocate results that follow the operands' layout, unless they overwrite one, and run."""
     body, overwrites = body_for(node), node.op.destroy_map
     assert body is not None
-    full = [x for x in operands if x.shape == shape]
-    order = layout_order(full) if full else None
+    full = [x for x in operands if x.shape == shape and any(x.steps)]
+    order = layout_order(full) if full else fresh_order(plan, shape)
     results = [
         operands[overwrites[k][0]] if k in overwrites else plan.allocate(own, y.dtype, order)
         for k, (y, own) in enumerate(zip(node.outputs, shapes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphc.backends.ir.program.steps import Transfer
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints
 from graphc.backends.ir.sizes import derived, fixed
-from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
@@ -109,7 +109,10 @@ def plan_vector(plan: Plan, node: Apply, *items: View) -> View:
 
 @planner(Join)
 def plan_join(plan: Plan, node: Apply, *parts: View) -> View:
-    result = plan.allocate(node.op.resolve([part.shape for part in parts]), parts[0].dtype)
+    shape = node.op.resolve([part.shape for part in parts])
+    result = plan.allocate(
+        shape, parts[0].dtype, fresh_order(plan, shape) if node.op.axis else None
+    )
     start, axis = 0, node.op.axis
     for part in parts:
         plan.copy(result[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))], part)
