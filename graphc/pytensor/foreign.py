@@ -9,7 +9,6 @@ import numpy as np
 from pytensor.graph import basic as theirs
 from pytensor.scalar import ScalarOp, ScalarType
 from pytensor.tensor import elemwise, tensor
-from pytensor.tensor.random.op import AbstractRNGConstructor, RandomVariable
 
 from graphc.compile.function import Function
 from graphc.graph import Apply, Op, Variable
@@ -18,19 +17,16 @@ from graphc.pytensor.variables import graphc_type
 from graphc.tensor import TensorType
 from graphc.tensor.shaping.views import pad_left
 
-_BY_DESIGN = RandomVariable, AbstractRNGConstructor
-"""Draws come from NumPy's generators, so that a seed gives what it does in PyTensor's own modes."""
-
 
 class UntranslatedOpWarning(UserWarning):
     """An op has no translation, so each call returns to Python for it."""
 
 
 class Foreign(Op):
-    """Stands for one of PyTensor's nodes."""
+    """Stands for one of PyTensor's nodes. Unless that ``is_expected``, the user is warned."""
 
-    def __init__(self, original: theirs.Apply) -> None:
-        self.original = original
+    def __init__(self, original: theirs.Apply, is_expected: bool) -> None:
+        self.original, self.is_expected = original, is_expected
         self.view_map, self.destroy_map = original.op.view_map, original.op.destroy_map
         original.op.prepare_node(original, None, None, "py")
 
@@ -56,20 +52,19 @@ class Foreign(Op):
         return str(op.scalar_op if isinstance(op, elemwise.Elemwise) else op)
 
 
-def performed(node: theirs.Apply, *inputs: Variable) -> list[Variable]:
+def performed(node: theirs.Apply, *inputs: Variable, is_expected: bool = False) -> list[Variable]:
     """Leave a node to PyTensor. That of a scalar op is applied to each element of the inputs."""
     if isinstance(node.op, ScalarOp):
         ndim = max(x.type.ndim for x in inputs)
         inputs = tuple(pad_left(x, ndim) for x in inputs)
         arrays = [tensor(dtype=x.type.dtype, shape=x.type.shape) for x in inputs]
         node = elemwise.Elemwise(node.op).make_node(*arrays)
-    return Foreign(node)(*inputs, return_list=True)
+    return Foreign(node, is_expected)(*inputs, return_list=True)
 
 
 def warn_of_untranslated(function: Function) -> None:
     ops = [node.op for linked in function.graphs() for node in linked.fgraph.toposort()]
-    foreign = [op for op in ops if isinstance(op, Foreign)]
-    names = sorted({str(op) for op in foreign if not isinstance(op.original.op, _BY_DESIGN)})
+    names = sorted({str(op) for op in ops if isinstance(op, Foreign) and not op.is_expected})
     if names:
         message = f"graphc has no translation of {', '.join(names)}, so it will call perform"
         warnings.warn(message, UntranslatedOpWarning, stacklevel=2)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pytensor
-from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.replace import clone_replace
 from pytensor.link.basic import JITLinker
 from pytensor.scalar import ScalarType
 
@@ -18,38 +17,42 @@ from graphc.compile.function import Function, function
 from graphc.config import change_flags
 from graphc.pytensor import ops  # noqa: F401  (importing them registers them)
 from graphc.pytensor.foreign import warn_of_untranslated
+from graphc.pytensor.ops.linalg import may_be_singular
 from graphc.pytensor.rewrites import LEFT_TO_GRAPHC
 from graphc.pytensor.translation import translate
 from graphc.pytensor.variables import graphc_type
+
+
+def _function(fgraph: FunctionGraph) -> Function:
+    inputs = [graphc_type(x.type)(x.name) for x in fgraph.inputs]
+    with change_flags(compute_test_value="off", floatX=pytensor.config.floatX):
+        outputs = translate(fgraph.outputs, dict(zip(fgraph.inputs, inputs)))
+        return function(inputs, outputs, on_unused_input="ignore")
 
 
 class Call:
     """Runs a translated graph on the values in PyTensor's storage."""
 
     def __init__(self, fgraph: FunctionGraph) -> None:
-        inputs = [graphc_type(x.type)(x.name) for x in fgraph.inputs]
-        with change_flags(compute_test_value="off", floatX=pytensor.config.floatX):
-            outputs = translate(fgraph.outputs, dict(zip(fgraph.inputs, inputs)))
-            self.function = function(inputs, outputs, on_unused_input="ignore")
-        warn_of_untranslated(self.function)
-        self.fgraph = fgraph
+        self.fgraph, self.function = fgraph, _function(fgraph)
         self.scalars = [k for k, y in enumerate(fgraph.outputs) if isinstance(y.type, ScalarType)]
+        warn_of_untranslated(self.function)
 
     def __call__(self, *values: object) -> Sequence[object]:
         try:
             results = self.function(*values)
         except np.linalg.LinAlgError:
-            # PyTensor answers some singular systems with nan, which a sampler takes as a rejection.
-            return self.in_python(*values)
+            results = self.for_singular_systems(*values)
         for position in self.scalars:
             results[position] = results[position][()]
         return results
 
     @functools.cached_property
-    def in_python(self) -> Callable[..., Sequence[object]]:
-        inputs = [x.type() for x in self.fgraph.inputs]
-        outputs = clone_replace(self.fgraph.outputs, dict(zip(self.fgraph.inputs, inputs)))
-        return pytensor.function(inputs, outputs, Mode("py", None), on_unused_input="ignore")
+    def for_singular_systems(self) -> Function:
+        """A sampler that strays to such a system expects nan, and rejects the step."""
+        context = contextvars.copy_context()
+        context.run(may_be_singular.set, True)
+        return context.run(_function, self.fgraph)
 
 
 class GraphcLinker(JITLinker):  # type: ignore[misc]

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
+import weakref
 from dataclasses import dataclass
 
+import numpy as np
 from pytensor.graph import basic as theirs
 from pytensor.graph.type import Type as TheirType
 from pytensor.scalar import ScalarType
 from pytensor.tensor.type import DenseTensorType
 
 from graphc.graph import Constant, Type, Variable
-from graphc.tensor import TensorType
+from graphc.pool import HostBlock
+from graphc.tensor import TensorConstant, TensorType
+
+_FEW_COLUMNS, _MANY_ROWS = 64, 256
+_tables: weakref.WeakValueDictionary[object, np.ndarray] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,23 @@ def graphc_type(kind: TheirType) -> Type:
     return TensorType(kind.dtype, shape=() if isinstance(kind, ScalarType) else kind.shape)
 
 
+def _along_long_axis(data: np.ndarray) -> np.ndarray:
+    """Return a matrix that is dense along its long axis, in memory that its transpose shares."""
+    if len(data) > data.shape[1]:
+        return _along_long_axis(data.T).T
+    flat = np.frombuffer(HostBlock(data.nbytes).flat.data, data.dtype)
+    flat[:], flat.flags.writeable = data.ravel(), False
+    key = data.dtype, hashlib.sha256(flat.data).digest()
+    return _tables.setdefault(key, flat).reshape(data.shape)
+
+
 def graphc_constant(x: theirs.Constant) -> Variable:
-    return graphc_type(x.type).make_constant(x.data)
+    """Vectors should run along the observations of a table, and not along its few columns."""
+    kind = graphc_type(x.type)
+    is_matrix = isinstance(kind, TensorType) and kind.ndim == 2
+    if is_matrix and 1 < min(x.data.shape) < _FEW_COLUMNS and max(x.data.shape) >= _MANY_ROWS:
+        return TensorConstant(kind, _along_long_axis(x.data))
+    return kind.make_constant(x.data)
 
 
 def is_none(x: Variable) -> bool:

@@ -8,9 +8,7 @@ import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 import scipy.sparse
-import scipy.special
 from pytensor.compile.mode import Mode
-from pytensor.ifelse import ifelse
 from pytensor.raise_op import CheckAndRaise
 
 from graphc.pytensor import UntranslatedOpWarning, compiled
@@ -27,6 +25,14 @@ class Twice(pytensor.graph.Op):
 
     def perform(self, node, inputs, outputs):
         outputs[0][0] = inputs[0] * 2
+
+
+class Hypot(pytensor.scalar.BinaryScalarOp):
+    def output_types(self, types):
+        return [pytensor.scalar.float64]
+
+    def impl(self, x, y):
+        return np.hypot(x, y)
 
 
 class Dot(pt.math.Dot):
@@ -47,11 +53,13 @@ def test_only_a_function_in_this_mode_has_one_of_graphcs_behind_it():
 
 def test_untranslated_ops_run_in_python_with_one_warning():
     batched = pt.vectorize(Twice(), "(n)->(n)")(a)
-    with pytest.warns(UntranslatedOpWarning, match="Twice.*owens_t") as caught:
-        f = function([x, a], [Twice()(Twice()(x) + 1), batched, pt.owens_t(a, x)])
+    with pytest.warns(UntranslatedOpWarning, match="Hypot.*Twice") as caught:
+        f = function(
+            [x, a], [Twice()(Twice()(x) + 1), batched, pt.elemwise.Elemwise(Hypot())(a, x)]
+        )
     assert len([w for w in caught if w.category is UntranslatedOpWarning]) == 1
     results = f([1, 2], np.eye(2))
-    expected = [6, 10], 2 * np.eye(2), scipy.special.owens_t(np.eye(2), [1, 2])
+    expected = [6, 10], 2 * np.eye(2), np.hypot(np.eye(2), [1, 2])
     for ours, theirs in zip(results, expected):
         np.testing.assert_allclose(ours, theirs)
 
@@ -104,7 +112,7 @@ def test_a_check_raises_its_own_exception():
 
 
 def test_a_branch_that_is_not_taken_does_not_run():
-    f = function([x], ifelse(x.size > 3, x[3], x.sum()))
+    f = function([x], pytensor.ifelse(x.size > 3, x[3], x.sum()))
     assert (f([1, 2]), f([1, 2, 3, 7])) == (3, 7)
 
 
@@ -123,6 +131,25 @@ def test_a_singular_matrix_gives_nan(solve):
     f = function([a, x], solve(a, x), on_unused_input="ignore")
     assert np.isnan(f(np.zeros((2, 2)), [1, 1])).all()
     assert np.isfinite(f(np.eye(2), [1, 1])).all()
+
+
+def test_a_singular_matrix_in_a_loop_gives_nan_and_so_does_its_gradient():
+    states = pytensor.scan(
+        lambda h: pt.linalg.solve(a, h), None, x, n_steps=2, return_updates=False
+    )
+    f = function([a, x], [states, pytensor.grad(states.sum(), x)])
+    assert all(np.isnan(y).all() for y in f(np.zeros((2, 2)), [1, 1]))
+    assert [y.tolist() for y in f(np.eye(2) / 2, [1, 1])] == [[[2, 2], [4, 4]], [6, 6]]
+
+
+def test_a_table_and_its_transpose_are_one_array_that_is_dense_along_the_observations():
+    table = np.random.default_rng(0).normal(size=(300, 3))
+    f = function([x], pytensor.grad(pt.sin(table @ x).sum(), x))
+    np.testing.assert_allclose(f([1, 2, 3]), np.cos(table @ [1, 2, 3]) @ table)
+    variables = compiled(f).maker.fgraph.variables
+    first, second = (v.data for v in variables if np.size(getattr(v, "data", 0)) == 900)
+    assert np.shares_memory(first, second)
+    assert first.strides[first.shape.index(300)] == 8
 
 
 def test_a_seed_gives_the_draws_of_the_python_mode():

@@ -10,10 +10,9 @@ from pytensor import scalar as ps
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
-from pytensor.ifelse import ifelse
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.utils import until
-from pytensor.tensor import linalg, special
+from pytensor.tensor import fft, linalg, special
 
 import graphc.pytensor
 
@@ -153,6 +152,23 @@ def test_indexing(key):
         pt.signal.convolve1d(m, v[:3], mode) for mode in ("full", "valid", "same")
     ],
     exponential=lambda: linalg.expm(a / 4),
+    permutations=lambda: [pt.permute_row_elements(m, v.argsort(), flag) for flag in (False, True)],
+    flat_indices=lambda: [
+        *pt.unravel_index(abs(i), (2, k), "F"),
+        pt.ravel_multi_index((i, b), (3, 4), mode="wrap"),
+    ],
+    unique=lambda: pt.unique(i, return_counts=True),
+    inverse_functions=lambda: [*each("gammaincinv gammainccinv", s, p)(), pt.betaincinv(s, 2, p)],
+    factorizations=lambda: [*linalg.qr(a), *linalg.svd(t), *linalg.lu(stack), *linalg.lu_factor(a)],
+    tensor_solves=lambda: [
+        linalg.tensorinv(a.reshape((5, 5, 1)), 1),
+        linalg.tensorsolve(a.reshape((5, 1, 5)), v),
+    ],
+    banded=lambda: linalg.solve(pt.triu(pt.tril(a, 1), -1), v, assume_a="tridiagonal"),
+    interpolation=lambda: pt.interp(m, v.sort(), p),
+    stretched_indices=lambda: [m[j[:1], j], pt.take_along_axis(m, j[:1, :1], 1)],
+    stretched_updates=lambda: [m[:k].inc(m[:1]), m[1:, k:].set(a[:3, :1]), v[i[:1]].inc(s)],
+    nothing=lambda: [m[k:k].sum(0), m[:, k:k] @ a[k:k], m[i[k:k]], v[k:k].cumsum(), v[k:k].all()],
 )
 def test_values_alone(build):
     agrees(build(), differentiate=False)
@@ -177,6 +193,15 @@ def test_values_alone(build):
     ],
     blocks=lambda: [linalg.block_diag(a, m), linalg.kron(m, a[:2])],
     broadcast_batches=lambda: linalg.solve(stack[:, None], t[0], b_ndim=1),
+    spectra=lambda: [*linalg.eigh(a @ a.T), linalg.svd(m, compute_uv=False)],
+    factored=lambda: [
+        linalg.cho_solve((linalg.cholesky(a @ a.T), True), m.T),
+        linalg.lu_solve(linalg.lu_factor(a), v),
+    ],
+    lyapunov=lambda: linalg.solve_discrete_lyapunov(a / 9, a @ a.T, method="direct"),
+    norms=lambda: [linalg.norm(m), linalg.norm(t, 1, 1), linalg.matrix_power(a / 4, 3), a.trace()],
+    fourier=lambda: fft.irfft(fft.rfft(m[:, 1:]) * s),
+    convolution=lambda: pt.signal.convolve1d(m, v[:3]),
     vectorized=lambda: pt.vectorize(lambda x, n: x[n] * x[::-1].cumsum(), "(n),()->(n)")(a, i),
 )
 def test_linear_algebra(build):
@@ -219,7 +244,15 @@ def _until():
     nested=lambda: scan(lambda row: scan(lambda x, h: pt.sin(h + x), row, s)[-1], m),
     second_derivative=lambda: pytensor.grad(_lags().sum(), v),
     jacobian=lambda: pytensor.gradient.jacobian(pt.tanh(m @ v), v),
-    branch=lambda: ifelse(s > 0, [v * s, m], [p, m * m]),
+    hessian=lambda: pytensor.gradient.hessian(pt.tanh(m @ v).sum(), v),
+    batched_loop=lambda: pt.vectorize(lambda x: scan(pt.arctan2, x, s), "(n)->(n)")(m),
+    growing_slice=lambda: scan(lambda n: v[:n].sum() * s, pt.arange(k + 2)),
+    branch_in_loop=lambda: scan(lambda x, h: pytensor.ifelse(x > 0, h * x, h + s), v, s),
+    written_rows=lambda: scan(lambda n, h: h[n].inc(h[n - 1] * s), i, m)[-1],
+    matrix_lags=lambda: scan(
+        lambda x, y: pt.sin(x + y) * s, None, {"initial": t[1:], "taps": [-2, -1]}, n_steps=k + 3
+    ),
+    branch=lambda: pytensor.ifelse(s > 0, [v * s, m], [p, m * m]),
     packed=lambda: OpFromGraph([v, s], [pt.exp(v) * s, s + 1])(p, s * 2),
 )
 def test_loops_and_branches(build):

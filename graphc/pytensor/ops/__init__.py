@@ -4,6 +4,7 @@ from graphc.pytensor.ops import (
     control,
     elementwise,
     indexing,
+    libraries,
     linalg,
     loops,
     reductions,

@@ -81,4 +81,19 @@ def searchsorted(node: Node, x: Tensor, values: Tensor, sorter: Tensor | None = 
     return T.searchsorted(x, values, node.op.side, sorter)
 
 
+@translates("PermuteRowElements")
+def permute(node: Node, x: Tensor, order: Tensor) -> Tensor:
+    return T.permute_row_elements(x, order, node.op.inverse)
+
+
+@translates("RavelMultiIndex")
+def ravel_index(node: Node, *inputs: Tensor) -> Tensor:
+    return T.ravel_multi_index(inputs[:-1], inputs[-1], node.op.mode, node.op.order)
+
+
+@translates("UnravelIndex")
+def unravel_index(node: Node, flat: Tensor, shape: Tensor) -> list[Tensor]:
+    return list(T.unravel_index(flat, shape, node.op.order, node.nout))
+
+
 translate_as({"Nonzero": T.nonzero})

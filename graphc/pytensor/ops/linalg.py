@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import contextvars
+
+import numpy as np
+
 import graphc.tensor as T
+from graphc.graph import Variable
+from graphc.pytensor.foreign import performed
 from graphc.pytensor.translation import Node, translate_as, translates
 from graphc.tensor import TensorVariable as Tensor, linalg
 from graphc.tensor.flow.branching import ifelse
+from graphc.tensor.linalg.stacks import as_diagonal, mirrored
+
+may_be_singular = contextvars.ContextVar("may_be_singular", default=False)
+"""While this is set, each system is tested first: a singular one gives nan, and does not raise."""
 
 translate_as(
     {
+        "BatchedDiag": as_diagonal,
         "BatchedDot": T.batched_dot,
         "BlockDiagonal": linalg.block_diag,
         "Det": linalg.det,
         "Dot": T.dot,
         "Expm": linalg.expm,
+        "LogDet": lambda a: linalg.slogdet(a)[1],
         "MatrixInverse": linalg.inv,
         "SLogDet": linalg.slogdet,
     }
@@ -30,21 +42,42 @@ def cholesky(node: Node, a: Tensor) -> Tensor:
     return linalg.cholesky(a, node.op.lower, on_error="nan")
 
 
+def _triangle(a: Tensor) -> Tensor:
+    return T.switch(linalg.diagonal(a).all(), a, np.nan) if may_be_singular.get() else a
+
+
 @translates("CholeskySolve")
 def cho_solve(node: Node, factor: Tensor, b: Tensor) -> Tensor:
-    return linalg.cho_solve((factor, node.op.lower), b)
+    return linalg.cho_solve((_triangle(factor), node.op.lower), b)
 
 
 @translates("SolveTriangular")
 def solve_triangular(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return linalg.solve_triangular(a, b, lower=node.op.lower, unit_diagonal=node.op.unit_diagonal)
+    is_unit = node.op.unit_diagonal
+    return linalg.solve_triangular(a if is_unit else _triangle(a), b, 0, node.op.lower, is_unit)
 
 
 @translates("Solve")
-def solve(node: Node, a: Tensor, b: Tensor) -> Tensor | None:
-    if node.op.assume_a not in ("gen", "her", "pos", "sym"):
-        return None
-    return linalg.solve(a, b, assume_a=node.op.assume_a, lower=node.op.lower)
+def solve(node: Node, a: Tensor, b: Tensor) -> Tensor | list[Variable]:
+    structure, lower = node.op.assume_a, node.op.lower
+    if structure == "pos":
+        return linalg.cho_solve((linalg.cholesky(a, lower, on_error="nan"), lower), b)
+    if structure not in ("gen", "her", "sym"):
+        return performed(node, a, b, is_expected=True)
+    a = a if structure == "gen" else mirrored(a, lower, structure == "her")
+    return linalg.solve(
+        T.switch(linalg.slogdet(a)[0], a, np.nan) if may_be_singular.get() else a, b
+    )
+
+
+@translates("TensorInv")
+def tensorinv(node: Node, a: Tensor) -> Tensor:
+    return linalg.tensorinv(a, node.op.ind)
+
+
+@translates("TensorSolve")
+def tensorsolve(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return linalg.tensorsolve(a, b, node.op.axes)
 
 
 @translates("MatrixPinv")
