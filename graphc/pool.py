@@ -14,7 +14,7 @@ from graphc.forking import new_lock
 
 _BLOCKS_PER_SIZE = 64
 _ALIGNMENT = 64
-_WORTH_POOLING = 1 << 14
+_WORTH_POOLING = 1 << 16
 
 
 class Pool:

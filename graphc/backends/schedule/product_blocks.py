@@ -22,7 +22,7 @@ _FEWEST_PANELS = 3
 _FEWEST_OWN_ROWS = 48
 _CACHED_BYTES = 1 << 19
 _TASKS_PER_UNIT = 4
-_WORTH_TURNING, _TURNING_GAIN = 20_000, 0.85
+_WORTH_TURNING, _TURNING_GAIN = 1 << 19, 0.85
 
 
 class Blocks(NamedTuple):
@@ -94,7 +94,6 @@ def _blocks(
     return block_rows, block_depth, block_columns, tasks
 
 
-@functools.lru_cache(maxsize=4096)
 def _moving(lanes: int, run: int, each_vector: float) -> float:
     return min(each_vector / lanes + 3 / run, 1.5) if run else 1.5
 
@@ -108,8 +107,9 @@ def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ..
 
 
 def _is_worth_turning(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
-    if (cycles := _cycles(lanes, rows, depth, columns, runs[:3])) < _WORTH_TURNING:
+    if rows * depth * max(columns, 2 * lanes) < _WORTH_TURNING:
         return False
+    cycles = _cycles(lanes, rows, depth, columns, runs[:3])
     return _cycles(lanes, columns, depth, rows, runs[3:]) < _TURNING_GAIN * cycles
 
 

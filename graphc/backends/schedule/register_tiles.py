@@ -115,7 +115,8 @@ def _tile(
         ]
     if rows == TALL and left.space is ir.Space.GLOBAL:  # the next tile's rows, each in turn
         later = entry(_ROWS, TALL + (_K & (ROWS_AHEAD - TALL - 1)))
-        step.append(ir.Prefetch(ir.Address(left, later + offset)))
+        # Backward, as rows a power of two apart would evict those in use from their set.
+        step.append(ir.Prefetch(ir.Address(left, later + entry(_STEPS, _DEPTH - 1 - _K))))
     yield from (ir.Declare(total, ir.literal(0, kind)) for total in sums.values())
     yield count_up(_K, _DEPTH, tuple(step))
     kept = {
