@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from graphc.compat import libraries
 
@@ -54,6 +55,10 @@ _ON_IMPORT: dict[str, Callable[[Any], None]] = {
     "h5py": libraries.patch_h5py,
     "pymc3.backends.ndarray": libraries.patch_pymc3_traces,
     "pymc3.data": libraries.patch_pymc3_minibatch,
+    "keras.utils.conv_utils": libraries.patch_keras_kernels,
+    "scipy.misc": lambda module: _add(
+        module, comb=special.comb, factorial=special.factorial, logsumexp=special.logsumexp
+    ),
     "numpy.testing": lambda module: _add(module, Tester=_Tester),
     "scipy.signal": lambda module: _add(module, gaussian=module.windows.gaussian),
 }

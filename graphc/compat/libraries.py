@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class _Text(str):
@@ -63,3 +64,15 @@ def patch_pymc3_minibatch(module: ModuleType) -> None:
         return tuple(key) if isinstance(key, list) else key
 
     module.Minibatch.make_static_slices = staticmethod(make_key)
+
+
+def patch_keras_kernels(module: ModuleType) -> None:
+    """Keras flips the weights that another backend saved by a list of slices too."""
+
+    def convert_kernel(kernel: ArrayLike) -> np.ndarray:
+        weights = np.asarray(kernel)
+        if not 3 <= weights.ndim <= 5:
+            raise ValueError(f"a kernel has 3 to 5 dimensions, got the shape {weights.shape}")
+        return np.flip(weights, tuple(range(weights.ndim - 2))).copy()
+
+    vars(module)["convert_kernel"] = convert_kernel

@@ -48,6 +48,9 @@ class Variable(Refilled):
         vars(twin.tag).update(vars(self.tag))
         return twin
 
+    def get_parents(self) -> list[Apply]:
+        return [] if self.owner is None else [self.owner]
+
     def eval(self, inputs_to_values: Mapping[Any, Any] | None = None) -> Any:
         """Compute this variable from the given values of its inputs."""
         from graphc.compile.evaluate import evaluate
@@ -135,6 +138,9 @@ class Apply(Refilled):
         """The node's only output."""
         (output,) = self.outputs
         return output
+
+    def get_parents(self) -> list[Variable]:
+        return list(self.inputs)
 
     def clone_with_new_inputs(self, inputs: Sequence[Any], strict: bool = True) -> Apply:
         """Apply the same op to other inputs.

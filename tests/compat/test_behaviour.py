@@ -101,3 +101,21 @@ def test_a_shape_rule_may_take_a_function_graph_first():
 
     x = T.dvector()
     assert graphc.function([x], Doubled()(x).shape)([1, 2]) == 4
+
+
+def test_shares_add_up_to_exactly_one(rng):
+    """PyMC3's multinomial is impossible wherever they do not."""
+    x = T.dmatrix()
+    total = (x / x.sum(-1, keepdims=True)).sum(-1)
+    assert (graphc.function([x], total)(rng.uniform(size=(200, 6))) == 1).all()
+
+
+def test_an_operand_of_another_kind_gets_its_turn():
+    class Covariance:
+        def __radd__(self, other):
+            return "its own sum"
+
+    assert T.dmatrix() + Covariance() == "its own sum"
+    assert isinstance(T.dmatrix() * graphc.sparse.csr_matrix(), graphc.sparse.SparseVariable)
+    with pytest.raises(TypeError, match="expected numbers"):
+        T.dmatrix() * "text"

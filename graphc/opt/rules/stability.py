@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from graphc import scalar
@@ -228,6 +229,29 @@ def remove_softmax_shift(node: Apply) -> Any:
     return (
         type(node.op)(node.op.axes)(x) if restores and top.op.scalar_op == scalar.maximum else None
     )
+
+
+def _total_of_shares(x: TensorVariable) -> TensorVariable:
+    return (x / x.sum(1, keepdims=True)).sum(1)
+
+
+@rule(CAReduce, stage="stabilize", examples=[_total_of_shares])
+def sum_of_shares(node: Apply) -> TensorVariable | None:
+    """The shares ``x / sum(x)`` add up to exactly 1, which probability models test for."""
+    operands = operands_of(node.inputs[0], scalar.true_div)
+    if node.op.scalar_op != scalar.add or node.op.pre_scalar_op or not operands:
+        return None
+    x, kept = operands
+    total = kept.owner.inputs[0] if kept.owner and isinstance(kept.owner.op, DimShuffle) else kept
+    if not (
+        total.owner and total.owner.op == node.op and total.owner.inputs == [x] and _is_real(x)
+    ):
+        return None
+    restored = restore_axes(total, node.op.axis)
+    if restored.owner is None or kept.owner.op != restored.owner.op:
+        return None
+    is_plain = scalar.neq(total, 0) & (abs(total) < math.inf)
+    return scalar.switch(is_plain, 1, (x * scalar.inv(kept)).sum(node.op.axis))
 
 
 @rule(
