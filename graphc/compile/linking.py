@@ -23,6 +23,7 @@ from graphc.graph import Apply, FunctionGraph
 from graphc.graph.trace import add_node_context
 from graphc.opt.log import RewriteLog
 from graphc.opt.pipeline import optimize
+from graphc.opt.placement import place
 from graphc.opt.target import Target
 
 
@@ -90,9 +91,8 @@ def link(
             if all(inner.executor for inner in graphs)
         }
         for node in [x for x in partitions if isinstance(x.op, Scan) and x.op.has_open_length]:
-            linked.inner[node].append(
-                stretch := _stretch(node, linked.inner[node][0], partitions[node])
-            )
+            stretch = _stretch(node, linked.inner[node][0], mode, request)
+            linked.inner[node].append(stretch)
             runners[node] = functools.partial(run_in_stretches, stretch.run)
         context = Context(Partition(fgraph, partitions), backend, runners, profile)
         linked.executor = Executor.of_graph(context)
@@ -109,11 +109,13 @@ def _inner_graph(op: InnerGraphOp, graph: InnerGraph) -> FunctionGraph:
 
 
 def _on_device(node: Apply, graph: InnerGraph) -> FunctionGraph:
-    """Place a graph's inputs and outputs as the node's are. A loop's condition is on the host."""
+    """Place a graph's inputs and outputs as the node's are. A loop's condition may be anywhere."""
     fgraph = _inner_graph(node.op, graph)
     given = node.inputs[node.nin - len(fgraph.inputs) :]
     fgraph.arriving = {position for position, x in enumerate(given) if x.type.device != "host"}
-    fgraph.resident = set(range(node.nout))
+    last = len(fgraph.outputs) - 1
+    fgraph.unplaced = {last} if getattr(node.op, "stops", False) else set()
+    fgraph.resident = set(range(last + 1)) - fgraph.unplaced
     return fgraph
 
 
@@ -137,16 +139,25 @@ def _link_inner(
     return [link(fgraph, mode, request, backend=backend) for fgraph in graphs], through_host
 
 
-def _stretch(node: Apply, body: Linked, partitions: list[Partition]) -> Linked:
-    """Link a part of a loop that stops, around the body that is linked already."""
+def _stretch(node: Apply, body: Linked, mode: Mode, request: str) -> Linked:
+    """Link a part of a loop that stops, around the body that is linked already.
+
+    Its values stay on a device for as long as it lasts, which takes another body.
+    """
     inputs = [x.type.make_variable() for x in node.inputs]
     part = Stretch.of(node.op).make_node(*inputs)
     for old, new in zip(node.outputs, part.outputs):
         vars(new.tag).update(vars(old.tag))
     fgraph = FunctionGraph(inputs, part.outputs, clone=False)
-    runners = {part: functools.partial(_run_inner, [body.run])}
-    context = Context(Partition(fgraph, {part: partitions}), body.backend, runners)
-    return Linked(fgraph, RewriteLog(), body.target, body.backend, Executor.of_graph(context))
+    runner: NodeRunner = functools.partial(_run_inner, [body.run])
+    if body.backend.moves:
+        place(fgraph, body.target)
+        if part.outputs[0].type.device != "host":
+            (body,), runner = _link_inner(part, mode, request, body.backend)
+    assert body.executor is not None
+    partition = Partition(fgraph, {part: [body.executor.context.partition]})
+    executor = Executor.of_graph(Context(partition, body.backend, {part: runner}))
+    return Linked(fgraph, RewriteLog(), body.target, body.backend, executor)
 
 
 def _run_inner(graphs: Sequence[Runner], node: Apply, values: Sequence[object]) -> Sequence[object]:

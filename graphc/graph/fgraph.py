@@ -35,6 +35,8 @@ class FunctionGraph:
         """Positions of the outputs that may share memory with inputs and with other outputs."""
         self.resident: set[int] = set()
         """Positions of the outputs that are returned in the device's memory."""
+        self.unplaced: set[int] = set()
+        """Those that stay wherever they are computed."""
         self.arriving: set[int] = set()
         """The inputs that are given in the device's memory."""
         self.after: dict[Apply, list[Apply]] = {}

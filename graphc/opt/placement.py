@@ -16,6 +16,7 @@ from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, TensorType, ToDevice, ToHost
 from graphc.tensor.creation.filled import Extent, FlatIndex
 from graphc.tensor.indexing.gather import StretchIndex
+from graphc.tensor.linalg.stacks import MatrixOp
 from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 from graphc.tensor.shaping.windows import Windows
 
@@ -25,12 +26,12 @@ def _on_device(x: Any) -> bool:
 
 
 def _prefers_host(node: Apply, operands: list[Any]) -> bool:
-    """Some work is better done before an upload: views, narrowing casts, and integer sizes."""
+    """Some work is better done before an upload: views, factors, narrowing casts and integer sizes."""
     if any(map(_on_device, operands)) or isinstance(node.op, (Extent, FlatIndex)):
         return False
     if isinstance(node.op, InnerGraphOp):
         return False
-    if node.op.view_map or isinstance(node.op, MakeVector):
+    if node.op.view_map or isinstance(node.op, (MakeVector, MatrixOp)):
         return True
     if isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast):
         narrows = node.out.type.numpy_dtype.itemsize < operands[0].type.numpy_dtype.itemsize
@@ -59,7 +60,10 @@ def _steering_inputs(node: Apply) -> set[int]:
         position
         for position, x in enumerate(node.inputs)
         if x.dtype in discrete_dtypes and x.ndim == (1 <= position <= sequences)
+        if not _on_device(x)
     }
+    if isinstance(op, Conditional) and _on_device(node.inputs[0]):
+        return scalars
     return {0, *scalars} - set(range(1 + sequences, 1 + sequences + states))
 
 
@@ -128,7 +132,8 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
         is_resident = position in fgraph.updates and _on_device(
             fgraph.inputs[fgraph.updates[position]]
         )
-        need("output", position, y, is_resident or position in fgraph.resident)
+        if position not in fgraph.unplaced:
+            need("output", position, y, is_resident or position in fgraph.resident)
 
 
 def label_placed_ops(fgraph: FunctionGraph) -> None:

@@ -62,9 +62,9 @@ def _why_on_host(
         return "the mode or config.device asks for NumPy"
     if isinstance(node.op, InnerGraphOp):
         return None
-    if (planner := planner_for(node)) is None:
+    if planner_for(node) is None:
         return "it has no kernel"
-    if planner.on_device and not linked.target.has_kernel(node):
+    if not linked.target.has_kernel(node):
         return "it has no kernel for these dtypes"
     if not has_run:
         return "undecided until a call gives it shapes"

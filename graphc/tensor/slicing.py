@@ -204,7 +204,8 @@ class IncSubtensor(UpdateOp):
         return [[True], [True]] + [[False]] * (len(node.inputs) - 2)
 
     def fails_on_values(self, node: Apply) -> bool:
-        return False  # its bounds are checked along with the shapes, before anything is written
+        """Bounds on the host are checked along with the shapes, before anything is written."""
+        return any(x.type.device != "host" for x in node.inputs[2:])
 
     def __str__(self) -> str:
         verb = "Set" if self.set_instead_of_inc else "Inc"

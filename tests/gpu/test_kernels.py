@@ -24,6 +24,17 @@ def test_reductions_along_each_axis(shape, run, rng):
         assert_array_equal(got, expected)
 
 
+@pytest.mark.parametrize("shape", [(5, 3, 7, 301), (9, 2, 70, 20), (6, 3, 500, 3)], ids=str)
+def test_reductions_over_axes_that_do_not_merge(shape, run, rng):
+    x = rng.integers(-50, 50, shape).astype("float32")
+
+    def formula(x):
+        return [x[..., 1:].sum((0, 2, 3)), x[:, 1:, 1:, 1:].sum(), x[:, :, 1:, 1:].min((0, 3))]
+
+    for got, expected in zip(run(formula, x), formula(x), strict=True):
+        assert_array_equal(got, expected)
+
+
 def test_float32_sums_are_as_accurate_as_float64_makes_them(run):
     x = np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (4, 3001))
     rows, columns, whole, running = run(

@@ -22,7 +22,8 @@ from graphc.backends.driver.steps import lines_of
 from graphc.backends.driver.workspace import Workspace
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.failures import NeedsHost
-from graphc.backends.ir.program.storage import Kind, Storage, all_rows
+from graphc.backends.ir.program.gates import is_gated
+from graphc.backends.ir.program.storage import Kind, Storage, View, all_rows
 from graphc.backends.ir.program.waits import Waits
 from graphc.backends.ir.strided import Strided
 from graphc.backends.native.scripts import Script
@@ -58,7 +59,7 @@ class _Printer:
     def __init__(self, steps: ir.Steps, operands: Operands, timing: Timing | None) -> None:
         self.code, self.operands, self.timing = operands.code, operands, timing
         self.allocation, self.runtimes = operands.allocation, operands.runtimes
-        self.channel = Channel(device) if (device := self.runtimes.opencl) else None
+        self.channel = Channel(device, steps) if (device := self.runtimes.opencl) else None
         self.commands = commands_of(steps, self.allocation, self.runtimes, self.channel, timing)
         self.waits = Waits(steps)
         self.nodes: dict[int, Sequence[Apply]] = {}
@@ -121,6 +122,27 @@ class _Printer:
         with self.operands.scope(), self.code.block(header):
             yield
 
+    def gated(self, step: ir.Step, channel: Channel, around: Sequence[Apply]) -> None:
+        """Queue a loop or a choice that the device steers."""
+        code, operands, gates = self.code, self.operands, channel.gates[step]
+
+        def set_gate(flag: View) -> None:
+            place = f"{operands.buffer(flag.memory)}, {operands.text(operands.offset(flag))}"
+            code.add(f"{code.name(channel.set_gate)}({len(gates)}, {place})")
+
+        self.prepare(step)
+        match step:
+            case ir.Branch(_, condition, if_true, if_false):
+                set_gate(condition)
+                self.steps((*if_true, *if_false), around)
+            case ir.Repeat(_, counter, count, body, stop) if stop:
+                code.add(f"{code.name(channel.clear_gate)}({len(gates)})")
+                done, wanted = operands.counter(counter), code.name((*gates, False))
+                with self.block(f"for {done} in range({code.name(count)})"):
+                    code.add(f"if {code.name(channel.finds_shut)}({wanted}, {done}): break")
+                    self.steps(body, around)
+                    set_gate(stop)
+
     def step(self, step: ir.Step, around: Sequence[Apply]) -> None:
         code, operands = self.code, self.operands
         blamed = [step.node, *around] if step.node else around
@@ -135,6 +157,8 @@ class _Printer:
                 self.nodes[code.add(self.command(command))] = around
             case ir.Launch():
                 pass  # it has joined the command before it
+            case _ if self.channel and is_gated(step):
+                self.gated(step, self.channel, blamed)
             case ir.Read(_, counter, index):
                 code.add(f"{operands.counter(counter)} = int({operands.array(index)})")
             case ir.Repeat(_, counter, count, body, stop):

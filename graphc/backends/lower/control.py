@@ -7,8 +7,17 @@ from dataclasses import dataclass
 
 from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.gates import is_queued
 from graphc.backends.ir.program.rewriting import redirected
-from graphc.backends.ir.program.steps import Branch, HandOver, Repeat, pinned_by, written_by
+from graphc.backends.ir.program.steps import (
+    Branch,
+    HandOver,
+    Repeat,
+    Steps,
+    all_steps,
+    pinned_by,
+    written_by,
+)
 from graphc.backends.ir.program.storage import (
     Kind,
     Storage,
@@ -21,12 +30,15 @@ from graphc.backends.ir.program.storage import (
 from graphc.backends.ir.sizes import Size, are_plain, derived, fixed, smaller
 from graphc.backends.lower.builder import Plan, layout_order, settled
 from graphc.backends.lower.interchange import interchanged
+from graphc.backends.lower.planners.views import transferred
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
 """Adds an inner graph's steps to a plan, and returns its outputs."""
 
 _TINY = 64
+_MOST_SKIPPED = 64
+"""Beyond so many steps, waiting for a choice costs less than queueing both its sides."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,14 @@ class Stepping:
     invariants: Sequence[View]
     keep: Sequence[int | None]
     stops: bool = False
+
+
+def _truth(plan: Plan, condition: View, may_stay: bool) -> View:
+    """Return a new bool, which is on the device if the condition is there and ``may_stay``."""
+    if condition.memory.on_device and not may_stay:
+        condition = transferred(plan, condition, to_device=False)
+    with plan.located(condition.memory.on_device):
+        return plan.truth(condition)
 
 
 class _Repetition:
@@ -55,8 +75,9 @@ class _Repetition:
         self.following, self.emitted = results[:count], results[count:][: len(loop.keep)]
         if any(y.shape != x.shape for y, x in zip(self.following, self.states)):
             raise NeedsHost("a state changes its shape")
-        with self.inner.located(on_device=False):
-            self.stop = self.inner.truth(results[-1]) if loop.stops else None
+        self.stop = None
+        if loop.stops:
+            self.stop = _truth(self.inner, results[-1], is_queued(tuple(self.inner.steps)))
         self.homes: dict[Storage, View] = {}
         self.stacks: dict[int, View] = {}
         self.written = written_by(tuple(self.inner.steps))
@@ -174,8 +195,16 @@ def plan_stretch(
     plan.fill(taken := plan.allocate((), "int64"), 0)
     repetition = _Repetition(plan, graphs[0], stepping_of(plan, node, inputs))
     repetition.inner.add(taken, plan.size(1))
-    assert repetition.stop is not None
-    return [*repetition.finish([True] * node.nout), taken, repetition.stop]
+    results, stop = repetition.finish([True] * node.nout), repetition.stop
+    assert stop is not None
+    is_placed = stop.memory.on_device == plan.on_device
+    return [*results, taken, stop if is_placed else transferred(plan, stop, plan.on_device)]
+
+
+def _is_worth_skipping(steps: Steps) -> bool:
+    every = list(all_steps(steps))
+    is_short = len(every) <= _MOST_SKIPPED and not any(isinstance(x, Repeat) for x in every)
+    return is_short and is_queued(steps)
 
 
 def plan_choice(
@@ -194,7 +223,7 @@ def plan_choice(
         (*arm.steps, *[HandOver(node, *pair) for pair in zip(results, made)])
         for arm, made in zip(arms, (if_true, if_false))
     ]
-    with plan.located(on_device=False):
-        is_true = condition if condition.dtype == "bool" else plan.truth(condition)
-    plan.steps.append(Branch(node, is_true, *blocks))
+    if condition.memory.on_device or condition.dtype != "bool":
+        condition = _truth(plan, condition, _is_worth_skipping((*blocks[0], *blocks[1])))
+    plan.steps.append(Branch(node, condition, *blocks))
     return results

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
 from graphc.backends.lower.fission import peel, split
@@ -78,8 +81,8 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
         assert len(parts) > 1, "no schedule takes the loop"
         for part in parts:
             plan.run(part)
-    elif gpu.COUNT in tiling.scalars:
-        _in_two_stages(plan, nest, tiling, machine)
+    elif isinstance(tiling.schedule, gpu.GpuSchedule) and tiling.schedule.cut:
+        _in_two_stages(plan, nest, tiling, tiling.schedule.cut, machine)
     else:
         _launch(plan, nest, tiling)
 
@@ -103,9 +106,12 @@ def _unrounded(body: Composite, folds: tuple[frozenset[int], ...]) -> Composite:
     return Composite(body.inputs, wide)
 
 
-def _in_two_stages(plan: Plan, nest: Nest, tiling: Tiling, machine: Machine) -> None:
+def _in_two_stages(
+    plan: Plan, nest: Nest, tiling: Tiling, cut: Sequence[int], machine: Machine
+) -> None:
     """Reduce each piece of the rows, and then over the pieces, in an order that is always the same."""
-    loop, rank, count = nest.loop, len(nest.shape), tiling.scalars[gpu.COUNT]
+    counts = [tiling.scalars[gpu.cut_along(axis)[2]] for axis in cut]
+    loop, rank, count = nest.loop, len(nest.shape), math.prod(counts)
     body = _unrounded(loop.body, nest.folds)
     vector, lanes = tiling.schedule.vector, tiling.schedule.lanes
     is_along = count >= _WORTH_A_TEAM and vector not in tiling.schedule.outer
@@ -119,8 +125,11 @@ def _in_two_stages(plan: Plan, nest: Nest, tiling: Tiling, machine: Machine) -> 
 
     partials = [room(y, x.dtype) for x, y in zip(body.outputs, loop.results)]
     first = Loop(loop.shape, body, loop.operands, tuple(x[..., 0] for x in partials))
-    strides = {Var(f"piece{k}_0"): x.strides[-1] for k, x in enumerate(partials, body.nin)}
-    scalars = tiling.scalars | strides
+    scalars = tiling.scalars | {
+        Var(f"apart{k}_{axis}"): x.strides[-1] * step
+        for k, x in enumerate(partials, body.nin)
+        for axis, step in zip(cut, dense_strides(counts))
+    }
     _launch(plan, Nest(first, nest.folds), dataclasses.replace(tiling, scalars=scalars))
     for y, partial, result in zip(loop.stored, partials, loop.results):
         launch(plan, _total(fold_of(y), partial, result[..., None]), machine)

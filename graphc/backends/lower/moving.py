@@ -94,13 +94,17 @@ def _window(plan: Plan, cut: slice, size: Size) -> tuple[Phase, Size]:
     return _read(plan, start.view, places), length
 
 
-def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View]) -> View:
-    """Return the part of a view that a node's pattern picks, with its last inputs as the bounds."""
+def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View], spared: int = 0) -> View:
+    """Return the part of a view that a node's pattern picks, with its last inputs as the bounds.
+
+    The first ``spared`` axes stay whole.
+    """
     given = [
         known_ints([view])[0] if view.memory.kind is Kind.CONSTANT else _Unknown(variable, view)
         for variable, view in zip(node.inputs[node.nin - len(bounds) :], bounds)
     ]
-    key, phases = list(fill_pattern(node.op.pattern, given)), dict[int, Phase]()
+    key = [*[slice(None)] * spared, *fill_pattern(node.op.pattern[spared:], given)]
+    phases = dict[int, Phase]()
     for axis, entry in enumerate(key):
         parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
         with plan.located(on_device=False):

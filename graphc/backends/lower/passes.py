@@ -37,6 +37,7 @@ from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.product_fusion import fuse_products
 from graphc.backends.lower.products import launch_product, use_blas
 from graphc.backends.lower.row_tiles import tile_rows
+from graphc.backends.lower.transfers import needed_steps
 from graphc.graph.trace import add_node_context
 
 _WORTH_BUILDING = 30_000
@@ -197,6 +198,7 @@ def _trips(steps: Steps) -> Size:
 
 def finished(program: Program, policy: LaunchPolicy) -> Program:
     verify_after("planning", verify_program, program)
+    program = dataclasses.replace(program, steps=needed_steps(program))
     if policy.is_one_off and _trips(program.steps) > _WORTH_BUILDING:
         policy = dataclasses.replace(policy, is_forced=True)
     for rule in PASSES:

@@ -61,8 +61,9 @@ def _on_sizes(node: Apply, inputs: Sequence[View]) -> list[Size] | None:
 
 
 def is_known_count(node: Apply, inputs: Sequence[View]) -> bool:
-    """Say whether a node works out whole numbers from values that are known while planning."""
+    """Say whether a node works out whole numbers, or casts, from values known while planning."""
     are_counts = all(not y.ndim and y.dtype in discrete_dtypes for y in node.outputs)
+    are_counts |= isinstance(getattr(node.op, "scalar_op", None), scalar.Cast)
     return are_counts and all(x.memory.kind is Kind.CONSTANT and not x.ndim for x in inputs)
 
 

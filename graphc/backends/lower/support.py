@@ -15,7 +15,7 @@ from graphc.tensor.reductions.cumulative import Cumulative
 
 def has_kernel(node: Apply, fp64: bool) -> bool:
     """Say whether a node can run in a device's own memory."""
-    if not ((planner := planner_anywhere(node)) and planner.on_device):
+    if not planner_anywhere(node):
         return False
     if body := body_for(node):
         return has_kernel_form(body, fp64)

@@ -1,8 +1,8 @@
 """How a launch's arguments reach a kernel.
 
 A kernel takes its program's ``status``, the block of all ``numbers`` and the place of its own there,
-and then a buffer and an offset for each pointer. A routine finds a slot among the buffers and an
-offset in its numbers.
+and then a buffer and an offset for each pointer. Before its numbers lie a mask of its gates, and what
+those must hold. A routine finds a slot among the buffers and an offset in its numbers.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ from graphc.backends.ir.program.steps import Launch
 from graphc.backends.opencl.dialect import element_type, index_type
 
 ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long worker, long workers"
-FAULTED, HALTED = 0, 1
-"""In ``status``: the number of the first failure, and a copy of it that makes kernels do nothing."""
+FAULTED, HALTED, GATES, ZERO = 0, 1, 2, 4
+"""The ints of ``status``: the number of the first failure, a copy of it that makes kernels do
+nothing, a byte for each gate, and 0."""
 STATUS, BLOCK, START, FIRST_POINTER = range(4)
 
 
@@ -50,10 +51,10 @@ def prologue(entry: Entry, name: str) -> list[str]:
     team = f"__attribute__((reqd_work_group_size({entry.team}, 1, 1)))\n" * bool(entry.team)
     return [
         f"{team}kernel void {name}(" + ",\n        ".join(parameters) + ")",
-        f"const bool is_live = !status[{HALTED}];",
-        # PoCL miscompiles a return before a barrier, so a team only leaves out its stores.
-        *["if (!is_live) return;"] * (not entry.team),
         "global const long *numbers = block + block_start;",
+        f"const long gates = *(global long *)(status + {GATES}) & numbers[-2];",
+        f"const bool is_live = !status[{HALTED}] & (gates == numbers[-1]);",
+        "DISMISS_TEAM(!is_live);" if entry.team else "if (!is_live) return;",
         f"const {index} worker = get_global_id(0), workers = get_global_size(0);",
         *lines,
     ]

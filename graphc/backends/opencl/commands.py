@@ -43,7 +43,7 @@ class Command:
     def bind(self, locations: Sequence[Location]) -> Binding:
         raise NotImplementedError
 
-    def _enqueuer(self, groups: int) -> Callable[[], object]:
+    def _enqueuer(self, groups: int) -> Callable[[], cl.Event]:
         size, timer, ordinary = self.launches[0].group_size, self.timer, self.queue
         queue = self.device.profiling_queue(ordinary) if timer else ordinary
         enqueue = functools.partial(
@@ -52,13 +52,14 @@ class Command:
         if timer is None:
             return enqueue
 
-        def timed() -> None:
+        def timed() -> cl.Event:
             ordinary.finish()
             try:
                 event = enqueue()
             finally:
                 queue.finish()
             timer((event.profile.end - event.profile.start) * 1e-9)
+            return event
 
         return timed
 
@@ -101,7 +102,7 @@ class KernelCommand(Command):
                 set_bytes(FIRST_POINTER + position + 1, _LONG.pack(locations[position + 1]))
             channel.is_busy = True
             channel.may_have_faulted |= may_fault
-            enqueue()
+            channel.queued(enqueue())
             if not launch.on_device:
                 channel.wait()
 

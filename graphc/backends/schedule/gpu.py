@@ -24,8 +24,8 @@ _WORTH_VECTORS = 1 << 16
 _SMALL_GROUP, _LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
 _TOTAL_BYTES = 16
 """The most local memory that a member needs for one reduction."""
-_SHORT_ROW = 48
-"""A row shorter than this is not worth a team."""
+_SHORT_ROW, _SHORT_LINE = 48, 16
+"""A shorter row is not worth a team, nor one of shorter runs of adjacent elements."""
 _TEAMS = ((512, 32), (8192, 128))
 """The size of a team for rows below each length."""
 _ITEMS_PER_UNIT = 1024
@@ -36,7 +36,10 @@ _TEAM_SERIES, _ITEM_SERIES = 8, 32
 _TILE_SIDES = (32, 16, 8)
 _NARROW_LIMIT = 1 << 30
 
-PIECE, SPAN, COUNT = map(Var, ("piece", "span", "pieces"))
+
+def cut_along(axis: int) -> tuple[Var, Var, Var]:
+    """Name the piece of an axis, its span, and how many there are."""
+    return Var(f"piece{axis}"), Var(f"span{axis}"), Var(f"pieces{axis}")
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,8 @@ class GpuSchedule(Schedule):
     team: int = 0
     shared: int | None = None
     """The axis of a row that the team deals out."""
-    cut: int | None = None
-    """The axis of a row that is cut into pieces, each with a total of its own."""
+    cut: tuple[int, ...] = ()
+    """The axes of a row that are cut into pieces, each with a total of its own."""
     turned: tuple[int, ...] = ()
     """The operands that a team reads into tiles of local memory, along the axis ``down``."""
     down: int = 0
@@ -81,11 +84,11 @@ class GpuSchedule(Schedule):
         within = [index_along(k) for k in self.outer if k in self.serial or k in tiles]
         if tasks and len(self.outer) > 1 and within:
             yield do.Reorder((*tasks, *within))
-        if self.cut is not None:
-            strides = tuple(result.parameter("piece") for _, result in signature.stores)
+        for axis in reversed(self.cut):
+            strides = tuple(result.parameter("apart", axis) for _, result in signature.stores)
             totals = tuple(result.pointer for _, result in signature.stores)
-            yield do.Cut(index_along(self.cut), PIECE, SPAN, COUNT, totals, strides)
-            tasks.insert(0, PIECE)
+            yield do.Cut(index_along(axis), *cut_along(axis), totals, strides)
+            tasks.insert(0, cut_along(axis)[0])
         if tasks:
             yield do.Parallelize(tuple(tasks), LoopKind.GROUP if self.team else LoopKind.PARALLEL)
 
@@ -182,7 +185,9 @@ def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuS
 def _by_teams(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedule | None:
     """A team deals out the axis along which memory is dense, or any if there are very few rows."""
     long = [axis for axis in schedule.inner if nest.shape[axis] >= _SHORT_ROW]
-    is_along = len(nest.shape) - 1 in schedule.inner
+    is_along = (last := len(nest.shape) - 1) in schedule.inner
+    if is_along and nest.shape[last] >= _SHORT_LINE and nest.extent(schedule.inner) >= _SHORT_ROW:
+        long.append(last)
     if not long or not (is_along or nest.extent(schedule.outer) < _TEAMS[0][1] // 4):
         return None
     axis, room = long[-1], machine.local_bytes // (_TOTAL_BYTES * len(nest.folds))
@@ -191,23 +196,26 @@ def _by_teams(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedul
     return _with_vectors(replace(schedule, team=team, shared=axis), nest, axis, machine)
 
 
-def _in_pieces(
+def _pieces_of_rows(
     schedule: GpuSchedule, nest: Nest, tasks: Size, machine: Machine
-) -> tuple[int, Size] | None:
-    """If a reduction's rows are too few and long to fill the device: an axis, and a piece's span."""
+) -> dict[int, Size]:
+    """If a reduction's rows are too few and long to fill the device: the axes to cut, with spans."""
     members, busy = schedule.team or 1, _ITEMS_PER_UNIT * machine.units
     length, items = nest.extent(schedule.inner), tasks * members
     groups = tasks if schedule.team else pieces(tasks, _SMALL_GROUP)
     is_long = items < busy and length > _LONG_SERIES * members
     if not (is_long or (nest.loop.size >= _LARGE_LOOP and groups < 2 * machine.units)):
-        return None
+        return {}
     series = _TEAM_SERIES * members if schedule.team else _ITEM_SERIES
-    wanted = smaller(pieces(busy, items), pieces(length, series))
-    fitting = (k for k in schedule.inner if k != schedule.shared and nest.shape[k] >= wanted)
-    axis = next(fitting, max(schedule.inner, key=nest.shape.__getitem__))
-    grain = members * schedule.lanes if axis == schedule.shared else 1
-    span = pieces(nest.shape[axis], wanted * grain) * grain
-    return (axis, span) if span < nest.shape[axis] else None
+    wanted, spans = smaller(pieces(busy, items), pieces(length, series)), dict[int, Size]()
+    for axis in sorted(schedule.inner, key=lambda axis: axis == schedule.shared):
+        grain = members * schedule.lanes if axis == schedule.shared else 1
+        if (span := pieces(nest.shape[axis], wanted * grain) * grain) < nest.shape[axis]:
+            spans[axis] = span
+        if nest.shape[axis] >= wanted:
+            break
+        wanted = pieces(wanted, nest.shape[axis])
+    return spans
 
 
 def tile(nest: Nest, machine: Machine) -> Tiling | None:
@@ -225,12 +233,16 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
     teams = _by_teams(schedule, nest, machine) if is_reduction else None
     schedule, tasks = (teams, nest.extent(outer)) if teams else _by_items(schedule, nest, machine)
     scalars: dict[Var, Size] = {}
-    if is_reduction and (cut := _in_pieces(schedule, nest, tasks, machine)):
+    for axis, span in (
+        _pieces_of_rows(schedule, nest, tasks, machine).items() if is_reduction else ()
+    ):
         if not nest.only_reduces:
             return None
-        axis, span = cut
-        schedule, scalars = replace(schedule, cut=axis), {SPAN: span}
-        scalars[COUNT] = count = pieces(nest.shape[axis], span)
+        schedule, count = (
+            replace(schedule, cut=(*schedule.cut, axis)),
+            pieces(nest.shape[axis], span),
+        )
+        scalars.update(zip(cut_along(axis)[1:], (span, count)))
         tasks *= count
     if schedule.team:
         return Tiling(schedule, tasks, schedule.team, scalars)

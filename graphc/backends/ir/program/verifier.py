@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphc.backends.ir.loop import verify_loop
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.counters import Counter
+from graphc.backends.ir.program.gates import is_gated, is_queued
 from graphc.backends.ir.program.rewriting import bound
 from graphc.backends.ir.program.storage import Kind, Storage, View, all_rows, motion
 from graphc.backends.ir.verification import MalformedIR, require
@@ -35,6 +36,8 @@ def _verify_step(step: ir.Step) -> None:
             require([x.dtype.name.replace("bool", "int8") for x in views] == wanted, "bad pointers")
             require(len(scalars) == len(kernel.scalars) and groups > 0, "bad scalars or groups")
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
+        case ir.Branch() | ir.Repeat() if is_gated(step):
+            require(all(map(is_queued, step.blocks)), "the device cannot skip the host's steps")
         case ir.Check() | ir.LibraryCall() | ir.HostCall():
             require(True not in sides, "the host cannot reach the device's memory")
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
+from graphc.backends.ir.program.gates import is_gated
 from graphc.backends.ir.program.steps import (
     Branch,
     Launch,
@@ -9,12 +12,14 @@ from graphc.backends.ir.program.steps import (
     Step,
     Steps,
     Transfer,
+    views_in,
     written_by,
 )
-from graphc.backends.ir.program.storage import Kind
+from graphc.backends.ir.program.storage import Kind, Storage, View
 
-_DOWNLOAD, _FAULT, _OPEN_FAULT = "download", "fault", "open fault"
-_Pending = frozenset[str]
+_FAULT, _OPEN_FAULT = "a fault that the host has not seen", "a fault that halts nothing yet"
+_Pending = frozenset[str | Storage]
+"""With the storages that downloads are still filling."""
 
 
 def writes_state(step: Step) -> bool:
@@ -22,6 +27,10 @@ def writes_state(step: Step) -> bool:
     is_whole = isinstance(step, Launch)
     written = written_by((step,)) if is_whole else {view.memory for view in step.writes}
     return any(storage.kind is Kind.ARGUMENT for storage in written)
+
+
+def _touches(views: Iterable[View], pending: _Pending) -> bool:
+    return any(view.memory in pending for view in views)
 
 
 class Waits:
@@ -40,19 +49,21 @@ class Waits:
         return pending
 
     def _step(self, step: Step, pending: _Pending) -> _Pending:
-        match step:
-            case Launch() if step.on_device:
-                if _OPEN_FAULT in pending and writes_state(step):
-                    self.halts.add(step)
-                    pending -= {_OPEN_FAULT}
-                return pending | {_FAULT, _OPEN_FAULT} if step.kernel.may_fault else pending
-            case Repeat():
-                return self._block(step.body, pending | self._block(step.body, pending))
-        is_download = isinstance(step, Transfer) and step.source.memory.on_device
-        must_be_sound = _FAULT in pending and writes_state(step)
-        if must_be_sound or (_DOWNLOAD in pending and not is_download):
+        if isinstance(step, Launch) and step.on_device:
+            if _OPEN_FAULT in pending and writes_state(step):
+                self.halts.add(step)
+                pending -= {_OPEN_FAULT}
+            return pending | {_FAULT, _OPEN_FAULT} if step.kernel.may_fault else pending
+        if _touches(views_in((step,)), pending) or (_FAULT in pending and writes_state(step)):
             self.steps.add(step)
             pending = frozenset()
-        if isinstance(step, Branch):
-            return self._block(step.if_true, pending) | self._block(step.if_false, pending)
-        return pending | {_DOWNLOAD} if is_download else pending
+        match step:
+            case Repeat():
+                return self._block(step.body, pending | self._block(step.body, pending))
+            case Branch() if is_gated(step):
+                return self._block((*step.if_true, *step.if_false), pending)
+            case Branch():
+                return self._block(step.if_true, pending) | self._block(step.if_false, pending)
+            case Transfer(_, destination, source) if source.memory.on_device:
+                return pending | {destination.memory}
+        return pending

@@ -1,4 +1,4 @@
-"""Planners of gathers, and of writes to parts of a tensor."""
+"""Planners of slices and gathers, and of writes to parts of a tensor."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
-from graphc.backends.lower.planners.registry import planner
+from graphc.backends.lower.planners.registry import indices_on_device, planner
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put
 from graphc.scalar.indexing import check_indices
 from graphc.scalar.type import ScalarVariable
-from graphc.tensor import Gather, IncSubtensor, Scatter
+from graphc.tensor import Gather, IncSubtensor, Scatter, Subtensor
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 from graphc.tensor.slicing import check_update
@@ -30,11 +30,22 @@ _FEW_PICKS = 32
 """Up to so many, a GPU takes the picks in turn sooner than it sorts them."""
 
 
+@planner(Subtensor, first_size=1)
+def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
+    count = indices_on_device(node)
+    part = sliced(plan, node, x, bounds[count:], count)
+    return _gathered(plan, part, bounds[:count], part.shape[count:]) if count else part
+
+
 @planner(IncSubtensor, first_size=2)
 def plan_slice_write(plan: Plan, node: Apply, x: View, y: View, *bounds: View) -> View:
-    part = sliced(plan, node, result := plan.writable(x, node.op.inplace), bounds)
-    check_update(y.shape, part.shape)
-    (plan.copy if node.op.set_instead_of_inc else plan.add)(part, y)
+    count, result = indices_on_device(node), plan.writable(x, node.op.inplace)
+    part, overwrites = sliced(plan, node, result, bounds[count:], count), node.op.set_instead_of_inc
+    check_update(y.shape, shape := part.shape[count:])
+    if count:
+        _scatter(plan, Scatter(overwrites), part, y, bounds[:count], shape)
+    else:
+        (plan.copy if overwrites else plan.add)(part, y)
     return result
 
 
@@ -178,6 +189,8 @@ def indices_to_check(node: Apply) -> tuple[int, range] | None:
     """For a node that can fail only on its indices: the input they index, and their positions."""
     if isinstance(node.op, Scatter):
         return 0, range(2, node.nin)
+    if isinstance(node.op, IncSubtensor) and (count := indices_on_device(node)):
+        return 0, range(2, 2 + count)
     if isinstance(node.op, (SparseBlockGemv, SparseBlockOuter)):
         return int(isinstance(node.op, SparseBlockGemv)), range(3, 5)
     return None

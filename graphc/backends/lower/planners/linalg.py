@@ -14,7 +14,8 @@ from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.schedule import blocked, factorizations, plain
+from graphc.backends.lower.planners.views import transferred
+from graphc.backends.schedule import blocked, factorizations, gpu, plain
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.register_tiles import RegisterTiles
@@ -27,7 +28,7 @@ from graphc.tensor.elemwise import broadcast_shapes
 from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
 from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, SymmetricSolve
 
-_LARGEST_ORDER, _MOST_MINORS = 32, 7
+_LARGEST_ORDER, _LARGEST_ON_DEVICE, _MOST_MINORS = 32, 8, 7
 _TINY_WORK = 256
 _TASKS_PER_UNIT, _THREADED_BLOCKS = 8, 8
 _CALL_NANOSECONDS = 10_000
@@ -46,12 +47,22 @@ def _working_dtype(
     plan: Plan, node: Apply, *operands: View, is_blocked: bool = False
 ) -> str | None:
     """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
-    machine, dtype = plan.policy.machine(False), node.outputs[0].dtype
+    machine, dtype = plan.policy.machine(plan.on_device), node.outputs[0].dtype
+    if machine and plan.on_device:
+        has_kernel = machine.fp64 and dtype.startswith("float") and _suits_a_device(*operands)
+        return "float64" if has_kernel else None
     if not (machine and machine.shares_memory and machine.fp64 and dtype.startswith("float")):
         return None
     has_kernel = (is_blocked and machine.nests_threads) or _is_small(operands[0])
     pays = plan.policy.pays(operands[0].size, _CALL_NANOSECONDS)
     return "float64" if has_kernel and pays and all(x.size for x in operands) else None
+
+
+def _suits_a_device(a: View, *others: View) -> bool:
+    """A work-item takes a whole matrix, which beats a wait only if that is tiny or they are many."""
+    count, sides = math.prod(a.shape[:-2]), [n for x in (a, *others) for n in x.shape[a.ndim - 2 :]]
+    largest = _LARGEST_ORDER if count >= plain.LONG_BATCH else _LARGEST_ON_DEVICE
+    return all(x.size for x in (a, *others)) and all(n <= largest for n in sides)
 
 
 def _is_small(a: View) -> bool:
@@ -80,17 +91,19 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     (a, b), machine = _stacked(plan, a, b), plan.machine
     count, order, _ = a.shape
     each = order * order * (order + columns)
-    if count >= plain.LONG_BATCH and each <= _TINY_WORK:
+    if count >= plain.LONG_BATCH and each <= _TINY_WORK and not plan.on_device:
         return plan.for_each(
             [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
         )
     is_plain = plan.is_repeated and plain.is_tiny(count * each)
     duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}
     tasks = 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
-    span = pieces(count, tasks)
+    is_spread = plan.on_device and machine.is_gpu and not is_plain
+    span = 1 if is_spread else pieces(count, tasks)
     scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
     kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain)
-    plan.launch(kernel, stacks, scalars, duration, pieces(count, span), 1, is_plain)
+    groups = gpu.spread(count, machine) if is_spread else (pieces(count, span), 1)
+    plan.launch(kernel, stacks, scalars, duration, *groups, is_plain)
 
 
 def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> None:
@@ -107,11 +120,13 @@ def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> 
 def _with_lapack(
     plan: Plan, node: Apply, inputs: Sequence[View], shape: Sequence[Size]
 ) -> list[View]:
-    plan.perform(inputs, results := [plan.allocate(shape, y.dtype) for y in node.outputs])
-    return results
+    given = [transferred(plan, x, to_device=False) if x.memory.on_device else x for x in inputs]
+    with plan.located(on_device=False):
+        plan.perform(given, results := [plan.allocate(shape, y.dtype) for y in node.outputs])
+    return [transferred(plan, y, to_device=True) if plan.on_device else y for y in results]
 
 
-@planner(Cholesky, on_device=False)
+@planner(Cholesky)
 def plan_cholesky(plan: Plan, node: Apply, a: View) -> View | list[View]:
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a, is_blocked=True)):
@@ -150,7 +165,7 @@ def _solved(plan: Plan, a: View, b: View, structure: str) -> View:
     return b
 
 
-@planner(Solve, on_device=False)
+@planner(Solve)
 def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
     _check_square(a)
     lead = a.ndim - 2
@@ -168,7 +183,7 @@ def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
     return _as_result(plan, solution, node.out.dtype)
 
 
-@planner(SymmetricSolve, on_device=False)
+@planner(SymmetricSolve)
 def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View | list[View]:
     """Transposed and backward, it is forward substitution."""
     if factor.shape != b.shape:
@@ -185,7 +200,7 @@ def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View
     return _working_copy(plan, x[..., ::-1, ::-1], b.shape, node.out.dtype)
 
 
-@planner(MatrixInverse, on_device=False)
+@planner(MatrixInverse)
 def plan_inverse(plan: Plan, node: Apply, a: View) -> View | list[View]:
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a)):
@@ -230,7 +245,7 @@ def _determinants(plan: Plan, upper: View, dtypes: Sequence[str]) -> list[View]:
     return [y[..., 0] for y in results]
 
 
-@planner(Det, SLogDet, on_device=False)
+@planner(Det, SLogDet)
 def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a)):
@@ -240,7 +255,7 @@ def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
     )
 
 
-@planner(Cofactors, on_device=False)
+@planner(Cofactors)
 def plan_cofactors(plan: Plan, node: Apply, a: View, *direction: View) -> View | list[View]:
     """Each is the determinant of a minor, which holds for a singular matrix too."""
     _check_square(a)

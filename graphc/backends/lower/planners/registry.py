@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
 from graphc.backends.ir.program.storage import View
 from graphc.graph import Apply
-from graphc.tensor import TensorType
+from graphc.tensor import IncSubtensor, Subtensor, TensorType
+from graphc.tensor.slicing import SYMBOLIC
 
 PlanningFunction = Callable[..., View | list[View]]
 Function = TypeVar("Function", bound=PlanningFunction)
@@ -20,22 +22,32 @@ class Planner:
     """From the plan, the node and the inputs' values to the output's value, or a list of them."""
     first_size: int | None
     """The inputs from this position on are integers that must be known while planning."""
-    on_device: bool = True
-    """Whether it can work in a device's own memory."""
     on_host: bool = True
+    """If not, it is only for a device's own memory."""
 
     def sizes(self, node: Apply) -> range:
-        return range(node.nin if self.first_size is None else self.first_size, node.nin)
+        first = node.nin if self.first_size is None else self.first_size
+        return range(first + indices_on_device(node), node.nin)
+
+
+def indices_on_device(node: Apply) -> int:
+    """Count the leading indices of a slice that kernels look up, as the device has computed the first."""
+    if not isinstance(node.op, (Subtensor, IncSubtensor)):
+        return 0
+    count = len([*itertools.takewhile(lambda entry: entry == SYMBOLIC, node.op.pattern)])
+    first = 1 + isinstance(node.op, IncSubtensor)
+    is_there = count and all(node.inputs[k].type.device != "host" for k in (0, first))
+    return count if is_there else 0
 
 
 PLANNERS: dict[type, Planner] = {}
 
 
 def planner(
-    *kinds: type, first_size: int | None = None, on_device: bool = True, on_host: bool = True
+    *kinds: type, first_size: int | None = None, on_host: bool = True
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_device, on_host)))
+        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_host)))
         return function
 
     return register

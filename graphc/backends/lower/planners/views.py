@@ -6,7 +6,6 @@ from graphc.backends.ir.program.steps import Transfer
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints
 from graphc.backends.ir.sizes import derived, fixed
 from graphc.backends.lower.builder import Plan, fresh_order, layout_order
-from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
 from graphc.graph.aliasing import Copy
@@ -18,7 +17,6 @@ from graphc.tensor import (
     Rebroadcast,
     Reshape,
     Shape,
-    Subtensor,
     ToDevice,
     ToHost,
 )
@@ -47,11 +45,6 @@ def plan_rebroadcast(plan: Plan, node: Apply, x: View) -> View:
 @planner(Reshape, first_size=1)
 def plan_reshape(plan: Plan, node: Apply, x: View, *sizes: View) -> View:
     return plan.reshape(x, Reshape.resolve(x.shape, known_ints(sizes)))
-
-
-@planner(Subtensor, first_size=1)
-def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
-    return sliced(plan, node, x, bounds)
 
 
 @planner(Windows, first_size=1)
