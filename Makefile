@@ -67,8 +67,8 @@ clients: .venv/clients/installed pymc
 bench: .venv/bench/installed
 	$(call BIN,bench)/python -m benchmarks
 
-# The kernels' tests, and then the benchmark beside NumPy, on whichever device is present.
+# The kernels' tests, and then the benchmark beside the peers that are installed, on whichever device is present.
 conformance: .venv/test/installed
 	$(call BIN,test)/graphc info
-	$(call BIN,test)/pytest tests/backends tests/opencl
-	$(call BIN,test)/python -m benchmarks fusion --peers graphc-opencl numpy
+	$(call BIN,test)/pytest tests/gpu tests/backends tests/opencl
+	$(call BIN,test)/python -m benchmarks.device

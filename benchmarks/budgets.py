@@ -97,6 +97,8 @@ class Budget:
     wide_kernels: int = 0
     """Those that index with 64 bits, again but for whole loops."""
     double_kernels: int = 0
+    bytes_given: int = 0
+    """Of the arguments and the results, without the shared values."""
 
     def _add_launch(self, launch, times):
         kernel, items = launch.kernel, launch.groups * launch.group_size
@@ -173,6 +175,9 @@ def budget_of(formula, data, n_states=0, machine=LARGE_GPU):
         arrays = [*data[n_states:], *[x.get_value(borrow=True) for x in plain.get_shared()]]
         values = {x: _stand_in(x, a.shape, a) for x, a in zip(fgraph.inputs, arrays)}
         _add_parts(budget := Budget(), linked, linked.executor.parts, values)
+    budget.bytes_given = sum(
+        x.nbytes for x in (*data[n_states:], *map(values.get, fgraph.outputs[:count]))
+    )
     return budget
 
 

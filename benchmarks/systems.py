@@ -288,11 +288,19 @@ def graphc(workload, data, resident=False):
     return _symbolic(graphc, T, graphc_namespace(), workload, data, None, False, resident)
 
 
-def _on_opencl(workload, data):
+def _jax_on_gpu(workload, data):
+    import jax as library
+
+    if library.default_backend() == "cpu":
+        raise RuntimeError("it finds no GPU")
+    return jax(workload, data)
+
+
+def _on_opencl(workload, data, resident=False):
     import graphc as library
 
     with library.change_flags(device="opencl"):
-        return graphc(workload, data)
+        return graphc(workload, data, resident)
 
 
 def _pytensor(workload, data, mode):
@@ -315,8 +323,8 @@ SYSTEMS = {
     "pytensor-c": functools.partial(_pytensor, mode="CVM"),
 }
 ON_GPU = {
-    "graphc": functools.partial(graphc, resident=True),
-    "jax": jax,
+    "graphc": functools.partial(_on_opencl, resident=True),
+    "jax": _jax_on_gpu,
     "torch": functools.partial(_torch, compiled=False, device="cuda"),
     "torch.compile": functools.partial(_torch, compiled=True, device="cuda"),
 }

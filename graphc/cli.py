@@ -9,7 +9,9 @@ import sys
 from collections.abc import Sequence
 
 from graphc import compat
+from graphc.errors import DeviceError
 from graphc.opencl import cache, runtime_info
+from graphc.opencl.tuning import tune
 from graphc.version import __version__
 
 
@@ -26,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help="run a Theano script, unmodified, on graphc")
     run.add_argument("script", help="a Python file")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
+    commands.add_parser("tune", help="time tiles of the product on a GPU, and store the fastest")
     caching = commands.add_parser("cache", help="show, list or clear the kernel cache")
     caching.add_argument("action", nargs="?", choices=["show", "list", "clear"], default="show")
     return parser
@@ -43,6 +46,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.argv = [options.script, *options.arguments]
         sys.path.insert(0, os.path.dirname(os.path.abspath(options.script)))
         runpy.run_path(options.script, run_name="__main__")
+    elif options.command == "tune":
+        try:
+            for line in tune():
+                print(line, flush=True)
+        except (DeviceError, OSError) as error:
+            sys.exit(f"graphc tune: {error}")
     elif options.action == "list":
         print(*cache.keys(), sep="\n")
     else:

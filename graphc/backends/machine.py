@@ -40,6 +40,15 @@ class ProductTile(NamedTuple):
     def width(self) -> int:
         return self.side * self.block
 
+    def __str__(self) -> str:
+        return f"{self.width} x {self.width} x {self.depth} in groups of {self.side**2}"
+
+
+PRODUCT_TILES = [
+    ProductTile(side, block, depth) for side in (16, 8) for block in (8, 4) for depth in (8, 16)
+]
+"""Those that ``graphc tune`` chooses from."""
+
 
 @dataclass(frozen=True)
 class Machine:

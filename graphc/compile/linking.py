@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,14 +16,14 @@ from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Programs, Runner
-from graphc.control.blocks import Stretch, run_in_stretches
+from graphc.control.blocks import ScanInBlocks, Stretch, run_in_stretches
 from graphc.control.inner import InnerGraph, InnerGraphOp
 from graphc.control.loop import Scan
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.trace import add_node_context
 from graphc.opt.log import RewriteLog
 from graphc.opt.pipeline import optimize
-from graphc.opt.placement import place
+from graphc.opt.placement import holds_values, place
 from graphc.opt.target import Target
 
 
@@ -126,7 +126,11 @@ def _link_inner(
 
     @functools.cache
     def on_host() -> list[Linked]:
-        return [link(_inner_graph(node.op, graph), mode, request) for graph in node.op.graphs]
+        """A loop that the device cannot hold must not go there for a part of each step."""
+        is_loop = isinstance(node.op, (Scan, ScanInBlocks))
+        stays = not backend.moves or (is_loop and not holds_values(node, backend.target))
+        own = replace(backend, moves=False) if stays else None
+        return [link(_inner_graph(node.op, x), mode, request, backend=own) for x in node.op.graphs]
 
     def through_host(node: Apply, values: Sequence[object]) -> Sequence[object]:
         arrays = [x.to_host() if isinstance(x, DeviceArray) else x for x in values]

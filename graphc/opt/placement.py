@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -19,6 +20,7 @@ from graphc.tensor.indexing.gather import StretchIndex
 from graphc.tensor.linalg.stacks import MatrixOp
 from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 from graphc.tensor.shaping.windows import Windows
+from graphc.tensor.slicing import SYMBOLIC, Slice, Subtensor
 
 
 def _on_device(x: Any) -> bool:
@@ -49,7 +51,13 @@ def _moves_whole(node: Apply, target: Target) -> bool:
     if any(type(x.type) is not TensorType for x in values):
         return False
     is_counting = all(y.dtype in discrete_dtypes and not y.ndim for y in node.outputs)
-    return not is_counting and all(target.has_kernel(Copy().make_node(x)) for x in values)
+    return not is_counting and holds_values(node, target)
+
+
+def holds_values(node: Apply, target: Target) -> bool:
+    """Say whether the device has the dtypes of all the tensors that a node takes and gives."""
+    tensors = [x for x in (*node.inputs, *node.outputs) if type(x.type) is TensorType]
+    return all(target.has_kernel(Copy().make_node(x)) for x in tensors)
 
 
 def _steering_inputs(node: Apply) -> set[int]:
@@ -74,15 +82,29 @@ def _host_inputs(node: Apply, target: Target) -> Collection[int] | None:
     return target.host_inputs(node) if target.has_kernel(node) else None
 
 
-def _wanted_on_device(x: Any, target: Target) -> bool:
-    """Say whether a kernel reads the variable, directly or through views."""
+def _serves_only_the_host(node: Apply, target: Target) -> bool:
+    readers = [reader for y in node.outputs for reader, _ in y.clients]
+    return all(isinstance(x, Apply) and _host_inputs(x, target) is None for x in readers)
+
+
+def _shows_nearly_all(view: Apply) -> bool:
+    """A slice does if it only trims the edges."""
+    if not isinstance(view.op, Subtensor):
+        return isinstance(view.op, (DimShuffle, Rebroadcast, Reshape, StretchIndex, Windows))
+    cuts = [x for x in view.op.pattern if isinstance(x, Slice) and SYMBOLIC not in x]
+    trims = [x for x in cuts if (x.start or 0) >= 0 > (-1 if x.stop is None else x.stop)]
+    return sum(x.step is None for x in trims) == len(view.op.pattern)
+
+
+def _wanted_on_device(x: Any, target: Target, whole: bool = False) -> bool:
+    """Say whether a kernel reads the variable, or the ``whole`` of it, directly or through views."""
     stack = [x]
     while stack:
         for node, position in stack.pop().clients:
             staying = _host_inputs(node, target) if isinstance(node, Apply) else None
             if staying is not None and position not in staying:
                 if node.op.view_map:
-                    stack.extend(node.outputs)
+                    stack.extend(node.outputs if not whole or _shows_nearly_all(node) else ())
                 elif not isinstance(node.op, (Shape, ShapeAt)):
                     return bool(x.ndim) or x.dtype not in discrete_dtypes
     return False
@@ -109,6 +131,7 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
                 vars(moved[x].tag).update(vars(x.tag))
             fgraph.change_input(reader, position, moved[x])
 
+    is_wanted_whole = functools.cache(lambda x: _wanted_on_device(x, target, whole=True))
     arithmetic = size_arithmetic(fgraph.toposort())
     for node in fgraph.toposort():
         if node in arithmetic:
@@ -117,12 +140,12 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
         has_kernel, sizes = staying is not None, staying or ()
         operands = [x for k, x in enumerate(node.inputs) if k not in sizes]
         runs_there = has_kernel and not _prefers_host(node, operands)
+        if runs_there and isinstance(node.op, Elemwise) and not any(map(_on_device, operands)):
+            runs_there = not _serves_only_the_host(node, target)
         if has_kernel and node.op.view_map and not runs_there and operands[0].ndim:
-            # A view is taken after the upload, if it needs all of a value or that is there already.
-            is_whole = isinstance(
-                node.op, (DimShuffle, Rebroadcast, Reshape, StretchIndex, Windows)
-            )
-            runs_there = (is_whole or operands[0] in moved) and _wanted_on_device(node.out, target)
+            # A view is taken after the upload, if all of the value goes there in any case.
+            is_there = operands[0] in moved or is_wanted_whole(operands[0])
+            runs_there = is_there and _wanted_on_device(node.out, target)
         for position, x in enumerate(list(node.inputs)):
             need(node, position, x, runs_there and position not in sizes)
         if runs_there:

@@ -36,10 +36,10 @@ def is_plain(plan: Plan, loop: Loop) -> bool:
     return plain.suits(loop) and (plan.is_repeated or loop.size == 1)
 
 
-def _machine_for(plan: Plan, body: Composite) -> Machine:
-    """Where float64 is slow, a body that only adds in it is scheduled as if there were none."""
+def machine_for(plan: Plan, only_sums_in_doubles: bool) -> Machine:
+    """Where float64 is slow, work that only adds in it is scheduled as if there were none."""
     machine = plan.machine
-    does_without = machine.is_gpu and not machine.has_fast_fp64 and has_kernel_form(body, False)
+    does_without = machine.is_gpu and not machine.has_fast_fp64 and only_sums_in_doubles
     return dataclasses.replace(machine, fp64=False) if does_without else machine
 
 
@@ -64,8 +64,9 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
     """
     if is_complex(loop.body):
         loop = real_loop(loop)
+    machine = machine or machine_for(plan, has_kernel_form(loop.body, False))
     is_copy = not loop.carries and set(loop.stored) <= set(loop.body.inputs)
-    if is_copy and not plan.machine.fp64 and loop.results[0].dtype == "float64":
+    if is_copy and not machine.fp64 and loop.results[0].dtype == "float64":
         loop = _as_bits(loop)
     for node in loop.body.nodes:
         if isinstance(node.op, (Lookup, Put)):
@@ -74,7 +75,7 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
                 raise IndexError(
                     f"no index is in range for shape {table.shape[: table.ndim - len(loop.shape)]}"
                 )
-    nest, machine = nest_of(loop, plan.is_repeated), machine or _machine_for(plan, loop.body)
+    nest = nest_of(loop, plan.is_repeated)
     scheduler = plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu
     if not (tiling := scheduler.tile(nest, machine)):
         parts = peel(loop, plan.allocate) or split(loop, plan.allocate)

@@ -102,5 +102,7 @@ def launch_product(plan: Plan, product: Contraction, is_steady: bool) -> None:
         if suits_gpu_tiles(plan, matrices.a, matrices.b):
             return launch_on_gpu(plan, *matrices[:3], matrices.blend or ())
     is_long = math.prod(product.shape[axis] for axis in product.depth) > _LONG_SUM
-    is_widened = product.dtype == "float32" and plan.machine.fp64 and is_long
+    is_widened = (
+        product.dtype == "float32" and plan.machine.fp64 and plan.machine.has_fast_fp64 and is_long
+    )
     launch(plan, product.loop("float64" if is_widened else None))

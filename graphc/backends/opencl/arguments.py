@@ -40,7 +40,9 @@ def prologue(entry: Entry, name: str) -> list[str]:
     pairs = [(f"{p.name}_memory", f"{p.name}_offset") for p in kernel.pointers]
     names = numbers([x.name for x in kernel.scalars], pairs if entry.is_routine else ())
     lines = [f"const {index} {x} = numbers[{k}];" for k, x in enumerate(names) if k != FAULT]
-    parameters = ["global int *status, global const long *restrict block, const long block_start"]
+    parameters = [
+        "global int *status, global const long *restrict all_numbers, const long first_number"
+    ]
     for pointer, (memory, offset) in zip(kernel.pointers, pairs):
         kind = f"{element_type(pointer)} *"
         start = f"({kind})buffers[{memory}]" if entry.is_routine else memory
@@ -51,7 +53,7 @@ def prologue(entry: Entry, name: str) -> list[str]:
     team = f"__attribute__((reqd_work_group_size({entry.team}, 1, 1)))\n" * bool(entry.team)
     return [
         f"{team}kernel void {name}(" + ",\n        ".join(parameters) + ")",
-        "global const long *numbers = block + block_start;",
+        "global const long *numbers = all_numbers + first_number;",
         f"const long gates = *(global long *)(status + {GATES}) & numbers[-2];",
         f"const bool is_live = !status[{HALTED}] & (gates == numbers[-1]);",
         "DISMISS_TEAM(!is_live);" if entry.team else "if (!is_live) return;",

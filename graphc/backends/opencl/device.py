@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc import forking
 from graphc.backends.machine import AMD_FETCH_RUNS, Machine
+from graphc.backends.opencl import tuned
 from graphc.backends.opencl.arrays import DeviceBlock
 from graphc.backends.opencl.discovery import DeviceInfo
 from graphc.backends.opencl.modules import Modules
@@ -42,6 +43,7 @@ def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
         largest_allocation=device.max_mem_alloc_size,
         fp64=info.fp64,
         has_fast_fp64=info.kind == "cpu",
+        product_tiles=tuned.stored(info),
     )
 
 

@@ -135,8 +135,10 @@ def solve_symmetric(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
 
 
 @functools.cache
-def factorization_kernel(algorithm: Algorithm, dtype: str, is_plain: bool) -> ir.Kernel:
+def factorization_kernel(
+    algorithm: Algorithm, dtype: str, is_plain: bool, is_narrow: bool
+) -> ir.Kernel:
     work = tuple(algorithm(*(Matrices(name, dtype, _WHICH) for name in "ab")))
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
-    tasks = [do.Split(_WHICH, _TILE, SPAN), do.Parallelize((_TILE,))]
+    tasks = [do.Split(_WHICH, _TILE, SPAN), do.Parallelize((_TILE,)), *[do.Narrow()] * is_narrow]
     return do.apply_all(nest, [] if is_plain else tasks)

@@ -8,8 +8,11 @@ from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size
-from graphc.backends.lower.builder import Plan, layout_order
+from graphc.backends.lower.builder import Plan, copying, layout_order
+from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.registry import planner
+from graphc.backends.lower.policy import DOUBLES
+from graphc.backends.machine import Machine
 from graphc.backends.schedule import gpu
 from graphc.graph import Apply
 from graphc.scalar import Composite, Primitive
@@ -41,20 +44,21 @@ def _in_pieces(x: View, count: Size) -> View:
     return x.view([count, _PIECE, *x.shape[1:]], [_PIECE * x.strides[0], *x.strides])
 
 
-def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View) -> None:
+def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View, machine: Machine) -> None:
     """Along the first axis: fold each piece, run over those totals, and start each piece from them."""
     length, wide = x.shape[0], Cumulative.acc_dtype(x.dtype.name)
-    if not gpu.is_too_serial(x.size // length, length, plan.machine):
-        return plan.run(_running(op, _identity(plan, op, x), x, result, 0))
+    run = functools.partial(launch, plan, machine=machine)
+    if not gpu.is_too_serial(x.size // length, length, machine):
+        return run(_running(op, _identity(plan, op, x), x, result, 0))
     count, order = length // _PIECE, layout_order([result])
     totals, starts = (plan.allocate([n, *x.shape[1:]], wide, order) for n in (count, count + 1))
     pieces, fold = _in_pieces(x, count), Reduce(op, (1,), wide, wide)
-    plan.run(Loop(pieces.shape, body_of(fold, x.dtype), (pieces,), (totals[:, None],)))
-    plan.copy(starts[:1], _identity(plan, op, x))
-    _run_in_pieces(plan, op, totals, starts[1:])
-    plan.run(_running(op, starts[:count, None], pieces, _in_pieces(result, count), 1))
+    run(Loop(pieces.shape, body_of(fold, x.dtype), (pieces,), (totals[:, None],)))
+    run(copying(starts[:1], _identity(plan, op, x)))
+    _run_in_pieces(plan, op, totals, starts[1:], machine)
+    run(_running(op, starts[:count, None], pieces, _in_pieces(result, count), 1))
     if (done := count * _PIECE) < length:
-        plan.run(_running(op, starts[count:], x[done:], result[done:], 0))
+        run(_running(op, starts[count:], x[done:], result[done:], 0))
 
 
 @planner(Cumulative)
@@ -64,7 +68,8 @@ def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
     may_regroup = op.scalar_op == scalar.add or x.dtype.kind in "biu"
     if x.size and may_regroup and plan.on_device and plan.machine.is_gpu:
         axes = [op.axis, *(axis for axis in range(x.ndim) if axis != op.axis)]
-        _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes))
+        machine = machine_for(plan, x.dtype.name not in DOUBLES)
+        _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes), machine)
     elif x.size:
         loop = _running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis)
         plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))

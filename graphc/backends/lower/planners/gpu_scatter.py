@@ -11,7 +11,10 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, larger
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.sorting import sorted_rows
+from graphc.backends.lower.policy import DOUBLES
+from graphc.backends.machine import Machine
 from graphc.backends.schedule import gpu, gpu_scatter
 from graphc.backends.schedule.gpu_scatter import FAN
 from graphc.scalar.fused import Lookup, Reduce
@@ -43,7 +46,7 @@ def _fan_in(fold: Reduce) -> Callable[..., ScalarVariable]:
     return lambda rows, *order: fold(Lookup()(rows, *order) if order else rows)
 
 
-def _sums(plan: Plan, amounts: View, order: View, fold: Reduce) -> View:
+def _sums(plan: Plan, amounts: View, order: View, fold: Reduce, machine: Machine) -> View:
     """Return all levels of sums of the sorted amounts, one after another."""
     picks, width = amounts.shape
     sums = plan.allocate([larger(picks // (FAN - 1), 1), width], fold.dtype)
@@ -52,7 +55,7 @@ def _sums(plan: Plan, amounts: View, order: View, fold: Reduce) -> View:
     while rows:
         level = sums.view([rows, 1, width], [width, 0, 1], start * width)
         body = body_of(_fan_in(fold), *[x.dtype for x in operands])
-        plan.run(Loop((rows, FAN, width), body, tuple(operands), (level,)))
+        launch(plan, Loop((rows, FAN, width), body, tuple(operands), (level,)), machine)
         rows, start = rows // FAN, start + rows
         operands = [level.view([rows, FAN, width], [FAN * width, width, 1])]
     return sums
@@ -69,7 +72,8 @@ def scatter_sorted(
         scatter_sorted(plan, overwrites, dense := plan.copied(x), y, indices, shape)
         return plan.copy(x, dense)
     y = plan.copied(y) if y.memory.kind is Kind.POSITIONS else y
-    amounts, machine = plan.reshape(y.view(shape, y.steps), [picks, width]), plan.machine
+    amounts = plan.reshape(y.view(shape, y.steps), [picks, width])
+    machine = machine_for(plan, x.dtype.name not in DOUBLES)
     views = {"table": x, "amounts": amounts, **_sorted_places(plan, x, indices, shape[:rank])}
     dtype = x.dtype.name.replace("bool", "int8")
     is_narrow = gpu.is_narrow([*views.values()], picks * width)
@@ -78,7 +82,7 @@ def scatter_sorted(
     else:
         wide = Cumulative.acc_dtype(dtype)
         fold = Reduce(scalar.maximum if x.dtype == "bool" else scalar.add, (1,), wide, wide)
-        views["sums"] = _sums(plan, amounts, views["order"], fold)
+        views["sums"] = _sums(plan, amounts, views["order"], fold, machine)
         kernel = gpu_scatter.add_kernel(dtype, wide, fold.scalar_op.name, machine.fp64, is_narrow)
     scalars = dict(zip(gpu_scatter.SIZES, (picks, width, *row.steps, *amounts.steps)))
     plan.launch(kernel, views, scalars, picks * width, *gpu.spread(picks * width, machine))

@@ -101,7 +101,8 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     is_spread = plan.on_device and machine.is_gpu and not is_plain
     span = 1 if is_spread else pieces(count, tasks)
     scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
-    kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain)
+    is_narrow = is_spread and gpu.is_narrow([a, b], count)
+    kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain, is_narrow)
     groups = gpu.spread(count, machine) if is_spread else (pieces(count, span), 1)
     plan.launch(kernel, stacks, scalars, duration, *groups, is_plain)
 

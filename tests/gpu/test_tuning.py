@@ -1,0 +1,63 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+import graphc
+from graphc.backends.machine import PRODUCT_TILES
+from graphc.backends.opencl import tuned
+from graphc.backends.opencl.device import Device
+from graphc.backends.schedule.gpu_products import fits
+from graphc.cli import main
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with graphc.change_flags(cache_dir=tmp_path):
+        yield tmp_path
+
+
+def reopened(device):
+    return Device(device.info, device.queue, None, shares_memory=False)
+
+
+def test_the_fastest_tile_is_stored_for_later_runs(device, folder, monkeypatch, capsys):
+    limits = dataclasses.replace(device.limits, units=1, fp64=False, group_limit=64)
+    monkeypatch.setattr(device, "limits", limits)
+    with graphc.change_flags({"opencl.schedule": "gpu"}):
+        main(["tune"])
+    timed = [x.split(": ") for x in capsys.readouterr().out.splitlines() if "GFLOP/s" in x]
+    speeds = {name.strip(): float(speed.split()[0].replace(",", "")) for name, speed in timed}
+    main(["cache", "clear"])
+    ((dtype, tile),) = reopened(device).limits.product_tiles
+    assert len(speeds) > 1 and speeds[f"{dtype}, {tile}"] == max(speeds.values())
+
+
+@pytest.mark.parametrize("gpu", ["large"], indirect=True)
+@pytest.mark.parametrize("tile", PRODUCT_TILES, ids=str)
+def test_a_stored_tile_is_used(tile, gpu, monkeypatch, rng):
+    limits = dataclasses.replace(gpu.limits, units=1, product_tiles=(("float32", tile),))
+    monkeypatch.setattr(gpu, "limits", limits)
+    x, value = graphc.tensor.fmatrix(), rng.integers(-4, 4, (131, 37)).astype("float32")
+    f = graphc.function([x], x @ x.T)
+    np.testing.assert_array_equal(f(value), value @ value.T)
+    (launch,) = f.launches()
+    if fits(tile, "float32", limits):
+        assert (launch.groups, launch.group_size) == ((130 // tile.width + 1) ** 2, tile.side**2)
+
+
+@pytest.mark.parametrize("text", ["{", "3", json.dumps({"float32": [3, 5, 7]})])
+def test_a_damaged_choice_is_reported_and_not_used(text, device, folder):
+    tuned.path_for(device.info).write_text(text)
+    with pytest.warns(graphc.errors.DeviceWarning, match="run `graphc tune` again"):
+        assert reopened(device).limits.product_tiles == ()
+
+
+def test_the_cpu_schedule_has_nothing_to_tune(folder):
+    with (
+        graphc.change_flags({"opencl.schedule": "cpu"}),
+        pytest.raises(SystemExit, match="nothing"),
+    ):
+        main(["tune"])
+    assert not list(folder.glob("tuned*"))
