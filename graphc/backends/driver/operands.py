@@ -141,7 +141,8 @@ class Operands:
     @functools.cached_property
     def _shown(self) -> set[Storage]:
         """Those that OpenCL sees. A pooled block keeps the buffer that shows it."""
-        return self.allocation.pinned if self.runtimes.host else self.allocation.by_kernels
+        pinned = self.allocation.pinned
+        return pinned if self.runtimes.host else pinned | self.allocation.by_kernels
 
     def _new(self, storage: Storage) -> str:
         name, view = self.code.name, self.allocation.results.get(storage)
