@@ -20,6 +20,22 @@ from graphc.graph.op import Cells
 from graphc.opencl.runtime import current_device
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*$', re.MULTILINE)
+_PARAMETER = re.compile(r"(?:u|unsigned)?(char|short|int|long|half|float|double)[0-9]*")
+_HELD = {
+    "char": "bool int8 uint8", "short": "int16 uint16", "int": "int32 uint32", "long": "int64 uint64",
+    "half": "float16", "float": "float32 complex64", "double": "float64 complex128",
+}  # fmt: skip
+
+
+def _may_hold(declared: str, given: str, source: str) -> bool:
+    """Compare a parameter's type with a dtype; ``*`` marks arrays. Of a struct, only that is known."""
+    name = declared.rstrip("* ")
+    meanings = re.findall(rf"\btypedef\s+([\w\s]+?)\s+{re.escape(name)}\s*;", source) or [name]
+    is_alike = any(
+        known is None or given.rstrip("*") in _HELD[known.group(1)].split()
+        for known in (_PARAMETER.fullmatch("".join(meaning.split())) for meaning in meanings)
+    )
+    return is_alike and declared.endswith("*") == given.endswith("*")
 
 
 def _with_includes(text: str, folders: Sequence[Path], chain: tuple[Path, ...] = ()) -> str:
@@ -91,8 +107,9 @@ class KernelOp(Op):
     def launcher(self, device: Any, shapes: Sequence[tuple[int, ...]]) -> Callable[..., None]:
         """Return what launches the kernel on buffers, for inputs of these shapes."""
         queue = device.queue_for()
+        source, options = self.text(), [*self.options, "-cl-kernel-arg-info"]
         kernel = device.cl.Kernel(
-            device.modules.from_source(self.text(), self.options, queue.device), self.name
+            device.modules.from_source(source, options, queue.device), self.name
         )
         numbers = [
             np.dtype(kind).type(n)
@@ -103,6 +120,14 @@ class KernelOp(Op):
             raise TypeError(
                 f"the kernel {self.name} takes {kernel.num_args} arguments, but the op passes {wanted}"
             )
+        passed = [f"{kind.dtype}*" for kind in (*(self.itypes or ()), *(self.otypes or ()))]
+        for position, given in enumerate([*passed, *(n.dtype.name for n in numbers)]):
+            declared = kernel.get_arg_info(position, device.cl.kernel_arg_info.TYPE_NAME)
+            if not _may_hold(declared, given, source):
+                raise TypeError(
+                    f"parameter {position} of the kernel {self.name} is {declared}, but the op "
+                    f"passes {given}; change the kernel, or itypes, otypes or scalar_dtypes"
+                )
         grid = tuple(
             self.global_size(*shapes)
             if self.global_size

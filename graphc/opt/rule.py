@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 from graphc.graph import Apply, Op, Variable
-from graphc.opt.patterns import match
+from graphc.opt.patterns import Matcher, joined
 from graphc.tensor import Elemwise
 
 STAGES = ("canonicalize", "stabilize", "loops", "specialize", "lower")
@@ -29,6 +30,7 @@ class Rule:
     stage: str
     tags: frozenset[str]
     examples: tuple[Callable[..., Any], ...]
+    regroup: bool = True
 
     @property
     def doc(self) -> str:
@@ -44,9 +46,14 @@ class Rule:
         if not isinstance(self.targets[0], Variable):
             return self.function(node)
         for pattern in self.targets:
-            for bindings in match(pattern, node.outputs[0]):
-                if (result := self.function(**bindings)) is not None:
+            for bindings, rest in Matcher(pattern, node.outputs[0], self.regroup):
+                result = self.function(**bindings)
+                if result is None or result is False:
+                    continue
+                if not rest:
                     return result
+                (replacement,) = result if isinstance(result, (list, tuple)) else [result]
+                return joined(node.op.scalar_op, [replacement, *rest], node.out.dtype)
         return None
 
 
@@ -64,12 +71,14 @@ def rule(
     tags: Iterable[str] = ("fast_run",),
     examples: Sequence[Callable[..., Any]] = (),
     register: bool = True,
+    regroup: bool = True,
 ) -> Callable[[Callable[..., Any]], Rule]:
     """Make a rule of a function that returns a replacement, a list of them, or ``None``.
 
     A target is an op, a class of ops, or a pattern made of ``wildcard``s. For a pattern, the
     function gets each wildcard's match by name; otherwise it gets the node. The engine gives the
-    replacement the dtype, broadcast pattern and trace of what it replaces.
+    replacement the dtype, broadcast pattern and trace of what it replaces. With ``regroup``, a
+    pattern also matches across broadcasts, and among the terms of a longer sum or product.
 
     A mode selects the rule by its name or one of its ``tags``; with the tag ``"fast_run"``, the
     stage's name is a tag too. ``examples`` are functions from variables to a graph that the rule
@@ -81,7 +90,7 @@ def rule(
     labels |= {stage} if "fast_run" in labels else set()
 
     def decorate(function: Callable[..., Any]) -> Rule:
-        made = Rule(function.__name__, function, targets, stage, labels, tuple(examples))
+        made = Rule(function.__name__, function, targets, stage, labels, tuple(examples), regroup)
         if register:
             known = RULES.get(made.name)
             if known and known.function.__module__ != function.__module__:
@@ -90,6 +99,10 @@ def rule(
         return made
 
     return decorate
+
+
+exact_rule = functools.partial(rule, regroup=False)
+"""For the built-in patterns: regrouping changes roundings and overflows, which they must keep."""
 
 
 def unregister(name: str) -> None:

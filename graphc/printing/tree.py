@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import io
+import re
 import sys
 from typing import Any
 
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
+from graphc.graph import Op
 from graphc.printing.subjects import marks, outputs_of, printable, running_order
+from graphc.scalar import Composite
 
 _DEEPEST_INDENT = 120
+_LONGEST_FORMULA = 60
+_WIDTH = 80
 
 
 def _letters(number: int) -> str:
@@ -19,6 +24,16 @@ def _letters(number: int) -> str:
         number, digit = divmod(number, 26)
         text, number = chr(ord("A") + digit) + text, number - 1
     return text
+
+
+def _wrapped(statement: str) -> list[str]:
+    """Break lines after spaces and opening brackets, as nested calls have no space for long."""
+    lines = ["  "]
+    for word in re.split(r"(?<=[ (])", statement):
+        if len(lines[-1]) + len(word) > _WIDTH:
+            lines.append("    ")
+        lines[-1] += word
+    return [line.rstrip() for line in lines]
 
 
 class _Tree:
@@ -33,15 +48,32 @@ class _Tree:
         self.numbers: dict[Any, int] = {}
         self.expanded: set[Any] = set()
         self.holders: list[Any] = []
+        self.formulas: dict[str, int] = {}
 
     def identify(self, item: Any) -> str:
         number = self.numbers.setdefault(item, len(self.numbers))
         label = {"CHAR": _letters(number), "int": number, "id": id(item), "": None}[self.ids]
         return "" if label is None else f"[id {label}]"
 
+    def name_of(self, op: Op) -> str:
+        """Put a number in place of a long formula, which is printed after the tree."""
+        body = getattr(op, "body", None) or getattr(op, "scalar_op", None)
+        if not isinstance(body, Composite):
+            return str(op)
+        if len(formula := body.formula()) <= _LONGEST_FORMULA:
+            return str(op)
+        number = self.formulas.setdefault(formula, len(self.formulas) + 1)
+        return str(op).replace(formula, f"formula {number}")
+
+    def write_formulas(self) -> None:
+        for formula, number in self.formulas.items():
+            print(f"\nFormula {number}", file=self.file)
+            for statement in printable(formula).split("; "):
+                print(*_wrapped(statement), sep="\n", file=self.file)
+
     def label(self, x: Any, order: dict[Any, int]) -> str:
         node = x.owner
-        head = str(x) if node is None else f"{node.op}.{x.index}" if node.nout > 1 else str(node.op)
+        head = str(x) if node is None else self.name_of(node.op) + f".{x.index}" * (node.nout > 1)
         parts = [head, self.identify(node or x), f"<{x.type}>" * self.print_type]
         parts += [repr(x.name) if node and x.name else "", *[f"({mark})" for mark in marks(x)]]
         return printable(" ".join(filter(None, [*parts, str(order.get(node, ""))])))
@@ -91,4 +123,5 @@ def debugprint(
                 graph = compiled[node][k].fgraph
                 compiled.update(compiled[node][k].inner)
             tree.write(graph.outputs, running_order(graph), " > ")
+    tree.write_formulas()
     return tree.file.getvalue() if file == "str" else file

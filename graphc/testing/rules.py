@@ -14,12 +14,16 @@ from graphc.gradient.reverse import as_list, shaped_like
 from graphc.graph import Constant, FunctionGraph, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.interpreter import evaluate
-from graphc.graph.traversal import graph_inputs
+from graphc.graph.traversal import graph_inputs, toposort
 from graphc.opt import RULES, Rule
 from graphc.opt.engine import Rewriter
 from graphc.opt.log import RewriteLog
+from graphc.opt.patterns import unpadded
 from graphc.printing import debugprint
 from graphc.tensor import TensorType
+from graphc.tensor.host import plain
+from graphc.tensor.shaping.views import pad_left
+from graphc.testing.misses import explain_rule
 
 _DTYPES = ("float64", "float32", "int32", "uint8")
 _AWKWARD = [np.nan, np.inf, -np.inf, -0.0, 0.0, -1.0, 1.0, -2.5, 3.0]
@@ -63,9 +67,8 @@ def same_graph(first: Any, second: Any) -> bool:
 def assert_rewrites(rule: Rule | str, before: Any, after: Any) -> None:
     """Raise ``AssertionError`` unless the rule turns the first graph into the second."""
     if not same_graph(got := rewritten(before, rule), after):
-        raise AssertionError(
-            f"got\n{debugprint(got, file='str')}but expected\n{debugprint(after, file='str')}"
-        )
+        trees = f"got\n{debugprint(got, file='str')}but expected\n{debugprint(after, file='str')}"
+        raise AssertionError(trees + explain_rule(rule, before))
 
 
 def _input(name: str, dtype: str) -> Any:
@@ -79,10 +82,15 @@ def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list
     """Yield each example, in each dtype that it can be built in."""
 
     def from_pattern(pattern: Any, dtype: str) -> Any:
-        fresh = {
-            x: TensorType(dtype, (False,) * (x.ndim or 2))(x.name) for x in _variables([pattern])
-        }
-        return substitute([pattern], fresh, strict=False)
+        ranks = {x: getattr(x.tag, "ndim", None) for x in _variables([pattern])}
+        made = {x: plain(dtype, 2 if n is None else n)(x.name) for x, n in ranks.items()}
+        for node in toposort([pattern]):
+            if unpadded(node.outputs[0]) is not node.outputs[0] and node.inputs[0] in made:
+                made[node.out] = pad_left(made[node.inputs[0]], node.out.ndim)
+            else:
+                twin = node.clone_with_new_inputs([made.get(x, x) for x in node.inputs], False)
+                made.update(zip(node.outputs, twin.outputs))
+        return [made[pattern]]
 
     def from_example(example: Any, dtype: str) -> Any:
         return as_list(
@@ -120,32 +128,47 @@ def _arguments(inputs: Sequence[Any], awkward: bool) -> Iterator[list[np.ndarray
         ]
 
 
-def check_rule(rule: Rule | str, *examples: Callable[..., Any]) -> None:
+def check_rule(
+    rule: Rule | str,
+    *examples: Callable[..., Any],
+    precondition: Callable[..., object] | None = None,
+) -> None:
     """Raise ``AssertionError`` unless the rule fires on each example, and keeps its values.
 
     The examples are the rule's patterns, its own ``examples``, and any given here. An example's
     arguments are matrices, but for ``s`` (a scalar), ``row``, ``col`` and ``count`` (integers).
     They are tried in several dtypes, on nan, inf, -0.0, negative numbers and empty arrays. A
     stabilising rule may change what was not finite; an ``unsafe`` one sees positive numbers only.
+    ``precondition`` takes arrays by the names of the wildcards or arguments that it needs, and says
+    whether the rule has to hold for them.
     """
     rule = RULES[rule] if isinstance(rule, str) else rule
     checked = 0
+    named = inspect.signature(precondition).parameters if precondition else {}
     for checked, variants in enumerate(_graphs(rule, [*rule.examples, *examples]), start=1):
+        compared = False
         for outputs in variants:
             inputs, (results, fired) = _variables(outputs), _apply([rule], outputs)
             if not fired and outputs is variants[0]:
                 raise AssertionError(
-                    f"{rule.name} does not fire on example {checked}:\n{debugprint(outputs, file='str')}"
+                    f"{rule.name} does not fire on example {checked}:\n{explain_rule(rule, outputs)}"
                 )
             for arguments in _arguments(inputs, "unsafe" not in rule.tags):
+                values = {x.name: value for x, value in zip(inputs, arguments) if x.name in named}
                 try:
+                    with np.errstate(all="ignore"):
+                        if precondition and not precondition(**values):
+                            continue
                     before = evaluate(inputs, outputs, arguments)
                 except (IndexError, ValueError):
                     continue  # such as the maximum of nothing
+                compared = True
                 for old, new in zip(before, evaluate(inputs, results, arguments)):
                     if not are_close(new, old, forgive_overflow=rule.stage == "stabilize"):
                         raise AssertionError(
                             f"on {arguments}, {rule.name} turns\n{old!r}\ninto\n{new!r}"
                         )
+        if not compared:
+            raise AssertionError(f"no values that were tried suit example {checked} of {rule.name}")
     if not checked:
         raise AssertionError(f"{rule.name} has no examples to check")

@@ -180,7 +180,9 @@ def test_a_kernel_op_follows_its_included_file(tmp_path):
         gradient=lambda inputs, grads: [grads[0] * 3],
     )
     x, values = T.fvector(), np.float32([1, 0, 2, 0, 3])
-    for factor, mode in ((2, "FAST_RUN"), (3, "NUMPY"), (4, graphc.Mode().including("gpu"))):
+    for factor, mode in enumerate(
+        ("FAST_RUN", "NUMPY", "OPENCL", graphc.Mode().including("gpu")), 2
+    ):
         (folder / "factor.h").write_text(f"#define FACTOR {factor}")
         assert graphc.function([x], op(x[::2]), mode=mode)(values).tolist() == [
             factor * k + 1 for k in (1, 2, 3)
@@ -189,3 +191,24 @@ def test_a_kernel_op_follows_its_included_file(tmp_path):
     (folder / "factor.h").write_text("#define FACTOR nonsense")
     with pytest.raises(graphc.errors.KernelBuildError, match=r"(?s)nonsense.*   2 #define FACTOR"):
         op(x).eval({x: values})
+
+
+def test_a_kernel_op_refuses_parameters_of_other_types():
+    source = """typedef unsigned int word;
+    kernel void fill(global const float4 *x, global word *y, float n) { y[0] = n; }"""
+
+    def run(itype, otype, scalar):
+        options = {"scalar_dtypes": [scalar], "scalars": lambda shape: shape}
+        op = KernelOp(source, "fill", [itype], [otype], lambda shape: [(1,)], **options)
+        return op(np.ones(4, itype.dtype)).eval()
+
+    assert run(T.fvector, T.ivector, "float32") == 4
+    for position, types in enumerate(
+        [
+            (T.dvector, T.ivector, "float32"),
+            (T.fvector, T.lvector, "float32"),
+            (T.fvector, T.ivector, "int32"),
+        ]
+    ):
+        with pytest.raises(TypeError, match=f"parameter {position} of the kernel fill"):
+            run(*types)

@@ -104,3 +104,12 @@ def test_the_report_in_a_browser(function, program, tmp_path):
     for _ in range(2000):
         chain = T.sin(chain)
     assert rendered(chain).count('class="node"') == 2000
+
+
+def test_a_long_formula_is_printed_once_and_fits_a_terminal():
+    x = y = T.dvector("x")
+    for k in range(2, 30):
+        y = T.sin(y) * k + x
+    text = graphc.printing.debugprint(graphc.function([x], [y, T.cos(y)]), file="str")
+    assert text.count("sin(") == 28 and text.count("Composite{formula 1}") == 2
+    assert max(map(len, text.splitlines())) <= 80

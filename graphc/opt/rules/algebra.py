@@ -11,7 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import wildcard
-from graphc.opt.rule import rule
+from graphc.opt.rule import exact_rule, rule
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, float_dtypes
 from graphc.scalar.op import like
 from graphc.tensor import cast, constant
@@ -21,7 +21,7 @@ X, Y = wildcard("x"), wildcard("y")
 _LARGEST_POWER = 16
 
 
-@rule(X * 1, X - 0, X**1)
+@exact_rule(X * 1, X - 0, X**1)
 def remove_neutral_operand(x: Any) -> Any:
     """``x * 1``, ``x - 0`` and ``x ** 1`` are ``x``."""
     return None if x.dtype in complex_dtypes else x
@@ -44,7 +44,7 @@ def remove_double_negation(node: Apply) -> Any:
     return inner.inputs[0] if inner is not None and inner.op == node.op else None
 
 
-@rule(X + -Y)
+@exact_rule(X + -Y)
 def add_negation(x: Any, y: Any) -> Any:
     """``x + (-y)`` is ``x - y``."""
     return x - y if x.dtype in float_dtypes else None
@@ -60,7 +60,7 @@ def divide_by_power_of_two(node: Apply) -> Any:
     return x * like(x, 1 / float(divisor)) if abs(fraction) == 0.5 and abs(exponent) < 14 else None
 
 
-@rule(X * X, stage="specialize")
+@exact_rule(X * X, stage="specialize")
 def square(x: Any) -> Any:
     """``x * x`` is ``sqr(x)``."""
     return None if x.dtype == "bool" else scalar.sqr(x)
@@ -101,13 +101,15 @@ def expand_power(node: Apply) -> Any:
     return functools.reduce(scalar.mul, factors) if factors else constant(1)
 
 
-@rule(X + 0, X * Y / Y, scalar.log(scalar.exp(X)), scalar.exp(scalar.log(X)), tags=("unsafe",))
+@exact_rule(
+    X + 0, X * Y / Y, scalar.log(scalar.exp(X)), scalar.exp(scalar.log(X)), tags=("unsafe",)
+)
 def cancel_inverses(x: Any, y: Any = None) -> Any:
     """``x * y / y``, ``log(exp(x))``, ``exp(log(x))`` and ``x + 0`` are ``x``, whatever the values."""
     return x
 
 
-@rule(X * 0, X - X, tags=("unsafe",))
+@exact_rule(X * 0, X - X, tags=("unsafe",))
 def cancel_to_zero(x: Any) -> Any:
     """``x * 0`` and ``x - x`` are 0, even for nan and inf."""
     return constant(0)

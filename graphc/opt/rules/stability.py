@@ -8,7 +8,7 @@ from typing import Any
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import operands_of, wildcard
-from graphc.opt.rule import rule
+from graphc.opt.rule import exact_rule, rule
 from graphc.scalar.dtypes import float_dtypes
 from graphc.tensor import (
     CAReduce,
@@ -37,67 +37,67 @@ def _is_real(x: Any) -> bool:
     return x.dtype in float_dtypes
 
 
-@rule(log(1 + exp(X)), scalar.log1p(exp(X)), stage="stabilize")
+@exact_rule(log(1 + exp(X)), scalar.log1p(exp(X)), stage="stabilize")
 def log1p_exp_to_softplus(x: Any) -> Any:
     """``log(1 + exp(x))`` overflows for large ``x``."""
     return softplus(x) if _is_real(x) else None
 
 
-@rule(log(1 + X), stage="stabilize")
+@exact_rule(log(1 + X), stage="stabilize")
 def log_to_log1p(x: Any) -> Any:
     """``log(1 + x)`` loses a small ``x``."""
     return scalar.log1p(x) if _is_real(x) else None
 
 
-@rule(log(1 - X), stage="stabilize")
+@exact_rule(log(1 - X), stage="stabilize")
 def log_of_complement(x: Any) -> Any:
     """``log(1 - x)`` loses a small ``x``."""
     return scalar.log1p(-x) if _is_real(x) else None
 
 
-@rule(exp(X) - 1, exp(X) + -1, stage="stabilize")
+@exact_rule(exp(X) - 1, exp(X) + -1, stage="stabilize")
 def exp_to_expm1(x: Any) -> Any:
     """``exp(x) - 1`` loses a small ``x``."""
     return scalar.expm1(x) if _is_real(x) else None
 
 
-@rule(1 - exp(X), stage="stabilize")
+@exact_rule(1 - exp(X), stage="stabilize")
 def complement_of_exp(x: Any) -> Any:
     """``1 - exp(x)`` loses a small ``x``."""
     return -scalar.expm1(x) if _is_real(x) else None
 
 
-@rule(1 - sigmoid(X), stage="stabilize")
+@exact_rule(1 - sigmoid(X), stage="stabilize")
 def complement_of_sigmoid(x: Any) -> Any:
     """``1 - sigmoid(x)`` is ``sigmoid(-x)``, which does not cancel."""
     return sigmoid(-x) if _is_real(x) else None
 
 
-@rule(log(sigmoid(X)), scalar.log1p(-sigmoid(-X)), stage="stabilize")
+@exact_rule(log(sigmoid(X)), scalar.log1p(-sigmoid(-X)), stage="stabilize")
 def log_sigmoid(x: Any) -> Any:
     """``log(sigmoid(x))`` is ``-softplus(-x)``, which does not underflow."""
     return -softplus(-x) if _is_real(x) else None
 
 
-@rule(scalar.log1p(-sigmoid(X)), stage="stabilize")
+@exact_rule(scalar.log1p(-sigmoid(X)), stage="stabilize")
 def log_complement_of_sigmoid(x: Any) -> Any:
     """``log1p(-sigmoid(x))`` is ``-softplus(x)``."""
     return -softplus(x) if _is_real(x) else None
 
 
-@rule(1 - scalar.erf(X), stage="stabilize")
+@exact_rule(1 - scalar.erf(X), stage="stabilize")
 def complement_of_erf(x: Any) -> Any:
     """``1 - erf(x)`` is ``erfc(x)``, which does not cancel."""
     return scalar.erfc(x)
 
 
-@rule(1 - scalar.erfc(X), stage="stabilize")
+@exact_rule(1 - scalar.erfc(X), stage="stabilize")
 def complement_of_erfc(x: TensorVariable) -> TensorVariable:
     """``1 - erfc(x)`` is ``erf(x)``, which does not cancel."""
     return scalar.erf(x)
 
 
-@rule(scalar.erf(X) - scalar.erf(Y), stage="stabilize")
+@exact_rule(scalar.erf(X) - scalar.erf(Y), stage="stabilize")
 def difference_of_erfs(x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """``erf(x) - erf(y)`` cancels where both are in one tail, and that of ``erfc`` does not."""
     side = scalar.sgn(x)
@@ -107,13 +107,13 @@ def difference_of_erfs(x: TensorVariable, y: TensorVariable) -> TensorVariable:
     )
 
 
-@rule(1 + scalar.erf(X), 2 - scalar.erfc(X), stage="stabilize")
+@exact_rule(1 + scalar.erf(X), 2 - scalar.erfc(X), stage="stabilize")
 def lower_normal_tail(x: TensorVariable) -> TensorVariable:
     """``1 + erf(x)`` and ``2 - erfc(x)`` are ``erfc(-x)``, which does not cancel."""
     return scalar.erfc(-x)
 
 
-@rule(
+@exact_rule(
     *[0.5 + half for half in (0.5 * scalar.erf(X), scalar.erf(X) / 2)],
     *[1 - half for half in (0.5 * scalar.erfc(X), scalar.erfc(X) / 2)],
     stage="stabilize",
@@ -123,19 +123,19 @@ def normal_cdf(x: TensorVariable) -> TensorVariable:
     return 0.5 * scalar.erfc(-x)
 
 
-@rule(0.5 - 0.5 * scalar.erf(X), 0.5 - scalar.erf(X) / 2, stage="stabilize")
+@exact_rule(0.5 - 0.5 * scalar.erf(X), 0.5 - scalar.erf(X) / 2, stage="stabilize")
 def normal_survival(x: TensorVariable) -> TensorVariable:
     """``0.5 - erf(x) / 2`` is ``erfc(x) / 2``."""
     return 0.5 * scalar.erfc(x)
 
 
-@rule(scalar.gammaln(X) + scalar.gammaln(Y) - scalar.gammaln(X + Y), stage="stabilize")
+@exact_rule(scalar.gammaln(X) + scalar.gammaln(Y) - scalar.gammaln(X + Y), stage="stabilize")
 def log_gammas_as_betaln(x: TensorVariable, y: TensorVariable) -> TensorVariable:
     """The three log-gammas of a beta function cancel when one argument dwarfs the other."""
     return betaln(x, y)
 
 
-@rule(log(exp(X) + exp(Y)), stage="stabilize")
+@exact_rule(log(exp(X) + exp(Y)), stage="stabilize")
 def log_add_exp(x: Any, y: Any) -> Any:
     """``log(exp(x) + exp(y))`` overflows for a large operand."""
     return logaddexp(x, y) if _is_real(x) else None
