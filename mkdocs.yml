@@ -3,6 +3,7 @@ nav:
   - Tutorial: index.md
   - Use:
       - Coming from Theano: theano.md
+      - PyMC: pymc.md
       - Array functions: array-functions.md
       - Batching: batching.md
       - Inspecting graphs: inspecting.md

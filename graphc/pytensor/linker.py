@@ -38,14 +38,14 @@ class Call:
         self.scalars = [k for k, y in enumerate(fgraph.outputs) if isinstance(y.type, ScalarType)]
         warn_of_untranslated(self.function)
 
-    def __call__(self, *values: object) -> Sequence[object]:
+    def __call__(self, *values: object) -> Sequence[object] | None:
         try:
             results = self.function(*values)
         except np.linalg.LinAlgError:
             results = self.for_singular_systems(*values)
         for position in self.scalars:
             results[position] = results[position][()]
-        return results
+        return results or None  # which PyTensor expects of a graph without outputs
 
     @functools.cached_property
     def for_singular_systems(self) -> Function:

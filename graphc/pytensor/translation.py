@@ -13,6 +13,7 @@ from pytensor.scalar import ScalarType
 from graphc.graph import Variable
 from graphc.pytensor.foreign import performed
 from graphc.pytensor.variables import graphc_constant, is_array
+from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import TensorType, addbroadcast, cast
 
 Node: TypeAlias = theirs.Apply
@@ -66,10 +67,14 @@ def _is_dense(node: Node) -> bool:
 
 
 def _conformed(y: Variable, original: theirs.Variable) -> Variable:
-    """Give a result the dtype, and the axes of size 1, that PyTensor has inferred."""
+    """Give a result the dtype, and the axes of size 1, that PyTensor has inferred.
+
+    An int64 stays one: PyTensor too gives a running count of bools as such, whatever its type says.
+    """
     if not isinstance(y.type, TensorType):
         return y
-    y = cast(y, original.type.dtype)
+    is_count = y.type.dtype == "int64" and original.type.dtype in discrete_dtypes
+    y = y if is_count else cast(y, original.type.dtype)
     if isinstance(original.type, ScalarType):
         return y
     pairs = enumerate(zip(original.type.broadcastable, y.type.broadcastable, strict=True))

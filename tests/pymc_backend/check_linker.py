@@ -86,6 +86,16 @@ def test_shared_values_are_read_at_each_call_and_updated():
     assert total.get_value().tolist() == [2, 3, 4]
 
 
+def test_a_function_may_have_no_outputs():
+    assert function([x], [], on_unused_input="ignore")([1]) == []
+
+
+def test_a_running_count_of_bools_is_not_cut_to_its_declared_type():
+    counts = (x > 0).cumsum()
+    results = function([x], [counts, counts[-1] * 0.5])([1, -1, 1, 1])
+    assert [y.tolist() for y in results] == [[1, 1, 2, 3], 1.5]
+
+
 def test_results_belong_to_the_caller():
     f, given = function([x], [x, x[::-1], pt.constant([1.0, 2.0]), x + 1, x + 1]), np.zeros(2)
     for result in f(given):

@@ -1,6 +1,8 @@
 """PyMC on graphc: log-densities against PyTensor's Python mode, sampling, and predictions."""
 
 import inspect
+import re
+from pathlib import Path
 
 import numpy as np
 import pymc as pm
@@ -60,6 +62,12 @@ def test_chains_in_processes_recover_the_parameters_and_predict(start):
     draws = predicted.predictions["y"].values
     np.testing.assert_allclose(draws.mean((0, 1)), [1, -19], atol=0.5)
     np.testing.assert_allclose(draws.std((0, 1)), 0.5, atol=0.1)
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs" / "pymc.md").read_text()
+    (example,) = re.findall(r"(?s)```py\n(.*?)```", page)
+    exec(example.replace('backend="graphc"', "**ON_GRAPHC"), {"ON_GRAPHC": ON_GRAPHC})
 
 
 def test_data_may_change_between_calls():

@@ -12,7 +12,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.utils import until
-from pytensor.tensor import fft, linalg, special
+from pytensor.tensor import fft, linalg, special, xlogx
 
 import graphc.pytensor
 
@@ -88,7 +88,7 @@ def each(names, *operands):
     ],
     integers=lambda: [*each("and_ or_ xor maximum mul true_div", i, b)(), ~b, b // 2, b % 3, b**2],
     narrow=lambda: [pt.exp(b), b / 2, f * b, f + i, pt.switch(f, b, f), pt.cast(v * 9, "int16")],
-    xlogy=lambda: [special.xlogy(pt.floor(p * 2), p), special.logit(p), special.betaln(p, s)],
+    xlogy=lambda: [xlogx.xlogy0(pt.floor(p * 2), p), special.logit(p), special.betaln(p, s)],
 )
 def test_elementwise(build):
     agrees(build())
@@ -157,11 +157,12 @@ def test_indexing(key):
         *pt.unravel_index(abs(i), (2, k), "F"),
         pt.ravel_multi_index((i, b), (3, 4), mode="wrap"),
     ],
+    factored=lambda: [linalg.cho_solve((a, lower), m.T) for lower in (False, True)],
     unique=lambda: pt.unique(i, return_counts=True),
     inverse_functions=lambda: [*each("gammaincinv gammainccinv", s, p)(), pt.betaincinv(s, 2, p)],
     factorizations=lambda: [*linalg.qr(a), *linalg.svd(t), *linalg.lu(stack), *linalg.lu_factor(a)],
     tensor_solves=lambda: [
-        linalg.tensorinv(a.reshape((5, 5, 1)), 1),
+        linalg.tensorinv(a.reshape((5, 1, 5, 1))),
         linalg.tensorsolve(a.reshape((5, 1, 5)), v),
     ],
     banded=lambda: linalg.solve(pt.triu(pt.tril(a, 1), -1), v, assume_a="tridiagonal"),
@@ -194,10 +195,7 @@ def test_values_alone(build):
     blocks=lambda: [linalg.block_diag(a, m), linalg.kron(m, a[:2])],
     broadcast_batches=lambda: linalg.solve(stack[:, None], t[0], b_ndim=1),
     spectra=lambda: [*linalg.eigh(a @ a.T), linalg.svd(m, compute_uv=False)],
-    factored=lambda: [
-        linalg.cho_solve((linalg.cholesky(a @ a.T), True), m.T),
-        linalg.lu_solve(linalg.lu_factor(a), v),
-    ],
+    factored=lambda: linalg.lu_solve(linalg.lu_factor(a), v),
     lyapunov=lambda: linalg.solve_discrete_lyapunov(a / 9, a @ a.T, method="direct"),
     norms=lambda: [linalg.norm(m), linalg.norm(t, 1, 1), linalg.matrix_power(a / 4, 3), a.trace()],
     fourier=lambda: fft.irfft(fft.rfft(m[:, 1:]) * s),

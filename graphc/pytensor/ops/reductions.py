@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphc.tensor as T
 from graphc import scalar
 from graphc.pytensor.translation import Node, translates
+from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import TensorVariable as Tensor
 from graphc.tensor.reductions.reduction import normalize_axes
 
@@ -39,6 +40,7 @@ def argmax(node: Node, x: Tensor) -> Tensor:
 
 @translates("CumOp")
 def running_total(node: Node, x: Tensor) -> Tensor:
+    x = T.cast(x, "int64") if x.dtype in discrete_dtypes and x.dtype != "uint64" else x
     return (T.cumsum if node.op.mode == "add" else T.cumprod)(x, node.op.axis)
 
 
