@@ -53,6 +53,7 @@ def _add(module: Any, **names: Any) -> None:
 
 _ON_IMPORT: dict[str, Callable[[Any], None]] = {
     "h5py": libraries.patch_h5py,
+    "pandas": libraries.patch_pandas,
     "pymc3.backends.ndarray": libraries.patch_pymc3_traces,
     "pymc3.data": libraries.patch_pymc3_minibatch,
     "keras.utils.conv_utils": libraries.patch_keras_kernels,

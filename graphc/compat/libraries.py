@@ -1,4 +1,4 @@
-"""Patches for libraries that count on behaviour which NumPy and h5py have dropped."""
+"""Patches for libraries that count on behaviour which NumPy, pandas and h5py have dropped."""
 
 from __future__ import annotations
 
@@ -34,6 +34,12 @@ def _decodable(value: Any) -> Any:
 def patch_h5py(h5py: Any) -> None:
     read = h5py.AttributeManager.__getitem__
     h5py.AttributeManager.__getitem__ = lambda self, name: _decodable(read(self, name))
+
+
+def patch_pandas(pandas: ModuleType) -> None:
+    """pandas 2 dropped ``iteritems``, which PyMC3's formulas call."""
+    for kind in (pandas.Series, pandas.DataFrame):
+        kind.iteritems = kind.items
 
 
 def patch_pymc3_traces(module: ModuleType) -> None:
