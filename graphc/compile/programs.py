@@ -9,6 +9,7 @@ import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from graphc.config import config
 from graphc.forking import new_lock
 from graphc.graph import Apply, Variable
 
-Layout = tuple[object, ...]
+Layout = tuple[tuple[object, ...], ...]
 """What a program's sizes depend on, in each argument."""
 Cutter = Callable[[Segment, Apply], tuple[Runner, Sequence["Programs"]]]
 """Returns what runs a segment with one of its nodes by itself, and the programs of the rest."""
@@ -152,6 +153,16 @@ class Programs:
         if self.latest is None:
             return []
         return [self.latest, *(x for piece in self.latest.pieces for x in piece.last_used())]
+
+    def last_shapes(self) -> dict[Variable, tuple[int, ...]]:
+        """Return the shapes that the segment's inputs had in the last call."""
+        with self.lock:
+            layouts = [key for key, x in self.variants.latest_first() if x is self.latest]
+        pairs = zip(self.segment.inputs, layouts[0] if layouts else ())
+        found = {x: cast(tuple[int, ...], traits[0]) if traits else () for x, traits in pairs}
+        for piece in self.latest.pieces if self.latest else ():
+            found |= piece.last_shapes()
+        return found
 
     def look_up(self, *arguments: Argument) -> list[object]:
         if not all(map(_is_plain, arguments, self.dtypes)):

@@ -12,7 +12,7 @@ from graphc.tensor.slicing import fill_pattern
 _LONGEST_REPEAT = 200
 
 
-def _index(entry: Any) -> str:
+def index_text(entry: Any) -> str:
     if not isinstance(entry, slice):
         return str(entry)
     parts = (
@@ -40,7 +40,9 @@ def _formula(op: Any, operands: list[str]) -> str:
             return listed
         return f"{listed}.T" if op.new_order == (1, 0) else f"{listed}.dimshuffle{op.new_order}"
     if isinstance(op, Subtensor):
-        return f"{operands[0]}[{', '.join(map(_index, fill_pattern(op.pattern, operands[1:])))}]"
+        return (
+            f"{operands[0]}[{', '.join(map(index_text, fill_pattern(op.pattern, operands[1:])))}]"
+        )
     if isinstance(op, CAReduce) and op.pre_scalar_op is None:
         return f"{op.fold().name.split('[')[0]}({listed}, axis={op.axis})"
     return f"({operands[0]} @ {operands[1]})" if isinstance(op, Dot) else f"{op}({listed})"

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import io
-import re
 import sys
 from typing import Any
 
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Op
+from graphc.printing.notation import Formula, composite_of, unfolded, wrapped
 from graphc.printing.subjects import marks, outputs_of, printable, running_order
 from graphc.scalar import Composite
 
 _DEEPEST_INDENT = 120
-_LONGEST_FORMULA = 60
-_WIDTH = 80
+_LONGEST_INLINE_FORMULA, _TERMINAL_WIDTH = 60, 80
 
 
 def _letters(number: int) -> str:
@@ -24,16 +23,6 @@ def _letters(number: int) -> str:
         number, digit = divmod(number, 26)
         text, number = chr(ord("A") + digit) + text, number - 1
     return text
-
-
-def _wrapped(statement: str) -> list[str]:
-    """Break lines after spaces and opening brackets, as nested calls have no space for long."""
-    lines = ["  "]
-    for word in re.split(r"(?<=[ (])", statement):
-        if len(lines[-1]) + len(word) > _WIDTH:
-            lines.append("    ")
-        lines[-1] += word
-    return [line.rstrip() for line in lines]
 
 
 class _Tree:
@@ -48,32 +37,32 @@ class _Tree:
         self.numbers: dict[Any, int] = {}
         self.expanded: set[Any] = set()
         self.holders: list[Any] = []
-        self.formulas: dict[str, int] = {}
+        self.formulas: dict[Composite, str] = {}
+        """The name of each fused formula that is too long for the tree."""
+
+    def op_text(self, op: Op) -> str:
+        body = composite_of(op)
+        if body is None or len(formula := str(body)) <= _LONGEST_INLINE_FORMULA:
+            return str(op)
+        name = self.formulas.setdefault(body, f"Composite#{len(self.formulas)}")
+        return str(op).replace(formula, name)
+
+    def write_formulas(self) -> None:
+        for body, name in self.formulas.items():
+            operands = [Formula(f"i{k}") for k in range(body.nin)]
+            lines, results = unfolded(body, operands, _TERMINAL_WIDTH - len("  out10 = "))
+            lines += [f"out{k} = {y.text}" for k, y in enumerate(results)]
+            indented = [f"  {line}" for line in wrapped(map(printable, lines), _TERMINAL_WIDTH - 2)]
+            print(f"\n{name}:", *indented, sep="\n", file=self.file)
 
     def identify(self, item: Any) -> str:
         number = self.numbers.setdefault(item, len(self.numbers))
         label = {"CHAR": _letters(number), "int": number, "id": id(item), "": None}[self.ids]
         return "" if label is None else f"[id {label}]"
 
-    def name_of(self, op: Op) -> str:
-        """Put a number in place of a long formula, which is printed after the tree."""
-        body = getattr(op, "body", None) or getattr(op, "scalar_op", None)
-        if not isinstance(body, Composite):
-            return str(op)
-        if len(formula := body.formula()) <= _LONGEST_FORMULA:
-            return str(op)
-        number = self.formulas.setdefault(formula, len(self.formulas) + 1)
-        return str(op).replace(formula, f"formula {number}")
-
-    def write_formulas(self) -> None:
-        for formula, number in self.formulas.items():
-            print(f"\nFormula {number}", file=self.file)
-            for statement in printable(formula).split("; "):
-                print(*_wrapped(statement), sep="\n", file=self.file)
-
     def label(self, x: Any, order: dict[Any, int]) -> str:
         node = x.owner
-        head = str(x) if node is None else self.name_of(node.op) + f".{x.index}" * (node.nout > 1)
+        head = str(x) if node is None else self.op_text(node.op) + f".{x.index}" * (node.nout > 1)
         parts = [head, self.identify(node or x), f"<{x.type}>" * self.print_type]
         parts += [repr(x.name) if node and x.name else "", *[f"({mark})" for mark in marks(x)]]
         return printable(" ".join(filter(None, [*parts, str(order.get(node, ""))])))
@@ -103,7 +92,8 @@ def debugprint(
     """Print a variable, node, graph or function, or a list of those, as a tree.
 
     A subtree that was printed before ends in ``...``, and a function's nodes end in their place in
-    the running order. ``ids`` is "CHAR", "int", "id" or "". ``file="str"`` returns the text.
+    the running order. A long fused formula is printed once, below the tree.
+    ``ids`` is "CHAR", "int", "id" or "". ``file="str"`` returns the text.
     """
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(f"ids is 'CHAR', 'int', 'id' or '', got {ids!r}")

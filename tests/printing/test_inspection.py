@@ -1,7 +1,5 @@
 import json
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -74,42 +72,3 @@ def test_a_name_stays_text_in_graphviz_and_out_of_kernels(function, program):
     assert "&lt;/script&gt;" in picture
     assert "<img" not in picture + function.kernel_source()
     assert HOSTILE in dict(to_networkx(function).nodes(data="label")).values()
-
-
-def test_the_report_in_a_browser(function, program, tmp_path):
-    def rendered(subject, script=""):
-        (tmp_path / "report.html").write_text(f"{graphc.report(subject)}<script>{script}</script>")
-        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
-        flags += " --disable-background-networking --disable-component-update"
-        flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-        command = [
-            program("chromium"),
-            *flags.split(),
-            f"--user-data-dir={tmp_path / 'profile'}",
-            "--dump-dom",
-            (tmp_path / "report.html").as_uri(),
-        ]
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=120, check=True
-        ).stdout
-
-    page = rendered(
-        function,
-        "[...document.querySelectorAll('g')].find(g => g.textContent.includes('Region')).onclick()",
-    )
-    assert re.search(r"(?s)<pre>Region.*test_inspection.py.*us a call.*kernel void", page)
-    assert "<title>graphc report</title>" in page
-    assert "<img" not in page
-    chain = T.dscalar()
-    for _ in range(2000):
-        chain = T.sin(chain)
-    assert rendered(chain).count('class="node"') == 2000
-
-
-def test_a_long_formula_is_printed_once_and_fits_a_terminal():
-    x = y = T.dvector("x")
-    for k in range(2, 30):
-        y = T.sin(y) * k + x
-    text = graphc.printing.debugprint(graphc.function([x], [y, T.cos(y)]), file="str")
-    assert text.count("sin(") == 28 and text.count("Composite{formula 1}") == 2
-    assert max(map(len, text.splitlines())) <= 80

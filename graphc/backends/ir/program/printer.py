@@ -25,9 +25,9 @@ def _function_name(function: object) -> str:
 class _Printer:
     """``definitions`` gathers a line for each storage, and each long size, that gets a name."""
 
-    def __init__(self, kernels: Mapping[Kernel, str]) -> None:
+    def __init__(self, program: ir.Program, kernels: Mapping[Kernel, str]) -> None:
         self.kernels, self.definitions = kernels, list[str]()
-        self.names: dict[int, str] = {}
+        self.names = {id(view.memory): f"a{k}" for k, view in enumerate(program.arguments)}
         self.counts = collections.Counter[str]()
 
     def name(self, thing: object, letter: str) -> str:
@@ -136,11 +136,16 @@ class _Printer:
 
 def program_text(program: ir.Program, kernels: Mapping[Kernel, str], guards: bool = False) -> str:
     """A view lists each axis as ``size by stride``. ``kernels`` gives each kernel's name."""
-    printer = _Printer(kernels)
-    for position, view in enumerate(program.arguments):
-        printer.names[id(view.memory)] = f"a{position}"
+    printer = _Printer(program, kernels)
     header, *body = printer.block(f"program({printer.listed(program.arguments)})", program.steps)
     body.append(f"  return {printer.listed(program.results)}")
     terms = program.sizes.terms if program.sizes and guards else []
     checks = [f"  guard {printer.text(term)} is {term.hint}" for term in terms if term.is_guard]
     return "\n".join([header, *[f"  {line}" for line in printer.definitions], *checks, *body])
+
+
+def steps_text(program: ir.Program, steps: ir.Steps, kernels: Mapping[Kernel, str]) -> str:
+    """Print some of a program's steps, after the sizes and the storages that they name."""
+    printer = _Printer(program, kernels)
+    _, *body = printer.block("", steps)
+    return "\n".join([*printer.definitions, *(line.removeprefix("  ") for line in body)])

@@ -1,0 +1,183 @@
+import itertools
+import json
+import os
+import re
+import subprocess
+from urllib.parse import unquote
+
+import numpy as np
+import pytest
+
+import graphc
+import graphc.tensor as T
+
+MARKUP = '</script>"\n<img src=x onerror="document.title=1">\\'
+
+
+def contents_of(subject):
+    return json.loads(re.search('id="contents">(.*?)</script>', graphc.report(subject))[1])
+
+
+def final_scene(contents):
+    return contents["scenes"][contents["stages"][-1]["scene"]]
+
+
+def formulas(scene):
+    return [line for card in scene["cards"] for line in card.get("formula", ())]
+
+
+@pytest.fixture(scope="module")
+def function():
+    xs, weights = T.ftensor3("xs"), T.fmatrix(MARKUP)
+    states, _ = graphc.scan(lambda x, h: T.tanh(x + h @ weights), xs, T.zeros_like(xs[0]))
+    hidden = T.log(1 + T.exp(states[-1]))
+    hidden.name = "hidden"
+    f = graphc.function([xs, weights], T.sort(hidden), mode="NATIVE", profile=True)
+    f(np.ones((5, 3, 8), "float32"), np.eye(8, dtype="float32"))
+    return f
+
+
+@pytest.fixture(scope="module")
+def contents(function):
+    return contents_of(function)
+
+
+def test_cards_have_the_users_names_and_the_last_calls_shapes(contents):
+    cards = {card["name"]: card for card in final_scene(contents)["cards"]}
+    assert cards["xs"]["types"] == ["float32[5, 3, 8]"]
+    assert cards["hidden"]["types"] == cards["output 0"]["types"] == ["float32[3, 8]"]
+    assert re.fullmatch(r"hidden = softplus\(.*\)", *cards["hidden"]["formula"])
+
+
+def test_shape_arithmetic_gets_no_card():
+    x = T.dmatrix("x")
+    y = x.T.reshape((x.shape[0] * 2, -1)) - x.sum()
+    assert formulas(final_scene(contents_of(y))) == [
+        "t0 = x.T.reshape(x.shape[0] * 2, -1)",
+        "t1 = sum(x, axis=(0, 1))",
+        "t2 = t0 - t1",
+    ]
+
+
+def test_a_rewrite_is_drawn_before_and_after_with_what_is_new_lit(contents):
+    rules = {name: x for stage in contents["stages"] for name, x in stage["rules"].items()}
+    (number,) = rules["log1p_exp_to_softplus"]["scenes"]
+    scene = contents["scenes"][number]
+    assert [sheet["caption"] for sheet in scene["sheets"]] == ["before", "after"]
+    (lit,) = [card for card in scene["cards"] if "is_changed" in card]
+    assert "softplus(" in lit["formula"][0]
+    assert any("exp(" in line for line in formulas(scene))
+
+
+def test_no_card_covers_another_or_an_edge(contents):
+    steps = np.linspace(0, 1, 9)[:, None]
+    bezier = np.hstack([c * steps**k * (1 - steps) ** (3 - k) for k, c in enumerate([1, 3, 3, 1])])
+    for sheet in (sheet for scene in contents["scenes"] for sheet in scene["sheets"]):
+        boxes = np.array(sheet["boxes"])
+        low, high = boxes[:, 2:4], boxes[:, 2:4] + boxes[:, 4:]
+        for j, k in itertools.combinations(range(len(boxes)), 2):
+            assert (high[j] <= low[k]).any() or (high[k] <= low[j]).any()
+        for _, _, path in sheet["edges"]:
+            knots = np.array(re.findall(r"-?\d+", path), int).reshape(-1, 2)
+            points = np.vstack([bezier @ knots[k : k + 4] for k in range(0, len(knots) - 1, 3)])
+            margin = 2  # an edge ends on a border, and both are rounded
+            assert (
+                not ((points[:, None] > low + margin) & (points[:, None] < high - margin))
+                .all(2)
+                .any()
+            )
+
+
+@pytest.fixture
+def browse(program, tmp_path):
+    """Open a report, run a script in it, and return what the script gave to ``note``."""
+
+    def run(subject, script):
+        probe = f"""<script>
+        const notes = {{}}, note = (key, value) => notes[key] = value;
+        const all = selector => [...document.querySelectorAll(selector)];
+        const text = selector => all(selector).map(x => x.textContent).join("\\n");
+        const click = (selector, words = "") => all(selector).find(x => x.textContent.includes(words))
+          .dispatchEvent(new MouseEvent("click", {{bubbles: true}}));
+        const isInSight = () => {{
+          const [inner, outer] = all("#world, #canvas").reverse().map(x => x.getBoundingClientRect());
+          return inner.left >= outer.left && inner.right <= outer.right
+            && inner.top >= outer.top && inner.bottom <= outer.bottom;
+        }};
+        try {{ {script} }} catch (error) {{ note("error", error.stack); }}
+        document.documentElement.textContent = encodeURIComponent(JSON.stringify(notes));
+        </script>"""
+        (page := tmp_path / "report.html").write_text(graphc.report(subject) + probe, "utf-8")
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+        flags += " --disable-background-networking --disable-component-update"
+        flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+        flags += " --window-size=1400,900 --dump-dom"
+        command = [program("chromium"), *flags.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+        done = subprocess.run(
+            [*command, page.as_uri()], capture_output=True, text=True, timeout=120, check=True
+        )
+        notes = json.loads(unquote(re.search(">(%7B.*)<", done.stdout)[1]))
+        assert "error" not in notes, notes["error"]
+        return notes
+
+    return run
+
+
+def test_the_report_in_a_browser(function, browse):
+    notes = browse(
+        function,
+        """
+        note("fits", isInSight());
+        for (let k = 0; k < 8; k++) click("#nearer");
+        note("fits when near", isInSight());
+        click("#fit");
+        note("fits again", isInSight());
+        note("tags", text(".tag"));
+        click(".card", "softplus");
+        for (const tab of ["Program", "Kernel", "Source"]) {
+          click("#panel button", tab);
+          note(tab, text(".listing"));
+        }
+        note("panel", text("#panel"));
+        click(".preview");
+        note("body", text(".card"));
+        click("#stages button", "as written");
+        const captions = [];
+        while (!all("#forward")[0].disabled) {
+          click("#forward");
+          if (all(".changed").length) captions.push(text("#trail"));
+        }
+        note("lit", captions.join());
+        note("markup", [document.title, all("img").length]);
+        """,
+    )
+    assert (notes["fits"], notes["fits when near"], notes["fits again"]) == (True, False, True)
+    assert re.search(r"(?s)s a call.*test_report.py:\d+.*hidden = T.log", notes["panel"])
+    assert "launch" in notes["Program"]
+    assert notes["Kernel"] in function.kernel_ir()
+    assert "kernel void" in notes["Source"]
+    assert re.search(r"(?s)= xs\[i\] \+ .* @ .*= tanh\(", notes["body"])
+    assert "log1p_exp_to_softplus" in notes["lit"]
+    assert '</script>"\\n<img src' in notes["tags"]
+    assert notes["markup"] == ["graphc report", 0]
+
+
+def test_a_large_report_in_a_browser(browse):
+    chain = T.dscalar()
+    for k in range(2000):
+        chain = T.cos(chain) if k == 1234 else T.sin(chain)
+    notes = browse(
+        chain,
+        """
+        note("whole", [all(".card").length, isInSight()]);
+        const [box] = all("#search");
+        box.value = "= cos";
+        box.dispatchEvent(new Event("input"));
+        box.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}));
+        note("found", text(".card.chosen"));
+        note("height", all(".card.chosen")[0].getBoundingClientRect().height);
+        """,
+    )
+    assert notes["whole"] == [2000, True]
+    assert "= cos(" in notes["found"]
+    assert notes["height"] > 30
