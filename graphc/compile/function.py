@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -18,13 +19,14 @@ from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.handles import device_of, from_handle
 from graphc.backends.opencl.renderer import module_source
 from graphc.compile.calling import MISSING, is_device_array, write_call
+from graphc.compile.ceilings import Ceilings
 from graphc.compile.collector import collector_paused
 from graphc.compile.definition import Definition, Outputs, Pairs, define
 from graphc.compile.linking import Linked, link
 from graphc.compile.mode import Mode, get_mode
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Variant
-from graphc.config import config
+from graphc.config import change_flags, config
 from graphc.graph import SharedVariable, Variable
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe
@@ -82,6 +84,7 @@ class Function(Rebuilt):
             self.defaults,
         )
         if self.profile:
+            self.profile.ceilings = Ceilings(functools.partial(_unprofiled, mode, request))
             call = self.profile.attach(call, linked.log, time.perf_counter() - started)
         return linked, call
 
@@ -283,3 +286,8 @@ def function(
     return Function(
         definition, get_mode(mode), name, config.profile if profile is None else profile
     )
+
+
+def _unprofiled(mode: Mode, request: str, output: Variable) -> Function:
+    with change_flags(device=request):
+        return function([], output, mode, profile=False)

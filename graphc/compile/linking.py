@@ -83,7 +83,7 @@ def link(
     runners: dict[Apply, NodeRunner] = {}
     for node in fgraph.toposort():
         if isinstance(node.op, InnerGraphOp):
-            linked.inner[node], runners[node] = _link_inner(node, mode, request, backend)
+            linked.inner[node], runners[node] = _link_inner(node, mode, request, backend, profile)
     if mode.uses_kernels or moves:
         partitions = {
             node: [inner.executor.context.partition for inner in graphs if inner.executor]
@@ -91,7 +91,7 @@ def link(
             if all(inner.executor for inner in graphs)
         }
         for node in [x for x in partitions if isinstance(x.op, Scan) and x.op.has_open_length]:
-            stretch = _stretch(node, linked.inner[node][0], mode, request)
+            stretch = _stretch(node, linked.inner[node][0], mode, request, profile)
             linked.inner[node].append(stretch)
             runners[node] = functools.partial(run_in_stretches, stretch.run)
         context = Context(Partition(fgraph, partitions), backend, runners, profile)
@@ -120,7 +120,7 @@ def _on_device(node: Apply, graph: InnerGraph) -> FunctionGraph:
 
 
 def _link_inner(
-    node: Apply, mode: Mode, request: str, backend: Backend
+    node: Apply, mode: Mode, request: str, backend: Backend, profile: Profile | None
 ) -> tuple[list[Linked], NodeRunner]:
     """Return a node's graphs, and what runs it if it does not become a step of a program."""
 
@@ -130,7 +130,8 @@ def _link_inner(
         is_loop = isinstance(node.op, (Scan, ScanInBlocks))
         stays = not backend.moves or (is_loop and not holds_values(node, backend.target))
         own = replace(backend, moves=False) if stays else None
-        return [link(_inner_graph(node.op, x), mode, request, backend=own) for x in node.op.graphs]
+        graphs = [_inner_graph(node.op, graph) for graph in node.op.graphs]
+        return [link(fgraph, mode, request, profile, backend=own) for fgraph in graphs]
 
     def through_host(node: Apply, values: Sequence[object]) -> Sequence[object]:
         arrays = [x.to_host() if isinstance(x, DeviceArray) else x for x in values]
@@ -140,10 +141,10 @@ def _link_inner(
     if node.outputs[0].type.device == "host":
         return on_host(), functools.partial(_run_inner, [inner.run for inner in on_host()])
     graphs = [_on_device(node, graph) for graph in node.op.graphs]
-    return [link(fgraph, mode, request, backend=backend) for fgraph in graphs], through_host
+    return [link(x, mode, request, profile, backend=backend) for x in graphs], through_host
 
 
-def _stretch(node: Apply, body: Linked, mode: Mode, request: str) -> Linked:
+def _stretch(node: Apply, body: Linked, mode: Mode, request: str, profile: Profile | None) -> Linked:
     """Link a part of a loop that stops, around the body that is linked already.
 
     Its values stay on a device for as long as it lasts, which takes another body.
@@ -157,10 +158,10 @@ def _stretch(node: Apply, body: Linked, mode: Mode, request: str) -> Linked:
     if body.backend.moves:
         place(fgraph, body.target)
         if part.outputs[0].type.device != "host":
-            (body,), runner = _link_inner(part, mode, request, body.backend)
+            (body,), runner = _link_inner(part, mode, request, body.backend, profile)
     assert body.executor is not None
     partition = Partition(fgraph, {part: [body.executor.context.partition]})
-    executor = Executor.of_graph(Context(partition, body.backend, {part: runner}))
+    executor = Executor.of_graph(Context(partition, body.backend, {part: runner}, profile))
     return Linked(fgraph, RewriteLog(), body.target, body.backend, executor)
 
 

@@ -7,24 +7,19 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import TextIO, TypeVar
 
+from graphc.backends.driver.timing import Charge
+from graphc.backends.ir.program.steps import Step
+from graphc.backends.numpy.reference import NodeRunner
+from graphc.compile.ceilings import Ceilings
+from graphc.compile.profile_tables import NodeTime, compile_times, tables
 from graphc.graph import Apply
 from graphc.graph.trace import origin
 from graphc.opt.log import RewriteLog
 
+Result = TypeVar("Result")
 _EVENTS_KEPT = 100_000
-
-
-@dataclass
-class NodeTime:
-    calls: int = 0
-    seconds: float = 0.0
-    kernel_seconds: float = 0.0
-    """The part that OpenCL's profiling events report."""
-    nbytes: int = 0
-    """What one call reads and writes, at the shapes that were planned last."""
 
 
 def _own_bytes(value: object) -> int:
@@ -42,11 +37,11 @@ class Profile:
         self.name = name or "function"
         self.nodes: dict[Apply, NodeTime] = collections.defaultdict(NodeTime)
         self.calls = self.peak_bytes = 0
-        self.seconds = self.compile_seconds = self.planning_seconds = self._mark = 0.0
-        self.events: collections.deque[tuple[Any, float, float]] = collections.deque(
-            maxlen=_EVENTS_KEPT
-        )
+        self.seconds = self.compile_seconds = self.planning_seconds = self.overhead_seconds = 0.0
+        self.events = collections.deque[tuple[Apply, float, float]](maxlen=_EVENTS_KEPT)
         self.log = RewriteLog()
+        self.ceilings: Ceilings | None = None
+        self._mark, self._around = 0.0, tuple[Apply, ...]()
 
     # Theano's names.
     fct_callcount = property(lambda self: self.calls)
@@ -54,87 +49,82 @@ class Profile:
     compile_time = property(lambda self: self.compile_seconds)
 
     def attach(
-        self, call: Callable[..., Any], log: RewriteLog, seconds: float
-    ) -> Callable[..., Any]:
+        self, call: Callable[..., Result], log: RewriteLog, seconds: float
+    ) -> Callable[..., Result]:
+        """Return the call that this profile times, of a graph that took so long to compile."""
         self.log, self.compile_seconds = log, self.compile_seconds + seconds
 
-        def timed_call(*arguments: object, **named: object) -> object:
+        def timed_call(*arguments: object, **named: object) -> Result:
             started = self._mark = time.perf_counter()
             try:
                 return call(*arguments, **named)
             finally:
                 self.calls += 1
+                self.overhead_seconds += self.lap()
                 self.seconds += time.perf_counter() - started
 
         return timed_call
 
-    def planned(self, peak_bytes: int) -> None:
-        now = time.perf_counter()
-        self.planning_seconds, self._mark = self.planning_seconds + now - self._mark, now
-        self.peak_bytes = max(self.peak_bytes, peak_bytes)
+    def lap(self) -> float:
+        """Return the seconds that nothing has been charged with yet."""
+        return time.perf_counter() - self._mark
 
-    def note_traffic(self, node: Apply, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.nodes[node].nbytes = (
-            0 if node.op.view_map else sum(map(_own_bytes, [*inputs, *outputs]))
-        )
+    def planned(self) -> None:
+        """Book the time up to now as planning and building."""
+        self.planning_seconds += self.lap()
+        self._mark = time.perf_counter()
 
-    def add_kernel(self, node: Apply, seconds: float) -> None:
-        self.nodes[node].kernel_seconds += seconds
+    def note_memory(self, nbytes: int) -> None:
+        """Take note of a program's working memory."""
+        self.peak_bytes = max(self.peak_bytes, nbytes)
 
-    def ticker(self, node: Apply) -> Callable[[], None]:
-        """Return what charges the node with the time since the last tick."""
+    def charge(self, charges: Sequence[Charge], overhead: float, is_first: bool) -> None:
+        """Book a command's time. A runtime may finish building a kernel at its first launch."""
+        self.planning_seconds += overhead * is_first
+        self.overhead_seconds += overhead * (not is_first)
+        start = self._mark + overhead
+        for each in charges:
+            path = [*dict.fromkeys(x for x in (*self._around, *each.within, each.step.node) if x)]
+            for outer, node in zip([None, *path], path):
+                self.nodes[node].include(each, self.calls, outer)
+            if path:
+                self.nodes[path[-1]].own(each)
+                self.events.append((path[-1], start, start := start + each.seconds))
+        self._mark = time.perf_counter()  # so the bookkeeping is nobody's time
 
-        def tick() -> None:
-            now, entry = time.perf_counter(), self.nodes[node]
-            entry.calls, entry.seconds = entry.calls + 1, entry.seconds + now - self._mark
-            self.events.append((node, self._mark, now))
-            self._mark = now
+    def timed(self, run_node: NodeRunner) -> NodeRunner:
+        """Return a runner that times the nodes that Python runs."""
 
-        return tick
-
-    def timed(self, run_node: Callable[..., Any]) -> Callable[..., Any]:
         def run(node: Apply, values: Sequence[object]) -> Sequence[object]:
-            results = run_node(node, values)
-            self.note_traffic(node, values, results)
-            self.ticker(node)()
+            outside, self._around = self._around, (*self._around, node)
+            try:
+                results = run_node(node, values)
+            finally:
+                self._around = outside
+            seconds, moves = self.lap(), not node.op.view_map
+            nbytes = sum(map(_own_bytes, [*values, *results])) * moves
+            self.charge([Charge(Step(node), (), seconds, nbytes)], 0, False)
             return results
 
         return run
 
     def __str__(self) -> str:
-        ran = sorted(
-            ((n, t) for n, t in self.nodes.items() if t.calls), key=lambda pair: -pair[1].seconds
-        )
-        total = sum(entry.seconds for _, entry in ran) or 1.0
-        moved = [entry for node, entry in ran if type(node.op).__name__ in ("ToDevice", "ToHost")]
+        ran = {node: entry for node, entry in self.nodes.items() if entry.calls}
+        running, calls = sum(x.own_seconds for x in ran.values()), max(self.calls, 1)
+        moved = [x for node, x in ran.items() if type(node.op).__name__ in ("ToDevice", "ToHost")]
         lines = [
-            f"{self.name}: {self.calls} calls in {self.seconds * 1e3:.3f} ms, "
-            f"of which {self.planning_seconds * 1e3:.3f} ms planning and building kernels",
-            f"peak working memory {self.peak_bytes:,} bytes; {sum(entry.calls for entry in moved)} transfers "
-            f"of {sum(entry.calls * entry.nbytes // 2 for entry in moved):,} bytes",
-            "",
-            f"{'share':>6} {'us a call':>10} {'in kernels':>10} {'bytes':>13} {'GB/s':>7}  node",
+            f"{self.name}: {self.calls} calls, each {running / calls * 1e3:.3f} ms of work "
+            f"and {self.overhead_seconds / calls * 1e3:.3f} ms of Python and launches",
+            f"apart from that, {self.planning_seconds * 1e3:.1f} ms of planning and building kernels",
+            f"peak working memory {self.peak_bytes:,} bytes; {sum(x.calls for x in moved)} "
+            f"transfers of {sum(x.traffic for x in moved) // 2:,} bytes",
+            *tables(ran, calls, self.ceilings),
+            *compile_times(self.log, self.compile_seconds),
         ]
-        for node, entry in ran:
-            each = entry.seconds / entry.calls
-            in_kernels = entry.kernel_seconds / entry.calls
-            figures = f"{entry.seconds / total:6.1%} {each * 1e6:10.1f} {in_kernels * 1e6:10.1f}"
-            lines.append(
-                f"{figures} {entry.nbytes:13,} {entry.nbytes / max(each, 1e-9) / 1e9:7.2f}  {str(node.op)[:70]}"
-            )
-            lines.append(f"{'':52}{origin(node.outputs[0])}")
-        lines += ["", f"compiled in {self.compile_seconds * 1e3:.1f} ms"]
-        lines += [
-            f"{seconds * 1e3:9.2f} ms  stage {name}"
-            for name, seconds in self.log.seconds_by_stage.items()
-        ]
-        slowest = sorted(self.log.seconds_by_rule.items(), key=lambda item: -item[1])[:8]
-        return "\n".join(
-            [*lines, *[f"{seconds * 1e3:9.2f} ms  rule {name}" for name, seconds in slowest]]
-        )
+        return "\n".join(lines)
 
     def summary(self, file: TextIO | None = None, **_: object) -> None:
-        """Print the table."""
+        """Print the tables."""
         print(self, file=file)
 
     def chrome_trace(self, path: str | os.PathLike[str]) -> None:

@@ -174,8 +174,8 @@ class Programs:
                 variant = self._planned(layout, arguments)
             if variant.executable:
                 self.classes.get(variant.executable)
-        if self.profile and is_new:
-            self.profile.planned(variant.executable.peak_bytes if variant.executable else 0)
+        if self.profile:
+            self.profile.planned()
         self.latest, self.run = variant, variant.run if variant.executable else self.run_other
         results = variant.run(*arguments)
         if is_new and (device := self.backend.runtimes.opencl):
@@ -197,8 +197,7 @@ class Programs:
         return None
 
     def _built(self, arguments: Sequence[Argument], backend: Backend) -> Executable:
-        observe = self.profile.note_traffic if self.profile else None
-        program = lower(self.segment, self.partition, arguments, backend.policy, observe)
+        program = lower(self.segment, self.partition, arguments, backend.policy)
         code, source = Code(), program.sizes.arguments if program.sizes else arguments
         if tests := self._tests(code, source, arguments):
             with code.block(f"if {' or '.join(tests)}"):

@@ -21,7 +21,7 @@ from graphc.gradient.route import route
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.nesting import leaves, with_leaves
-from graphc.graph.trace import describe
+from graphc.graph.trace import describe, gradient_of
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
 from graphc.tensor import (
     TensorType,
@@ -148,13 +148,16 @@ def backpropagate_masked(
         ]
         if not any(wanted):
             continue
-        terms = _terms(node, [sums.total(y) if on else None for y, on in zip(node.outputs, live)])
-        for x, term, needed in zip(node.inputs, terms, wanted):
-            if not needed or (term and is_disconnected(term.raw)):
-                continue
-            connected.add(x)
-            if term:
-                sums.add(x, term, node.op)
+        with gradient_of(node):
+            terms = _terms(
+                node, [sums.total(y) if on else None for y, on in zip(node.outputs, live)]
+            )
+            for x, term, needed in zip(node.inputs, terms, wanted):
+                if not needed or (term and is_disconnected(term.raw)):
+                    continue
+                connected.add(x)
+                if term:
+                    sums.add(x, term, node.op)
     return [
         sums.total(x, is_part) or Masked(zero_gradient(x) if x in connected else disconnected())
         for x in wrt

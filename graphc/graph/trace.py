@@ -3,30 +3,106 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from graphc.graph.variable import Apply, Variable
 
 Frame = tuple[str, int, str, None]
 """File, line number, function and text, as ``traceback.format_list`` takes them."""
+Trace = list[list[Frame]]
 
 _NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
+_MARK = "<gradient>"
+_BOOKED = contextvars.ContextVar[Trace | None]("booked", default=None)
 
 
-def user_trace() -> list[list[Frame]]:
+def user_trace() -> Trace:
     """Return the innermost caller outside graphc, in the form of ``tag.trace``."""
+    if (booked := _BOOKED.get()) == []:
+        return []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return []
-    return [[(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None)]]
+    trace = [[(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None)]]
+    return booked if booked and booked[0][0][:2] == trace[0][0][:2] else trace
+
+
+@contextlib.contextmanager
+def _booked(trace: Trace | None) -> Iterator[None]:
+    token = _BOOKED.set(trace)
+    try:
+        yield
+    finally:
+        _BOOKED.reset(token)
+
+
+def gradient_of(node: Apply) -> contextlib.AbstractContextManager[None]:
+    """Give what graphc builds meanwhile two frames: the call of ``grad``, and the node's own."""
+    caller, forward = user_trace(), getattr(node.outputs[0].tag, "trace", None)
+    if not (caller and forward and forward[0]):
+        return contextlib.nullcontext()
+    return _booked([[(*caller[0][0][:2], _MARK, None), forward[0][-1]]])
+
+
+def untraced() -> contextlib.AbstractContextManager[None]:
+    """What the optimizer builds is not the work of the line that called ``function``."""
+    return _booked([])
+
+
+def fill_traces(nodes: Sequence[Apply]) -> None:
+    """Give each of some sorted nodes that has no trace that of one that reads it."""
+    for node in reversed(nodes):
+        if trace := getattr(node.outputs[0].tag, "trace", None):
+            for y in (y for x in node.inputs if x.owner for y in x.owner.outputs):
+                y.tag.trace = getattr(y.tag, "trace", None) or trace
+
+
+def printable(text: str) -> str:
+    """Keep a label on one line, and free of control characters."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class Site(NamedTuple):
+    """A line of the user's, or the gradient of what it built."""
+
+    file: str = ""
+    line: int = 0
+    is_gradient: bool = False
+
+    @classmethod
+    def of(cls, trace: Trace | None) -> Site:
+        return cls(*trace[0][-1][:2], trace[0][0][2] == _MARK) if trace and trace[0] else cls()
+
+    @property
+    def forward(self) -> Site:
+        return Site(self.file, self.line)
+
+    @property
+    def code(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    @property
+    def place(self) -> str:
+        where = f"{os.path.basename(self.file)}:{self.line}" if self.file else "an unknown line"
+        return printable(where) + " (gradient)" * self.is_gradient
+
+    def __str__(self) -> str:
+        return f"{self.place}: {printable(self.code)}" if self.code else self.place
+
+
+def sites_of(node: Apply) -> list[Site]:
+    """List the lines whose work a node does, of which a fused one may have several."""
+    fused = [Site.of([frames]) for frames in getattr(node.tag, "traces", ())]
+    return [*dict.fromkeys(fused)] or [Site.of(getattr(node.outputs[0].tag, "trace", None))]
 
 
 def origin(variable: Variable) -> str:
@@ -34,12 +110,11 @@ def origin(variable: Variable) -> str:
     return line_of(getattr(variable.tag, "trace", None))
 
 
-def line_of(trace: list[list[Frame]] | None) -> str:
-    if not trace:
-        return "an unknown line"
-    file, line = trace[0][-1][:2]
-    code = linecache.getline(file, line).strip()
-    return f"{file}:{line}: {code}" if code else f"{file}:{line}"
+def line_of(trace: Trace | None) -> str:
+    if not (site := Site.of(trace)).file:
+        return site.place
+    text = f"{site.file}:{site.line}" + f": {site.code}" * bool(site.code)
+    return text + " (its gradient)" * site.is_gradient
 
 
 def describe(variable: Variable) -> str:

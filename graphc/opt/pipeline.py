@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Set
 from graphc.config import change_flags
 from graphc.control.loop import Scan
 from graphc.graph import FunctionGraph
+from graphc.graph.trace import fill_traces, untraced
 from graphc.opt import rules  # noqa: F401  (importing them registers them)
 from graphc.opt.bodies import Rewrite, rewrite_bodies
 from graphc.opt.branches import make_branches_lazy
@@ -67,10 +68,12 @@ def optimize(
     fgraph: FunctionGraph, include: Set[str], exclude: Set[str], target: Target, log: RewriteLog
 ) -> None:
     """Apply each rule and pass that has a name or tag in ``include`` and none in ``exclude``."""
-    with change_flags(compute_test_value="off"):
+    with change_flags(compute_test_value="off"), untraced():
+        fill_traces(fgraph.toposort())
         protect_from_overwrites(fgraph)
         for name, run in _stages(fgraph, include, exclude, target, log):
             started = time.perf_counter()
             run()
             log.finished(name, fgraph, time.perf_counter() - started)
+    fill_traces(fgraph.toposort())
     label_placed_ops(fgraph)

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator
-from typing import Any
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from graphc.backends.ir.program.failures import NeedsHost
-from graphc.backends.ir.program.steps import Launch, all_steps
-from graphc.backends.lower.planners import planner_for
+from graphc.backends.ir.program.steps import Launch, Merged, all_steps
 from graphc.compile import Function
 from graphc.compile.backend import Backend
-from graphc.compile.linking import Linked
-from graphc.control.inner import InnerGraphOp
-from graphc.graph import Apply
-from graphc.graph.trace import line_of, origin
-from graphc.printing.subjects import printable
-from graphc.tensor.shaping.shapes import size_arithmetic
+from graphc.graph.trace import Site, sites_of
+from graphc.printing.findings import Finding, findings
+from graphc.printing.hosts import OnHost, on_host, op_name
+
+_WIDTH, _MOST_FINDINGS = 100, 6
 
 
 class Text(str):
@@ -26,49 +24,68 @@ class Text(str):
         return str(self)
 
 
-def _at(node: Any) -> str:
-    return f"{str(node.op)[:100]} at {origin(node.outputs[0])}"
+def _wrapped(text: str, indent: int) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + 2),
+        break_on_hyphens=False,
+    )
 
 
-def _section(title: str, entries: Iterable[str]) -> list[str]:
-    counted = collections.Counter(map(printable, entries))
-    return [
-        title,
-        *([f"  {entry}{f' (x{n})' * (n > 1)}" for entry, n in counted.items()] or ["  nothing"]),
-        "",
-    ]
+def _listed(words: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(words))
 
 
-def _refusals(graphs: Iterable[Linked]) -> dict[Apply | None, NeedsHost]:
-    """Say for each loop or choice whose steps Python takes why it must."""
-    found: dict[Apply | None, NeedsHost] = {}
-    for linked in graphs:
-        if linked.executor:
-            found.update(linked.executor.context.partition.obstacles.items())
-        variants = [variant for programs in linked.programs for variant in programs.last_used()]
-        found.update({x.refusal.node: x.refusal for x in variants if x.refusal})
-    return found
+@dataclass
+class _Line:
+    """What became of one line, and of its gradient."""
+
+    kernels: int = 0
+    partners: set[Site] = field(default_factory=set)
+    in_place: int = 0
+    rules: list[str] = field(default_factory=list)
+    apart: dict[str, str] = field(default_factory=dict)
+    """For each reason, the first pair of ops that it kept apart."""
+    hosts: list[str] = field(default_factory=list)
+
+    def remarks(self, site: Site) -> Iterator[str]:
+        others = sorted(self.partners - {site})
+        places = [str(x.line) if x.file == site.file else x.place for x in others]
+        parts = {
+            f"in {self.kernels} kernel{'s' * (self.kernels > 1)}": self.kernels,
+            f"fused with line{'s' * (len(places) > 1)} {_listed(places)}": places,
+            f"{self.in_place} in place": self.in_place,
+        }
+        if summary := "; ".join(text for text, is_so in parts.items() if is_so):
+            yield summary
+        if self.rules:
+            yield f"rewritten by {_listed(self.rules)}"
+        yield from (f"{pair} are not fused: {why}" for why, pair in self.apart.items())
+        yield from dict.fromkeys(self.hosts)
 
 
-def _why_on_host(
-    node: Apply, linked: Linked, refusal: NeedsHost | None, has_run: bool
-) -> str | None:
-    if node.op.view_map or node.op.virtual or node.outputs[0].type.device != "host":
-        return None
-    if refusal:
-        culprit = "" if refusal.culprit in (None, node) else f": {_at(refusal.culprit)}"
-        return f"Python steers it, as {refusal.reason}{culprit}"
-    if not linked.target.has_device:
-        return "the mode or config.device asks for NumPy"
-    if isinstance(node.op, InnerGraphOp):
-        return None
-    if planner_for(node) is None:
-        return "it has no kernel"
-    if not linked.target.has_kernel(node):
-        return "it has no kernel for these dtypes"
-    if not has_run:
-        return "undecided until a call gives it shapes"
-    return "NumPy or its libraries are quicker at the shapes of the last call"
+def _lines(function: Function, hosts: Sequence[OnHost]) -> dict[Site, _Line]:
+    lines = collections.defaultdict[Site, _Line](_Line)
+    steps = [step for program in function.programs() for step in all_steps(program.steps)]
+    launches = [x for x in steps if isinstance(x, Launch) and not isinstance(x, Merged)]
+    kernels = {x.node: x.absorbed for x in sorted(launches, key=lambda x: len(x.absorbed))}
+    for linked in function.graphs():
+        for node in linked.fgraph.toposort():
+            sites = {x.forward for each in (node, *kernels.get(node, ())) for x in sites_of(each)}
+            for line in map(lines.__getitem__, sites):
+                line.kernels += node in kernels
+                line.in_place += bool(node.op.destroy_map)
+                line.partners |= sites
+        for name, trace in linked.log.fired:
+            lines[Site.of(trace).forward].rules.append(name)
+        for maker, reader, why in linked.log.unfused:
+            pair = f"{op_name(maker)} and {op_name(reader)}"
+            lines[sites_of(reader)[0].forward].apart.setdefault(why, pair)
+    for node, why, *_ in hosts:
+        lines[sites_of(node)[0].forward].hosts.append(f"{op_name(node)} is on the host: {why}")
+    return lines
 
 
 def _places(backend: Backend) -> Iterator[str]:
@@ -79,44 +96,30 @@ def _places(backend: Backend) -> Iterator[str]:
     if host:
         why = "for small calls, and what the device lacks" if device else "as no device is in use"
         yield f"{host}, {why}"
+    if not (device or host):
+        yield "NumPy alone, as the mode or config.device asks"
+
+
+def _costs(found: Sequence[Finding]) -> Iterator[str]:
+    for site, what, remedy in found[:_MOST_FINDINGS]:
+        yield from (f"  {site}", *_wrapped(what, 4), *_wrapped(remedy, 4))
+    if len(found) > _MOST_FINDINGS:
+        yield from _wrapped(f"More at {_listed(x.site.place for x in found[_MOST_FINDINGS:])}", 2)
+    if not found:
+        yield "  Nothing stands out. profile=True measures each line."
 
 
 def explain(function: Function) -> Text:
-    """Say which rules fired, what fused and what did not, what is in place, and what is on the host."""
+    """Say what is likely to cost time and what to do about it, and what became of each line."""
     if not isinstance(function, Function):
         raise TypeError(f"explain takes a compiled function, got {function!r}")
-    graphs = function.graphs()
-    nodes = [(node, linked) for linked in graphs for node in linked.fgraph.toposort()]
-    refusals, steps = (
-        _refusals(graphs),
-        [s for x in function.programs() for s in all_steps(x.steps)],
-    )
-    accounted = {step.node for step in steps if isinstance(step, Launch)} - refusals.keys()
-    accounted = accounted.union(*[size_arithmetic(g.fgraph.toposort()) for g in graphs])
-    has_run, fused = any(programs.latest for g in graphs for programs in g.programs), []
-    for node, _ in nodes:
-        if traces := getattr(node.tag, "traces", None):
-            lines = [line_of([frames]) for frames in traces]
-            fused += [str(node.op)[:200], *[f"  from {line}" for line in lines]]
-    sections = [
-        _section("Kernels run as", dict.fromkeys(x for g in graphs for x in _places(g.backend))),
-        _section(
-            "Rules that fired",
-            (f"{name} at {line_of(trace)}" for g in graphs for name, trace in g.log.fired),
-        ),
-        _section("Fused", fused),
-        _section(
-            "Not fused",
-            (f"{_at(a)} and {_at(b)}: {why}" for g in graphs for a, b, why in g.log.unfused),
-        ),
-        _section("In place", (_at(node) for node, _ in nodes if node.op.destroy_map)),
-        _section(
-            "On the host",
-            (
-                f"{_at(n)}: {why}"
-                for n, g in nodes
-                if n not in accounted and (why := _why_on_host(n, g, refusals.get(n), has_run))
-            ),
-        ),
-    ]
-    return Text("\n".join(line for section in sections for line in section))
+    hosts, graphs = [*on_host(function)], function.graphs()
+    text = ["What costs time", *_costs(findings(function, hosts))]
+    if any(x.executor for x in graphs) and not any(x.latest for g in graphs for x in g.programs):
+        text.append("  Kernels and temporaries are undecided until a call gives it shapes.")
+    places = dict.fromkeys(x for linked in graphs for x in _places(linked.backend))
+    text += ["", "Kernels run as", *[f"  {place}" for place in places], "", "By line"]
+    for site, line in sorted(_lines(function, hosts).items(), key=lambda item: item[0]):
+        if remarks := [*line.remarks(site)]:
+            text += [f"  {site}", *[part for remark in remarks for part in _wrapped(remark, 4)]]
+    return Text("\n".join(text))

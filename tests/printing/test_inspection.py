@@ -49,14 +49,14 @@ def test_print_shows_values(capsys):
 
 def test_explain(function):
     text = graphc.explain(function)
-    assert re.search(r"log1p_exp_to_softplus at .*test_inspection.py:\d+: hidden = ", text)
+    assert re.search(r"test_inspection.py:\d+: hidden = .*\n.*\n.*log1p_exp_to_softplus", text)
     assert "reduce along different axes" in text
     assert re.search("Sort.*no kernel", text)
 
 
 def test_the_profile_and_its_trace(function, tmp_path):
     assert re.search(
-        r"(?s)1 calls.*GB/s.*softplus.*test_inspection.py.*stage fusion", str(function.profile)
+        r"(?s)1 calls.*hidden = .*softplus.*test_inspection.py.*stage fusion", str(function.profile)
     )
     assert any(entry.kernel_seconds > 0 for entry in function.profile.nodes.values())
     function.profile.chrome_trace(tmp_path / "trace.json")

@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from graphc.backends.driver.allocation import Allocation
-from graphc.backends.driver.commands import Timing, commands_of
+from graphc.backends.driver.commands import commands_of
 from graphc.backends.driver.lines import InBuffer, Line, UfuncOut
 from graphc.backends.driver.operands import Operands
 from graphc.backends.driver.resizing import Changes, evaluator
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.driver.source import Code, listed
 from graphc.backends.driver.steps import lines_of
+from graphc.backends.driver.timing import Stopwatch, Timing
 from graphc.backends.driver.workspace import Workspace
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.failures import NeedsHost
@@ -26,7 +27,7 @@ from graphc.backends.ir.program.gates import is_gated
 from graphc.backends.ir.program.storage import Kind, Storage, View, all_rows
 from graphc.backends.ir.program.waits import Waits
 from graphc.backends.ir.strided import Strided
-from graphc.backends.native.scripts import Script
+from graphc.backends.native.scripts import Script, Timer
 from graphc.backends.opencl.channel import Channel
 from graphc.backends.opencl.commands import Command
 from graphc.graph import Apply
@@ -60,13 +61,26 @@ class _Printer:
         self.code, self.operands, self.timing = operands.code, operands, timing
         self.allocation, self.runtimes = operands.allocation, operands.runtimes
         self.channel = Channel(device, steps) if (device := self.runtimes.opencl) else None
-        self.commands = commands_of(steps, self.allocation, self.runtimes, self.channel, timing)
+        self.stopwatches: dict[ir.Step, Stopwatch] = {}
+        self.commands = commands_of(steps, self.allocation, self.runtimes, self.channel, self.timer)
         self.waits = Waits(steps)
         self.nodes: dict[int, Sequence[Apply]] = {}
         self.scratch_bytes = 0
         self.ending: dict[ir.Step, list[Storage]] = {}
         for storage, life in self.allocation.lives.items():
             self.ending.setdefault(life.last, []).append(storage)
+
+    def timer(self, steps: Sequence[ir.Step]) -> Timer | None:
+        if not self.timing:
+            return None
+        return self.stopwatches.setdefault(steps[0], Stopwatch(self.timing, steps)).read
+
+    def stop_timing(self, step: ir.Step, around: Sequence[Apply]) -> None:
+        if not (isinstance(step, ir.Launch) or step.blocks):
+            self.timer([step])
+        if watch := self.stopwatches.get(step):
+            sizes = watch.placed(tuple(reversed(around)))
+            self.code.add(f"{self.code.name(watch.stop)}({self.code.name(sizes)})")
 
     def command(self, command: Command | Script) -> str:
         code, operands = self.code, self.operands
@@ -180,12 +194,11 @@ class _Printer:
                     self.nodes[code.add(self.text(line))] = blamed
 
     def steps(self, steps: ir.Steps, around: Sequence[Apply] = ()) -> None:
-        for step, following in zip(steps, [*steps[1:], None]):
+        for step in steps:
             self.step(step, around)
+            self.stop_timing(step, around)
             for storage in self.ending.get(step, ()):
                 self.operands.release(storage)
-            if self.timing and step.node and (not following or following.node is not step.node):
-                self.code.add(f"{self.code.name(self.timing.ticker(step.node))}()")
 
 
 class Executable:
@@ -218,6 +231,9 @@ class Executable:
             waiting = f"with {code.name(printer.channel)}"
             with code.block(waiting) if is_queued else contextlib.nullcontext():
                 printer.steps(program.steps)
+            if timing:
+                peak_bytes = allocation.nbytes + printer.scratch_bytes
+                code.add(f"{code.name(timing.note_memory)}({code.name(peak_bytes)})")
             code.add(f"return [{listed([*map(operands.result, program.results)])}]")
         if retry:
             with code.block(f"except {code.name(NeedsHost)} as refusal"):
@@ -228,7 +244,6 @@ class Executable:
         self._function = code.function(listed(names))
         self._uses_numpy = not all(isinstance(step, _WITHOUT_NUMPY) for step in steps)
         self._evaluator: tuple[set[int], Callable[[Sequence[object]], Changes] | None] = set(), None
-        self.peak_bytes = allocation.nbytes + printer.scratch_bytes
         held = [self._function.__globals__, *(term.hint for term in self.terms.values())]
         words = sum(len(x.scalars) + 2 * len(x.views) for x in launches)
         self.layout_bytes = sum(map(sys.getsizeof, held)) + 8 * words

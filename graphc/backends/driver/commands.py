@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
 
 from graphc.backends.driver.allocation import Allocation
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.steps import Launch, Steps
-from graphc.backends.native.scripts import Script
+from graphc.backends.native.scripts import Script, Timer
 from graphc.backends.opencl.channel import Channel
-from graphc.backends.opencl.commands import Command, Timer, commands_for
+from graphc.backends.opencl.commands import Command, commands_for
 from graphc.backends.opencl.dispatcher import FEWEST_BUFFERS
-from graphc.graph import Apply
-
-
-class Timing(Protocol):
-    """What a profile offers to a program."""
-
-    def add_kernel(self, node: Apply, seconds: float) -> None: ...
-
-    def ticker(self, node: Apply) -> Callable[[], None]: ...
 
 
 def _groups(steps: Steps, may_join: Callable[[list[Launch]], bool]) -> Iterator[list[Launch]]:
@@ -41,7 +30,7 @@ def commands_of(
     allocation: Allocation,
     runtimes: Runtimes,
     channel: Channel | None,
-    timing: Timing | None,
+    timer: Callable[[Sequence[Launch]], Timer | None],
 ) -> dict[Launch, Command | Script]:
     """Return each command by its first launch."""
 
@@ -50,15 +39,11 @@ def commands_of(
 
     def may_join(group: list[Launch]) -> bool:
         ends = group[0], group[-1]
-        if timing or runtimes.host:
-            return not timing and all(map(runtimes.is_native, ends))
+        if runtimes.host:
+            return all(map(runtimes.is_native, ends))
         # A long kernel stays by itself, so that other programs find it built.
         is_apart = any(x.is_threaded or x.kernel.arrays for x in ends)
         return not is_apart and buffer_count(group) <= FEWEST_BUFFERS
-
-    def timer(group: Sequence[Launch]) -> Timer | None:
-        node = group[0].node
-        return functools.partial(timing.add_kernel, node) if timing and node else None
 
     groups, commands = [*_groups(steps, may_join)], list[Command | Script]()
     if queued := [group for group in groups if not runtimes.is_native(group[0])]:

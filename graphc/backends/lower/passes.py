@@ -80,6 +80,15 @@ class _Changes:
         return not is_written and self.counters.isdisjoint(x.counter for x in motion(view).phases)
 
 
+def _credit(steps: list[Step], product: Multiply) -> None:
+    """Tell the launch that makes the sums what a profile wants to know."""
+    for position, step in enumerate(steps):
+        if isinstance(step, Launch):
+            work = 2 * product.loop.size
+            steps[position] = dataclasses.replace(step, operations=work, absorbed=product.absorbed)
+            return
+
+
 def _launched(
     policy: LaunchPolicy,
     steps: Steps,
@@ -100,6 +109,7 @@ def _launched(
                 product = Contraction.of(step.loop)
                 is_steady = loop is not None and _Changes(loop).spare(product.right.operands[0])
                 launch_product(plan, product, is_steady)
+                _credit(plan.steps, step)
             else:
                 launch(plan, step.loop)
         except Exception as error:

@@ -74,6 +74,12 @@ def _storages(step: Step) -> collections.Counter[Storage]:
     return collections.Counter(view.memory for view in views_in((step,)))
 
 
+def _absorbing(product: Compute, other: Compute, fused: Contraction) -> Compute:
+    is_other = other.node is not product.node
+    absorbed = (*product.absorbed, other.node) if other.node and is_other else product.absorbed
+    return dataclasses.replace(product, loop=fused.loop(), absorbed=absorbed)
+
+
 class _Fuser:
     """Each step of a block looks back for a partner among those that are ``done``."""
 
@@ -112,7 +118,7 @@ class _Fuser:
             fused = with_epilogue(Contraction.of(maker.loop), step.loop, needed)
             if fused and _finishes_by_vectors(stack_of(fused, self.plan.machine)):
                 self.done.remove(maker)
-                return dataclasses.replace(maker, loop=fused.loop())
+                return _absorbing(maker, step, fused)
         return step
 
     def take_prologue(self, step: Compute, maker: Compute) -> Compute:
@@ -128,7 +134,7 @@ class _Fuser:
         fused = with_prologue(product, maker.loop)
         if fused and _packs_by_vectors(stack_of(fused, self.plan.machine)):
             self.done.remove(maker)
-            return dataclasses.replace(step, loop=fused.loop())
+            return _absorbing(step, maker, fused)
         return step
 
     def take(self, step: Step) -> None:

@@ -27,9 +27,6 @@ from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, Variable
 from graphc.graph.trace import add_node_context
 
-Observer = Callable[[Apply, Sequence[View], Sequence[View]], None]
-"""Sees each node's inputs and outputs as it is planned."""
-
 _CONTROL: dict[type, Callable[..., list[View]]] = {
     Stretch: plan_stretch,
     Scan: plan_loop,
@@ -49,7 +46,6 @@ def _check_before(plan: Plan, barrier: int, node: Apply, inputs: Sequence[View])
 @dataclasses.dataclass
 class _GraphPlanner:
     partition: Partition
-    observe: Observer | None
 
     def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> View | list[View]:
         if node.op.keeps_small and (
@@ -60,7 +56,7 @@ class _GraphPlanner:
         inputs = [plan.in_memory(x) if k in overwritten else x for k, x in enumerate(inputs)]
         if planner := planner_for(node):
             return planner.function(plan, node, *inputs)
-        inner = [_GraphPlanner(g, self.observe).plan_whole for g in self.partition.inlined[node]]
+        inner = [_GraphPlanner(g).plan_whole for g in self.partition.inlined[node]]
         how = next(how for kind, how in _CONTROL.items() if isinstance(node.op, kind))
         return how(plan, node, inner, *inputs)
 
@@ -94,8 +90,6 @@ class _GraphPlanner:
                 add_node_context(error, node, inputs)
                 raise
             views.update(zip(node.outputs, results))
-            if self.observe:
-                self.observe(node, inputs, results)
 
     def plan_whole(self, plan: Plan, inputs: Sequence[View]) -> list[View]:
         fgraph = self.partition.fgraph
@@ -125,7 +119,7 @@ def _refuse(reason: str, node: Apply, culprit: Apply) -> None:
     raise NeedsHost(reason, node, culprit)
 
 
-def _refusing(refusal: NeedsHost, parameters: tuple[View, ...], sizes: SizeTable | None) -> Program:
+def _refusing(refusal: NeedsHost, parameters: tuple[View, ...], sizes: SizeTable) -> Program:
     """Return the program that turns a whole class down. After an error, that has one layout."""
     for term in sizes.terms[1:] if sizes and refusal.__cause__ else ():
         if term.operands[0] is term.table.arguments:
@@ -139,16 +133,14 @@ def lower(
     partition: Partition,
     arguments: Sequence[Argument],
     policy: LaunchPolicy,
-    observe: Observer | None = None,
 ) -> Program:
-    """With an observer, the sizes are plain numbers, and the program is for these alone."""
     working = [
         x for x in segment.nodes if not (x.op.view_map or x.op.virtual or x in partition.sizes)
     ]
     has_choice = any(node in partition.inlined for node in working)
     policy = policy.for_work(partition.has_loop(working), has_choice or len(working) > 1)
-    plan, sizes = Plan(policy), None if observe else SizeTable(arguments)
-    source = sizes.arguments if sizes else arguments
+    plan, sizes = Plan(policy), SizeTable(arguments)
+    source = sizes.arguments
     parameters = [
         plan.constant(derived(value, source, position))
         if x in segment.keyed
@@ -157,7 +149,7 @@ def lower(
     ]
     views = dict(zip(segment.inputs, parameters))
     try:
-        _GraphPlanner(partition, observe).plan_nodes(plan, segment.nodes, views)
+        _GraphPlanner(partition).plan_nodes(plan, segment.nodes, views)
     except NeedsHost as refusal:
         return _refusing(refusal, tuple(parameters), sizes)
     results = tuple(_handed_over(plan, y, views[y]) for y in segment.outputs)

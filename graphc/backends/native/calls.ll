@@ -95,7 +95,8 @@ done:
 ; that faulted, with its fault in the upper half.
 ;
 ; A script holds a flag that says whether to release the GIL, and then entries up to a word of 0.
-; Each holds a kernel, its own length in words, its tasks, the threads for them, and its numbers.
+; Each holds a kernel, its own length in words, its tasks, the threads for them, a word of ticks,
+; and its numbers. Unless that word is 0, it gets the ticks that the entry took, and at least 1.
 define ptr @run(ptr %self, ptr %arguments, i64 %count) {
 entry:
   %storages = alloca ptr, i64 %count
@@ -130,12 +131,14 @@ done:
   ret ptr %result
 }
 
+declare i64 @llvm.readcyclecounter()
+
 define internal i64 @follow(ptr %first, ptr %storages) {
 entry:
   br label %each
 each:
-  %at = phi ptr [%first, %entry], [%next, %launch]
-  %done = phi i64 [0, %entry], [%number, %launch]
+  %at = phi ptr [%first, %entry], [%next, %launched]
+  %done = phi i64 [0, %entry], [%number, %launched]
   %kernel = load ptr, ptr %at
   %is_end = icmp eq ptr %kernel, null
   br i1 %is_end, label %end, label %launch
@@ -143,8 +146,23 @@ launch:
   %length = call i64 @word(ptr %at, i64 1)
   %tasks = call i64 @word(ptr %at, i64 2)
   %threads = call i64 @word(ptr %at, i64 3)
-  %numbers = getelementptr i64, ptr %at, i64 4
+  %ticks.at = getelementptr i64, ptr %at, i64 4
+  %numbers = getelementptr i64, ptr %at, i64 5
+  %wish = load i64, ptr %ticks.at
+  %is_timed = icmp ne i64 %wish, 0
+  br i1 %is_timed, label %timed, label %untimed
+timed:
+  %started = call i64 @llvm.readcyclecounter()
   call void @share_out(ptr %kernel, ptr %numbers, ptr %storages, i64 %tasks, i64 %threads)
+  %ended = call i64 @llvm.readcyclecounter()
+  %elapsed = sub i64 %ended, %started
+  %ticks = or i64 %elapsed, 1
+  store i64 %ticks, ptr %ticks.at
+  br label %launched
+untimed:
+  call void @share_out(ptr %kernel, ptr %numbers, ptr %storages, i64 %tasks, i64 %threads)
+  br label %launched
+launched:
   %next = getelementptr i64, ptr %at, i64 %length
   %number = add i64 %done, 1
   %fault.at = getelementptr i64, ptr %numbers, i64 $FAULT

@@ -44,10 +44,10 @@ def _subroutine_code(called: Subroutine, processor: Processor) -> MachineCode:
     return load(source.text, processor, _subroutine_addresses(source, processor))[0]
 
 
-def load_kernel(kernel: Kernel, processor: Processor) -> MachineCode:
-    if code := _kernels.get((kernel, processor)):
+def load_kernel(kernel: Kernel, processor: Processor, is_timed: bool = False) -> MachineCode:
+    if code := _kernels.get((kernel, processor, is_timed)):
         return code
-    source = kernel_source(kernel)
+    source = kernel_source(kernel, is_timed)
     invoked = {
         invoked_name(x): load_kernel(x, processor)
         for x in kernel.invoked
@@ -59,6 +59,6 @@ def load_kernel(kernel: Kernel, processor: Processor) -> MachineCode:
     code, is_new = load(
         source.text, processor, addresses | _subroutine_addresses(source, processor)
     )
-    _kernels[kernel, processor], code.needs = code, list(invoked.values())
+    _kernels[kernel, processor, is_timed], code.needs = code, list(invoked.values())
     counts.builds += is_new
     return code

@@ -16,7 +16,7 @@ from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.native.expressions import LlvmExpressions, llvm_type, subroutine_name
 from graphc.backends.native.imports import address_name, imported
 
-KERNEL_NAME, SHARE_OUT = "kernel", "share_out"
+KERNEL_NAME, SHARE_OUT, LAPS = "kernel", "share_out", "laps"
 UNROLLED = '!{!"llvm.loop.unroll.full"}'
 _KEPT_ROLLED = '!{!"llvm.loop.unroll.disable"}'
 _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
@@ -204,10 +204,30 @@ def invoked_name(kernel: ir.Kernel) -> str:
     return f"kernel.{hashlib.sha256(kernel_source(kernel).text.encode()).hexdigest()[:32]}"
 
 
-def kernel_source(kernel: ir.Kernel) -> Source:
+class _TimedStatements(_Statements):
+    """Each call of another kernel adds its ticks, and 1, to its own pair of words."""
+
+    sites = 0
+
+    def _invoke(self, call: ir.Invoke) -> None:
+        started = self.intrinsic("i64", "readcyclecounter")
+        super()._invoke(call)
+        elapsed = self.emit(f"sub i64 {self.intrinsic('i64', 'readcyclecounter')}, {started}")
+        for position, amount in enumerate((elapsed, "1"), 2 * self.sites):
+            place = self.emit(f"getelementptr i64, ptr @{LAPS}, i64 {position}")
+            total = self.emit(f"add i64 {self.emit(f'load i64, ptr {place}')}, {amount}")
+            self.code.append(f"  store i64 {total}, ptr {place}")
+        self.sites += 1
+        words = f"[{2 * self.sites} x i64]"
+        self.declarations[LAPS] = f"@{LAPS} = dso_local global {words} zeroinitializer"
+
+
+def kernel_source(kernel: ir.Kernel, is_timed: bool = False) -> Source:
     """Its one public function takes its numbers, the storages' addresses, and its share of tasks."""
     loops = [x for x in ir.statements(kernel.body) if isinstance(x, ir.For)]
-    printer = _Statements(any(x.kind is ir.LoopKind.UNROLLED for x in loops))
+    printer = (_TimedStatements if is_timed else _Statements)(
+        any(x.kind is ir.LoopKind.UNROLLED for x in loops)
+    )
     pairs = [(f"{p.name}_slot", f"{p.name}_offset") for p in kernel.pointers]
     for position, name in enumerate(numbers([x.name for x in kernel.scalars], pairs)):
         if isinstance(name, str):

@@ -48,6 +48,8 @@ class Compute(Step):
     library: Steps | None = None
     error: Error = out_of_range
     """What it raises if the body meets an index that is out of range."""
+    absorbed: tuple[Apply, ...] = ()
+    """The other nodes whose work it does."""
 
     @property
     def reads(self) -> Sequence[View]:
@@ -76,6 +78,9 @@ class Launch(Step):
     failures: tuple[Failure, ...]
     is_plain: bool = False
     """Whether it is scalar code of a few steps, which a loop's kernel may write out in full."""
+    operations: Size = 0
+    """A product's multiplications and additions."""
+    absorbed: tuple[Apply, ...] = ()
 
     @property
     def reads(self) -> Sequence[View]:
