@@ -144,7 +144,9 @@ def _link_inner(
     return [link(x, mode, request, profile, backend=backend) for x in graphs], through_host
 
 
-def _stretch(node: Apply, body: Linked, mode: Mode, request: str, profile: Profile | None) -> Linked:
+def _stretch(
+    node: Apply, body: Linked, mode: Mode, request: str, profile: Profile | None
+) -> Linked:
     """Link a part of a loop that stops, around the body that is linked already.
 
     Its values stay on a device for as long as it lasts, which takes another body.

@@ -180,6 +180,8 @@ class Programs:
         results = variant.run(*arguments)
         if is_new and (device := self.backend.runtimes.opencl):
             device.modules.save_new()
+            if self.profile:
+                self.profile.planned()
         return results
 
     def _remember(

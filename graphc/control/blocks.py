@@ -10,6 +10,7 @@ from graphc.control.inner import Evaluator, InnerGraph, InnerGraphOp
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Variable
 from graphc.graph.op import parametrized
+from graphc.graph.trace import copy_trace
 from graphc.tensor import TensorType
 
 _PYTHON_BLOCK = 32
@@ -74,6 +75,7 @@ class ScanInBlocks(InnerGraphOp):
         if op.stops or set(op.keep) - {None, 1} or not (outputs := rewrite(op.make_node(*inputs))):
             return None
         outputs = [y.type.filter_variable(new) for y, new in zip(node.outputs, outputs)]
+        copy_trace(node.outputs[0], [y for y in outputs if not getattr(y.tag, "trace", None)])
         wrapped = cls(InnerGraph(inputs, outputs), op.n_sequences, op.n_states, op.keep)
         return wrapped.make_node(*node.inputs).outputs
 

@@ -23,6 +23,7 @@ from graphc.gradient.masked import (
 from graphc.gradient.reverse import backpropagate_masked, is_discrete
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
+from graphc.graph.trace import copy_trace
 from graphc.graph.traversal import ancestors, toposort
 from graphc.scalar.dtypes import gradient_dtype
 from graphc.tensor import (
@@ -194,7 +195,8 @@ def _records(op: Scan, inputs: Sequence[Any], outputs: Sequence[Any], wanted: li
     """Return the stack of each emitted or wanted value. The optimizer merges the two loops."""
     emitted = OpenScan.of(op, inputs).emitted
     if missing := [y for y in dict.fromkeys(wanted) if y not in emitted]:
-        outputs = op.also_emitting(missing)(*inputs, return_list=True)
+        forward, outputs = outputs[0], op.also_emitting(missing)(*inputs, return_list=True)
+        copy_trace(forward, outputs)
     return dict(zip([*emitted, *missing], outputs[op.n_states :]))
 
 

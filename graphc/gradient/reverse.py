@@ -148,7 +148,7 @@ def backpropagate_masked(
         ]
         if not any(wanted):
             continue
-        with gradient_of(node):
+        with gradient_of(node.outputs[0]):
             terms = _terms(
                 node, [sums.total(y) if on else None for y, on in zip(node.outputs, live)]
             )
@@ -222,7 +222,8 @@ def grad(
             raise TypeError(
                 f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()"
             )
-        seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
+        with gradient_of(cost):
+            seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
     policies = disconnected_inputs, return_disconnected, null_gradients
     results = _gradients(seeds, leaves(wrt), consider_constant, known, *policies)
     if add_names and cost is not None and cost.name:

@@ -7,7 +7,7 @@ import contextvars
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -45,9 +45,9 @@ def _booked(trace: Trace | None) -> Iterator[None]:
         _BOOKED.reset(token)
 
 
-def gradient_of(node: Apply) -> contextlib.AbstractContextManager[None]:
-    """Give what graphc builds meanwhile two frames: the call of ``grad``, and the node's own."""
-    caller, forward = user_trace(), getattr(node.outputs[0].tag, "trace", None)
+def gradient_of(y: Variable) -> contextlib.AbstractContextManager[None]:
+    """Give what graphc builds meanwhile two frames: the call of ``grad``, and that of ``y``."""
+    caller, forward = user_trace(), getattr(y.tag, "trace", None)
     if not (caller and forward and forward[0]):
         return contextlib.nullcontext()
     return _booked([[(*caller[0][0][:2], _MARK, None), forward[0][-1]]])
@@ -56,6 +56,11 @@ def gradient_of(node: Apply) -> contextlib.AbstractContextManager[None]:
 def untraced() -> contextlib.AbstractContextManager[None]:
     """What the optimizer builds is not the work of the line that called ``function``."""
     return _booked([])
+
+
+def copy_trace(source: Variable, targets: Iterable[Variable]) -> None:
+    for y in targets:
+        y.tag.trace = getattr(source.tag, "trace", [])
 
 
 def fill_traces(nodes: Sequence[Apply]) -> None:

@@ -51,7 +51,7 @@ class _Line:
     hosts: list[str] = field(default_factory=list)
 
     def remarks(self, site: Site) -> Iterator[str]:
-        others = sorted(self.partners - {site})
+        others = sorted(self.partners - {site, Site()})
         places = [str(x.line) if x.file == site.file else x.place for x in others]
         parts = {
             f"in {self.kernels} kernel{'s' * (self.kernels > 1)}": self.kernels,
