@@ -88,8 +88,10 @@ def _dotted(name: str) -> str:
 class change_flags(contextlib.ContextDecorator):
     """Unlike graphc's, one of these may be entered again and again, even inside itself."""
 
-    def __init__(self, flags: Mapping[str, object] | None = None, /, **named: object) -> None:
-        self.changes = {**(flags or {}), **named}
+    def __init__(
+        self, flags: Mapping[str, object] | Iterable[tuple[str, object]] = (), /, **named: object
+    ) -> None:
+        self.changes = dict(flags or (), **named)
         self.previous: list[dict[str, object]] = []
 
     def __enter__(self) -> None:
