@@ -25,6 +25,7 @@ from graphc.backends.lower.partition import Segment
 from graphc.backends.lower.segments import lower
 from graphc.backends.machine import Machine
 from graphc.backends.native.scripts import Host
+from graphc.backends.opencl.arguments import Entry
 from graphc.compile.backend import Backend
 from graphc.compile.linking import link
 
@@ -99,10 +100,12 @@ class Budget:
     double_kernels: int = 0
     bytes_given: int = 0
     """Of the arguments and the results, without the shared values."""
+    entries: dict[Entry, None] = dataclasses.field(default_factory=dict, repr=False)
 
     def _add_launch(self, launch, times):
         kernel, items = launch.kernel, launch.groups * launch.group_size
         self.launches += times
+        self.entries[Entry.of(launch)] = None
         expressions = [x for x in walk(*kernel.body) if isinstance(x, ir.Expression)]
         self.double_kernels += any(x.type.dtype == "float64" for x in expressions)
         if isinstance(launch, program_ir.Merged) or launch.is_plain:
@@ -197,7 +200,7 @@ def main():
         if not options.names or {workload.name, workload.group} & set(options.names):
             data = workload.data(np.random.default_rng(0), 1)
             budget = workload_budget(workload, data, not options.no_fp64)
-            cells = ["-" if x is None else f"{x:,}" for x in dataclasses.astuple(budget)[:5]]
+            cells = ["-" if x is None else f"{x:,}" for x in [*vars(budget).values()][:5]]
             print(f"| {workload.name} | {' | '.join(cells)} |", flush=True)
 
 
