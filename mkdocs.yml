@@ -3,12 +3,14 @@ nav:
   - Tutorial: index.md
   - Use:
       - Coming from Theano: theano.md
+      - Coming from NumPy or JAX: numpy-and-jax.md
       - PyMC: pymc.md
       - Array functions: array-functions.md
       - Batching: batching.md
       - Inspecting graphs: inspecting.md
       - Writing an op or a rule: extending.md
       - Devices and kernels: devices.md
+      - GPUs: gpu.md
       - Saving: saving.md
       - Dask: dask.md
   - Reference:

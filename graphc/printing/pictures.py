@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from graphc.graph import Apply
+from graphc.graph.trace import printable
 from graphc.graph.traversal import ancestors
-from graphc.printing.subjects import marks, outputs_of, printable
+from graphc.printing.subjects import marks, outputs_of
 
 
 def to_networkx(subject: Any) -> Any:

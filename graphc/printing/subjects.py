@@ -30,11 +30,6 @@ def running_order(subject: Any) -> dict[Apply, int]:
     )
 
 
-def printable(text: str) -> str:
-    """Keep a label on one line, and free of control characters."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def marks(x: Any) -> list[str]:
     """Say whether a variable overwrites or views an input, and whether it is on a device."""
     found = []

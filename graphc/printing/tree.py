@@ -9,8 +9,9 @@ from typing import Any
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Op
+from graphc.graph.trace import printable
 from graphc.printing.notation import Formula, composite_of, unfolded, wrapped
-from graphc.printing.subjects import marks, outputs_of, printable, running_order
+from graphc.printing.subjects import marks, outputs_of, running_order
 from graphc.scalar import Composite
 
 _DEEPEST_INDENT = 120

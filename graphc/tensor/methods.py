@@ -99,6 +99,7 @@ class TensorMethods(Operators):
         return _library().DimShuffle(self.broadcastable, pattern)(self)
 
     def transpose(self, *axes: Any) -> Any:
+        """Put the axes in the given order, or reverse them."""
         listed = len(axes) == 1 and not isinstance(axes[0], int)
         return _library().transpose(self, axes[0] if listed else axes or None)
 
@@ -108,6 +109,7 @@ class TensorMethods(Operators):
         return _library().reshape(self, shape, ndim)
 
     def compress(self, a: Any, axis: int | None = None) -> Any:
+        """Keep the slices of ``a`` where this vector is true. As in Theano, it is the condition."""
         return _library().extra_ops.compress(self, a, axis)
 
     def copy(self, name: str | None = None) -> Any:
@@ -117,6 +119,7 @@ class TensorMethods(Operators):
         return twin
 
     def get_scalar_constant_value(self) -> Any:
+        """Return the one number that it always holds, or raise ``NotScalarConstantError``."""
         return _library().get_scalar_constant_value(self)
 
     def __rmatmul__(self, other: Any) -> Any:

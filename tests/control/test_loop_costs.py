@@ -1,7 +1,5 @@
 """A step costs what it touches, and a loop's memory is of the order of what it is given and gives."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,7 @@ from benchmarks.systems import SYSTEMS
 from benchmarks.workloads import WORKLOADS
 from graphc.backends.ir.program.steps import Repeat, all_steps, views_in
 from graphc.backends.ir.sizes import hint
-from graphc.pool import HOST_POOL
+from tests.memory import with_megabytes
 
 
 def largest_in_a_step(f):
@@ -20,16 +18,6 @@ def largest_in_a_step(f):
     assert loops and all(views_in(loop.body) for loop in loops)
     written = [x for loop in loops for step in all_steps(loop.body) for x in step.writes]
     return max(np.prod([hint(n) for n in x.shape[-2:]]) for x in written)
-
-
-def traced(call):
-    call()
-    HOST_POOL.clear()
-    tracemalloc.start()
-    try:
-        return call(), tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_table_is_filled_in_place_and_so_is_its_gradient(rng):
@@ -41,7 +29,7 @@ def test_a_table_is_filled_in_place_and_so_is_its_gradient(rng):
     filled = graphc.scan(step, T.arange(1, 300), start)[0][-1]
     f = graphc.function([start, w], [filled, graphc.grad(filled.sum(), w)])
     first, weights = rng.normal(size=(3000, 50)), rng.normal(size=50)
-    (table, slopes), peak = traced(lambda: f(first, weights))
+    (table, slopes), peak = with_megabytes(f, first, weights)
     rows, tangents = [first[0]], [np.zeros(50)]
     for _ in range(299):
         tangents.append((rows[-1] + tangents[-1] * weights) / np.cosh(rows[-1] * weights) ** 2)
@@ -71,7 +59,7 @@ def test_a_map_that_avoids_a_matrix_does_not_build_it():
     x, v = T.dvectors(2)
     f = graphc.function([x, v], graphc.map(lambda xi: T.dot(T.exp(-((xi - x) ** 2)), v), x)[0])
     a = np.linspace(0, 1, 4001)
-    sums, peak = traced(lambda: f(a, a))
+    sums, peak = with_megabytes(f, a, a)
     np.testing.assert_allclose(sums[::400], np.exp(-((a[::400, None] - a) ** 2)) @ a)
     assert peak < 30  # the matrix takes 128
 
@@ -82,7 +70,7 @@ def test_a_gradient_keeps_no_wide_layer_for_every_step(rng):
     outputs = graphc.grad((last**2).sum(), [h, a, b])
     f, plain = (graphc.function([h, a, b], outputs, m) for m in (None, "FAST_COMPILE"))
     values = rng.normal(size=(2, 5)), rng.normal(size=(5, 9000)), rng.normal(size=(9000, 5)) / 1e5
-    slopes, peak = traced(lambda: f(*values))
+    slopes, peak = with_megabytes(f, *values)
     for got, expected in zip(slopes, plain(*values)):
         np.testing.assert_allclose(got, expected, 1e-7, 1e-9)
     assert peak < 30  # each stack of the wide layer takes 72
@@ -92,7 +80,7 @@ def test_the_gradient_of_a_wave_stores_one_field_for_each_step(rng):
     speed, start, ticks = WORKLOADS["wave"].data(rng, 1)
     with graphc.change_flags(floatX="float64"):  # the benchmark sets floatX
         call, _ = SYSTEMS["graphc"](WORKLOADS["wave"], [speed, start, ticks[:300]])
-    assert 1 < traced(call)[1] * 1e6 / (300 * start.nbytes) < 1.15
+    assert 1 < with_megabytes(call)[1] * 1e6 / (300 * start.nbytes) < 1.15
 
 
 def test_checkpoints_store_a_fraction_of_the_steps(rng):
@@ -104,7 +92,7 @@ def test_checkpoints_store_a_fraction_of_the_steps(rng):
     ):
         last = loop(lambda h: h + T.sin(h * w) / 99, None, h, n_steps=410)[0][-1]
         f = graphc.function([h, w], graphc.grad(last.sum(), w))
-        slopes.append(traced(lambda f=f: f(*values)))
+        slopes.append(with_megabytes(f, *values))
     np.testing.assert_allclose(slopes[0][0], slopes[1][0])
     assert slopes[1][1] < slopes[0][1] / 3
 

@@ -10,7 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc.backends.lower import launches
 from graphc.backends.schedule import cpu
-from graphc.backends.schedule.transforms import Tail, Vectorize
+from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
 from tests.fuzzing import loops, products

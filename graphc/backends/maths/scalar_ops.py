@@ -25,7 +25,7 @@ from graphc.backends.maths import (
     rounding,
     trigonometric,
 )
-from graphc.backends.maths.floats import absolute, like, sqrt
+from graphc.backends.maths.floats import absolute, like
 from graphc.backends.maths.subroutines import Formula
 from graphc.graph import Apply
 from graphc.scalar import SCALAR_OPS, Cast, Primitive
@@ -84,23 +84,23 @@ _BOOLEANS: dict[str, Formula] = {
     "minimum": operator.and_,
     "sqr": _same,
 }
-_BY_NAME = {
-    exponentials: "exp exp2 expm1 log log2 log10 log1p sigmoid softplus log1mexp logit",
-    trigonometric: "sin cos tan arcsin arccos arctan arctan2",
-    hyperbolic: "sinh cosh tanh arcsinh arccosh arctanh sech_squared",
-    error_function: "erf erfc erfcx erfinv erfcinv log_ndtr",
-    gamma_function: "gamma gammaln psi tri_gamma polygamma",
-    incomplete: "gammainc gammaincc betainc betaincc",
-    bessel: "jv iv kv ive kve",
-    floats: "hypot nextafter signbit",
-    rounding: "floor ceil trunc",
-}
+_FAMILIES = (
+    bessel,
+    error_function,
+    exponentials,
+    floats,
+    gamma_function,
+    hyperbolic,
+    incomplete,
+    rounding,
+    trigonometric,
+)
+"""A function in one of these that has a scalar op's name is that op's formula for floats."""
 _FLOATS: dict[str, Formula] = {
     **_NUMBERS,
-    **{name: getattr(family, name) for family, names in _BY_NAME.items() for name in names.split()},
+    **{name: f for family in _FAMILIES for name, f in vars(family).items() if name in SCALAR_OPS},
     "true_div": operator.truediv,
     "inv": lambda x: 1 / x,
-    "sqrt": sqrt,
     "abs_": absolute,
     "sgn": lambda x: _sign(x, absolute(x)),
     "isnan": lambda x: unequal(x, x),

@@ -16,7 +16,6 @@ from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.ir.loop import body_of
 from graphc.backends.maths.floats import sqrt
 from graphc.backends.maths.sums import add_product
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.cpu_products import (
     BLOCKS,
     SHARING,
@@ -30,6 +29,8 @@ from graphc.backends.schedule.product_axes import Roles
 from graphc.backends.schedule.product_blocks import MOST_DEPTH
 from graphc.backends.schedule.register_tiles import RegisterTiles
 from graphc.backends.schedule.signature import Access, extent_along
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.vectors import Vectorize
 from graphc.scalar.type import ScalarVariable
 
 THREADS = ir.Var("threads")
@@ -153,4 +154,4 @@ def cholesky_or_nan(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterato
 def blocked_kernel(algorithm: Algorithm, product: RegisterTiles, lane_limit: int) -> ir.Kernel:
     work = tuple(algorithm(product, *(Matrices(name, product.dtype, _WHICH) for name in "ab")))
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
-    return do.apply_all(nest, [do.Vectorize(_COLUMN, min(_VECTORS * product.lanes, lane_limit))])
+    return apply_all(nest, [Vectorize(_COLUMN, min(_VECTORS * product.lanes, lane_limit))])

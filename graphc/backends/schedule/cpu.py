@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
 from graphc.backends.ir.sizes import are_plain, larger, smaller
 from graphc.backends.machine import Machine
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.cpu_tiles import if_threaded, nanoseconds, tile_spans, traffic
 from graphc.backends.schedule.cpu_vectors import (
     LATENCY_BOUND,
@@ -21,6 +20,12 @@ from graphc.backends.schedule.cpu_vectors import (
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
+from graphc.backends.schedule.transforms.base import Transform
+from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, FetchLater, Stream
+from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
+from graphc.backends.schedule.transforms.placement import Hoist
+from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
+from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 
 _TASKS_PER_UNIT = 8
 _ROWS_PER_UNIT = 2
@@ -73,46 +78,44 @@ class CpuSchedule(Schedule):
     is_cached: bool = False
     """Whether its operands are so small, for a whole class, that fetching ahead would only cost."""
 
-    def transforms(self, signature: Signature) -> list[do.Transform]:
-        steps = [*self.first_steps(signature), *self._tasks(signature), do.Hoist()]
+    def transforms(self, signature: Signature) -> list[Transform]:
+        steps = [*self.first_steps(signature), *self._tasks(signature), Hoist()]
         if self.vector is not None:
             steps += self._vectors(signature, self.vector)
-        steps += [do.KeepInRegisters()] * bool(signature.partial)
+        steps += [KeepInRegisters()] * bool(signature.partial)
         return steps + self.last_steps()
 
-    def _tasks(self, signature: Signature) -> Iterator[do.Transform]:
+    def _tasks(self, signature: Signature) -> Iterator[Transform]:
         tiles, order = [_tile(axis) for axis in self.tiled], [*map(index_along, self.outer)]
-        yield from (do.Split(index_along(k), _tile(k), _span(k), _count(k)) for k in self.tiled)
+        yield from (Split(index_along(k), _tile(k), _span(k), _count(k)) for k in self.tiled)
         if self.banded is not None:
-            yield do.Split(order[-2], _BAND, _BAND_ROWS)
+            yield Split(order[-2], _BAND, _BAND_ROWS)
             order[-2:] = _BAND, order[-1], order[-2]
         if len(order) > 1:
-            yield do.Reorder((*tiles, *order))
+            yield Reorder((*tiles, *order))
         if list(self.inner) != sorted(self.inner):
-            yield do.Reorder(tuple(map(index_along, self.inner)))
+            yield Reorder(tuple(map(index_along, self.inner)))
         for y, result in signature.stores:
             axes = signature.partial.get(y, frozenset())
             for axis in sorted(axes & set(self.tiled)):
-                yield do.Privatize(result.pointer, _tile(axis), result.parameter("s", axis))
+                yield Privatize(result.pointer, _tile(axis), result.parameter("s", axis))
             if self.vector in axes:
-                yield do.Privatize(result.pointer, LANE, Literal(1))
+                yield Privatize(result.pointer, LANE, Literal(1))
         if tiles:
-            yield do.Parallelize(tuple(tiles))
+            yield Parallelize(tuple(tiles))
 
-    def _vectors(self, signature: Signature, vector: int) -> Iterator[do.Transform]:
+    def _vectors(self, signature: Signature, vector: int) -> Iterator[Transform]:
         lanes_are_rows = vector in self.outer and not signature.partial
         can_repeat = not signature.overwrites and (not signature.folds or lanes_are_rows)
-        masked = do.Tail.MERGED if signature.body.cost > _HIDES_MASKS else do.Tail.MASKED
-        tail = do.Tail.REPEATED if can_repeat else masked
-        yield do.Vectorize(
-            index_along(vector), self.lanes, tail if self.steps_back else do.Tail.SHORT
-        )
+        masked = Tail.MERGED if signature.body.cost > _HIDES_MASKS else Tail.MASKED
+        tail = Tail.REPEATED if can_repeat else masked
+        yield Vectorize(index_along(vector), self.lanes, tail if self.steps_back else Tail.SHORT)
         if vector == (*self.outer, *self.inner)[-1] and not self.is_cached:
             yield from self._fetches(signature, vector)
         if self.may_stream:
-            yield do.Stream(_STREAMS)
+            yield Stream(_STREAMS)
 
-    def _fetches(self, signature: Signature, vector: int) -> Iterator[do.Transform]:
+    def _fetches(self, signature: Signature, vector: int) -> Iterator[Transform]:
         """Fetch what the kernel passes through once. Results matter only between passes."""
         swept = [
             access
@@ -126,11 +129,11 @@ class CpuSchedule(Schedule):
             if not access.jumps and not access.is_positions
         )
         if pointers and self.banded is not None:
-            yield do.FetchLater(pointers, self.line_bytes, index_along(self.banded), _BAND_ROWS)
+            yield FetchLater(pointers, self.line_bytes, index_along(self.banded), _BAND_ROWS)
         elif pointers and len(swept) == 1 and self.fetch_runs > 1:
-            yield do.FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, self.fetch_runs)
+            yield FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, self.fetch_runs)
         elif pointers:
-            yield do.FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE)
+            yield FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE)
 
 
 def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:

@@ -21,7 +21,6 @@ from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size
 from graphc.backends.machine import Machine
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.cpu_vectors import LATENCY_BOUND
 from graphc.backends.schedule.product_axes import Axes, Roles, Stack
 from graphc.backends.schedule.product_blocks import (
@@ -39,6 +38,10 @@ from graphc.backends.schedule.register_tiles import (
 )
 from graphc.backends.schedule.runs import DONE, LENGTH, for_runs, indices_at
 from graphc.backends.schedule.signature import Access, extent_along, index_along
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.loops import Parallelize
+from graphc.backends.schedule.transforms.placement import Hoist
+from graphc.backends.schedule.transforms.vectors import Vectorize
 from graphc.backends.schedule.unscheduled import evaluated, read, write
 from graphc.scalar import Composite
 
@@ -308,9 +311,9 @@ def product_kernel(signature: ProductSignature) -> ir.Kernel:
     for var, count in reversed(counts.items()):
         body = (count_up(var, count, body),)
     steps = [
-        do.Parallelize(tuple(counts)),
-        do.Hoist(),
-        do.Vectorize(_PACKED, signature.tiles.lanes),
-        do.Vectorize(_WRITTEN, signature.finishing_lanes),
+        Parallelize(tuple(counts)),
+        Hoist(),
+        Vectorize(_PACKED, signature.tiles.lanes),
+        Vectorize(_WRITTEN, signature.finishing_lanes),
     ]
-    return do.apply_all(with_parameters(ir.Kernel((), (), body)), steps)
+    return apply_all(with_parameters(ir.Kernel((), (), body)), steps)

@@ -10,8 +10,10 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, between, count_up, equal, scoped, select
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.maths.floats import absolute, sqrt
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.matrices import Matrices
+from graphc.backends.schedule.transforms.accesses import Narrow
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.loops import Parallelize, Split
 
 SIZES = COUNT, ORDER, COLUMNS, SPAN = tuple(map(ir.Var, ("matrices", "order", "columns", "span")))
 _WHICH, _TILE, _I, _J, _K = map(ir.Var, ("which", "tile", "i", "j", "k"))
@@ -140,5 +142,5 @@ def factorization_kernel(
 ) -> ir.Kernel:
     work = tuple(algorithm(*(Matrices(name, dtype, _WHICH) for name in "ab")))
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
-    tasks = [do.Split(_WHICH, _TILE, SPAN), do.Parallelize((_TILE,)), *[do.Narrow()] * is_narrow]
-    return do.apply_all(nest, [] if is_plain else tasks)
+    tasks = [Split(_WHICH, _TILE, SPAN), Parallelize((_TILE,)), *[Narrow()] * is_narrow]
+    return apply_all(nest, [] if is_plain else tasks)

@@ -11,10 +11,16 @@ from graphc.backends.ir.program.storage import Kind, View, motion
 from graphc.backends.ir.sizes import Size, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.nest import Nest, has_indices
 from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
+from graphc.backends.schedule.transforms.accesses import Align, Narrow
+from graphc.backends.schedule.transforms.base import Transform
+from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
+from graphc.backends.schedule.transforms.placement import Hoist
+from graphc.backends.schedule.transforms.teams import Share, Turn
+from graphc.backends.schedule.transforms.totals import Cut
+from graphc.backends.schedule.transforms.vectors import Vectorize
 
 _MOST_LANES = 4
 _MOST_VECTOR_COST = 150
@@ -58,39 +64,39 @@ class GpuSchedule(Schedule):
     side: int = 0
     is_narrow: bool = False
 
-    def transforms(self, signature: Signature) -> list[do.Transform]:
+    def transforms(self, signature: Signature) -> list[Transform]:
         steps = [*self.first_steps(signature), *self._tasks(signature)]
         if self.turned:
             pointers = tuple(signature.accesses[k].pointer for k in self.turned)
             axes = index_along(self.down), index_along(self.outer[-1])
-            steps.append(do.Turn(pointers, *axes, self.side, self.team))
-        steps += [] if self.turned else [do.Hoist()]
+            steps.append(Turn(pointers, *axes, self.side, self.team))
+        steps += [] if self.turned else [Hoist()]
         if self.vector is not None:
-            steps += [do.Vectorize(index_along(self.vector), self.lanes), do.Align()]
+            steps += [Vectorize(index_along(self.vector), self.lanes), Align()]
         if self.shared is not None:
-            steps.append(do.Share(self.team, index_along(self.shared)))
-        return steps + self.last_steps() + [do.Narrow()] * self.is_narrow
+            steps.append(Share(self.team, index_along(self.shared)))
+        return steps + self.last_steps() + [Narrow()] * self.is_narrow
 
     def _spans(self) -> dict[int, int]:
         if self.turned:
             return dict.fromkeys((self.down, self.outer[-1]), self.side)
         return {k: self.lanes for k in self.outer if k == self.vector}
 
-    def _tasks(self, signature: Signature) -> Iterator[do.Transform]:
+    def _tasks(self, signature: Signature) -> Iterator[Transform]:
         tiles = {axis: Var(f"tile{axis}") for axis in self._spans()}
         for axis, span in self._spans().items():
-            yield do.Split(index_along(axis), tiles[axis], Literal(span))
+            yield Split(index_along(axis), tiles[axis], Literal(span))
         tasks = [tiles.get(k) or index_along(k) for k in self.outer if k not in self.serial]
         within = [index_along(k) for k in self.outer if k in self.serial or k in tiles]
         if tasks and len(self.outer) > 1 and within:
-            yield do.Reorder((*tasks, *within))
+            yield Reorder((*tasks, *within))
         for axis in reversed(self.cut):
             strides = tuple(result.parameter("apart", axis) for _, result in signature.stores)
             totals = tuple(result.pointer for _, result in signature.stores)
-            yield do.Cut(index_along(axis), *cut_along(axis), totals, strides)
+            yield Cut(index_along(axis), *cut_along(axis), totals, strides)
             tasks.insert(0, cut_along(axis)[0])
         if tasks:
-            yield do.Parallelize(tuple(tasks), LoopKind.GROUP if self.team else LoopKind.PARALLEL)
+            yield Parallelize(tuple(tasks), LoopKind.GROUP if self.team else LoopKind.PARALLEL)
 
 
 def is_narrow(views: Sequence[View], count: Size) -> bool:

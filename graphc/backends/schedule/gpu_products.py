@@ -20,9 +20,11 @@ from graphc.backends.ir.sizes import Size, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine, ProductTile
 from graphc.backends.maths.sums import add_product
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.matrices import Matrices
 from graphc.backends.schedule.tiling import pieces
+from graphc.backends.schedule.transforms.accesses import Align, Narrow
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.loops import Parallelize, Unroll
 
 _USUAL_TILES = {"float32": ProductTile(16, 8, 8), "float64": ProductTile(16, 4, 8)}
 _SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
@@ -167,9 +169,9 @@ def product_kernel(schedule: ProductSchedule) -> ir.Kernel:
     counts |= {_WHICH: _COUNT, _PART: PARTS}
     for var, count in counts.items():
         body = (count_up(var, count, body),)
-    steps = [do.Parallelize(tuple(reversed(counts)), ir.LoopKind.GROUP), do.Unroll(_K), do.Align()]
+    steps = [Parallelize(tuple(reversed(counts)), ir.LoopKind.GROUP), Unroll(_K), Align()]
     nest = with_parameters(ir.Kernel((), (), body))
-    return do.apply_all(nest, steps + [do.Narrow()] * schedule.is_narrow)
+    return apply_all(nest, steps + [Narrow()] * schedule.is_narrow)
 
 
 def fits(tile: ProductTile, dtype: str, machine: Machine) -> bool:

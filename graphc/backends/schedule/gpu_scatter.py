@@ -22,8 +22,12 @@ from graphc.backends.ir.kernel.build import (
 )
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.maths.scalar_ops import cast, held_as
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.sorting import search
+from graphc.backends.schedule.transforms.accesses import Narrow
+from graphc.backends.schedule.transforms.base import Transform, apply_all
+from graphc.backends.schedule.transforms.compensation import Compensate
+from graphc.backends.schedule.transforms.expansion import Expand
+from graphc.backends.schedule.transforms.loops import Parallelize
 
 FAN = 32
 """Each row of a level of ``sums`` is the sum of so many below it. The amounts are the lowest level."""
@@ -44,10 +48,10 @@ def _amount(dtype: str, pick: ir.Expression) -> ir.Load:
     return load(ir.Pointer("amounts", dtype), row * _AMOUNTS_DOWN + _COLUMN * _AMOUNTS_STEP)
 
 
-def _kernel(is_owner: ir.Expression, work: ir.Block, steps: list[do.Transform]) -> ir.Kernel:
+def _kernel(is_owner: ir.Expression, work: ir.Block, steps: list[Transform]) -> ir.Kernel:
     body = ir.Let(_PLACE, load(_PLACES, _PICK)), ir.If(is_owner, work)
     nest = ir.Kernel((), (), (count_up(_PICK, _PICKS, (count_up(_COLUMN, _WIDTH, body),)),))
-    return do.apply_all(with_parameters(nest), [do.Parallelize((_PICK, _COLUMN)), *steps])
+    return apply_all(with_parameters(nest), [Parallelize((_PICK, _COLUMN)), *steps])
 
 
 @functools.cache
@@ -56,7 +60,7 @@ def put_kernel(dtype: str, is_narrow: bool) -> ir.Kernel:
     following = load(_PLACES, at_most(_PICK + 1, _PICKS - 1))
     is_last = equal(_PICK, _PICKS - 1) | unequal(following, _PLACE)
     store = ir.Store(_element(dtype), _amount(dtype, _PICK))
-    return _kernel(is_last, (store,), [do.Narrow()] * is_narrow)
+    return _kernel(is_last, (store,), [Narrow()] * is_narrow)
 
 
 def _ragged_ends(
@@ -98,5 +102,5 @@ def add_kernel(dtype: str, wide: str, combiner: str, fp64: bool, is_narrow: bool
         ir.Store(_element(dtype), result),
     )
     is_first = equal(_PICK, 0) | unequal(load(_PLACES, at_least(_PICK - 1, 0)), _PLACE)
-    steps = [do.Expand(), *[do.Compensate()] * (not fp64), *[do.Narrow()] * is_narrow]
+    steps = [Expand(), *[Compensate()] * (not fp64), *[Narrow()] * is_narrow]
     return _kernel(is_first, work, steps)

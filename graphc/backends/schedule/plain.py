@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.sizes import Size, are_plain
 from graphc.backends.machine import Machine
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.nest import Nest
 from graphc.backends.schedule.signature import Signature
 from graphc.backends.schedule.tiling import Schedule, Tiling
+from graphc.backends.schedule.transforms.base import Transform
+from graphc.backends.schedule.transforms.placement import Hoist
 
 LONG_BATCH = 256
 """From so many tiny matrices on, a loop over them is worth a kernel for their very size."""
@@ -20,8 +21,8 @@ _OPERATION_NANOSECONDS = 0.3
 
 @dataclass(frozen=True)
 class PlainSchedule(Schedule):
-    def transforms(self, signature: Signature) -> list[do.Transform]:
-        return [do.Hoist(), *self.last_steps()]
+    def transforms(self, signature: Signature) -> list[Transform]:
+        return [Hoist(), *self.last_steps()]
 
 
 def is_tiny(operations: Size) -> bool:

@@ -20,8 +20,10 @@ from graphc.backends.ir.kernel.build import (
     unequal,
 )
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.matrices import Matrices
+from graphc.backends.schedule.transforms.accesses import Narrow
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.loops import Parallelize
 
 SIZES = _COUNT, _ROWS, _LENGTH, _RUN, _MERGED = tuple(
     map(ir.Var, ("count", "rows", "length", "run", "merged"))
@@ -77,5 +79,5 @@ def merge_kernel(dtype: str, with_order: bool, is_first: bool, is_narrow: bool) 
     )
     for var, count in ((_I, _LENGTH), (_ROW, _ROWS), (_WHICH, _COUNT)):
         body = (count_up(var, count, body),)
-    steps = [do.Parallelize((_WHICH, _ROW, _I)), *[do.Narrow()] * is_narrow]
-    return do.apply_all(with_parameters(ir.Kernel((), (), body)), steps)
+    steps = [Parallelize((_WHICH, _ROW, _I)), *[Narrow()] * is_narrow]
+    return apply_all(with_parameters(ir.Kernel((), (), body)), steps)

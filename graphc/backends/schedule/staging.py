@@ -8,7 +8,7 @@ from graphc import scalar
 from graphc.backends.ir.loop import depths
 from graphc.backends.schedule.nest import has_indices
 from graphc.backends.schedule.signature import Signature
-from graphc.backends.schedule.transforms import Stage
+from graphc.backends.schedule.transforms.placement import Stage
 from graphc.backends.schedule.unscheduled import names_in, pass_count, stores_in_pass
 from graphc.graph.traversal import ancestors
 from graphc.scalar.type import ScalarVariable

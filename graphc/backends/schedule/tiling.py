@@ -11,14 +11,11 @@ from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.schedule.signature import Signature
 from graphc.backends.schedule.staging import stages
-from graphc.backends.schedule.transforms import (
-    Compensate,
-    Expand,
-    Outline,
-    Prune,
-    Transform,
-    apply_all,
-)
+from graphc.backends.schedule.transforms.base import Transform, apply_all
+from graphc.backends.schedule.transforms.calls import Outline
+from graphc.backends.schedule.transforms.compensation import Compensate
+from graphc.backends.schedule.transforms.expansion import Expand
+from graphc.backends.schedule.transforms.placement import Prune
 from graphc.backends.schedule.unscheduled import unscheduled
 
 _MOST_INLINED_COST = 300

@@ -9,9 +9,8 @@ import numpy as np
 
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Apply, Constant, SharedVariable, Variable
-from graphc.graph.trace import line_of
+from graphc.graph.trace import line_of, printable
 from graphc.printing.notation import Formula, composite_of, number, wrapped
-from graphc.printing.subjects import printable
 from graphc.printing.viewer.formulas import WIDTH, lines_of, title_of
 from graphc.printing.viewer.names import Names
 from graphc.printing.viewer.shapes import Shapes

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterable
 
 from graphc.graph import Apply, FunctionGraph, Variable
-from graphc.printing.subjects import printable
+from graphc.graph.trace import printable
 
 _LONGEST = 32
 

@@ -9,7 +9,7 @@ from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.kernel.verifier import verify_kernel
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.ir.verification import MalformedIR
-from graphc.backends.schedule.transforms import Transform, apply_all
+from graphc.backends.schedule.transforms.base import Transform, apply_all
 
 FLOAT = ir.ValueType("float32")
 P, i, n = ir.Pointer("p", "float32"), ir.Var("i"), ir.Var("n")

@@ -1,7 +1,5 @@
 """Products and factorizations on each side of their tiles' edges, and what they never hold whole."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -11,7 +9,7 @@ import scipy.special
 import graphc
 import graphc.tensor as T
 from graphc import sparse
-from graphc.pool import HOST_POOL
+from tests.memory import with_megabytes
 
 
 @pytest.fixture(autouse=True)
@@ -19,16 +17,6 @@ def two_threads():
     """A tile has rows for each thread, so the bounds on memory hold only for a known number."""
     with graphc.change_flags(threads=2):
         yield
-
-
-def megabytes_of(f, *values):
-    f(*values)
-    HOST_POOL.clear()
-    tracemalloc.start()
-    try:
-        return f(*values), tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -94,7 +82,7 @@ def attention_and_gradients(mode=None, dtype="float32"):
 
 def test_attention_by_tiles_is_attention(rng):
     values = rng.normal(size=(3, 2, 1301, 9))
-    got, peak = megabytes_of(attention_and_gradients(dtype="float64"), *values)
+    got, peak = with_megabytes(attention_and_gradients(dtype="float64"), *values)
     for ours, expected in zip(got, attention_and_gradients("NUMPY", "float64")(*values)):
         np.testing.assert_allclose(ours, expected, 1e-9, 1e-11)
     assert peak < 13  # the scores take 27
@@ -102,7 +90,9 @@ def test_attention_by_tiles_is_attention(rng):
 
 def test_attention_and_its_gradient_take_memory_linear_in_the_tokens(rng):
     f = attention_and_gradients()
-    peaks = [megabytes_of(f, *rng.normal(size=(3, 1, n, 64)).astype("f"))[1] for n in (4096, 8192)]
+    peaks = [
+        with_megabytes(f, *rng.normal(size=(3, 1, n, 64)).astype("f"))[1] for n in (4096, 8192)
+    ]
     assert peaks[1] < min(2.2 * peaks[0], 50)  # the scores take 268
 
 
@@ -111,7 +101,7 @@ def test_kernel_regression_never_holds_its_kernel(rng):
     weights = T.exp(x @ centres.T)
     f = graphc.function([x, centres, y], weights @ y / weights.sum(1, keepdims=True))
     values = [rng.normal(size=shape) for shape in ((2003, 5), (1999, 5), (1999, 3))]
-    got, peak = megabytes_of(f, *values)
+    got, peak = with_megabytes(f, *values)
     expected = scipy.special.softmax(values[0] @ values[1].T, 1) @ values[2]
     np.testing.assert_allclose(got, expected, 1e-9, 1e-12)
     assert peak < 8  # the kernel takes 32
@@ -120,7 +110,7 @@ def test_kernel_regression_never_holds_its_kernel(rng):
 @pytest.mark.parametrize("part", [T.diag, lambda y: y[5:9], lambda y: y[:, -1], lambda y: y[3, 4]])
 def test_only_the_part_of_a_product_that_is_read_is_computed(part, rng):
     a, x = T.dmatrix(), rng.normal(size=(1500, 4))
-    got, peak = megabytes_of(graphc.function([a], part(a @ a.T)), x)
+    got, peak = with_megabytes(graphc.function([a], part(a @ a.T)), x)
     np.testing.assert_allclose(got, part(T.constant(x @ x.T)).eval(), 1e-10, 1e-12)
     assert peak < 1  # the product takes 18
 
@@ -129,7 +119,7 @@ def test_the_gradient_of_a_sparse_factor_stays_sparse(rng):
     a, x = sparse.csr_matrix(dtype="float64"), T.dmatrix()
     f = graphc.function([a, x], graphc.grad((sparse.structured_dot(a, x) ** 2).sum(), a))
     matrix, right = scipy.sparse.random(1500, 1400, 0.001, "csr"), rng.normal(size=(1400, 3))
-    got, peak = megabytes_of(f, matrix, right)
+    got, peak = with_megabytes(f, matrix, right)
     expected = (2 * (matrix @ right) @ right.T) * (matrix.toarray() != 0)
     np.testing.assert_allclose(got.toarray(), expected, 1e-10, 1e-12)
     assert peak < 2  # a dense gradient takes 17
@@ -141,7 +131,7 @@ def test_rows_that_are_made_again_leave_their_sums_alone(rng):
     fitted = weights @ y / (weights.sum(1, keepdims=True) + 1)
     outputs = [fitted, *graphc.grad((fitted**2).sum(), [x, centres, y])]
     values = [rng.normal(size=shape) for shape in ((1503, 5), (1499, 5), (1499, 3))]
-    got, peak = megabytes_of(graphc.function([x, centres, y], outputs), *values)
+    got, peak = with_megabytes(graphc.function([x, centres, y], outputs), *values)
     for ours, wanted in zip(got, graphc.function([x, centres, y], outputs, mode="NUMPY")(*values)):
         np.testing.assert_allclose(ours, wanted, 1e-9, 1e-11)
     assert peak < 9  # the kernel takes 18
@@ -152,6 +142,6 @@ def test_a_convolution_copies_no_windows(window, groups, step, rng):
     x, w = T.dtensor4(), T.dtensor4()
     maps = T.nnet.conv2d(x, w, subsample=(step, step), num_groups=groups, filter_dilation=(1, 2))
     values = rng.normal(size=(3, 6, 81, 83)), rng.normal(size=(6, 6 // groups, window, window))
-    got, peak = megabytes_of(graphc.function([x, w], maps), *values)
+    got, peak = with_megabytes(graphc.function([x, w], maps), *values)
     np.testing.assert_allclose(got, graphc.function([x, w], maps, mode="NUMPY")(*values), 0, 1e-12)
     assert peak < 1.3 * got.nbytes / 1e6

@@ -18,9 +18,18 @@ from graphc.backends.ir.program.failures import Failure, out_of_range
 from graphc.backends.ir.program.steps import Launch, Program
 from graphc.backends.lower.arguments import argument_view
 from graphc.backends.native.scripts import Host
-from graphc.backends.schedule import transforms as do
 from graphc.backends.schedule.nest import nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
+from graphc.backends.schedule.transforms.base import apply_all
+from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, FetchLater, Stream
+from graphc.backends.schedule.transforms.calls import Outline
+from graphc.backends.schedule.transforms.compensation import Compensate
+from graphc.backends.schedule.transforms.expansion import Expand
+from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split, Unroll
+from graphc.backends.schedule.transforms.placement import Hoist, Prune, Stage
+from graphc.backends.schedule.transforms.teams import Share
+from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
+from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.backends.schedule.unscheduled import unscheduled
 from graphc.scalar.fused import Lookup, Reduce
 
@@ -77,8 +86,8 @@ def launch(runtimes):
         result = result[..., 0] if result.ndim > len(shape) else result  # the first of its copies
         nest = nest_of(Loop(shape, body, tuple(views[: body.nin]), (result,)))
         signature = signature_of(nest, frozenset(row))
-        shaped = do.apply_all(unscheduled(signature), transforms)
-        kernel, scalars = do.apply_all(shaped, [do.Expand()]), scalars_of(nest, signature)
+        shaped = apply_all(unscheduled(signature), transforms)
+        kernel, scalars = apply_all(shaped, [Expand()]), scalars_of(nest, signature)
         pointed = {access.pointer: view for access, view in zip(signature.accesses, nest.views)}
         given = tuple(map(pointed.get, kernel.pointers)), tuple(map(scalars.get, kernel.scalars))
         step = Launch(None, kernel, *given, groups, group_size, 0, (Failure(out_of_range, ()),))
@@ -106,7 +115,7 @@ def check(launch, rng):
         np.testing.assert_allclose(expected, case.reference(x, y), 1e-5)
         kernel, got = run(case, transforms, **options)
         np.testing.assert_allclose(got, expected, 2e-7)
-        assert kernel.body != do.apply_all(plain, transforms[:-1]).body
+        assert kernel.body != apply_all(plain, transforms[:-1]).body
         return kernel_text(kernel)
 
     return check
@@ -116,15 +125,15 @@ def check(launch, rng):
 @pytest.mark.parametrize(
     "transform",
     [
-        do.Split(i0, tile, Literal(3)),
-        do.Split(i1, tile, Literal(4), Literal(3)),
-        do.Hoist(),
-        do.Outline(),
-        do.Vectorize(i0, 4),
-        do.Vectorize(i0, 4, do.Tail.REPEATED),
-        do.Vectorize(i1, 8),
-        do.Vectorize(i1, 8, do.Tail.MASKED),
-        do.Vectorize(i1, 8, do.Tail.MERGED),
+        Split(i0, tile, Literal(3)),
+        Split(i1, tile, Literal(4), Literal(3)),
+        Hoist(),
+        Outline(),
+        Vectorize(i0, 4),
+        Vectorize(i0, 4, Tail.REPEATED),
+        Vectorize(i1, 8),
+        Vectorize(i1, 8, Tail.MASKED),
+        Vectorize(i1, 8, Tail.MERGED),
     ],
     ids=str,
 )
@@ -133,56 +142,56 @@ def test_alone(transform, case, check):
 
 
 def test_reorder(check):
-    text = check(ELEMENTWISE, do.Reorder((i1, i0)))
+    text = check(ELEMENTWISE, Reorder((i1, i0)))
     assert text.index("for i1") < text.index("for i0")
 
 
 def test_loops_with_work_between_them_cannot_be_reordered(check):
     with pytest.raises(ValueError, match="not directly nested"):
-        check(SOFTMAX, do.Reorder((i1, i0)))
+        check(SOFTMAX, Reorder((i1, i0)))
 
 
 @pytest.mark.parametrize("groups", [1, 5, 200])
 def test_parallelize(groups, check):
-    check(IN_PLACE, do.Parallelize((i0, i1)), groups=groups)
+    check(IN_PLACE, Parallelize((i0, i1)), groups=groups)
 
 
 def test_unroll(check):
-    check(ELEMENTWISE, do.Split(i1, tile, Literal(7), Literal(3)), do.Unroll(tile))
+    check(ELEMENTWISE, Split(i1, tile, Literal(7), Literal(3)), Unroll(tile))
 
 
 def test_hoist_computes_a_row_s_value_once(check):
-    text = check(ELEMENTWISE, do.Hoist())
+    text = check(ELEMENTWISE, Hoist())
     assert text.index("exp(") < text.index("for i1")
 
 
-@pytest.mark.parametrize("tail", [do.Tail.MASKED, do.Tail.MERGED, do.Tail.SHORT])
+@pytest.mark.parametrize("tail", [Tail.MASKED, Tail.MERGED, Tail.SHORT])
 def test_a_tail_changes_no_element_twice(tail, check):
-    check(IN_PLACE, do.Vectorize(i1, 16, tail))
+    check(IN_PLACE, Vectorize(i1, 16, tail))
 
 
 @pytest.mark.parametrize("case", [IN_PLACE, ROW_SUMS], ids=["in place", "sum"])
 def test_the_check_finds_a_tail_that_does(case, check):
     with pytest.raises(AssertionError, match="Mismatched"):
-        check(case, do.Vectorize(i1, 16, do.Tail.REPEATED))
+        check(case, Vectorize(i1, 16, Tail.REPEATED))
 
 
 def test_stage_and_prune(check):
-    stage = do.Stage(Var("v3", ValueType("float32")), OUT)
+    stage = Stage(Var("v3", ValueType("float32")), OUT)
     assert check(SOFTMAX, stage).count("exp(") == 1
-    assert check(SOFTMAX, stage, do.Prune()).count("p0[i0") == 1
+    assert check(SOFTMAX, stage, Prune()).count("p0[i0") == 1
 
 
 def test_keep_in_registers(check):
-    text = check(PARTIAL_SUMS, do.KeepInRegisters())
+    text = check(PARTIAL_SUMS, KeepInRegisters())
     assert "\n      total0 add=" in text and "\n    p2[i0] add= total0" in text
 
 
 @pytest.mark.parametrize(
     "transforms",
     [
-        [do.Split(i1, tile, Literal(6)), do.Privatize(Pointer("p2", "float64"), tile, Literal(1))],
-        [do.Privatize(Pointer("p2", "float64"), LANE, Literal(1)), do.Vectorize(i1, 4)],
+        [Split(i1, tile, Literal(6)), Privatize(Pointer("p2", "float64"), tile, Literal(1))],
+        [Privatize(Pointer("p2", "float64"), LANE, Literal(1)), Vectorize(i1, 4)],
     ],
     ids=["tiles", "lanes"],
 )
@@ -193,34 +202,34 @@ def test_privatize(transforms, check):
 @pytest.mark.parametrize(
     "transform",
     [
-        do.FetchAhead((X,), 64, 4096),
-        do.FetchLater((X, OUT), 64, i0, Literal(2)),
-        do.FetchInRuns((X,), 64, 1 << 15, 4),
-        do.Stream(Literal(0)),
-        do.Stream(Literal(1)),
+        FetchAhead((X,), 64, 4096),
+        FetchLater((X, OUT), 64, i0, Literal(2)),
+        FetchInRuns((X,), 64, 1 << 15, 4),
+        Stream(Literal(0)),
+        Stream(Literal(1)),
     ],
     ids=str,
 )
 def test_hints_to_the_cache(transform, check):
-    check(ELEMENTWISE, do.Vectorize(i1, 4, do.Tail.REPEATED), transform)
+    check(ELEMENTWISE, Vectorize(i1, 4, Tail.REPEATED), transform)
 
 
 @pytest.mark.parametrize("case", [SOFTMAX, ROW_SUMS], ids=["softmax", "sum"])
 @pytest.mark.parametrize("runtimes", ["opencl"], indirect=True)
 def test_share(case, check):
-    teams = do.Parallelize((i0,), LoopKind.GROUP), do.Vectorize(i1, 2), do.Share(4)
+    teams = Parallelize((i0,), LoopKind.GROUP), Vectorize(i1, 2), Share(4)
     check(case, *teams, groups=ROWS, group_size=4)
 
 
-@pytest.mark.parametrize("before", [[], [do.Vectorize(i1, 4, do.Tail.MASKED)]], ids=len)
+@pytest.mark.parametrize("before", [[], [Vectorize(i1, 4, Tail.MASKED)]], ids=len)
 def test_compensate(before, launch):
     terms, out = np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (3, 5)), np.zeros((3, 1), "f")
     terms[1, 7], body = np.inf, body_of(lambda x: total(x, 1), "float32")
-    kernel = launch(terms.shape, body, [terms, out], (1,), [*before, do.Expand(), do.Compensate()])
+    kernel = launch(terms.shape, body, [terms, out], (1,), [*before, Expand(), Compensate()])
     assert out.ravel().tolist() == [20, np.inf, 20] and "float64" not in kernel_text(kernel)
 
 
-@pytest.mark.parametrize("before", [[], [do.Vectorize(i0, 4)]], ids=len)
+@pytest.mark.parametrize("before", [[], [Vectorize(i0, 4)]], ids=len)
 def test_expand_checks_indices(before, launch):
     table, out = np.arange(10.0, 15)[:, None], np.zeros(6)
     body = body_of(Lookup(), "float64", "int64")
