@@ -67,8 +67,8 @@ def test_evaluating_a_small_graph_builds_nothing():
 def test_debug_mode_catches_a_wrong_native_kernel(monkeypatch):
     source = kernels.kernel_source
 
-    def planted(kernel):
-        return source(kernel)._replace(text=source(kernel).text.replace("fsub", "fadd"))
+    def planted(*arguments):
+        return source(*arguments)._replace(text=source(*arguments).text.replace("fsub", "fadd"))
 
     monkeypatch.setattr(kernels, "kernel_source", planted)
     monkeypatch.setattr(kernels, "_kernels", {})
