@@ -11,12 +11,10 @@ import time
 import numpy as np
 
 from benchmarks import shapes
+from benchmarks.processes import SETTLE_SECONDS, free_blas
 from benchmarks.systems import ON_GPU, SYSTEMS
 from benchmarks.worker import serve
 from benchmarks.workloads import SETS, WORKLOADS
-
-SETTLE_SECONDS = 0.12
-"""Long enough for the last system's idle threads to stop spinning."""
 
 
 def start(system, on_gpu, checkout=None):
@@ -116,8 +114,7 @@ def main():
     ]
     if not chosen and options.names != ["shapes"]:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
-    for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
-        del os.environ[variable]
+    free_blas()
     if "shapes" in options.names or not (options.names or options.gpu):
         shapes.main(options.rounds)
     if not chosen:

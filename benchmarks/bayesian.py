@@ -14,8 +14,9 @@ import warnings
 
 import numpy as np
 
+from benchmarks.processes import SETTLE_SECONDS, free_blas
+
 MODES = ("NUMBA", "GRAPHC")
-SETTLE_SECONDS = 0.12
 
 
 def serve(name, mode, observations, cache, connection):
@@ -80,6 +81,7 @@ def main():
         "| model | µs a call: Numba | graphc | ratio | s to the first result: Numba | graphc | ratio |"
     )
     print("| --- |" + " --: |" * 6)
+    free_blas()
     ratios = []
     for name in options.names or MODELS:
         firsts, calls = measure(name, options.observations, options.rounds)

@@ -13,6 +13,7 @@ import pyopencl as cl
 
 import graphc
 from benchmarks.__main__ import line, measure, start
+from benchmarks.processes import free_blas
 from benchmarks.systems import ON_GPU
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.registry import normal, workload
@@ -64,6 +65,7 @@ def main():
     print(f"{device.info.name}; {device.info.platform}; driver {device.info.driver}.")
     print(f"It copies {bandwidth / 1e9:,.1f} GB/s, and peaks at {peak / 1e9:,.0f} GFLOP/s.")
     print(f"The fusion set is at {scale:.2g} times its size, and the product of order {order}.\n")
+    free_blas()
     systems = [name for name in ON_GPU if importlib.util.find_spec(name.split(".")[0])]
     workers = {name: start(name, on_gpu=True) for name in systems}
     workers["numpy"] = start("numpy", on_gpu=False)

@@ -12,6 +12,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
+from benchmarks.processes import in_new_process
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import median_seconds
 from benchmarks.workloads import WORKLOADS
@@ -172,6 +173,8 @@ if __name__ == "__main__":
         "cold-loops": cold_loops,
         "chain": long_chains,
     }
+    if not set(sys.argv[1:]) <= set(figures):
+        sys.exit(f"the figures are {', '.join(figures)}")
     for name in sys.argv[1:] or figures:
-        print(f"\n{figures[name].__doc__}")
-        figures[name]()
+        print(f"\n{figures[name].__doc__}", flush=True)
+        in_new_process(figures[name])

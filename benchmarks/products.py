@@ -12,7 +12,8 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from benchmarks.__main__ import SETTLE_SECONDS, line
+from benchmarks.__main__ import line
+from benchmarks.processes import SETTLE_SECONDS, in_new_process
 from benchmarks.worker import median_seconds
 
 SHAPES = [(n, n, n) for n in (8, 31, 64, 257, 1001, 2048)] + [(60, 784, 500), (3000, 300, 10)]
@@ -58,7 +59,7 @@ def float32_peak():
     return 2 * blocks.size * _TRIPS / min(times)
 
 
-def in_turns(calls, rounds=3):
+def in_turns(calls, rounds=7):
     times = [[] for _ in calls]
     for _ in range(rounds):
         for call, samples in zip(calls, times):
@@ -87,4 +88,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    in_new_process(main)

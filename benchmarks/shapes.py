@@ -3,8 +3,6 @@
 Each figure comes from a new process, as a pass that has been made once is no longer new.
 """
 
-import concurrent.futures
-import multiprocessing
 import os
 import statistics
 import tempfile
@@ -13,6 +11,7 @@ import time
 import numpy as np
 
 from benchmarks import systems
+from benchmarks.processes import in_new_process
 from benchmarks.workloads.dense import SYMBOLS, gpt_features, gpt_weights
 
 PROMPT, TOKENS = 8, 200
@@ -73,18 +72,13 @@ def new_against_repeated():
     return [statistics.median(times) for times in zip(*pairs)]
 
 
-def _in_new_process(function, *arguments):
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def main(rounds):
     runs = {"graphc, empty caches": [], "graphc, disk cache warm": [], "torch": []}
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
             for name, found in runs.items():
                 found.append(
-                    _in_new_process(generate, _torch if name == "torch" else _graphc, cache)
+                    in_new_process(generate, _torch if name == "torch" else _graphc, cache)
                 )
         for found in runs.values():
             np.testing.assert_allclose(found[-1][2], runs["torch"][-1][2], 1e-3, 1e-4)
@@ -95,5 +89,5 @@ def main(rounds):
         print(
             f"| {name} | {' | '.join(f'{statistics.median(x) * 1e3:.0f}' for x in zip(*parts))} |"
         )
-    new, repeated = _in_new_process(new_against_repeated)
+    new, repeated = in_new_process(new_against_repeated)
     print(f"\nA new length takes {new * 1e3:.3f} ms, and a repeated one {repeated * 1e3:.3f} ms.\n")

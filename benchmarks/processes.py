@@ -1,0 +1,20 @@
+"""Giving each system a process, in which nothing holds it back."""
+
+import concurrent.futures
+import multiprocessing
+import os
+
+SETTLE_SECONDS = 0.12
+"""Long enough for the last system's idle threads to stop spinning."""
+
+
+def free_blas():
+    """Let OpenBLAS choose its own kernels and threads, in the processes that start from now on."""
+    for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
+        del os.environ[variable]
+
+
+def in_new_process(function, *arguments):
+    free_blas()
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
