@@ -81,24 +81,30 @@ def MaxPoolGrad(
     x: TensorLike,
     maxout: TensorLike,
     gz: TensorLike,
-    *geometry: Sizes,
+    ws: TensorLike,
+    stride: Sizes = None,
+    pad: Sizes = None,
+    *,
     ignore_border: bool,
     ndim: int = 2,
     openmp: bool | None = None,
 ) -> TensorVariable:
-    return Lop(*_pooled(x, geometry, ignore_border, "max", ndim), gz)
+    return Lop(*_pooled(x, (ws, stride, pad), ignore_border, "max", ndim), gz)
 
 
 @op_class(OverlapAdd)
 def AveragePoolGrad(
     x: TensorLike,
     gz: TensorLike,
-    *geometry: Sizes,
+    ws: TensorLike,
+    stride: Sizes = None,
+    pad: Sizes = None,
+    *,
     ignore_border: bool,
     mode: str = "average_inc_pad",
     ndim: int = 2,
 ) -> TensorVariable:
-    return Lop(*_pooled(x, geometry, ignore_border, mode, ndim), gz)
+    return Lop(*_pooled(x, (ws, stride, pad), ignore_border, mode, ndim), gz)
 
 
 @op_class()
@@ -106,13 +112,16 @@ def DownsampleFactorMaxGradGrad(
     x: TensorLike,
     maxout: TensorLike,
     gz: TensorLike,
-    *geometry: Sizes,
+    ws: TensorLike,
+    stride: Sizes = None,
+    pad: Sizes = None,
+    *,
     ignore_border: bool,
     mode: str = "max",
     ndim: int = 2,
     openmp: bool | None = None,
 ) -> TensorVariable:
-    return Rop(*_pooled(x, geometry, ignore_border, mode, ndim), gz)
+    return Rop(*_pooled(x, (ws, stride, pad), ignore_border, mode, ndim), gz)
 
 
 @op_class(Windows)

@@ -99,3 +99,15 @@ def test_permutations_of_rows(rng):
     np.testing.assert_array_equal(T.permute_row_elements(x[0], order).eval(), x[0][order])
     np.testing.assert_array_equal(T.inverse_permutation(order).eval(), order.argsort())
     graphc.testing.verify_grad(lambda v: T.permute_row_elements(v, order[0]), [x])
+
+
+@pytest.mark.parametrize(("ignore_border", "good", "bad"), [(True, 1, 2), (False, 0, 1)])
+def test_a_symbolic_padding_is_checked_at_the_call(ignore_border, good, bad):
+    x, pad = T.dmatrix(), T.ivector()
+    y = pooling.Pool(ignore_border)(x, (2, 2), pad=pad)
+    slope = pooling.MaxPoolGrad(ignore_border)(x, y, y, (2, 2), pad=pad)
+    f, image = graphc.function([x, pad], [y, slope]), np.arange(16.0).reshape(4, 4)
+    expected = pool_2d(image, (2, 2), ignore_border, pad=(0, good)).eval()
+    np.testing.assert_array_equal(f(image, [0, good])[0], expected)
+    with pytest.raises(ValueError, match="padding must be"):
+        f(image, [0, bad])

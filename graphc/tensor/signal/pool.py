@@ -8,6 +8,7 @@ from graphc import scalar
 from graphc.scalar.dtypes import to_float
 from graphc.scalar.fused import identity_of
 from graphc.tensor.creation.filled import ones
+from graphc.tensor.flow.checks import Assert
 from graphc.tensor.shaping.shapes import as_sizes, constant_size, product_of, sizes_of
 from graphc.tensor.shaping.windows import OverlapAdd, Windows, pad as padded
 from graphc.tensor.variable import as_tensor_variable
@@ -45,6 +46,11 @@ def pool(
         raise ValueError(f"the padding {pad} must be smaller than the window {ws}")
     if not ignore_border and any(p for p, _ in known):
         raise ValueError("padding needs ignore_border=True")
+    for width, window, (p, w) in zip(widths, windows, known):
+        if p is None or (p and w is None):
+            rule = "smaller than the window" if ignore_border else "0, unless ignore_border=True"
+            fits = scalar.lt(width, window) if ignore_border else scalar.eq(width, 0)
+            x = Assert(f"the padding must be {rule}", "ValueError")(x, fits)
     sizes = sizes_of(x)[-rank:]
     margins = [(width, width) for width in widths]
     if not ignore_border:
