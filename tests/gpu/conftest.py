@@ -28,12 +28,34 @@ def _within(limits, build):
     return checked
 
 
+def _delay_downloads(device, monkeypatch):
+    """Let each land as late as OpenCL allows, so that a missing wait gives wrong numbers."""
+    read, wait, under_way = device.read, device.wait, []
+
+    def late_read(buffer, offset, array, waits=True):
+        if waits:
+            return read(buffer, offset, array)
+        under_way.append((array, landing := np.empty_like(array)))
+        array[...] = 1
+        return read(buffer, offset, landing, waits=False)
+
+    def landing_wait():
+        wait()
+        while under_way:
+            np.copyto(*under_way.pop(0))
+
+    monkeypatch.setattr(device, "read", late_read)
+    monkeypatch.setattr(device, "wait", landing_wait)
+
+
 @pytest.fixture(params=POSES)
 def gpu(request, device, monkeypatch):
     """The device, posing as a large GPU with slow float64, or as a small one with none."""
     limits = dataclasses.replace(device.limits, **POSES[request.param])
     monkeypatch.setattr(device, "limits", limits)
+    monkeypatch.setattr(device, "shares_memory", False)
     monkeypatch.setattr(device.modules, "build", _within(limits, device.modules.build))
+    _delay_downloads(device, monkeypatch)
     mode = graphc.compile.get_mode("OPENCL").including("gpu")
     with graphc.change_flags({"opencl.schedule": "gpu", "mode": mode}):
         yield device

@@ -189,3 +189,13 @@ def test_a_kernel_may_allow_smaller_groups_than_its_device(gpu, monkeypatch, rng
     f = graphc.function([x], (x @ x + x.T).sum(1))
     assert_array_equal(f(value), (value @ value + value.T).sum(1))
     assert max(launch.group_size for launch in f.launches()) == 16
+
+
+def test_native_code_waits_for_a_download_that_only_a_later_kernel_reads(gpu, rng):
+    """Without float64, the device makes the mask, and the host all else."""
+    x = T.dmatrix()
+    places = T.arange(x.shape[0])
+    scores = T.switch(places[:, None] >= places, x @ x.T, -1e9)
+    f, plain = both([x], T.nnet.softmax(scores) @ x)
+    value = rng.normal(size=(1301, 3))
+    assert_allclose(f(value), plain(value), 1e-9, 1e-12)

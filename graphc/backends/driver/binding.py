@@ -62,8 +62,10 @@ class _Printer:
         self.allocation, self.runtimes = operands.allocation, operands.runtimes
         self.channel = Channel(device, steps) if (device := self.runtimes.opencl) else None
         self.stopwatches: dict[ir.Step, Stopwatch] = {}
-        self.commands = commands_of(steps, self.allocation, self.runtimes, self.channel, self.timer)
         self.waits = Waits(steps)
+        self.commands = commands_of(
+            steps, self.waits, self.allocation, self.runtimes, self.channel, self.timer
+        )
         self.nodes: dict[int, Sequence[Apply]] = {}
         self.scratch_bytes = 0
         self.ending: dict[ir.Step, list[Storage]] = {}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from graphc.backends.driver.allocation import Allocation
 from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.steps import Launch, Steps
+from graphc.backends.ir.program.waits import Waits
 from graphc.backends.native.scripts import Script, Timer
 from graphc.backends.opencl.channel import Channel
 from graphc.backends.opencl.commands import Command, commands_for
@@ -27,6 +28,7 @@ def _groups(steps: Steps, may_join: Callable[[list[Launch]], bool]) -> Iterator[
 
 def commands_of(
     steps: Steps,
+    waits: Waits,
     allocation: Allocation,
     runtimes: Runtimes,
     channel: Channel | None,
@@ -39,6 +41,8 @@ def commands_of(
 
     def may_join(group: list[Launch]) -> bool:
         ends = group[0], group[-1]
+        if group[-1] in waits.steps:  # the wait would come after the whole command
+            return False
         if runtimes.host:
             return all(map(runtimes.is_native, ends))
         # A long kernel stays by itself, so that other programs find it built.

@@ -5,7 +5,7 @@ A division by 0, or of the lowest number by -1, would kill the process, so neith
 
 from __future__ import annotations
 
-from graphc.backends.ir.kernel.build import bitcast, equal, select, unequal
+from graphc.backends.ir.kernel.build import bitcast, convert, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import bits, like
 from graphc.backends.maths.subroutines import repeated_while, subroutine
@@ -24,6 +24,8 @@ def _is_short(rest: Expression, b: Expression) -> Expression:
 
 @subroutine
 def quotient(a: Expression, b: Expression) -> Expression:
+    if a.type.dtype == "int8":  # in bytes, this crashes Mesa's llvmpipe
+        return convert(quotient(convert(a, "int32"), convert(b, "int32")), "int8")
     divisor = _divisor(b)
     whole = a / divisor
     if a.type.kind == "i":
