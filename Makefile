@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN = .venv/$(1)/bin
 WORKERS ?= auto
+# The tests that hold on any device. Flushing subnormals is a hint, which a driver may ignore.
+CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_tuning.py tests/opencl \
+	tests/backends/maths tests/backends/lower/test_planners.py -k "not ([native or oclgrind or flushes)"
 
-.PHONY: demo test test-fast gpu minimums lint docs pymc clients bench conformance
+.PHONY: demo test test-fast gpu intel minimums lint docs pymc clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -24,6 +27,17 @@ test-fast: .venv/test/installed
 # The GPU's schedule and its budgets, which need no GPU.
 gpu: .venv/test/installed
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu
+
+.venv/intel/installed: pyproject.toml
+	$(PYTHON) -m venv .venv/intel
+	$(call BIN,intel)/pip install --quiet --editable . intel-opencl-rt intel-cmplr-lib-rt pytest pytest-xdist
+	echo $(CURDIR)/$(@D)/lib/libintelocl.so > $(@D)/intel.icd
+	touch $@
+
+# The GPU's kernels on a second OpenCL implementation, Intel's for x86-64 processors.
+intel: .venv/intel/installed
+	OCL_ICD_VENDORS=$(CURDIR)/.venv/intel PYOPENCL_CTX=intel $(call BIN,intel)/pytest \
+		--numprocesses $(WORKERS) --dist worksteal tests/gpu/test_kernels.py tests/gpu/test_calls.py
 
 .venv/minimums/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/minimums
@@ -70,5 +84,5 @@ bench: .venv/bench/installed
 # The kernels' tests, and then the benchmark beside the peers that are installed, on whichever device is present.
 conformance: .venv/test/installed
 	$(call BIN,test)/graphc info
-	$(call BIN,test)/pytest tests/gpu tests/backends tests/opencl
+	$(call BIN,test)/pytest $(CONFORMANCE)
 	$(call BIN,test)/python -m benchmarks.device

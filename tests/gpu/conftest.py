@@ -7,6 +7,7 @@ import pytest
 import graphc
 
 POSES = {
+    "itself": {},
     "large": {"units": 128, "has_fast_fp64": False},
     "small": {
         "units": 3,
@@ -50,7 +51,7 @@ def _delay_downloads(device, monkeypatch):
 
 @pytest.fixture(params=POSES)
 def gpu(request, device, monkeypatch):
-    """The device, posing as a large GPU with slow float64, or as a small one with none."""
+    """The device as a GPU: with its own limits, large with slow float64, or small with none."""
     limits = dataclasses.replace(device.limits, **POSES[request.param])
     monkeypatch.setattr(device, "limits", limits)
     monkeypatch.setattr(device, "shares_memory", False)

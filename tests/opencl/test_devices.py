@@ -88,7 +88,7 @@ def test_training_moves_only_the_batch_and_the_loss(device, rng):
 
 
 def test_device_arrays_pass_through_functions_without_transfers(device, rng):
-    value, x = rng.random((7, 7)), T.dmatrix()
+    value, x = rng.random((7, 7), "float32"), T.fmatrix()
     held = graphc.to_device(value)
     before = device.counts.bytes_moved
     f = graphc.function([x], graphc.Out(x + x.T, device="opencl"))

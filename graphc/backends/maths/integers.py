@@ -59,6 +59,8 @@ def shift_left(a: Expression, b: Expression) -> Expression:
 
 
 def shift_right(a: Expression, b: Expression) -> Expression:
+    if a.type.dtype == "int8":  # as in quotient
+        return convert(shift_right(convert(a, "int32"), convert(b, "int32")), "int8")
     if a.type.kind == "u":
         return select(b < a.type.bits, a >> b, 0)
     return a >> select(bits(b) < a.type.bits, b, a.type.bits - 1)

@@ -194,7 +194,7 @@ def choose(request: str) -> tuple[Device | None, str]:
                 return device, "; ".join([*faults, why])
             faults.append(f"{info} does not work: {fault or 'this process does not find it'}")
     listed = ", ".join(map(str, devices())) or trials.ask()[1] or _why_none()
-    wanted = os.environ.get("PYOPENCL_CTX") or request
+    wanted = request if ":" in request else os.environ.get("PYOPENCL_CTX") or request
     return None, "; ".join(faults) or f"no OpenCL device fits {wanted!r} (found: {listed})"
 
 

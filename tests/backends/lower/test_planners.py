@@ -8,6 +8,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.opencl.device import Device
 from graphc.scalar import SCALAR_OPS
 from tests.backends.families import FAMILIES, compare
@@ -118,7 +119,8 @@ def test_a_device_without_doubles(schedule, device, monkeypatch):
         f = graphc.function([x, y], [x.sum(1), x.T.sum(), T.exp(y)], mode=mode)
         rows, total, powers = f(np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (3, 20)), [0.0])
     assert (rows.tolist(), total, powers) == ([80] * 3, 240, 1)
-    assert "double" not in f.kernel_source()
+    kernels = [kernel_text(x.kernel, "k") for x in f.launches() if x.on_device]
+    assert kernels and not any("float64" in text for text in kernels)
 
 
 def test_running_out_of_device_memory(device):
@@ -175,7 +177,7 @@ def test_an_overlapping_tail_does_not_read_what_was_overwritten(kernel_mode):
 def test_a_mean_loss_and_its_gradient_take_one_pass(rng):
     x = T.fvector()
     loss = T.nnet.softplus(x).mean()
-    f = graphc.function([x], [loss, graphc.grad(loss, x)])
+    f = graphc.function([x], [loss, graphc.grad(loss, x)], mode="NATIVE")
     data = rng.standard_normal(100_003, "float32")
     value, slopes = f(data)
     np.testing.assert_allclose(value, np.logaddexp(0, data).mean(), 1e-5)
