@@ -5,7 +5,7 @@ A division by 0, or of the lowest number by -1, would kill the process, so neith
 
 from __future__ import annotations
 
-from graphc.backends.ir.kernel.build import bitcast, convert, equal, select, unequal
+from graphc.backends.ir.kernel.build import bitcast, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import bits, like
 from graphc.backends.maths.subroutines import repeated_while, subroutine
@@ -24,8 +24,6 @@ def _is_short(rest: Expression, b: Expression) -> Expression:
 
 @subroutine
 def quotient(a: Expression, b: Expression) -> Expression:
-    if a.type.dtype == "int8":  # in bytes, this crashes Mesa's llvmpipe
-        return convert(quotient(convert(a, "int32"), convert(b, "int32")), "int8")
     divisor = _divisor(b)
     whole = a / divisor
     if a.type.kind == "i":
@@ -59,8 +57,6 @@ def shift_left(a: Expression, b: Expression) -> Expression:
 
 
 def shift_right(a: Expression, b: Expression) -> Expression:
-    if a.type.dtype == "int8":  # as in quotient
-        return convert(shift_right(convert(a, "int32"), convert(b, "int32")), "int8")
     if a.type.kind == "u":
         return select(b < a.type.bits, a >> b, 0)
     return a >> select(bits(b) < a.type.bits, b, a.type.bits - 1)

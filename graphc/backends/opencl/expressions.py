@@ -176,6 +176,10 @@ class CExpressions:
                 return f"-{self._operand('neg', 0, x.operands[0])}"
             case "not", _:
                 return f"{'!' if kind.kind == 'b' and not is_vector else '~'}{operand(0)}"
+            case "select", (condition, a, b) if kind.dtype in ("int8", "uint8") and not is_vector:
+                # Between a byte and a constant, ?: crashes Mesa's llvmpipe.
+                casts = [f"({c_type(kind)})({self.value(y)})" for y in (b, a, condition)]
+                return f"select({', '.join(casts)})"
             case "select", (condition, a, b):
                 chooser = self._operand(name, 0, condition, own if kind.kind == "b" else kind.bits)
                 return f"({chooser} ? {self.value(a, own)} : {self.value(b, own)})"

@@ -43,7 +43,19 @@ def extremes(dtype, rng):
 
 
 @pytest.mark.parametrize(
-    "dtype", ["bool", "int8", "uint16", "int32", "int64", "uint64", "float16", "float32", "float64"]
+    "dtype",
+    [
+        "bool",
+        "int8",
+        "uint8",
+        "uint16",
+        "int32",
+        "int64",
+        "uint64",
+        "float16",
+        "float32",
+        "float64",
+    ],
 )
 def test_arithmetic_on_extreme_values(dtype, kernel_mode, rng):
     a, b, outputs = T.vector(dtype=dtype), T.vector(dtype=dtype), []
