@@ -256,7 +256,7 @@ class _Task:
         own_place = _LEFT * _BLOCK_ROWS + _ROW * self.tiles.width
         yield self.for_panels(
             ir.Let(_KEPT, select(_BACK - _FRONT > _BLOCK_DEPTH, own_place, 0)),
-            self.tiles.sum_tile(arrays, _HEIGHT - _ROW, _DEPTH, _WIDTH, _START - _FRONT),
+            self.tiles.sum_tile(arrays, _HEIGHT - _ROW, _DEPTH, _SPAN - _LEFT, _START - _FRONT),
             ir.If(equal(_START + _DEPTH, _BACK), (self.finish_tile(),)),
         )
         yield ir.Assign(_ROW, _ROW + _TAKEN)

@@ -83,7 +83,10 @@ class RegisterTiles:
         width: ir.Expression,
         adds: ir.Expression,
     ) -> ir.Invoke:
-        """Set ``sums`` to the product of ``left[rows[i] + steps[k]]`` and ``panel``, or add that."""
+        """Set ``sums`` to the product of ``left[rows[i] + steps[k]]`` and ``panel``, or add that.
+
+        ``height`` and ``width`` are what is left of the block, from this tile on.
+        """
         kernel = _tile_kernel(self, arrays["left"].pointer.space)
         return _invoke(kernel, arrays, height, depth, width, adds)
 
@@ -95,7 +98,7 @@ class RegisterTiles:
 
 
 def _tile(
-    tiles: RegisterTiles, left: ir.Pointer, rows: int, vectors: int
+    tiles: RegisterTiles, left: ir.Pointer, rows: int, vectors: int, fetches: bool
 ) -> Iterator[ir.Statement]:
     kind, offset = ir.ValueType(tiles.dtype, tiles.lanes), ir.Var("offset")
     places = itertools.product(range(rows), range(vectors))
@@ -113,7 +116,7 @@ def _tile(
         step += [
             ir.Assign(sums[i, j], add_product(sums[i, j], factor, x)) for j, x in enumerate(right)
         ]
-    if rows == TALL and left.space is ir.Space.GLOBAL:  # the next tile's rows, each in turn
+    if fetches:  # the next tile's rows, each in turn
         later = entry(_ROWS, TALL + (_K & (ROWS_AHEAD - TALL - 1)))
         # Backward, as rows a power of two apart would evict those in use from their set.
         step.append(ir.Prefetch(ir.Address(left, later + entry(_STEPS, _DEPTH - 1 - _K))))
@@ -132,10 +135,14 @@ def _tile_kernel(tiles: RegisterTiles, space: ir.Space) -> ir.Kernel:
     left = ir.Pointer("left", tiles.dtype, space)
 
     def narrowest(rows: int) -> ir.Block:
-        block = tuple(_tile(tiles, left, rows, 1))
+        fetches = rows == TALL and space is ir.Space.GLOBAL
+        block = tuple(_tile(tiles, left, rows, 1, fetches))
         for vectors in range(2, tiles.vectors + 1):
             is_needed = (vectors - 1) * tiles.lanes < _WIDTH
-            block = (ir.If(is_needed, tuple(_tile(tiles, left, rows, vectors)), block),)
+            block = (ir.If(is_needed, tuple(_tile(tiles, left, rows, vectors, fetches)), block),)
+        if fetches:  # only in the last panel, as fetching in each costs a tenth of the time
+            inner = tuple(_tile(tiles, left, rows, tiles.vectors, fetches=False))
+            block = (ir.If(_WIDTH > tiles.width, inner, block),)
         return block
 
     body = ir.If(equal(rows_taken(_HEIGHT), TALL), narrowest(TALL), narrowest(SHORT))
