@@ -1,7 +1,10 @@
 """The workloads, each written once against a small namespace that every system provides."""
 
 from benchmarks.workloads import dense, fusion, loops, models, others
-from benchmarks.workloads.registry import WORKLOADS as _UNSORTED
+from benchmarks.workloads.registry import WORKLOADS
 
 SETS = ("fusion", "small", "model", "loops", "dense", "other")
-WORKLOADS = dict(sorted(_UNSORTED.items(), key=lambda item: SETS.index(item[1].group)))
+
+# Sorted in place, so that a workload which registers later is found too.
+for _name in sorted(WORKLOADS, key=lambda name: SETS.index(WORKLOADS[name].group)):
+    WORKLOADS[_name] = WORKLOADS.pop(_name)
