@@ -23,9 +23,9 @@ _PROBES = f"""
 kernel void copy(global const float4 *x, global float4 *y) {{
     y[get_global_id(0)] = x[get_global_id(0)];
 }}
-kernel void spin(global const float4 *x, global float4 *y) {{
-    const float4 c = x[get_global_id(0)];
-    float4 {", ".join(f"a{k} = c + {k}" for k in range(_CHAINS))};
+kernel void spin(global const VECTOR *x, global VECTOR *y) {{
+    const VECTOR c = x[get_global_id(0)];
+    VECTOR {", ".join(f"a{k} = c + {k}" for k in range(_CHAINS))};
     for (int trip = 0; trip < {_TRIPS}; trip++) {{
         {" ".join(f"a{k} = a{k} * c + c;" for k in range(_CHAINS))}
     }}
@@ -45,13 +45,14 @@ def limits_of(device):
     """Return the bytes a second that a plain copy reaches, and the float32 operations of a loop."""
     nbytes, queue = min(_PROBE_BYTES, device.limits.largest_allocation // 2), device.queue
     buffers = [device.buffer_of(np.full(nbytes // 4, 0.5, "float32")) for _ in range(2)]
-    probes = cl.Program(device.context, _PROBES).build()
+    lanes = max(queue.device.native_vector_width_float, 4)
+    probes = cl.Program(device.context, _PROBES).build(f"-DVECTOR=float{lanes}")
 
     def seconds(kernel, items):
         return min(timeit.repeat(lambda: kernel(queue, (items,), None, *buffers).wait(), number=1))
 
-    items = min(_ITEMS_PER_UNIT * device.limits.units, nbytes // 16)
-    operations = items * _TRIPS * _CHAINS * 4 * 2
+    items = min(_ITEMS_PER_UNIT * device.limits.units, nbytes // (4 * lanes))
+    operations = items * _TRIPS * _CHAINS * lanes * 2
     return 2 * nbytes / seconds(probes.copy, nbytes // 16), operations / seconds(probes.spin, items)
 
 

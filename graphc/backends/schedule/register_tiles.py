@@ -142,7 +142,7 @@ def _tile_kernel(tiles: RegisterTiles, space: ir.Space) -> ir.Kernel:
             block = (ir.If(is_needed, tuple(_tile(tiles, left, rows, vectors, fetches)), block),)
         if fetches:  # only in the last panel, as fetching in each costs a tenth of the time
             inner = tuple(_tile(tiles, left, rows, tiles.vectors, fetches=False))
-            block = (ir.If(_WIDTH > tiles.width, inner, block),)
+            block = (ir.If(tiles.width < _WIDTH, inner, block),)
         return block
 
     body = ir.If(equal(rows_taken(_HEIGHT), TALL), narrowest(TALL), narrowest(SHORT))
