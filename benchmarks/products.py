@@ -68,23 +68,29 @@ def in_turns(calls, rounds=7):
     return map(statistics.median, times)
 
 
+def measure(m, k, n, rng):
+    """Yield BLAS's time over graphc's, and graphc's rate, of which a float64's counts double."""
+    for dtype, weight in (("float32", 1), ("float64", 2)):
+        a, b = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
+        f = graphc.function([a, b], a @ b)
+        for orders in LAYOUTS.values():
+            shapes = zip([(m, k), (k, n)], orders)
+            x, y = (np.asarray(rng.random(shape), dtype, order) for shape, order in shapes)
+            np.testing.assert_allclose(f(x, y), x @ y, 1e-4)
+            ours, theirs = in_turns([functools.partial(g, x, y) for g in (f, np.matmul)])
+            yield theirs / ours, weight * 2 * m * k * n / ours
+
+
 def main():
-    peak, rng = float32_peak(), np.random.default_rng(0)
+    peak, rows, rng = 0, {}, np.random.default_rng(0)
+    for shape in SHAPES:
+        peak = max(peak, float32_peak())  # a busy host can lower any one reading
+        rows[shape] = list(measure(*shape, rng))
     print(f"The peak is {peak / 1e9:.0f} GFLOP/s in float32, and half that in float64.\n")
     line(["rows, depth, columns", *[f"{d} `{x}`" for d in ("f32", "f64") for x in LAYOUTS]])
     line(["---", *["--:"] * 2 * len(LAYOUTS)])
-    for m, k, n in SHAPES:
-        cells = []
-        for dtype, most in (("float32", peak), ("float64", peak / 2)):
-            a, b = T.matrix(dtype=dtype), T.matrix(dtype=dtype)
-            f = graphc.function([a, b], a @ b)
-            for orders in LAYOUTS.values():
-                shapes = zip([(m, k), (k, n)], orders)
-                x, y = (np.asarray(rng.random(shape), dtype, order) for shape, order in shapes)
-                np.testing.assert_allclose(f(x, y), x @ y, 1e-4)
-                ours, theirs = in_turns([functools.partial(g, x, y) for g in (f, np.matmul)])
-                cells.append(f"{theirs / ours:.2f}, {2 * m * k * n / ours / most:.0%}")
-        line([f"{m}, {k}, {n}", *cells])
+    for (m, k, n), cells in rows.items():
+        line([f"{m}, {k}, {n}", *[f"{ratio:.2f}, {rate / peak:.0%}" for ratio, rate in cells]])
 
 
 if __name__ == "__main__":
