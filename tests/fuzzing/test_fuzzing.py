@@ -82,7 +82,7 @@ def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch):
     # With every tail repeated, a sum counts some of its terms twice.
     planted = {Tail.MASKED: Tail.REPEATED}
     monkeypatch.setattr(
-        cpu.do, "Vectorize", lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments])
+        cpu, "Vectorize", lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments])
     )
     monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
     # Where masked loads are cheap, a sum's tail does not step back at all.
