@@ -128,7 +128,8 @@ def with_gradient(y):
 
 @pytest.mark.parametrize("name", UNIVARIATE | MULTIVARIATE)
 def test_a_distribution(name):
-    variable = getattr(pm, name).dist(**(UNIVARIATE | MULTIVARIATE)[name], size=7)
+    size = None if name in ("LKJCorr", "MatrixNormal") else 7  # PyMC 5 takes no batch of these
+    variable = getattr(pm, name).dist(**(UNIVARIATE | MULTIVARIATE)[name], size=size)
     (values,) = agreed([variable])
     outputs = with_gradient(pm.logp(variable, values))
     if name in UNIVARIATE:
