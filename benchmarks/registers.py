@@ -33,6 +33,7 @@ _BUILT_INS = """
 #endif
 #define get_global_id(axis) (get_group_id(0) * GROUP_SIZE + get_local_id(0))
 #define sqrt(x) __builtin_elementwise_sqrt(x)
+#define select(no, yes, condition) ((condition) ? (yes) : (no))
 #define atomic_cmpxchg(place, old, new) __sync_val_compare_and_swap(place, old, new)
 """
 _AMD = "--target=amdgcn-amd-amdhsa", "-mcpu=gfx1100", "-nogpulib"
