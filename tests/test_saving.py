@@ -1,5 +1,7 @@
 import json
+import os
 import pickle
+import stat
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -108,3 +110,50 @@ def test_running_out_of_memory_is_not_called_damage(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile.ZipExtFile, "read", Mock(side_effect=MemoryError))
     with pytest.raises(MemoryError):
         graphc.load(tmp_path / "sound")
+
+
+@pytest.mark.parametrize(
+    "array", [np.ma.masked_equal([1, 2], 2), np.ma.masked, np.eye(2).view(np.matrix)]
+)
+def test_an_array_that_is_more_than_its_numbers_is_refused(array, tmp_path):
+    with pytest.raises(TypeError, match="only the numbers"):
+        graphc.save(tmp_path / "file", {"data": [array]})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_mapped_array_is_saved_as_its_numbers(tmp_path):
+    mapped = np.memmap(tmp_path / "raw", "int8", "w+", shape=2)
+    mapped[:] = 3
+    graphc.save(tmp_path / "file", mapped)
+    assert graphc.load(tmp_path / "file").tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_a_file_keeps_its_mode_and_is_private_while_it_is_written(mode, tmp_path, monkeypatch):
+    (path := tmp_path / "file").touch()
+    path.chmod(mode)
+    modes = []
+    monkeypatch.setattr(
+        os, "fsync", lambda _: modes.extend(x.stat().st_mode for x in tmp_path.glob(".graphc-*"))
+    )
+    graphc.save(path, 1)
+    assert (graphc.load(path), stat.S_IMODE(path.stat().st_mode)) == (1, mode)
+    assert modes == [stat.S_IFDIR | 0o700]
+
+
+def test_a_link_is_followed(tmp_path):
+    (link := tmp_path / "latest").symlink_to(target := tmp_path / "file")
+    graphc.save(link, 1)
+    target.chmod(0o600)
+    graphc.save(link, 2)
+    assert link.is_symlink()
+    assert (graphc.load(target), stat.S_IMODE(target.stat().st_mode)) == (2, 0o600)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        graphc.save(pipe, np.arange(3))
+        (tmp_path / "copy").write_bytes(reader.read())
+    assert graphc.load(tmp_path / "copy").tolist() == [0, 1, 2]
+    assert pipe.is_fifo()
