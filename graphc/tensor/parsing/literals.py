@@ -1,71 +1,33 @@
-"""Whole literals in a C-like expression, which are as wide as C's but do not widen a float."""
+"""The values and types of C's numeric literals."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
 
 import numpy as np
 
-from graphc.graph import Constant, Variable
-from graphc.scalar.dtypes import continuous_dtypes, literal, upcast
-from graphc.tensor.elemwise import cast
-from graphc.tensor.known import uniform_value
-from graphc.tensor.type import TensorType
-from graphc.tensor.variable import TensorVariable, constant
+_INTEGER = re.compile(r"(0x[0-9a-f]+|[0-9]+)(u?l{0,2}|l{1,2}u)")
 
 
-class Literals:
-    """Literals combine with each other in 64 bits, and with an integer variable in 32 or more.
-
-    What is wide only because of them has a ``nominal`` dtype, which it would have if each literal
-    took the smallest. Next to a float, it counts as that.
-    """
-
-    def __init__(self) -> None:
-        self.nominal: dict[TensorVariable, str] = {}
-
-    def whole(self, number: int) -> TensorVariable:
-        smallest = literal(number).dtype.name
-        x = constant(number, dtype="uint64" if smallest == "uint64" else "int64")
-        self.nominal[x] = smallest
-        return x
-
-    def cast(self, x: TensorVariable, dtype: str) -> TensorVariable:
-        result = cast(x, dtype)
-        self.nominal.pop(result, None)
-        return result
-
-    def apply(
-        self, function: Callable[..., TensorVariable], *operands: TensorVariable
-    ) -> TensorVariable:
-        if not any(x in self.nominal for x in operands):
-            return function(*operands)
-        nominal = [self.nominal.get(x, x.dtype) for x in operands]
-        if any(x.dtype in continuous_dtypes and x not in self.nominal for x in operands):
-            dtype = upcast(*nominal)
-            return function(*[_converted(x, dtype) if x in self.nominal else x for x in operands])
-        is_constant = all(isinstance(x, Constant) for x in operands)
-        result = function(
-            *[x if is_constant or x not in self.nominal else _as_int(x) for x in operands]
-        )
-        if is_constant and (value := uniform_value(result, depth=12)) is not None:
-            result = constant(value)
-        narrow = function(*[TensorType(dtype, ())() for dtype in nominal]).dtype
-        outgrows_half = narrow == "int8" and is_constant and not _fits(result, "int8")
-        self.nominal[result] = "int16" if outgrows_half else narrow
-        return result
+def _integer(digits: str, suffix: str) -> np.generic:
+    """Take the first type that holds the number. Only a decimal one avoids the unsigned ``int``."""
+    base = 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10
+    if base == 8 and set(digits) & set("89"):
+        raise ValueError(f"{digits} starts with 0, so it is octal, and has no digit 8 or 9")
+    number = int(digits, base)
+    dtypes = ["int32", "int64", "uint64"] if base == 10 else ["int32", "uint32", "int64", "uint64"]
+    for dtype in ["uint32", "uint64"] if "u" in suffix else dtypes:
+        if number <= np.iinfo(dtype).max and ("l" not in suffix or dtype.endswith("64")):
+            return np.dtype(dtype).type(number)
+    raise OverflowError(f"the integer {digits} does not fit in 64 bits")
 
 
-def _fits(x: Variable, dtype: str) -> bool:
-    limits = np.iinfo(dtype)
-    return (
-        isinstance(x, Constant) and x.data.dtype == "int64" and limits.min <= x.data <= limits.max
-    )
-
-
-def _converted(x: Variable, dtype: str) -> TensorVariable:
-    return constant(x.data, dtype=dtype) if isinstance(x, Constant) else cast(x, dtype)
-
-
-def _as_int(x: TensorVariable) -> TensorVariable:
-    return _converted(x, "int32") if _fits(x, "int32") else x
+def value_of(token: str) -> np.generic:
+    """Return the number that a literal stands for, in the dtype that C gives it."""
+    text = token.lower()
+    if match := _INTEGER.fullmatch(text):
+        return _integer(*match.groups())
+    if text.endswith(("u", "l")):
+        raise ValueError(f"{token} has no valid suffix")
+    with np.errstate(over="ignore"):
+        return np.float32(text[:-1]) if text.endswith("f") else np.float64(text)
