@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
 from graphc.graph import Constant, SharedVariable, Type, Variable
 from graphc.scalar.dtypes import dtype_name
 from graphc.tensor import as_tensor_variable, shape
-from graphc.tensor.conversion import to_array
+from graphc.tensor.conversion import refuse_masked, to_array
+from graphc.tensor.dispatch.protocols import FunctionProtocol, boxed
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class SparseType(Type):
             return value
         if strict:
             raise TypeError(f"a strict {self} takes only a {self.format}_matrix of {self.dtype}")
+        refuse_masked(value)
         converted = kind(value)
         to_array(converted.data, np.dtype(self.dtype), allow_downcast)
         return converted.astype(self.dtype)
@@ -52,7 +55,11 @@ def _op(name: str, reflected: bool = False, module: str = "ops") -> Any:
     return method
 
 
-class SparseVariable(Variable):
+class SymbolicSparseMatrix:
+    """Stands for a sparse variable in a NumPy array, where any arithmetic on it raises."""
+
+
+class SparseVariable(Variable, FunctionProtocol):
     """A symbolic sparse matrix."""
 
     __array_ufunc__ = None
@@ -74,6 +81,13 @@ class SparseVariable(Variable):
     __iter__ = None
     astype, zeros_like = _op("cast", module="storage"), _op("sp_zeros_like", module="storage")
     size = property(_op("stored_count", module="storage"))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        """Return an array of one object, on which SciPy's operators defer to this variable's.
+
+        That is not the variable itself, or ``array.dot(x)`` would scale it by each element.
+        """
+        return boxed(SymbolicSparseMatrix())
 
 
 SparseLike: TypeAlias = SparseVariable | scipy.sparse.spmatrix | scipy.sparse.sparray

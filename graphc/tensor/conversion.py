@@ -9,6 +9,23 @@ import numpy as np
 from graphc.config import config
 from graphc.graph import Variable
 
+_MAX_DIMENSIONS = 64
+
+
+def _has_masked_entries(value: object, depth: int = 0) -> bool:
+    if not isinstance(value, (list, tuple)):
+        return getattr(value, "_mask", None) is not None and bool(np.ma.is_masked(value))
+    # NumPy refuses what is nested deeper, such as a list that holds itself.
+    if depth > _MAX_DIMENSIONS or set(map(type, value)) <= {float, int}:
+        return False
+    return any(_has_masked_entries(item, depth + 1) for item in value)
+
+
+def refuse_masked(value: object) -> None:
+    """Raise ``TypeError`` for masked entries, also in lists, as a conversion would unmask them."""
+    if _has_masked_entries(value):
+        raise TypeError("a masked array has masked entries; fill them first, with .filled(value)")
+
 
 def as_numbers(value: Any) -> np.ndarray:
     """Return a plain array of the numbers that a value holds, or say why it holds none."""
@@ -17,8 +34,7 @@ def as_numbers(value: Any) -> np.ndarray:
             f"expected numbers, got the symbolic variable {value}; "
             "pass an array, or for a shared variable its get_value()"
         )
-    if getattr(value, "_mask", None) is not None and np.ma.is_masked(value):
-        raise TypeError("a masked array has masked entries; fill them first, with .filled(value)")
+    refuse_masked(value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     try:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import numbers
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphc.scalar.operators import Operators
+from graphc.tensor.dispatch.protocols import ArrayProtocols
 
 
 def _library() -> Any:
@@ -31,15 +31,7 @@ def _also_taking_sizes(reshape: Callable[..., Any]) -> Callable[..., Any]:
         are_sizes = [isinstance(x, numbers.Number) or getattr(x, "ndim", 1) == 0 for x in arguments]
         if len(arguments) < 2 or not all(are_sizes):
             return reshape(self, *arguments, **named)
-        if arguments[1:] != (1,):
-            return reshape(self, arguments, **named)
-        size = arguments[0]
-        warnings.warn(
-            f"reshape({size}, 1) takes the 1 as the rank, as Theano does, and gives a vector; write "
-            f"reshape(({size}, 1)) for a column, or reshape(({size},)) for a vector",
-            stacklevel=2,
-        )
-        return reshape(self, *arguments, **named)
+        return reshape(self, arguments, **named)
 
     return method
 
@@ -61,9 +53,7 @@ _PLAIN_METHODS = """
 """.split()  # noqa: SIM905
 
 
-class TensorMethods(Operators):
-    __array_priority__ = 1000
-
+class TensorMethods(Operators, ArrayProtocols):
     astype = _method("cast")
     set = _method("set_subtensor")
     inc = _method("inc_subtensor")
@@ -124,14 +114,6 @@ class TensorMethods(Operators):
 
     def __rmatmul__(self, other: Any) -> Any:
         return _library().matmul(other, self)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        """Let ``np.exp(x)`` and ``array * x`` build graphs."""
-        name = UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__)
-        # `array += x` rebinds the name to a graph, as it cannot store one in the array.
-        if method != "__call__" or set(options) - {"out"} or not hasattr(_library(), name):
-            return NotImplemented
-        return getattr(_library(), name)(*inputs)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("a symbolic tensor never changes; write x = T.set_subtensor(x[key], value)")

@@ -1,7 +1,6 @@
 """Ordinary programs in Theano's idiom."""
 
 import numpy as np
-import pytest
 
 
 def test_stable_forms_inside_a_loop(G, T, same):
@@ -47,9 +46,12 @@ def test_list_of_slices(G, T, same):
 def test_sizes_as_separate_arguments(G, T, same):
     """In reshape(-1, 1) the 1 was silently read as the rank."""
     x, n, v = T.dvector(), T.lscalar(), np.arange(6.0)
-    with pytest.warns(UserWarning, match="takes the 1 as the rank"):
-        assert x.reshape(-1, 1).ndim == 1
+    shape = T.lvector()
+    same(x.reshape(shape, 2).eval({x: v, shape: [3, 2]}), v.reshape(3, 2))
+    same(x.reshape(shape, 1).eval({x: v, shape: [6]}), v)
+    same(x.reshape(-1, ndim=1).eval({x: v}), v)
+    same(x.reshape(n, 1).eval({x: v, n: 6}), v[:, None])
     same(x.reshape((3, 2), 2).eval({x: v}), v.reshape(3, 2))
-    for sizes in [(3, 2), (1, -1), (2, 3, 1), (np.int64(2), -1)]:
+    for sizes in [(3, 2), (-1, 1), (6, 1), (1, -1), (2, 3, 1), (np.int64(2), -1)]:
         same(x.reshape(*sizes).eval({x: v}), v.reshape(*sizes))
     same(x.reshape(n, 2).eval({x: v, n: 3}), v.reshape(3, 2))
