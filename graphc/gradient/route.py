@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from graphc import scalar
-from graphc.config import change_flags
+from graphc.config import change_flags, config
 from graphc.graph import Apply, Variable
 from graphc.graph.eager import fill_test_values
 from graphc.graph.traversal import toposort
 from graphc.tensor import Elemwise
 
 LINK = Elemwise(scalar.identity)
-"""The op of a step from a stable form to the variable that it stands for."""
+"""The op of a step from a stable form, or from inside an ``OpFromGraph``, to the variable that it stands for."""
+
+
+def link(source: Variable, y: Variable) -> Apply:
+    """Make a step from ``source`` to ``y``, which keeps its owner."""
+    step = Apply(LINK, [source], [])
+    step.outputs = [y]
+    return step
 
 
 def route(
@@ -22,22 +29,26 @@ def route(
 
     The graph is not changed, so the derivative goes on reading the graph's own values.
     """
-    from graphc.opt.stable_forms import stable_forms
+    from graphc.opt.stable_forms import stable_forms, unpacked
 
-    nodes = toposort(outputs, blockers)
+    packed = toposort(outputs, blockers)
     with change_flags(compute_test_value="off"):
+        nodes = unpacked(packed)
         forms = stable_forms(nodes, wrt, blockers)
+    if config.compute_test_value != "off":
+        inner = [node.inputs[0] for node in nodes if node.op is LINK]
+        fill_test_values([*inner, *forms.values()], _variables(packed))
     if not forms:
         return nodes
-    known = {x for node in nodes for x in (*node.inputs, *node.outputs)}
-    fill_test_values(list(forms.values()), known)
-    steps = []
+    known, steps = _variables(nodes), []
     for node in nodes:
-        if node.outputs[0] not in forms:
+        if node.outputs[0] in forms:
+            steps += toposort([forms[y] for y in node.outputs], known)
+            steps += [link(forms[y], y) for y in node.outputs]
+        else:
             steps.append(node)
-            continue
-        steps += toposort([forms[y] for y in node.outputs], known)
-        for y in node.outputs:
-            steps.append(link := Apply(LINK, [forms[y]], []))
-            link.outputs = [y]  # which keeps its owner
     return steps
+
+
+def _variables(nodes: Sequence[Apply]) -> set[Variable]:
+    return {x for node in nodes for x in (*node.inputs, *node.outputs)}

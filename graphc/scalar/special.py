@@ -188,12 +188,44 @@ def _stirling_series(x: Value) -> Value:
     return w * total
 
 
+def _stirling_difference(x: Value, n: Value) -> Value:
+    """``gammaln(x + n) - gammaln(x)`` from 10 on, with the large parts cancelled by hand."""
+    total = x + n
+    leading = (x - 0.5) * log1p(n / x) + n * (log(total) - 1)
+    return leading + (_stirling_series(total) - _stirling_series(x))
+
+
+def _gammaln_difference(a: Value, b: Value, is_large: Value, otherwise: Value) -> Value:
+    """``gammaln(a) - gammaln(b)`` unless ``is_large``, in a form that no rule rewrites again."""
+    return switch(is_large, otherwise, gammaln(a)) - switch(is_large, 0, gammaln(b))
+
+
+def log_gamma_ratio(x: Value, n: Value, total: Value) -> Value:
+    """``gammaln(total) - gammaln(x)``, where ``total`` is ``x + n`` but for rounding."""
+    rises = n > 0
+    size = _stirling_difference(switch(rises, x, total), switch(rises, n, -n))
+    return _gammaln_difference(total, x, (x >= 10) & (total >= 10), switch(rises, size, -size))
+
+
 def log_beta(a: Value, b: Value) -> Value:
-    """For a large operand, the two large log-gammas are subtracted within Stirling's formula."""
+    """``gammaln(a) + gammaln(b) - gammaln(a + b)``, which does not cancel for a large operand."""
     large, small = switch(a > b, a, b), switch(a > b, b, a)
-    total = large + small
-    leading = small - (large - 0.5) * log1p(small / large) - small * log(total)
-    far = leading + (_stirling_series(large) - _stirling_series(total))
-    return gammaln(small) + switch(
-        (large >= 10) & (total >= 10), far, gammaln(large) - gammaln(total)
-    )
+    total, far = large + small, _stirling_difference(large, small)
+    return gammaln(small) - _gammaln_difference(total, large, (large >= 10) & (total >= 10), far)
+
+
+def is_pole(x: Value) -> Value:
+    """Where the gamma function has a pole."""
+    return (x <= 0) & eq(x, floor(x))
+
+
+def gamma_sign(x: Value) -> Value:
+    """The sign of ``gamma(x)``; at a pole, that just to the right of it."""
+    return switch((x < 0) & eq(floor(x) % 2, 1), like(x, -1), like(x, 1))
+
+
+def gamma_ratio(x: Value, n: Value, total: Value) -> tuple[Value, Value]:
+    """The sign and the logarithm of ``gamma(total) / gamma(x)``. Two poles cancel, by reflection."""
+    cancels = is_pole(x) & is_pole(total)
+    low, high = switch(cancels, 1 - total, x), switch(cancels, 1 - x, total)
+    return gamma_sign(x) * gamma_sign(total), log_gamma_ratio(low, n, high)

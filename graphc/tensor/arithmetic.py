@@ -9,7 +9,7 @@ from typing import Any
 from graphc import scalar
 from graphc.scalar.dtypes import discrete_dtypes, to_float
 from graphc.scalar.op import like
-from graphc.scalar.special import log_beta
+from graphc.scalar.special import is_pole, log_beta
 from graphc.tensor.elemwise import cast
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
@@ -126,8 +126,13 @@ def logaddexp(a: Any, b: Any) -> Any:
 
 
 def betaln(a: Any, b: Any) -> Any:
-    """The logarithm of the beta function."""
-    return log_beta(*as_float(a, b))
+    """The logarithm of the beta function's magnitude."""
+    p, q = as_float(a, b)
+    low, high = scalar.switch(p < q, p, q), scalar.switch(p < q, q, p)
+    # A pole above and one below the line cancel, by reflection.
+    cancels = is_pole(low) & is_pole(low + high)
+    finite = log_beta(scalar.switch(cancels, 1 - low - high, low), high)
+    return scalar.switch(is_pole(high), like(high, math.inf), finite)
 
 
 def gammal(k: Any, x: Any) -> Any:

@@ -6,6 +6,7 @@ import math
 
 from graphc import scalar
 from graphc.scalar.op import like
+from graphc.scalar.special import gamma_ratio, gamma_sign
 from graphc.tensor.arithmetic import as_float, betaln
 from graphc.tensor.creation.ranges import arange
 from graphc.tensor.elemwise import Elemwise, cast
@@ -63,14 +64,10 @@ def ndtri(p: TensorLike) -> TensorVariable:
     return scalar.erfcinv(2 * chance) * like(chance, -math.sqrt(2))
 
 
-def _gamma_sign(x: TensorVariable) -> TensorVariable:
-    return scalar.switch((x < 0) & scalar.eq(scalar.floor(x) % 2, 1), -1, 1)
-
-
 def beta(a: TensorLike, b: TensorLike) -> TensorVariable:
     """The beta function."""
     p, q = as_float(a, b)
-    return _gamma_sign(p) * _gamma_sign(q) * _gamma_sign(p + q) * scalar.exp(betaln(p, q))
+    return gamma_sign(p) * gamma_sign(q) * gamma_sign(p + q) * scalar.exp(betaln(p, q))
 
 
 def factorial(n: TensorLike) -> TensorVariable:
@@ -82,9 +79,8 @@ def factorial(n: TensorLike) -> TensorVariable:
 def poch(z: TensorLike, m: TensorLike) -> TensorVariable:
     """The rising factorial, ``gamma(z + m) / gamma(z)``."""
     x, n = as_float(z, m)
-    return (
-        _gamma_sign(x) * _gamma_sign(x + n) * scalar.exp(scalar.gammaln(x + n) - scalar.gammaln(x))
-    )
+    sign, logarithm = gamma_ratio(x, n, x + n)
+    return sign * scalar.exp(logarithm)
 
 
 def multigammaln(a: TensorLike, d: TensorLike) -> TensorVariable:

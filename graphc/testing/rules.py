@@ -23,6 +23,7 @@ from graphc.printing import debugprint
 from graphc.tensor import TensorType
 from graphc.tensor.host import plain
 from graphc.tensor.shaping.views import pad_left
+from graphc.testing.accuracy import Rewrite, find_loss
 from graphc.testing.misses import explain_rule
 
 _DTYPES = ("float64", "float32", "int32", "uint8")
@@ -78,7 +79,7 @@ def _input(name: str, dtype: str) -> Any:
     )
 
 
-def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list[list[Any]]]:
+def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[dict[str, list[Any]]]:
     """Yield each example, in each dtype that it can be built in."""
 
     def from_pattern(pattern: Any, dtype: str) -> Any:
@@ -99,10 +100,10 @@ def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[list
 
     patterns = [(from_pattern, target) for target in rule.targets if isinstance(target, Variable)]
     for build, source in [*patterns, *[(from_example, example) for example in examples]]:
-        variants = [build(source, _DTYPES[0])]
+        variants = {_DTYPES[0]: build(source, _DTYPES[0])}
         for dtype in _DTYPES[1:]:
             try:
-                variants.append(build(source, dtype))
+                variants[dtype] = build(source, dtype)
             except (TypeError, ValueError):
                 continue
         yield variants
@@ -139,26 +140,35 @@ def check_rule(
     arguments are matrices, but for ``s`` (a scalar), ``row``, ``col`` and ``count`` (integers).
     They are tried in several dtypes, on nan, inf, -0.0, negative numbers and empty arrays. A
     stabilising rule may change what was not finite; an ``unsafe`` one sees positive numbers only.
+
+    At zeros, tiny values and far tails, the rule must also keep the digits that the example has
+    right, and a stabilising rule those of its gradient. ``unsafe`` and ``fast_math`` are exempt.
+
     ``precondition`` takes arrays by the names of the wildcards or arguments that it needs, and says
     whether the rule has to hold for them.
     """
     rule = RULES[rule] if isinstance(rule, str) else rule
-    checked = 0
     named = inspect.signature(precondition).parameters if precondition else {}
+
+    def applies(inputs: Sequence[Variable], arguments: Sequence[np.ndarray]) -> bool:
+        values = {str(x): value for x, value in zip(inputs, arguments) if x.name in named}
+        with np.errstate(all="ignore"):
+            return not precondition or bool(precondition(**values))
+
+    checked = 0
     for checked, variants in enumerate(_graphs(rule, [*rule.examples, *examples]), start=1):
-        compared = False
-        for outputs in variants:
+        compared, rewrites = False, {}
+        for dtype, outputs in variants.items():
             inputs, (results, fired) = _variables(outputs), _apply([rule], outputs)
-            if not fired and outputs is variants[0]:
+            if not fired and dtype == _DTYPES[0]:
                 raise AssertionError(
                     f"{rule.name} does not fire on example {checked}:\n{explain_rule(rule, outputs)}"
                 )
+            rewrites[dtype] = Rewrite(inputs, outputs, results)
             for arguments in _arguments(inputs, "unsafe" not in rule.tags):
-                values = {x.name: value for x, value in zip(inputs, arguments) if x.name in named}
                 try:
-                    with np.errstate(all="ignore"):
-                        if precondition and not precondition(**values):
-                            continue
+                    if not applies(inputs, arguments):
+                        continue
                     before = evaluate(inputs, outputs, arguments)
                 except (IndexError, ValueError):
                     continue  # such as the maximum of nothing
@@ -170,5 +180,9 @@ def check_rule(
                         )
         if not compared:
             raise AssertionError(f"no values that were tried suit example {checked} of {rule.name}")
+        if "float32" in rewrites and rule.tags.isdisjoint({"unsafe", "fast_math"}):
+            pair = rewrites["float32"], rewrites["float64"]
+            if loss := find_loss(*pair, applies, gradients=rule.stage == "stabilize"):
+                raise AssertionError(f"{rule.name} is less accurate than example {checked}: {loss}")
     if not checked:
         raise AssertionError(f"{rule.name} has no examples to check")

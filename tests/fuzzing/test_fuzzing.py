@@ -13,7 +13,7 @@ from graphc.backends.schedule import cpu
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
-from tests.fuzzing import loops, products
+from tests.fuzzing import formulas, loops, products
 from tests.fuzzing.graphs import SIZES, compare, random_case
 
 SEEDED = settings(
@@ -56,6 +56,26 @@ def test_products_and_their_neighbours_agree_with_the_reference(mode, schedule, 
     with graphc.change_flags({"opencl.schedule": schedule}):
         for seed in seeds:
             products.compare(seed, mode or products.on_device())
+
+
+@pytest.mark.parametrize(
+    ("mode", "seeds"),
+    [("NUMPY", range(150)), ("NATIVE", range(150, 162)), ("OPENCL", range(162, 166))],
+)
+def test_no_formula_is_less_accurate_than_as_written(mode, seeds):
+    assert not [loss for seed in seeds for loss in formulas.losses(seed, mode)]
+
+
+def test_the_fuzzer_finds_a_rule_that_cancels():
+    @rule(T.expm1, tags="planted", stage="specialize")
+    def written_out(node):
+        return T.exp(*node.inputs) - 1
+
+    try:
+        mode = graphc.Mode("numpy").including("planted")
+        assert any(formulas.losses(seed, mode) for seed in range(100))
+    finally:
+        unregister("written_out")
 
 
 def test_the_fuzzer_finds_bodies_that_get_no_rules(monkeypatch):

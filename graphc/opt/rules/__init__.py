@@ -4,6 +4,7 @@ from graphc.opt.rules import (
     algebra,
     blas,
     folding,
+    gammas,
     indexing,
     logarithms,
     loop_products,

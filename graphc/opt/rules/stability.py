@@ -7,18 +7,14 @@ from typing import Any
 
 from graphc import scalar
 from graphc.graph import Apply
+from graphc.opt.log_domain import SELECTIONS
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
 from graphc.scalar.dtypes import float_dtypes
 from graphc.tensor import (
     CAReduce,
     DimShuffle,
-    Gather,
-    Rebroadcast,
-    Reshape,
-    Subtensor,
     TensorVariable,
-    betaln,
     cast,
     logsumexp,
 )
@@ -29,8 +25,6 @@ from graphc.tensor.reductions.softmax import LogSoftmax, Normalizer, Softmax, so
 
 X, Y = wildcard("x"), wildcard("y")
 exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.softplus
-SELECTIONS = DimShuffle, Gather, Rebroadcast, Reshape, Subtensor
-"""The ops that only pick or move elements."""
 
 
 def _is_real(x: Any) -> bool:
@@ -43,10 +37,20 @@ def log1p_exp_to_softplus(x: Any) -> Any:
     return softplus(x) if _is_real(x) else None
 
 
+def _is_compensated(x: TensorVariable) -> bool:
+    """Say whether ``(1 + x) - 1`` is read too, as it is to cancel the rounding in ``log(1 + x)``."""
+
+    def with_one(y: TensorVariable, op: scalar.ScalarOp) -> list[TensorVariable]:
+        results = [node.outputs[0] for node, _ in getattr(y, "clients", ()) if node != "output"]
+        return [z for z in results if 1 in map(constant_value, operands_of(z, op) or ())]
+
+    return any(with_one(total, scalar.sub) for total in with_one(x, scalar.add))
+
+
 @exact_rule(log(1 + X), stage="stabilize")
 def log_to_log1p(x: Any) -> Any:
     """``log(1 + x)`` loses a small ``x``."""
-    return scalar.log1p(x) if _is_real(x) else None
+    return scalar.log1p(x) if _is_real(x) and not _is_compensated(x) else None
 
 
 @exact_rule(log(1 - X), stage="stabilize")
@@ -129,19 +133,13 @@ def normal_survival(x: TensorVariable) -> TensorVariable:
     return 0.5 * scalar.erfc(x)
 
 
-@exact_rule(scalar.gammaln(X) + scalar.gammaln(Y) - scalar.gammaln(X + Y), stage="stabilize")
-def log_gammas_as_betaln(x: TensorVariable, y: TensorVariable) -> TensorVariable:
-    """The three log-gammas of a beta function cancel when one argument dwarfs the other."""
-    return betaln(x, y)
-
-
 @exact_rule(log(exp(X) + exp(Y)), stage="stabilize")
 def log_add_exp(x: Any, y: Any) -> Any:
     """``log(exp(x) + exp(y))`` overflows for a large operand."""
     return logaddexp(x, y) if _is_real(x) else None
 
 
-def _behind_selections(x: Any) -> tuple[Any, list[Apply]]:
+def behind_selections(x: Any) -> tuple[Any, list[Apply]]:
     """Look behind selections, and also return their nodes in running order."""
     path = []
     while x.owner is not None and isinstance(x.owner.op, SELECTIONS):
@@ -150,7 +148,8 @@ def _behind_selections(x: Any) -> tuple[Any, list[Apply]]:
     return x, path[::-1]
 
 
-def _selected(x: Any, path: list[Apply]) -> Any:
+def selected(x: Any, path: list[Apply]) -> Any:
+    """Apply the selections that ``behind_selections`` found to another value."""
     for node in path:
         x = node.op(x, *node.inputs[1:])
     return x
@@ -170,11 +169,11 @@ def complement_of_selected_sigmoid(node: Apply) -> TensorVariable | None:
     )
     if chance is None or (one and constant_value(one[0]) != 1):
         return None
-    source, path = _behind_selections(chance)
+    source, path = behind_selections(chance)
     operands = operands_of(source, sigmoid)
     if not (path and operands and _is_real(operands[0])):
         return None
-    x = cast(_selected(operands[0], path), node.out.dtype)
+    x = cast(selected(operands[0], path), node.out.dtype)
     return -softplus(x) if is_logarithm else sigmoid(-x)
 
 
@@ -188,6 +187,15 @@ def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:
     return None
 
 
+def kept_sum_of_exp(x: TensorVariable) -> tuple[TensorVariable, tuple[int, ...]] | None:
+    """For ``exp(a).sum(axes, keepdims=True)``, return ``a`` and the axes."""
+    if x.owner is None or not isinstance(x.owner.op, DimShuffle):
+        return None
+    found = summed_exponent(total := x.owner.inputs[0])
+    is_kept = found and found[1] and restore_axes(total, found[1]).owner.op == x.owner.op
+    return found if is_kept else None
+
+
 @rule(
     log,
     stage="stabilize",
@@ -199,11 +207,11 @@ def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:
 )
 def log_of_normalizer(node: Apply) -> Any:
     """The logarithm of a softmax or of a sum of exponentials, or of a part of one, is computed whole."""
-    source, path = _behind_selections(node.inputs[0])
+    source, path = behind_selections(node.inputs[0])
     if source.owner is not None and isinstance(source.owner.op, Softmax):
-        return _selected(LogSoftmax(**source.owner.op.parameters())(source.owner.inputs[0]), path)
+        return selected(LogSoftmax(**source.owner.op.parameters())(source.owner.inputs[0]), path)
     found = summed_exponent(source)
-    return found and _selected(logsumexp(*found), path)
+    return found and selected(logsumexp(*found), path)
 
 
 @rule(
