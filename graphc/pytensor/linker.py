@@ -20,7 +20,7 @@ from graphc.pytensor.foreign import warn_of_untranslated
 from graphc.pytensor.ops.linalg import may_be_singular
 from graphc.pytensor.rewrites import LEFT_TO_GRAPHC
 from graphc.pytensor.translation import translate
-from graphc.pytensor.variables import graphc_type
+from graphc.pytensor.variables import graphc_type, is_array
 
 
 def _function(fgraph: FunctionGraph) -> Function:
@@ -30,12 +30,23 @@ def _function(fgraph: FunctionGraph) -> Function:
         return function(inputs, outputs, on_unused_input="ignore")
 
 
+def _narrowed(counts: np.ndarray, dtype: str) -> np.ndarray:
+    """Return running totals in their declared dtype, or whole, as PyTensor does, if they outgrow it."""
+    narrow = counts.astype(dtype)
+    return narrow if np.array_equal(narrow, counts) else counts
+
+
 class Call:
     """Runs a translated graph on the values in PyTensor's storage."""
 
     def __init__(self, fgraph: FunctionGraph) -> None:
         self.fgraph, self.function = fgraph, _function(fgraph)
         self.scalars = [k for k, y in enumerate(fgraph.outputs) if isinstance(y.type, ScalarType)]
+        self.counts = {
+            k: y.type.dtype
+            for k, (y, ours) in enumerate(zip(fgraph.outputs, self.function.maker.fgraph.outputs))
+            if is_array(y.type) and ours.type.dtype != y.type.dtype
+        }
         warn_of_untranslated(self.function)
 
     def __call__(self, *values: object) -> Sequence[object] | None:
@@ -43,6 +54,8 @@ class Call:
             results = self.function(*values)
         except np.linalg.LinAlgError:
             results = self.for_singular_systems(*values)
+        for position, dtype in self.counts.items():
+            results[position] = _narrowed(results[position], dtype)
         for position in self.scalars:
             results[position] = results[position][()]
         return results or None  # which PyTensor expects of a graph without outputs
@@ -58,6 +71,7 @@ class Call:
 class GraphcLinker(JITLinker):  # type: ignore[misc]
     """Translates a graph of PyTensor's, for graphc to fuse and compile."""
 
+    required_rewrites = (*JITLinker.required_rewrites, "graphc")
     incompatible_rewrites = LEFT_TO_GRAPHC
 
     def fgraph_convert(self, fgraph: FunctionGraph, **_: object) -> Call:

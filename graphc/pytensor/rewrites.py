@@ -5,7 +5,10 @@ from __future__ import annotations
 from pytensor.compile.mode import optdb
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+
+from graphc.pytensor.complex_det import hide_complex_det
 
 LEFT_TO_GRAPHC = (
     "BlasOpt",
@@ -20,7 +23,9 @@ LEFT_TO_GRAPHC = (
     "scan_split_non_sequence_lu_decomposition_solve",
 )
 
-REWRITES = RewriteDatabaseQuery(["fast_run"], exclude=LEFT_TO_GRAPHC)
+optdb.register("graphc_complex_det", in2out(hide_complex_det), "graphc", position=-1)
+
+REWRITES = RewriteDatabaseQuery(["fast_run", "graphc"], exclude=LEFT_TO_GRAPHC)
 
 
 def rewritten_body(op: HasInnerGraph) -> FunctionGraph:

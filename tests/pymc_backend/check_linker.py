@@ -8,10 +8,12 @@ import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 import scipy.sparse
+import scipy.special
 from pytensor.compile.mode import Mode
 from pytensor.raise_op import CheckAndRaise
 
 from graphc.pytensor import UntranslatedOpWarning, compiled
+from graphc.pytensor.translation import _entry_of
 
 x, a = pt.dvector("x"), pt.dmatrix("a")
 
@@ -25,6 +27,27 @@ class Twice(pytensor.graph.Op):
 
     def perform(self, node, inputs, outputs):
         outputs[0][0] = inputs[0] * 2
+
+
+class TwiceByThunk(Twice):
+    def perform(self, node, inputs, outputs):
+        raise NotImplementedError
+
+    def make_thunk(self, node, storage_map, compute_map, no_recycling, impl=None):
+        source, target = storage_map[node.inputs[0]], storage_map[node.outputs[0]]
+
+        def thunk():
+            target[0] = np.multiply(source[0], 2, out=target[0])
+            compute_map[node.outputs[0]][0] = True
+
+        return thunk
+
+
+class InMemoryOrder(pytensor.graph.Op):
+    __props__, itypes, otypes = (), [pt.dmatrix], [pt.dvector]
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].flatten("K")
 
 
 class Hypot(pytensor.scalar.BinaryScalarOp):
@@ -70,6 +93,68 @@ def test_a_subclass_that_computes_otherwise_is_not_taken_for_its_base():
     np.testing.assert_array_equal(f(np.eye(2)), np.eye(2) + 1)
 
 
+def test_an_op_with_a_property_that_its_translator_does_not_know_runs_itself(monkeypatch):
+    kind = pt.extra_ops.CumOp
+    monkeypatch.setattr(kind, "__props__", (*kind.__props__, "factor"))
+    monkeypatch.setattr(kind, "factor", 3, raising=False)
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].cumsum() * self.factor
+
+    plain = x.cumsum()
+    with pytest.warns(UntranslatedOpWarning, match="Cumsum"):
+        f = function([x], plain)
+    monkeypatch.setattr(kind, "perform", perform)
+    assert f([1, 2]).tolist() == [3, 9]
+
+
+def test_the_translators_know_every_property_of_this_release():
+    kinds = [pytensor.graph.Op]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        entry = _entry_of(kind)
+        # Named axes are lowered to plain ones before a graph is translated.
+        if entry and entry.props is not None and "xtensor" not in kind.__module__:
+            assert set(getattr(kind, "__props__", ())) <= entry.props, kind
+
+
+def test_an_op_that_has_only_a_thunk():
+    with pytest.warns(UntranslatedOpWarning, match="TwiceByThunk"):
+        f = function([x], TwiceByThunk()(TwiceByThunk()(x) + 1))
+    results = [f([1, 2]), f([0, 1]), pickle.loads(pickle.dumps(f))([1, 1])]
+    assert [y.tolist() for y in results] == [[6, 10], [2, 6], [6, 6]]
+
+
+def test_an_op_behind_cpu_contiguous_reads_memory_in_order():
+    with pytest.warns(UntranslatedOpWarning, match="InMemoryOrder"):
+        f = function([a], InMemoryOrder()(pt.extra_ops.cpu_contiguous(a.T)))
+    assert f([[1, 2], [3, 4]]).tolist() == [1, 3, 2, 4]
+
+
+def test_what_graphc_does_not_do_with_complex_numbers_is_left_to_pytensor():
+    z, values = pt.zvector(), np.array([1 + 2j, 1 + 3j])
+    with pytest.warns(UntranslatedOpWarning):
+        errors, place = function([z], [pt.erf(z), z.argmax()])(values)
+    np.testing.assert_allclose(errors, scipy.special.erf(values))
+    assert place == 1
+
+
+def test_fractions_that_are_declared_as_integers_are_not_cut():
+    k = pt.lmatrix()
+    with pytest.warns(UntranslatedOpWarning):
+        f = function([k], pt.linalg.tensorinv(k, 1))
+    assert f([[1, 1], [0, 1]]).tolist() == [[1, -1], [0, 1]]
+    with pytest.raises(TypeError, match="do not fit in the int64"):
+        f([[2, 0], [0, 2]])
+
+
+def test_integers_are_rounded_where_numpy_rounds_them():
+    k = pt.lvector()
+    with pytest.warns(UntranslatedOpWarning):
+        f = function([k, x], [k[[0, 1]].inc(x), pt.arange(0, 5, x[1], dtype="int64")])
+    assert [y.tolist() for y in f([2, 2], [-0.5, 1.5])] == [[1, 3], [0, 1, 2, 3]]
+
+
 def test_sparse_matrices_pass_through():
     matrix = pytensor.sparse.csr_matrix(dtype="float64")
     with pytest.warns(UntranslatedOpWarning):
@@ -94,6 +179,15 @@ def test_a_running_count_of_bools_is_not_cut_to_its_declared_type():
     counts = (x > 0).cumsum()
     results = function([x], [counts, counts[-1] * 0.5])([1, -1, 1, 1])
     assert [y.tolist() for y in results] == [[1, 1, 2, 3], 1.5]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "uint64", "float32"])
+def test_running_totals_have_their_declared_dtype(dtype):
+    terms = pt.vector(dtype=dtype)
+    outputs = [terms.cumsum(), terms.cumprod(), terms.cumsum()[-1], terms.cumsum() * terms]
+    results = function([terms], outputs)(np.array([0, 1], dtype))
+    assert [y.dtype for y in results] == [y.dtype for y in outputs]
+    assert [y.tolist() for y in results] == [[0, 1], [0, 0], 1, [0, 1]]
 
 
 def test_results_belong_to_the_caller():

@@ -25,7 +25,7 @@ s, v, p, m, a, t = (
     pt.dtensor3("t"),
 )
 k, i, j, f, b = pt.lscalar("k"), pt.lvector("i"), pt.lmatrix("j"), pt.fvector("f"), pt.bvector("b")
-stack = pt.dtensor3("stack")
+stack, z = pt.dtensor3("stack"), pt.zmatrix("z")
 VALUES = {
     s: 0.7,
     v: rng.normal(size=5),
@@ -39,6 +39,7 @@ VALUES = {
     j: np.array([[0, 1], [2, 0]]),
     f: rng.normal(size=5).astype("float32"),
     b: np.array([3, -2, 0, 7, 1], "int8"),
+    z: rng.normal(size=(5, 5)) + 1j * rng.normal(size=(5, 5)),
 }
 
 
@@ -146,6 +147,19 @@ def test_indexing(key):
     sorting=lambda: [pt.sort(m), pt.argsort(m, 0), pt.sort(m, None)],
     searching=lambda: [pt.searchsorted(pt.sort(v), m), *pt.nonzero(m > 0)],
     choosing=lambda: [pt.choose(i % 4, m), pt.take_along_axis(m, j.reshape((4, 1)), 1)],
+    choosing_by_bools=lambda: [pt.choose(v > 0, m), pt.choose(v > 0, m > 0)],
+    hermitian=lambda: [
+        *[linalg.pinv(x, hermitian=True) for x in (a, stack, z)],
+        *[linalg.solve(z, v, assume_a="her", lower=lower) for lower in (False, True)],
+    ],
+    complex_determinants=lambda: [linalg.det(z), abs(linalg.det(z[None])), linalg.det(z @ z.T)],
+    their_logarithms=lambda: [pt.log(linalg.det(z)), pt.log(abs(linalg.det(z[None] * 2)))],
+    least_squares=lambda: [
+        *linalg.lstsq(m.T, v, -1),
+        *linalg.lstsq(m.T, a, -1),
+        linalg.lstsq(m.T, v, -1)[0].sum(),
+    ],
+    zero_times_nan=lambda: xlogx.xlogy0(b, pt.sqrt(-p)),
     counts=lambda: [pt.repeat(v, abs(i)), pt.bincount(abs(i))],
     duplicates=lambda: pt.inc_subtensor(v[i], s, ignore_duplicates=True),
     convolution=lambda: [

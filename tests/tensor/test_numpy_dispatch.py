@@ -83,7 +83,7 @@ linalg.eig(a).eigenvalues; linalg.eigvals(a); linalg.eigh(a, "U").eigenvectors
 linalg.eigvalsh(a, "U"); linalg.eigvalsh(a)
 linalg.qr(m).R; linalg.qr(m.T, "complete"); linalg.qr(m, "r"); linalg.svd(m, False); linalg.svd(z).S; linalg.svdvals(t)
 linalg.svd(m, compute_uv=False); linalg.pinv(m); linalg.pinv(a, 0.6)
-linalg.pinv(a, rtol=0.6); linalg.pinv(a, None, True)
+linalg.pinv(a, rtol=0.6); linalg.pinv(z, None, True)
 linalg.norm(m); linalg.norm(m, 1); linalg.norm(m, 2); linalg.norm(t, 3, 1, True); linalg.norm(small, 3)
 linalg.matrix_norm(t, ord="nuc"); linalg.vector_norm(t, axis=(0, 1), ord=1)
 linalg.matrix_rank(m); linalg.matrix_rank(a, 2.5)

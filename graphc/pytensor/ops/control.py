@@ -24,17 +24,17 @@ class Check(Assert):
         return self.original.exc_type(self.msg)
 
 
-@translates("CheckAndRaise", any_type=True)
+@translates("CheckAndRaise", props="msg exc_type can_be_replaced_by_ninf", any_type=True)
 def check(node: Node, value: Variable, *conditions: Tensor) -> Variable:
     return Check(node.op)(value, *[x.all() if x.ndim else x for x in conditions])
 
 
-@translates("IfElse", any_type=True)
+@translates("IfElse", props="as_view n_outs", any_type=True)
 def branch(node: Node, condition: Tensor, *values: Variable) -> list[Variable]:
     return ifelse(condition, list(values[: node.nout]), list(values[node.nout :]))
 
 
-@translates("OpFromGraph", any_type=True)
+@translates("OpFromGraph", props=None, any_type=True)
 def inline(node: Node, *inputs: Variable) -> list[Variable]:
     body = rewritten_body(node.op)
     return translate(body.outputs, dict(zip(body.inputs, inputs, strict=True)))

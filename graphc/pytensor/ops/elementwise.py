@@ -50,7 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "TriGamma": scalar.tri_gamma,
     "TrueDiv": scalar.true_div,
     "XlogX": lambda x: special.xlogy(x, x),
-    "XlogY0": special.xlogy,
+    "XlogY0": T.arithmetic.xlogy0,
     "XOR": T.Elemwise(scalar.xor),
 }
 
@@ -66,12 +66,12 @@ def scalar_function(node: Node, *operands: Tensor) -> Tensor:
     return function(*[x if "complex" in x.dtype else T.cast(x, dtype) for x in operands])
 
 
-@translates("Cast")
+@translates("Cast", props="o_type out_type")
 def cast(node: Node, x: Tensor) -> Tensor:
     return T.cast(x, node.outputs[0].dtype)
 
 
-@translates("Composite")
+@translates("Composite", props="fgraph")
 def composite(node: Node, *operands: Tensor) -> list[Variable]:
     body = node.op.fgraph
     return translate(body.outputs, dict(zip(body.inputs, operands)))
@@ -92,13 +92,13 @@ def stretched(y: Tensor, models: Sequence[Tensor]) -> Tensor:
     return functools.reduce(fill, models, y)
 
 
-@translates("Elemwise")
+@translates("Elemwise", props="scalar_op inplace_pattern")
 def elemwise(node: Node, *operands: Tensor) -> list[Tensor]:
     element = node.op.scalar_op.make_node(*[get_scalar_type(x.dtype)() for x in operands])
     return [stretched(y, operands) for y in as_tensors(translate_node(element, operands))]
 
 
-@translates("Blockwise")
+@translates("Blockwise", props="core_op signature")
 def blockwise(node: Node, *operands: Tensor) -> list[Tensor]:
     depth = node.op.batch_ndim(node)
     cores = [tensor(dtype=x.dtype, shape=x.type.shape[depth:]) for x in node.inputs]

@@ -174,7 +174,7 @@ def scan(node: Node, n_steps: Tensor, *inputs: Tensor) -> list[Tensor]:
     return [part.output(finals, stacks) for part in parts]
 
 
-@translates("ScalarLoop")
+@translates("ScalarLoop", props="fgraph")
 def scalar_loop(node: Node, *operands: Tensor) -> list[Tensor]:
     """All elements step together, and each keeps its states from the step at which it is done."""
     body, (counts, *inputs) = node.op.fgraph, operands

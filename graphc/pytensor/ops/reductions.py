@@ -21,7 +21,12 @@ _FOLDS = {
 }
 
 
-@translates("CAReduce", "Max", "Min")
+@translates(
+    "CAReduce",
+    "Max",
+    "Min",
+    props="scalar_op axis dtype acc_dtype initial no_zeros_in_input upcast_discrete_output",
+)
 def reduction(node: Node, x: Tensor) -> Tensor | None:
     op, dtype = node.op, node.outputs[0].dtype
     name, axes = type(op.scalar_op).__name__, normalize_axes(op.axis, x.ndim)
@@ -33,33 +38,34 @@ def reduction(node: Node, x: Tensor) -> Tensor | None:
     return T.CAReduce(_FOLDS[name], axes, dtype, op.acc_dtype or dtype, None, may_be_empty)(x)
 
 
-@translates("Argmax")
+@translates("Argmax", props="axis")
 def argmax(node: Node, x: Tensor) -> Tensor:
     return T.argmax(x, node.op.axis)
 
 
-@translates("CumOp")
-def running_total(node: Node, x: Tensor) -> Tensor:
+@translates("CumOp", props="axis mode")
+def running_total(node: Node, x: Tensor) -> Tensor | None:
+    running = {"add": T.cumsum, "mul": T.cumprod}.get(node.op.mode)
     x = T.cast(x, "int64") if x.dtype in discrete_dtypes and x.dtype != "uint64" else x
-    return (T.cumsum if node.op.mode == "add" else T.cumprod)(x, node.op.axis)
+    return None if running is None else running(x, node.op.axis)
 
 
-@translates("Softmax")
+@translates("Softmax", props="axis")
 def softmax(node: Node, x: Tensor) -> Tensor:
     return T.softmax(x, node.op.axis)
 
 
-@translates("LogSoftmax")
+@translates("LogSoftmax", props="axis")
 def log_softmax(node: Node, x: Tensor) -> Tensor:
     return T.log_softmax(x, node.op.axis)
 
 
-@translates("LogSumExp")
+@translates("LogSumExp", props="axis")
 def logsumexp(node: Node, x: Tensor) -> Tensor:
     return T.logsumexp(x, node.op.axis)
 
 
-@translates("SoftmaxGrad")
+@translates("SoftmaxGrad", props="axis")
 def softmax_gradient(node: Node, gradient: Tensor, shares: Tensor) -> Tensor:
     weighted = gradient * shares
     return weighted - shares * weighted.sum(node.op.axis, keepdims=True)

@@ -30,33 +30,37 @@ def axis_and_operands(
     return inputs[position], *inputs[:position], *inputs[position + 1 :]
 
 
-@translates("CpuContiguous", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp")
+@translates(
+    "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar", "TypeCastingOp", props="assumptions"
+)
 def unchanged(node: Node, x: Tensor) -> Tensor:
     """graphc makes the copies that it needs, and has no scalars apart from its tensors."""
     return x
 
 
-@translates("AllocEmpty")
+@translates("AllocEmpty", props="dtype")
 def alloc_empty(node: Node, *sizes: Tensor) -> Tensor:
     return T.zeros(sizes, node.op.dtype)
 
 
-@translates("ARange")
-def arange(node: Node, start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+@translates("ARange", props="dtype")
+def arange(node: Node, start: Tensor, stop: Tensor, step: Tensor) -> Tensor | None:
+    if node.op.dtype in T.discrete_dtypes and {start.dtype, step.dtype} & {*T.float_dtypes}:
+        return None  # NumPy rounds the step, and not each value
     return T.arange(start, stop, step, node.op.dtype)
 
 
-@translates("Eye")
+@translates("Eye", props="dtype")
 def eye(node: Node, rows: Tensor, columns: Tensor, offset: Tensor) -> Tensor:
     return T.eye(rows, columns, offset, node.op.dtype)
 
 
-@translates("MakeVector")
+@translates("MakeVector", props="dtype")
 def make_vector(node: Node, *items: Tensor) -> Tensor:
     return MakeVector(node.op.dtype)(*items)
 
 
-@translates("Shape_i")
+@translates("Shape_i", props="i")
 def size(node: Node, x: Tensor) -> Tensor:
     return size_at(x, node.op.i)
 
@@ -67,41 +71,41 @@ def specify_shape(node: Node, x: Tensor, *sizes: Variable) -> Tensor:
     return T.Assert("a tensor does not have the shape that was specified")(x, *agree)
 
 
-@translates("DimShuffle")
+@translates("DimShuffle", props="input_ndim new_order")
 def dimshuffle(node: Node, x: Tensor) -> Tensor:
     dropped = [axis for axis in node.op.drop if not x.broadcastable[axis]]
     return (T.addbroadcast(x, *dropped) if dropped else x).dimshuffle(node.op.new_order)
 
 
-@translates("Reshape")
+@translates("Reshape", props="ndim")
 def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     return T.reshape(x, shape, node.op.ndim)
 
 
-@translates("JoinDims")
+@translates("JoinDims", props="start_axis n_axes")
 def join_dims(node: Node, x: Tensor) -> Tensor:
     sizes, start, stop = sizes_of(x), node.op.start_axis, node.op.start_axis + node.op.n_axes
     return T.reshape(x, [*sizes[:start], product_of(sizes[start:stop]), *sizes[stop:]])
 
 
-@translates("SplitDims")
+@translates("SplitDims", props="axis")
 def split_dims(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     sizes, axis = sizes_of(x), node.op.axis
     parts = as_sizes(shape, node.outputs[0].ndim - x.ndim + 1)
     return T.reshape(x, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
 
 
-@translates("Join")
+@translates("Join", props="axis")
 def join(node: Node, *inputs: Tensor) -> Tensor:
     return T.join(*axis_and_operands(node, inputs, 0))
 
 
-@translates("Split")
+@translates("Split", props="len_splits axis")
 def split(node: Node, *inputs: Tensor) -> Tensor | list[Tensor]:
     axis, x, sizes = axis_and_operands(node, inputs, 1)
     return T.split(x, sizes, node.op.len_splits, axis)
 
 
-@translates("Repeat")
+@translates("Repeat", props="axis")
 def repeat(node: Node, x: Tensor, counts: Tensor) -> Tensor:
     return T.repeat(x, counts, node.op.axis)

@@ -10,7 +10,7 @@ from graphc.tensor.dispatch import adapters
 from graphc.tensor.dtypes import as_inexact
 from graphc.tensor.linalg.least_squares import MatrixPinv
 from graphc.tensor.linalg.norms import Axes, Order
-from graphc.tensor.linalg.stacks import as_matrices, mirrored
+from graphc.tensor.linalg.stacks import as_matrices, mirrored, on_diagonal
 from graphc.tensor.variable import TensorVariable as Tensor
 
 __all__ = [
@@ -75,7 +75,9 @@ def svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> SVDRe
 def pinv(
     a: Tensor, rcond: float | None = None, hermitian: bool = False, rtol: float | None = 1e-15
 ) -> Tensor:
-    matrix = mirrored(as_matrices(a), lower=True) if hermitian else a
+    matrix = as_matrices(a)
+    if hermitian:  # LAPACK reads one triangle, and of the diagonal only the real part
+        matrix = scalar.switch(on_diagonal(matrix), matrix.real, mirrored(matrix, lower=True))
     return MatrixPinv(rtol if rcond is None else rcond)(matrix)
 
 
