@@ -25,7 +25,7 @@ from graphc.compile.calling import is_device_array
 from graphc.config import config
 from graphc.opencl.runtime import current_device, use_device
 from graphc.tensor.conversion import as_numbers
-from graphc.tensor.methods import UFUNC_NAMES
+from graphc.tensor.dispatch import functions
 
 
 def to_device(array: Any) -> Any:
@@ -106,22 +106,23 @@ def _with_options(
     def build(*inputs: Any) -> Any:
         supply = iter(inputs)
         operands = [next(supply) if given is None else given[1] for given in numbers]
-        return getattr(tensor, UFUNC_NAMES.get(name, name))(*operands, **dict(options))
+        theirs = getattr(np, name)
+        if theirs in functions.FUNCTIONS:
+            return functions.call(theirs, operands, dict(options))
+        if isinstance(theirs, np.ufunc) and inputs:
+            return theirs(*operands, **dict(options))
+        return getattr(tensor, name)(*operands, **dict(options))
 
     return build
 
 
 class DeviceNamespace:
-    """NumPy's names for the functions of ``graphc.tensor``, run at once on device arrays."""
+    """NumPy's functions, where ``graphc.tensor`` has them, run at once on device arrays."""
 
     asarray = staticmethod(to_device)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if (
-            name.startswith("_")
-            or not hasattr(np, name)
-            or not hasattr(tensor, UFUNC_NAMES.get(name, name))
-        ):
+        if name.startswith("_") or not hasattr(np, name) or not hasattr(tensor, name):
             raise AttributeError(f"graphc cannot run numpy.{name} on a device; use to_host first")
 
         def call(*operands: Any, **options: Any) -> Any:

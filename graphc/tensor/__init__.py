@@ -126,7 +126,6 @@ from graphc.tensor.known import get_scalar_constant_value
 from graphc.tensor.linalg import kron, matrix_transpose
 from graphc.tensor.lowered.region import Region
 from graphc.tensor.lowered.transfer import ToDevice, ToHost
-from graphc.tensor.methods import UFUNC_NAMES as _UFUNC_NAMES
 from graphc.tensor.nnet import gelu
 from graphc.tensor.parsing.expression import from_expression
 from graphc.tensor.products.contraction import (
@@ -268,7 +267,11 @@ from graphc.tensor.variable import (
 as_tensor, newaxis = as_tensor_variable, None
 
 _SYNONYMS = {
-    **_UFUNC_NAMES,
+    "subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div",
+    "remainder": "mod", "negative": "neg", "absolute": "abs_", "fabs": "abs_", "sign": "sgn",
+    "reciprocal": "inv", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
+    "equal": "eq", "not_equal": "neq", "rint": "round_half_to_even", "conjugate": "conj",
+    "expit": "sigmoid",
     **{f"a{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
     "abs": "abs_", "amax": "max", "amin": "min", "around": "round", "array": "asarray",
     "astype": "cast", "bitwise_and": "and_", "bitwise_invert": "invert",

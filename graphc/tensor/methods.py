@@ -36,14 +36,6 @@ def _also_taking_sizes(reshape: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-UFUNC_NAMES = {
-    "subtract": "sub", "multiply": "mul", "divide": "true_div", "floor_divide": "int_div",
-    "remainder": "mod", "negative": "neg", "absolute": "abs_", "fabs": "abs_", "sign": "sgn",
-    "reciprocal": "inv", "less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge",
-    "equal": "eq", "not_equal": "neq", "rint": "round_half_to_even", "conjugate": "conj",
-    "expit": "sigmoid",
-}  # fmt: skip
-
 _PLAIN_METHODS = """
     all any arccos arccosh arcsin arcsinh arctan arctanh argmax argmin argsort ceil choose clip
     conj cos cosh cumprod cumsum deg2rad diagonal dot exp exp2 expm1 fill flatten floor log log10

@@ -101,6 +101,8 @@ def test_device_arrays_pass_through_functions_without_transfers(device, rng):
     np.testing.assert_allclose(
         graphc.to_host(xp.sum(xp.multiply(held, 2), axis=0)), 2 * value.sum(0)
     )
+    np.testing.assert_allclose(graphc.to_host(xp.std(held, 0, None, None, 1)), value.std(0, ddof=1))
+    np.testing.assert_array_equal(graphc.to_host(xp.identity(2)), np.eye(2))
 
 
 def test_the_users_own_queue(device):
