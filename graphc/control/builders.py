@@ -22,6 +22,7 @@ from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.tensor import as_tensor_variable
 from graphc.tensor.variable import TensorLike, TensorVariable
+from graphc.tensor.weak import standing_for
 
 Rule = Callable[..., Any]
 Override = str | Rule | Variable | list[str | Rule | Variable]
@@ -127,7 +128,9 @@ class OpFromGraph(KeepsMasks, InnerGraphOp):
         if len(inputs) != len(self.graph.inputs):
             raise TypeError(f"{self} takes {len(self.inputs)} inputs, got {len(inputs)}")
         operands = [x.type.filter_variable(given) for x, given in zip(self.graph.inputs, inputs)]
-        return Apply(self, operands, [y.type.make_variable() for y in self.outputs])
+        return Apply(
+            self, operands, [standing_for(y, y.type.make_variable()) for y in self.outputs]
+        )
 
     def run(
         self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]

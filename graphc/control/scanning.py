@@ -24,18 +24,18 @@ from graphc.graph.cloning import substitute
 from graphc.graph.eager import fill_test_values, get_test_value
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
-from graphc.scalar.dtypes import upcast
+from graphc.scalar.dtypes import float_dtypes, upcast
 from graphc.tensor import (
     Assert,
     TensorType,
     TensorVariable,
     arange,
     as_tensor_variable,
-    cast,
     patternbroadcast,
 )
 from graphc.tensor.random.streams import leap
 from graphc.tensor.shaping.shapes import as_size, size_at
+from graphc.tensor.weak import NARROW, in_common_dtype, standing_for, weak_cast, weakness
 
 
 class OrderedUpdates(collections.OrderedDict[Any, Any]):
@@ -57,7 +57,7 @@ class until:
 
 def _stand_in(outer: Any) -> Any:
     """Make the body's variable for a state, with the test value of its first value."""
-    inner = TensorType(outer.dtype, outer.broadcastable)(outer.name)
+    inner = standing_for(outer, TensorType(outer.dtype, outer.broadcastable)(outer.name))
     if config.compute_test_value != "off":
         with contextlib.suppress(MissingTestValueError):
             inner.tag.test_value = get_test_value(outer)
@@ -67,7 +67,7 @@ def _stand_in(outer: Any) -> Any:
 def element_of(sequence: Variable) -> TensorVariable:
     """Make the body's variable for a sequence, with the test value of its first element."""
     kind = sequence.type.clone(shape=sequence.type.shape[1:])
-    inner = kind()
+    inner = standing_for(sequence, kind())
     if config.compute_test_value != "off":
         with contextlib.suppress(MissingTestValueError):
             value = get_test_value(sequence)
@@ -107,6 +107,15 @@ def _step_count(n_steps: Any, sequences: Sequence[Any]) -> Any:
     return check(count, *[count <= length for length in lengths]) if lengths else count
 
 
+def _first_state(x: TensorVariable) -> TensorVariable:
+    """A count or a scalar that starts from a literal may grow at every step, so it starts wide."""
+    if not weakness(x):
+        return x
+    if x.dtype in NARROW:
+        return weak_cast(x, "int64")
+    return weak_cast(x, upcast(x.dtype, "floatX")) if x.dtype in float_dtypes and not x.ndim else x
+
+
 def _add_history(loop: OpenScan, info: Any) -> tuple[list[Any], list[Any]]:
     """Give the loop a state for each past step of an output; return them, and the tapped ones."""
     spec = info if isinstance(info, Mapping) else {"initial": info}
@@ -114,7 +123,10 @@ def _add_history(loop: OpenScan, info: Any) -> tuple[list[Any], list[Any]]:
         if spec.get("taps"):
             raise ValueError("an output with taps needs initial values")
         return [], []
-    initial, taps = as_tensor_variable(spec["initial"]), _listed(spec.get("taps")) or [-1]
+    initial, taps = (
+        _first_state(as_tensor_variable(spec["initial"])),
+        _listed(spec.get("taps")) or [-1],
+    )
     if max(taps) >= 0 or len(set(taps)) < len(taps):
         raise ValueError(f"an output's taps must be negative and distinct, got {taps}")
     values = [initial] if taps == [-1] else [initial[k] for k in range(-min(taps))]
@@ -156,12 +168,14 @@ def _split_returned(returned: Any) -> tuple[list[Any], dict[Any, Any], Any]:
 
 
 def _next_state(state: Any, value: Any, position: int) -> Any:
+    if weakness(value) and not weakness(state):
+        value = in_common_dtype([value, state])[0]
     if value.ndim != state.ndim or upcast(value.dtype, state.dtype) != state.dtype:
         raise ValueError(
             f"output {position} of the step function is {value.type}, but its initial state is "
             f"{state.type}; a state must keep its dtype and rank, so cast one of them"
         )
-    return patternbroadcast(cast(value, state.dtype), state.broadcastable)
+    return patternbroadcast(weak_cast(value, state.dtype), state.broadcastable)
 
 
 def _carry_shared(
@@ -241,8 +255,11 @@ def scan(
         )
     for position, (states, _) in enumerate(histories):
         if states:
-            outputs[position] = _next_state(states[-1], outputs[position], position)
-            loop.following[states[-1]] = outputs[position]
+            state, value = states[-1], outputs[position]
+            loop.following[state] = following = _next_state(state, value, position)
+            # A literal's width is not to show in the results of a step in single precision.
+            is_single = weakness(state) and value.dtype == "float32" and not weakness(value)
+            outputs[position] = value if is_single and state.dtype == "float64" else following
     loop.emitted = outputs
     if strict:
         for x in graph_inputs([*outputs, *updates.values()], given):
@@ -250,6 +267,7 @@ def scan(
                 raise MissingInputError(f"with strict=True, {describe(x)} must be in non_sequences")
     shared_states = _carry_shared(loop, updates, given, first_new)
     finals, stacks = _build(loop, first_new)
+    stacks = [standing_for(y, stack) for y, stack in zip(outputs, stacks)]
     for x in shared_states:
         if x.birth >= first_new:
             leap(x)

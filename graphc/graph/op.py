@@ -106,6 +106,10 @@ class Op(NodeMaker):
         """Say, for each input and each output, whether the input's values affect the output's."""
         return [[True] * len(node.outputs) for _ in node.inputs]
 
+    def picked_inputs(self, node: Apply) -> list[Any]:
+        """List the inputs whose elements make up the outputs, if the op only picks or moves them."""
+        return [node.inputs[k] for positions in self.view_map.values() for k in positions]
+
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         """Return the outputs' symbolic shapes, given the inputs'."""
         raise NotImplementedError

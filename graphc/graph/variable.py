@@ -9,7 +9,15 @@ from typing import Any, Self
 
 from graphc.graph.stable import Refilled, current_pass
 
-_TRANSIENT = ("birth", "clients", "derived_from", "evaluators", "indexed_from", "size_sources")
+_TRANSIENT = (
+    "birth",
+    "clients",
+    "derived_from",
+    "evaluators",
+    "indexed_from",
+    "size_sources",
+    "weak",
+)
 
 
 class Tag(Refilled, SimpleNamespace):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from graphc.graph import Variable
+from graphc.graph.equality import Comparable
 
 SCALAR_OPS: dict[str, Any] = {}
 """Every built-in scalar function, by name."""
@@ -38,8 +39,8 @@ def _reflected(name: str) -> Callable[..., Any]:
     return lambda self, other: SCALAR_OPS[name](other, self)
 
 
-class Operators:
-    """Arithmetic, bitwise and order operators. ``==`` stays identity: use ``eq`` and ``neq``."""
+class Operators(Comparable):
+    """Arithmetic, bitwise and comparison operators."""
 
     type: Any
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphc.graph import Constant, Type, Variable
+from graphc.graph.equality import Comparison
 from graphc.scalar.dtypes import dtype_name, literal
-from graphc.scalar.operators import Operators
+from graphc.scalar.operators import SCALAR_OPS, Operators
 
 
 class ScalarType(Type):
@@ -50,6 +51,17 @@ class ScalarVariable(Operators, Variable):
 
 class ScalarConstant(ScalarVariable, Constant):
     """A number known when the graph is built."""
+
+
+class ScalarComparison(Comparison, ScalarVariable):
+    """What ``==`` and ``!=`` give for a symbolic number."""
+
+    @staticmethod
+    def compare(a: object, b: object, is_equality: bool) -> Variable:
+        return SCALAR_OPS["eq" if is_equality else "neq"](a, b)
+
+
+ScalarVariable.comparison_class = ScalarComparison
 
 
 def as_scalar(value: Any) -> Any:

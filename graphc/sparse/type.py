@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,8 +12,9 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from graphc.graph import Constant, SharedVariable, Type, Variable
+from graphc.graph.equality import Comparable, Comparison
 from graphc.scalar.dtypes import dtype_name
-from graphc.tensor import as_tensor_variable, shape
+from graphc.tensor import TensorVariable, as_tensor_variable, shape
 from graphc.tensor.conversion import refuse_masked, to_array
 from graphc.tensor.dispatch.protocols import FunctionProtocol, boxed
 
@@ -59,7 +61,7 @@ class SymbolicSparseMatrix:
     """Stands for a sparse variable in a NumPy array, where any arithmetic on it raises."""
 
 
-class SparseVariable(Variable, FunctionProtocol):
+class SparseVariable(Comparable, Variable, FunctionProtocol):
     """A symbolic sparse matrix."""
 
     __array_ufunc__ = None
@@ -82,6 +84,11 @@ class SparseVariable(Variable, FunctionProtocol):
     astype, zeros_like = _op("cast", module="storage"), _op("sp_zeros_like", module="storage")
     size = property(_op("stored_count", module="storage"))
 
+    def comparison_with(self, other: object) -> type[Comparison] | None:
+        if is_sparse(other):
+            return SparseComparison
+        return MixedComparison if isinstance(other, (Comparable, np.ndarray, Number)) else None
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         """Return an array of one object, on which SciPy's operators defer to this variable's.
 
@@ -99,6 +106,25 @@ class SparseConstant(SparseVariable, Constant):
 
 class SparseSharedVariable(SparseVariable, SharedVariable):
     """A sparse matrix that persists between calls."""
+
+
+def _compare(a: object, b: object, is_equality: bool) -> Variable:
+    return _op("eq" if is_equality else "neq", module="elementwise")(a, b)
+
+
+class SparseComparison(Comparison, SparseVariable):
+    """What ``==`` and ``!=`` give for two sparse matrices."""
+
+    compare = staticmethod(_compare)
+
+
+class MixedComparison(Comparison, TensorVariable):
+    """What ``==`` and ``!=`` give for a sparse matrix and a dense one."""
+
+    compare = staticmethod(_compare)
+
+
+SparseVariable.comparison_class = SparseComparison
 
 
 def _type_of(value: Any) -> SparseType:

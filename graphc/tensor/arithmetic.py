@@ -12,12 +12,13 @@ from graphc.scalar.op import like
 from graphc.scalar.special import is_pole, log_beta
 from graphc.tensor.elemwise import cast
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, weak_cast
 
 
 def as_float(*operands: Any) -> list[Any]:
     """Convert operands to the one floating-point dtype that holds them all."""
-    tensors = [as_tensor_variable(x) for x in operands]
-    return [cast(x, to_float(*(t.dtype for t in tensors))) for x in tensors]
+    tensors = in_common_dtype([as_tensor_variable(x) for x in operands])
+    return [weak_cast(x, to_float(x.dtype)) for x in tensors]
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:

@@ -12,10 +12,10 @@ from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import ScalarOp
-from graphc.scalar.dtypes import upcast
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape, TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, promote_operands
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -98,12 +98,12 @@ class Elemwise(Op):
         self.destroy_map = {output: [position] for output, position in self.overwrites}
 
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
+        operands = [as_tensor_variable(x) for x in inputs]
         if self.scalar_op.associative and inputs and len(inputs) != 2:
-            operands = [as_tensor_variable(x) for x in inputs]
-            first = scalar.cast(operands[0], upcast(*(x.dtype for x in operands)))
-            total = functools.reduce(self, operands[1:], first)
+            total = functools.reduce(self, in_common_dtype(operands))
             return [total] if return_list else total
-        return super().__call__(*inputs, return_list=return_list)
+        promoted = operands if self.overwrites else promote_operands(self.scalar_op, operands)
+        return super().__call__(*promoted, return_list=return_list)
 
     def make_node(self, *inputs: Any) -> Apply:
         operands = [as_tensor_variable(x) for x in inputs]

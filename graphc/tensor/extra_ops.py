@@ -67,7 +67,9 @@ def bincount(
     x = Assert("bincount takes no negative numbers", "ValueError")(x, (x >= 0).all())
     length = join(0, cast(x, "int64") + 1, as_size(minlength or 0)[None]).max()
     amounts = as_tensor_variable(1 if weights is None else weights)
-    return inc_subtensor(zeros([length], x.dtype if weights is None else amounts.dtype)[x], amounts)
+    dtype = x.dtype if weights is None else amounts.dtype
+    is_small = dtype in ("bool", "int8", "uint8", "int16", "uint16")  # whose counts would wrap
+    return inc_subtensor(zeros([length], "int64" if is_small else dtype)[x], amounts)
 
 
 def compress(condition: Any, x: Any, axis: int | None = None) -> Any:

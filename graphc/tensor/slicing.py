@@ -17,6 +17,7 @@ from graphc.tensor.shaping.shapes import as_size, get_vector_length, reshape_lik
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import weak_cast
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -217,7 +218,7 @@ def fit_update(y: Any, dtype: str, ndim: int) -> Any:
     y = as_tensor_variable(y)
     if y.ndim > ndim:
         raise TypeError(f"cannot write {y.ndim} dimensions into a part that has {ndim}")
-    return pad_left(cast(y, dtype), ndim)
+    return pad_left(weak_cast(y, dtype) if np.can_cast(y.dtype, dtype) else cast(y, dtype), ndim)
 
 
 def check_update(shape: tuple[int, ...], part: tuple[int, ...]) -> None:

@@ -6,9 +6,12 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from graphc import scalar
 from graphc.graph import Constant, SharedVariable, Variable
+from graphc.graph.equality import Comparison
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import dtype_name, literal
 from graphc.tensor.conversion import as_numbers
@@ -29,16 +32,26 @@ class TensorSharedVariable(TensorMethods, SharedVariable):
     """An array that persists between calls."""
 
 
+class TensorComparison(Comparison, TensorVariable):
+    """What ``==`` and ``!=`` give for a symbolic array."""
+
+    @staticmethod
+    def compare(a: object, b: object, is_equality: bool) -> Variable:
+        return scalar.eq(a, b) if is_equality else scalar.neq(a, b)
+
+
 TensorLike: TypeAlias = "TensorVariable | ArrayLike | Sequence[TensorLike]"
 """What ``as_tensor_variable`` takes."""
 
+TensorMethods.comparison_class = TensorComparison
 TensorType.variable_class = TensorVariable
 TensorType.constant_class = TensorConstant
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Any:
     """Make a constant of a copy of ``x``. Its axes of size 1 are broadcastable."""
-    data = literal(x) if dtype is None and isinstance(x, (int, float)) else as_numbers(x)
+    is_literal = dtype is None and isinstance(x, (int, float))
+    data = literal(x) if is_literal else as_numbers(x)
     if dtype is not None:
         data = data.astype(dtype_name(dtype))
     if ndim is not None:
@@ -46,7 +59,10 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
         if any(size != 1 for size in data.shape[: max(extra, 0)]):
             raise ValueError(f"an array of shape {data.shape} does not fit in {ndim} dimensions")
         data = data.reshape((1,) * -extra + data.shape[max(extra, 0) :])
-    return TensorType(data.dtype, [size == 1 for size in data.shape]).make_constant(data, name)
+    made = TensorType(data.dtype, [size == 1 for size in data.shape]).make_constant(data, name)
+    if is_literal and not isinstance(x, np.generic):
+        made.tag.is_weak = True
+    return made
 
 
 def _holds_variables(x: Any) -> bool:

@@ -16,6 +16,7 @@ from graphc.tensor.shaping.shapes import as_size, as_sizes, constant_size
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+from graphc.tensor.weak import mark_weak, weakness
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -49,6 +50,9 @@ class Alloc(Op):
         """Return the output's shape, or raise ``ValueError`` if the value cannot fill it."""
         patterns = [node.inputs[0].broadcastable, (False,) * len(sizes)]
         return broadcast_shapes(patterns, [value_shape, checked_shape(sizes)])
+
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs[:1]
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         value, *sizes = inputs
@@ -172,13 +176,16 @@ def ones(shape: Any, dtype: Any = None) -> Any:
     return alloc(np.ones((), dtype_name(dtype)), *as_sizes(shape))
 
 
+def _filled_like(model: TensorVariable, number: int, dtype: str | None) -> TensorVariable:
+    value = constant(number, dtype=dtype or model.dtype)
+    return fill(model, mark_weak(value) if dtype is None and weakness(model) else value)
+
+
 def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Any:
     """Zeros in the model's shape, and by default its dtype."""
-    model = as_tensor_variable(model)
-    return fill(model, constant(0, dtype=dtype or model.dtype))
+    return _filled_like(as_tensor_variable(model), 0, dtype)
 
 
 def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Any:
     """Ones in the model's shape, and by default its dtype."""
-    model = as_tensor_variable(model)
-    return fill(model, constant(1, dtype=dtype or model.dtype))
+    return _filled_like(as_tensor_variable(model), 1, dtype)

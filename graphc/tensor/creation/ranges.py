@@ -12,6 +12,7 @@ from graphc.tensor.flow.checks import Assert
 from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.shapes import as_size, size_at
 from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.weak import standing_for
 
 
 def positions(length: Any) -> Any:
@@ -50,7 +51,7 @@ def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Any:
 
 def identity_like(x: Any) -> Any:
     """Ones on the diagonal of a matrix of ``x``'s shape and dtype."""
-    return eye(size_at(x, 0), size_at(x, 1), dtype=x.dtype)
+    return standing_for(x, eye(size_at(x, 0), size_at(x, 1), dtype=x.dtype))
 
 
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
@@ -61,7 +62,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
 def _masked(m: Any, keep: Any) -> Any:
     m = as_tensor_variable(m)
     numbers = _diagonal_numbers(size_at(m, -2), size_at(m, -1))
-    return scalar.switch(keep(numbers), m, scalar.op.like(m, 0))
+    return standing_for(m, scalar.switch(keep(numbers), m, scalar.op.like(m, 0)))
 
 
 def tril(m: Any, k: Any = 0) -> Any:

@@ -14,7 +14,8 @@ from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.shapes import as_size
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, weakness
 
 
 @parametrized
@@ -34,7 +35,10 @@ class IfElse(Op):
             x if isinstance(x, Variable) else as_tensor_variable(x) for x in values
         ]
         for k, (a, b) in enumerate(zip(options[: self.count], options[self.count :], strict=True)):
-            if isinstance(a.type, TensorType) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
+            are_tensors = isinstance(a.type, TensorType) and isinstance(b.type, TensorType)
+            if are_tensors and a.dtype != b.dtype and (weakness(a) or weakness(b)):
+                a, b = in_common_dtype([a, b])
+            if are_tensors and (a.dtype, a.ndim) == (b.dtype, b.ndim):
                 pattern = [p and q for p, q in zip(a.broadcastable, b.broadcastable)]
                 options[k :: self.count] = [patternbroadcast(x, pattern) for x in (a, b)]
             elif a.type != b.type:
@@ -46,6 +50,9 @@ class IfElse(Op):
             for x in options[: self.count]
         ]
         return Apply(self, [condition, *options], [kind.make_variable() for kind in kinds])
+
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs[1:]
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         for cell, value in zip(outputs, inputs[1 if inputs[0] else 1 + self.count :]):

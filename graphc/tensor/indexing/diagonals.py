@@ -11,6 +11,7 @@ from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.shaping.axes import flatten, moveaxis
 from graphc.tensor.shaping.shapes import as_size, normalize_axis, size_at
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
+from graphc.tensor.weak import standing_for
 
 
 def _places(x: Any, offset: Any) -> tuple[Any, Any]:
@@ -39,7 +40,7 @@ def diag(v: Any, k: Any = 0) -> Any:
         return diagonal(v, k)
     side = size_at(v, 0) + abs(as_size(k))
     blank = Alloc([False, False])(constant(0, dtype=v.dtype), side, side)
-    return set_subtensor(blank[_places(blank, k)], v)
+    return standing_for(v, set_subtensor(blank[_places(blank, k)], v))
 
 
 def diagflat(v: TensorLike, k: TensorLike = 0) -> TensorVariable:

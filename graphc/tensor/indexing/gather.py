@@ -137,6 +137,9 @@ class Gather(Op):
         shape = broadcast_static_shapes(arrays) + x.type.shape[len(arrays) :]
         return Apply(self, [x, *arrays], [x.type.clone(shape=shape).make_variable()])
 
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs[:1]
+
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         x, *indices = inputs
         picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)

@@ -12,7 +12,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Constant, Variable
 from graphc.graph.trace import describe
-from graphc.scalar.dtypes import integer_dtypes
+from graphc.scalar.dtypes import float_dtypes, integer_dtypes, upcast
 from graphc.tensor.creation.filled import fill
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
@@ -31,6 +31,7 @@ from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, pad_left, patte
 from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
+from graphc.tensor.weak import NARROW, in_common_dtype, weak_cast, weakness
 
 
 def _as_entry(entry: Any) -> Any:
@@ -153,8 +154,22 @@ def _picked(x: Any, key: Any) -> Any:
     return Subtensor(())(x) if part is x else part
 
 
+def _widened(part: TensorVariable, y: TensorVariable, overwrite: bool) -> TensorVariable:
+    """If nobody chose the dtype of the tensor that ``part`` is from, have it hold what is written."""
+    if not hasattr(part, "indexed_from") or not weakness((source := vars(part)["indexed_from"])[0]):
+        return part
+    dtype = in_common_dtype([source[0], y])[0].dtype
+    if dtype == "float64" and part.dtype in float_dtypes:
+        dtype = upcast(part.dtype, "floatX")
+    if dtype in NARROW:
+        dtype = upcast(dtype, part.dtype) if overwrite else "int64"
+    convert = weak_cast if weakness(y) else cast
+    return part if dtype == part.dtype else getitem(convert(source[0], dtype), source[1])
+
+
 def _written(part: Any, y: Any, overwrite: bool) -> Any:
     """Undo the ops that led from a tensor to ``part``, writing ``y`` on the way back."""
+    part = _widened(part, y := as_tensor_variable(y), overwrite)
     y, base, has_indexed = fit_update(y, part.dtype, part.ndim), None, False
     while part is not base and (base is not None or not has_indexed):
         if base is None and hasattr(part, "indexed_from"):

@@ -4,28 +4,28 @@ from __future__ import annotations
 
 import functools
 
-from graphc import scalar
 from graphc.tensor.creation.filled import fill, zeros
 from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.shaping.shapes import as_size, reshape, size_at, sizes_of
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, mark_weak, weakness
 
 
 def block_diag(*matrices: TensorLike) -> TensorVariable:
     """The matrices along a diagonal, with zeros around them. A vector counts as a row."""
     if not matrices:
         raise ValueError("block_diag needs at least one matrix")
-    blocks = [pad_left(as_tensor_variable(x), 2) for x in matrices]
+    blocks = in_common_dtype([pad_left(as_tensor_variable(x), 2) for x in matrices])
     lead = sizes_of(functools.reduce(fill, [block.sum((-2, -1)) for block in blocks]))
     totals = [sum(size_at(block, axis) for block in blocks) for axis in (-2, -1)]
-    whole = zeros([*lead, *totals], scalar.upcast(*(block.dtype for block in blocks)))
+    whole = zeros([*lead, *totals], blocks[0].dtype)
     row = column = as_size(0)
     for block in blocks:
         bottom, right = row + size_at(block, -2), column + size_at(block, -1)
         whole = set_subtensor(whole[..., row:bottom, column:right], block)
         row, column = bottom, right
-    return whole
+    return mark_weak(whole) if all(map(weakness, blocks)) else whole
 
 
 def kron(a: TensorLike, b: TensorLike) -> TensorVariable:

@@ -14,13 +14,12 @@ import numpy as np
 
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
-from graphc.scalar.dtypes import upcast
-from graphc.tensor.elemwise import cast
 from graphc.tensor.nnet.unshared import Windowed, merged
 from graphc.tensor.products.contraction import einsum
 from graphc.tensor.shaping.shapes import as_size, sizes_of
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable
+from graphc.tensor.weak import in_common_dtype
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -37,12 +36,10 @@ class CorrelationOp(Op):
     groups: int = 1
 
     def make_node(self, first: Any, second: Any, *space: Any) -> Apply:
-        dtype = upcast(first.dtype, second.dtype)
+        first, second = in_common_dtype([first, second], sums=True)
         pattern = self.leading(first.broadcastable, second.broadcastable)
-        output = TensorType(dtype, [*pattern, *[False] * len(self.steps)]).make_variable()
-        return Apply(
-            self, [cast(first, dtype), cast(second, dtype), *map(as_size, space)], [output]
-        )
+        output = TensorType(first.dtype, [*pattern, *[False] * len(self.steps)]).make_variable()
+        return Apply(self, [first, second, *map(as_size, space)], [output])
 
     def leading(self, first: Sequence[bool], second: Sequence[bool]) -> tuple[bool, bool]:
         """Say whether each of the output's first two axes is broadcastable."""

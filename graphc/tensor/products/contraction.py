@@ -12,6 +12,7 @@ from graphc.tensor.creation.filled import extent, fill
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.indexing.diagonals import diagonal
 from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.axes import flatten
 from graphc.tensor.shaping.shapes import normalize_axis, product_of, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
@@ -142,7 +143,7 @@ def _reduced(term: Term, needed: str) -> Term:
         x = diagonal(Assert("axes of one letter differ in size", "ValueError")(x, same), 0, i, j)
         letters = letters[:i] + letters[i + 1 : j] + letters[j + 1 :] + repeated[0]
     if summed := [axis for axis, letter in enumerate(letters) if letter not in needed]:
-        x = x.sum(summed, dtype=x.dtype)
+        x = sum_in_own_dtype(x, summed)
     return x, "".join(letter for letter in letters if letter in needed)
 
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
-from graphc.scalar.dtypes import upcast
-from graphc.tensor.elemwise import cast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -46,11 +45,11 @@ class Dot(Op):
     __props__ = ()
 
     def make_node(self, x: Any, y: Any) -> Apply:
-        x, y = as_tensor_variable(x), as_tensor_variable(y)
+        x, y = in_common_dtype([as_tensor_variable(x), as_tensor_variable(y)], sums=True)
         if x.ndim not in (1, 2) or y.ndim not in (1, 2):
             raise TypeError(f"Dot takes vectors and matrices, got {x.type} and {y.type}")
-        kind = TensorType(upcast(x.dtype, y.dtype), shape=x.type.shape[:-1] + y.type.shape[1:])
-        return Apply(self, [cast(x, kind.dtype), cast(y, kind.dtype)], [kind.make_variable()])
+        kind = TensorType(x.dtype, shape=x.type.shape[:-1] + y.type.shape[1:])
+        return Apply(self, [x, y], [kind.make_variable()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         check_inner_sizes(inputs[0].shape, inputs[1].shape)
@@ -83,12 +82,12 @@ class BatchedDot(Op):
     __props__ = ()
 
     def make_node(self, x: Any, y: Any) -> Apply:
-        x, y = as_tensor_variable(x), as_tensor_variable(y)
+        x, y = in_common_dtype([as_tensor_variable(x), as_tensor_variable(y)], sums=True)
         if x.ndim != 3 or y.ndim != 3:
             raise TypeError(f"BatchedDot takes two 3-tensors, got {x.type} and {y.type}")
         pattern = (x.broadcastable[0] or y.broadcastable[0], x.broadcastable[1], y.broadcastable[2])
-        kind = TensorType(upcast(x.dtype, y.dtype), pattern)
-        return Apply(self, [cast(x, kind.dtype), cast(y, kind.dtype)], [kind.make_variable()])
+        kind = TensorType(x.dtype, pattern)
+        return Apply(self, [x, y], [kind.make_variable()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         check_inner_sizes(inputs[0].shape, inputs[1].shape)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from graphc import scalar
 from graphc.tensor.creation.ranges import positions
+from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.shaping.windows import Windows, pad
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype
 
 
 def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
     """The polynomial with the coefficients ``p``, highest power first, at each element."""
-    coefficients, at = as_tensor_variable(p), as_tensor_variable(x)
+    coefficients, at = in_common_dtype([as_tensor_variable(p), as_tensor_variable(x)], sums=True)
     if coefficients.ndim != 1:
         raise TypeError(f"polyval takes a vector of coefficients, got {coefficients.type}")
-    dtype = scalar.upcast(coefficients.dtype, at.dtype)
-    powers = at[..., None] ** positions(size_at(coefficients, 0))[::-1].astype(dtype)
-    return (coefficients * powers).sum(-1, dtype)
+    powers = at[..., None] ** positions(size_at(coefficients, 0))[::-1].astype(at.dtype)
+    return sum_in_own_dtype(coefficients * powers, -1)
 
 
 def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> TensorVariable:
@@ -34,7 +35,7 @@ def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> Te
     }[mode]
     windows = Windows(1)(pad(signal, [(m - 1, m - 1)]), m, 1)[start : start + count]
     terms = windows * kernel[::-1]
-    return terms.sum(1, terms.dtype)
+    return sum_in_own_dtype(terms, 1)
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> TensorVariable:

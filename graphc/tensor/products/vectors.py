@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphc import scalar
 from graphc.scalar.dtypes import complex_dtypes
 from graphc.tensor.products.contraction import dot, tensordot
+from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.assembly import stack
 from graphc.tensor.shaping.axes import flatten, moveaxis, specify_shape
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
@@ -17,7 +18,7 @@ def _conjugated(x: TensorVariable) -> TensorVariable:
 def vecdot(x1: TensorLike, x2: TensorLike, axis: int = -1) -> TensorVariable:
     """The inner products along an axis; the other axes broadcast, and ``x1`` is conjugated."""
     terms = _conjugated(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1)
-    return terms.sum(-1, terms.dtype)
+    return sum_in_own_dtype(terms, -1)
 
 
 def vdot(a: TensorLike, b: TensorLike) -> TensorVariable:

@@ -31,6 +31,7 @@ from graphc.tensor.elemwise import (
 from graphc.tensor.shaping.shapes import normalize_axis, size_at
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, standing_for
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -68,6 +69,9 @@ class CAReduce(Op):
         operands = [as_tensor_variable(x) for x in inputs]
         shape = without_axes(broadcast_static_shapes(operands), self.axis)
         return Apply(self, operands, [TensorType(self.dtype, shape=shape).make_variable()])
+
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs if self.scalar_op in (scalar.maximum, scalar.minimum) else []
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         shape = broadcast_shapes([x.broadcastable for x in node.inputs], [x.shape for x in inputs])
@@ -236,6 +240,12 @@ def sum(
 ) -> Any:
     """Sum in ``acc_dtype``, by default the widest dtype of the input's kind."""
     return _accumulate(scalar.add, input, axis, dtype, keepdims, acc_dtype)
+
+
+def sum_in_own_dtype(x: TensorVariable, axis: int | Sequence[int]) -> TensorVariable:
+    """Sum as a matrix product does, which widens no dtype that was chosen."""
+    (terms,) = in_common_dtype([x], sums=True)
+    return standing_for(terms, sum(terms, axis, terms.dtype))
 
 
 def prod(

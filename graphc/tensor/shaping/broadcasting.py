@@ -11,6 +11,7 @@ from graphc.tensor.dtypes import asarray
 from graphc.tensor.shaping.shapes import as_sizes
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, weakness
 
 
 def broadcast_to(x: TensorLike, shape: TensorLike) -> TensorVariable:
@@ -36,6 +37,8 @@ def full_like(
 ) -> TensorVariable:
     """A value in the shape of ``x``, and by default its dtype."""
     model = as_tensor_variable(x)
+    if dtype is None and weakness(model):
+        return fill(model, in_common_dtype([as_tensor_variable(fill_value), model])[0])
     return fill(model, asarray(fill_value, model.dtype if dtype is None else dtype))
 
 

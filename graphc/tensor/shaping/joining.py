@@ -10,14 +10,13 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
-from graphc.scalar.dtypes import upcast
-from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.reductions.reduction import without_axes
 from graphc.tensor.shaping.shapes import get_vector_length, normalize_axis, size_at
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -36,11 +35,11 @@ class Join(Op):
         parts = [as_tensor_variable(x) for x in inputs]
         if len({part.ndim for part in parts}) != 1:
             raise TypeError(f"cannot join tensors of ranks {[part.ndim for part in parts]}")
-        dtype = upcast(*(part.dtype for part in parts))
+        parts = in_common_dtype(parts)
         pattern = [any(flags) for flags in zip(*(part.broadcastable for part in parts))]
         pattern[self.axis] &= len(parts) == 1
-        output = TensorType(dtype, pattern).make_variable()
-        return Apply(self, [cast(part, dtype) for part in parts], [output])
+        output = TensorType(parts[0].dtype, pattern).make_variable()
+        return Apply(self, parts, [output])
 
     def resolve(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         """Return the output's shape, or raise ``ValueError``."""
@@ -49,6 +48,9 @@ class Join(Op):
             raise ValueError(f"shapes {list(shapes)} must agree on every axis but {self.axis}")
         length = sum(shape[self.axis] for shape in shapes)
         return (*shapes[0][: self.axis], length, *shapes[0][self.axis + 1 :])
+
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         self.resolve([x.shape for x in inputs])

@@ -21,6 +21,7 @@ from graphc.tensor.shaping.axes import flip, shape_padright
 from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at, sizes_of
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
+from graphc.tensor.weak import in_common_dtype, standing_for
 
 _SOURCES: dict[str, Callable[[TensorVariable, TensorVariable], TensorVariable]] = {
     "edge": lambda place, n: scalar.minimum(scalar.maximum(place, 0), n - 1),
@@ -87,7 +88,7 @@ def pad(
     settings = {"constant": constant_values, "linear_ramp": end_values}
     if mode not in (modes := [*settings, *_SOURCES, *_STATISTICS]):
         raise ValueError(f"the mode is one of {', '.join(modes)}; got {mode!r}")
-    result = as_tensor_variable(x)
+    result = source = in_common_dtype([as_tensor_variable(x)], sums=True)[0]  # to hold any margin
     widths, ends = (_pairs(v, result.ndim) for v in (pad_width, settings.get(mode, stat_length)))
     for axis, (pair, (first, last)) in enumerate(zip(widths, ends)):
         before, after = map(as_size, pair)
@@ -98,4 +99,4 @@ def pad(
         else:
             behind = flip(_margin(flip(result, axis), axis, mode, after, last), axis)
             result = join(axis, _margin(result, axis, mode, before, first), result, behind)
-    return result
+    return standing_for(source, result)

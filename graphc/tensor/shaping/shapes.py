@@ -12,12 +12,13 @@ from graphc import scalar
 from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes
 from graphc.graph.trace import describe
-from graphc.scalar.dtypes import discrete_dtypes, dtype_name, upcast
+from graphc.scalar.dtypes import discrete_dtypes, dtype_name
 from graphc.tensor.elemwise import Elemwise, cast
 from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
+from graphc.tensor.weak import in_common_dtype
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -90,6 +91,9 @@ class MakeVector(Op):
         if any(item.ndim for item in items):
             raise TypeError("a vector can be made of scalars only")
         return Apply(self, items, [TensorType(self.dtype, [False]).make_variable()])
+
+    def picked_inputs(self, node: Apply) -> list[TensorVariable]:
+        return node.inputs
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.array(inputs, self.dtype)
@@ -189,8 +193,8 @@ class Reshape(Op):
 
 def make_vector(items: Sequence[Any]) -> Any:
     """Return a vector of scalars, in the dtype that holds them all."""
-    scalars = [as_tensor_variable(item) for item in items]
-    return MakeVector(upcast(*(x.dtype for x in scalars)) if scalars else "int64")(*scalars)
+    scalars = in_common_dtype([as_tensor_variable(item) for item in items])
+    return MakeVector(scalars[0].dtype if scalars else "int64")(*scalars)
 
 
 def shape(x: Any) -> Any:

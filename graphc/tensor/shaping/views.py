@@ -126,5 +126,8 @@ def pad_left(x: Any, ndim: int) -> Any:
         return x
     if isinstance(x, Constant) and x.name is None:
         kind = x.type.clone(shape=(1,) * missing + x.type.shape)
-        return kind.constant_class(kind, x.data.reshape((1,) * missing + x.data.shape))
+        padded = kind.constant_class(kind, x.data.reshape((1,) * missing + x.data.shape))
+        if hasattr(x.tag, "is_weak"):
+            padded.tag.is_weak = True
+        return padded
     return DimShuffle(x.broadcastable, ["x"] * missing + list(range(x.ndim)))(x)

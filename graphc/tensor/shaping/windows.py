@@ -16,6 +16,7 @@ from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.shaping.shapes import as_size, constant_size, sizes_of
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable, constant
+from graphc.tensor.weak import standing_for
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
@@ -126,4 +127,6 @@ def pad(x: Any, margins: Sequence[tuple[Any, Any]], value: Any = 0) -> Any:
     lead, sizes = sizes_of(x)[: -len(margins)], sizes_of(x)[-len(margins) :]
     wider = [before + size + after for size, (before, after) in zip(sizes, margins)]
     inside = [slice(before, before + size) for size, (before, _) in zip(sizes, margins)]
-    return set_subtensor(alloc(constant(value, dtype=x.dtype), *lead, *wider)[(..., *inside)], x)
+    return standing_for(
+        x, set_subtensor(alloc(constant(value, dtype=x.dtype), *lead, *wider)[(..., *inside)], x)
+    )

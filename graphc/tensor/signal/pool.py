@@ -9,6 +9,7 @@ from graphc.scalar.dtypes import to_float
 from graphc.scalar.fused import identity_of
 from graphc.tensor.creation.filled import ones
 from graphc.tensor.flow.checks import Assert
+from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.shapes import as_sizes, constant_size, product_of, sizes_of
 from graphc.tensor.shaping.windows import OverlapAdd, Windows, pad as padded
 from graphc.tensor.variable import as_tensor_variable
@@ -63,7 +64,7 @@ def pool(
     if mode == "max":
         return windowed(x, identity_of(scalar.maximum, x.dtype)).max(axes)
     if mode == "sum":
-        return windowed(x).sum(axes, dtype=x.dtype)
+        return sum_in_own_dtype(windowed(x), axes)
     total = windowed(x).sum(axes)
     if ignore_border and (mode == "average_inc_pad" or all(p == 0 for p, _ in known)):
         count = product_of(windows)
