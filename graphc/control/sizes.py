@@ -66,8 +66,9 @@ class _Inference:
             if given is None:
                 return None
             size = as_size(given)
-            for x in ancestors([size], [*known, *node.inputs]):
-                if (x.owner is None or x in node.inputs) and not (x in known or self.is_known(x)):
+            own, settled = set(node.inputs), set(known)
+            for x in ancestors([size], own | settled):
+                if (x.owner is None or x in own) and not (x in settled or self.is_known(x)):
                     return None
             inputs = {x: self.values[x] for x in node.inputs if x in self.values}
             return substitute([size], inputs, blockers=known)[0]

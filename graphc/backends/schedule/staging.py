@@ -34,7 +34,7 @@ def stages(signature: Signature) -> Iterator[Stage]:
         return
     depth, stores = depths(body), stores_in_pass(signature)
     folded = [node.out for node in signature.axes_of]
-    known = [*folded, *(x for node in body.nodes if node.op == scalar.second for x in node.outputs)]
+    known = {*folded, *(x for node in body.nodes if node.op == scalar.second for x in node.outputs)}
     free = [
         result
         for y, result in stores
@@ -49,5 +49,5 @@ def stages(signature: Signature) -> Iterator[Stage]:
             place = next((result for result in free if result.dtype == x.dtype), None)
             if place and cost >= _WORTH_STAGING and x in ancestors(results, known):
                 yield Stage(names_in(body)[x], place.pointer)
-                known = [*known, x]
+                known = {*known, x}
                 free.remove(place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from graphc import scalar
@@ -86,7 +87,7 @@ def lift_fill(node: Apply) -> Any:
         is_final = _is_extent(model) and value.broadcastable != node.out.broadcastable
         return None if is_final and not operands_of(value, scalar.second) else _unfilled(value)
     operands = [_unfilled(x) for x in node.inputs]
-    return None if operands == node.inputs else _reapplied(node, operands)
+    return None if all(map(operator.is_, operands, node.inputs)) else _reapplied(node, operands)
 
 
 def _reapplied(node: Apply, operands: list[Any]) -> list[Any]:
