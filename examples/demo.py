@@ -50,6 +50,6 @@ train = graphc.function([x, y], loss, updates=updates)
 for _ in range(40):
     for batch in rng.permutation(1400).reshape(-1, 50):
         train(images[batch], labels[batch])
-accuracy = T.eq(chances.argmax(axis=1), y).mean().eval({x: images[1400:], y: labels[1400:]})
+accuracy = (chances.argmax(axis=1) == y).mean().eval({x: images[1400:], y: labels[1400:]})
 print(f"\nAccuracy on {len(images) - 1400} held-out digits: {accuracy:.1%}")
 assert accuracy >= 0.95

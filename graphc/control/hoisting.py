@@ -61,7 +61,7 @@ def _invariant_nodes(loop: OpenScan, pinned: Collection[Variable] = ()) -> list[
 def extreme_factors(loop: OpenScan) -> set[Variable]:
     """Find the invariant exponentials, sigmoids and softmaxes that a step takes a logarithm of.
 
-    In a gradient they cancel against the logarithm's quotient, but only if both are in the body.
+    They stay in the body until the rules have seen them, as moving may put a guard in between.
     """
     invariant, found = set(_invariant_nodes(loop)), set[Variable]()
     wanted = set[Variable]()

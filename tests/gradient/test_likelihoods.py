@@ -13,7 +13,9 @@ from graphc.tensor.signal.pool import pool_2d
 
 EXACT = types.SimpleNamespace(
     **{name: getattr(mp, name) for name in ("exp", "log", "log1p", "erf", "erfc", "cosh", "gamma")},
+    tanh=mp.tanh,
     gammaln=mp.loggamma,
+    softplus=lambda x: mp.log1p(mp.exp(x)),
     sigmoid=lambda x: 1 / (1 + mp.exp(-x)),
 )
 FAR, ROOT_TWO = [-800, -40, -1.5, 0.25, 40, 800], 2**0.5
@@ -43,6 +45,9 @@ FORMS = {
     "normal survival": (lambda m, x: m.log(1 - cdf(m, x)), [-9, 0.5, 9, 50]),
     "normal interval": (lambda m, x: m.log(cdf(m, x + 1) - cdf(m, x)), [-50, -9, 0.25, 9, 30]),
     "erf interval": (lambda m, x: m.log(m.erf(x + 1) - m.erf(x)), [-20, -0.25, 20]),
+    "softplus": (lambda m, x: m.log(m.softplus(x)), FAR),
+    "squashing": (lambda m, x: m.log(1 - m.tanh(x) ** 2), [-500, -1.5, 1e-9, 40]),
+    "product": (lambda m, x: m.log(m.exp(x) * m.exp(-x * 0.875)), [*FAR, -730]),
     "gamma": (lambda m, x: m.log(m.gamma(x)), [0.5, 3, 500]),
     "beta": (lambda m, x: m.gammaln(x) + m.gammaln(1 / x) - m.gammaln(x + 1 / x), [3, 40, 1e9]),
 }
@@ -154,3 +159,133 @@ def test_half_precision_accumulates_in_single():
     assert pooled.eval({x: ones}).tolist() == [[300]] and x.std().eval({x: signs}) == 300
     assert linalg.norm(x[0]).eval({x: ones}) == np.float16(300 * 300**0.5)
     assert T.nnet.softmax(x.flatten()).eval({x: ones})[0, 0] == np.float16(1 / 90000)
+
+
+def value_and_gradient(y, x, at):
+    return graphc.function([x], [y, graphc.grad(y.sum(), x)])(at)
+
+
+def test_the_complement_of_a_softmax():
+    x = T.dmatrix()
+    value, slope = value_and_gradient(T.log(1 - T.nnet.softmax(x))[:, 1], x, [[0, 900], [0, -50]])
+    np.testing.assert_allclose(value, [-900, -np.exp(-50)])
+    np.testing.assert_allclose(slope, [[1, -1], [np.exp(-50), -np.exp(-50)]], 1e-7, 1e-300)
+
+
+def test_a_running_sum_of_exponentials(backend_mode):
+    x, at = T.dmatrix(), np.array([[0, 900, -900], [-900, -901, 5], [1, 2, 3]])
+    for rows in at, at[2:]:
+        value, slope = value_and_gradient(T.log(T.exp(x).cumsum(1)), x, rows)
+        exact = np.logaddexp.accumulate(rows, 1)
+        shares = np.triu(np.exp(np.minimum(rows[:, :, None] - exact[:, None], 0)))
+        np.testing.assert_allclose(np.stack([value, slope]), [exact, shares.sum(2)], 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("before", "step"),
+    [
+        (T.nnet.softmax, lambda p: T.log(p[0])),
+        (T.nnet.sigmoid, lambda p: T.log(p) + 3 * T.log(1 - p)),
+        (lambda x: T.nnet.softmax(x.T).T, lambda p: T.log(p)),
+        (lambda x: T.nnet.softmax(x).flatten().reshape(x.shape), lambda p: T.log(p[1])),
+        (T.exp, lambda e: T.log(e.sum())),
+        (lambda x: x * x * T.exp(x), lambda e: T.log(1 + e.mean())),
+        (T.exp, lambda e: graphc.map(T.log1p, e)[0]),
+    ],
+)
+@pytest.mark.parametrize("backwards", [False, True])
+def test_a_form_across_a_sequence(before, step, backwards):
+    x, at = T.dmatrix(), [[1, 800], [900, -2], [-800, -900]]
+    looped = graphc.map(step, before(x), go_backwards=backwards)[0][:: -1 if backwards else 1]
+    written_out = T.stack([step(before(x)[k]) for k in range(3)])
+    for got, expected in zip(*[value_and_gradient(y, x, at) for y in (looped, written_out)]):
+        assert np.isfinite(got).all()
+        np.testing.assert_allclose(got, expected)
+
+
+def packed(function):
+    def apply(x):
+        inner = x.type()
+        return graphc.OpFromGraph([inner], [function(inner)])(x)
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: packed(T.log)(T.nnet.sigmoid(x)),
+        lambda x: T.log(packed(T.nnet.sigmoid)(x)),
+        lambda x: packed(packed(T.log))(packed(lambda y: 1 / (1 + y))(packed(T.exp)(-x))),
+        lambda x: graphc.map(packed(T.log), packed(T.nnet.sigmoid)(x))[0],
+    ],
+)
+def test_a_form_across_an_op_from_graph(formula):
+    x = T.dvector()
+    y = formula(x)
+    outputs = [y, graphc.grad(y.sum(), x), graphc.Rop(y, x, T.ones_like(x))]
+    np.testing.assert_array_equal(
+        graphc.function([x], outputs)([-800, 800]), [[-800, 0], [1, 0], [1, 0]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "a", "b", "dtype"),
+    [
+        (lambda N, x, y: N.log1p(y * N.expm1(x)), [1e-7], [0.1], "float32"),
+        (lambda N, x, y: N.log(N.expm1(x) + N.expm1(y)), [1e-8], [2e-8], "float32"),
+        (lambda N, x, y: N.log1p(N.exp(x) - N.exp(y)), [40], [40], "float64"),
+        (lambda N, x, y: N.log(N.dot(N.exp(x), y)), [80, -75], [0, 1], "float32"),
+        (lambda N, x, y: N.log((y * N.exp(x)).sum()), [60, -60], [1e-30, 1e30], "float32"),
+        (lambda N, x, y: N.log(y * N.exp(x) * (y * N.exp(x))), [-60], [1e30], "float32"),
+        (lambda N, x, y: y / y * (y / y) / (1 + N.exp(x)), [0], [1e30], "float32"),
+        (lambda N, x, y: y * N.log(1 + x) / ((1 + x) - 1), [3e-16], [3e-16], "float64"),
+    ],
+)
+def test_what_numpy_has_right(formula, a, b, dtype, backend_mode):
+    x, y = T.vector(dtype=dtype), T.vector(dtype=dtype)
+    a, b = np.array(a, dtype), np.array(b, dtype)
+    np.testing.assert_allclose(
+        graphc.function([x, y], formula(T, x, y))(a, b), formula(np, a, b), 1e-6
+    )
+
+
+def test_weights_that_start_at_zero():
+    w, x = T.dvector(), np.arange(3.0)
+    _, slope = value_and_gradient(T.log(1 + (w * T.exp(x)).sum()), w, np.zeros(3))
+    np.testing.assert_allclose(slope, np.exp(x))
+
+
+def test_a_guarded_determinant_at_a_singular_matrix():
+    m, at, cofactors = T.dmatrix(), [[1, 2], [2, 4]], np.array([[4, -2], [-2, 1]])
+    size = linalg.det(m)
+    np.testing.assert_allclose(value_and_gradient(T.log(size + 1e-6), m, at)[1], cofactors * 1e6)
+    assert not value_and_gradient(T.switch(size > 0, T.log(size), 0), m, at)[1].any()
+    assert not np.isfinite(value_and_gradient(T.log(size), m, at)[1]).any()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda e: T.log(e.sum(1, keepdims=True)),
+        lambda e: e / e.sum(1, keepdims=True),
+        lambda e: T.log(e / e.sum(1, keepdims=True)),
+    ],
+)
+def test_a_switch_masks_a_row_of_a_stable_form(formula):
+    x = T.dmatrix()
+    y = T.switch(np.array([[1], [0]]), formula(T.exp(x)), 0)
+    assert not value_and_gradient(y, x, [[1, 2], [np.nan, 0]])[1][1].any()
+
+
+def test_a_chain_of_quotients_grows_by_equal_steps():
+    def nodes(depth):
+        h = x = T.dvector()
+        for _ in range(depth):
+            h = h / (1 + T.exp(-h))
+        mode = graphc.Mode("numpy").excluding("fusion")
+        return len(
+            graphc.function([x], graphc.grad(h.sum(), x), mode=mode).maker.fgraph.apply_nodes
+        )
+
+    assert nodes(30) - nodes(20) == nodes(20) - nodes(10)

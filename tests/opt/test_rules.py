@@ -46,6 +46,26 @@ def test_the_harness_catches_a_rule_that_loses_signs(user_rule):
         checked([-2.0])
 
 
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "stage", "lost"),
+    [
+        (T.log1p(X), lambda x: T.log(1 + x), "specialize", "output 0"),
+        (T.tanh(X), lambda x: 2 * T.nnet.sigmoid(2 * x) - 1, "canonicalize", "output 0"),
+        (T.expm1(X), lambda x: T.exp(x) - 1 if x.dtype == "float64" else None, "lower", "output 0"),
+        (
+            T.sinh(X),
+            lambda x: T.switch(x == 0, 0, T.sinh(x + 0)) if x.owner is None else None,
+            "stabilize",
+            "the gradient for x",
+        ),
+    ],
+)
+def test_the_harness_catches_a_rule_that_loses_digits(pattern, replacement, stage, lost):
+    with pytest.raises(AssertionError, match=f"(?s)less accurate.*{lost}"):
+        check_rule(rule(pattern, stage=stage, register=False)(replacement))
+    check_rule(rule(pattern, stage=stage, tags="fast_math", register=False)(replacement))
+
+
 def test_a_rule_that_raises_or_loops_fails_the_compile(user_rule):
     @user_rule(T.sin)
     def broken(node):

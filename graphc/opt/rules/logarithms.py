@@ -14,6 +14,7 @@ from graphc.opt.far_tails import is_large, tail_of
 from graphc.opt.log_domain import chain_of, logarithm_of, power_of, scalar_op_of, working_dtype
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
+from graphc.opt.rules.products import as_softmax
 from graphc.opt.rules.stability import behind_selections, kept_sum_of_exp, selected
 from graphc.scalar import switch
 from graphc.scalar.dtypes import float_dtypes
@@ -185,7 +186,7 @@ def share_of_exponentials(node: Apply) -> Tensor | None:
     where they overflow or underflow.
     """
     above, below = node.inputs
-    if node.out.dtype not in float_dtypes:
+    if node.out.dtype not in float_dtypes or as_softmax(above, below) is not None:
         return None
     # In a chain of shares, each would otherwise take the guards of the earlier ones apart.
     analysis = Analysis(dtype := working_dtype(node.out), opens_choices=False)

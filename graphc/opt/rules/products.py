@@ -75,7 +75,8 @@ def _inverted(x: Tensor) -> Tensor | None:
     return divisor if divisor is not x and all(number_of(y) == 1 for y in one) else None
 
 
-def _as_softmax(powers: Tensor, total: Tensor | None) -> Tensor | None:
+def as_softmax(powers: Tensor, total: Tensor | None) -> Tensor | None:
+    """For ``exp(a)`` and its sum along some axes, return their quotient."""
     found, exponent = total and kept_sum_of_exp(total), operands_of(powers, exp)
     if found and exponent and exponent[0] is found[0]:
         return Softmax(found[1], keeps_infinities=True)(found[0])
@@ -138,7 +139,7 @@ def _product(x: Tensor, factor: Tensor) -> Tensor | None:
     for p, other in zip(pair, pair[::-1]):
         if _argument(p, sigmoid) and (found := _times(factor, p)) is not None:
             return other * found
-    return _as_softmax(factor, _inverted(x))
+    return as_softmax(factor, _inverted(x))
 
 
 def _quotient(x: Tensor | None, divisor: Tensor) -> Tensor | None:
@@ -154,7 +155,7 @@ def _quotient(x: Tensor | None, divisor: Tensor) -> Tensor | None:
         for p, other in zip(pair, pair[::-1]):
             if _same(p, divisor):
                 return scalar.switch(scalar.isnan(p), p, other)
-    return _as_softmax(x, divisor)
+    return as_softmax(x, divisor)
 
 
 @rule(
