@@ -64,6 +64,7 @@ def op_table():
         "LogSoftmax",
         "LogSumExp",
         "Shares",
+        "RootSumSquares",
         "OpFromGraph",
         "IfElse",
         "Conditional",

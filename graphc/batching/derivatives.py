@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graphc import scalar
 from graphc.batching.batcher import Tensors
 from graphc.batching.mapping import map_examples
@@ -13,13 +15,14 @@ from graphc.control.inner import InnerGraphOp
 from graphc.errors import NullTypeGradError
 from graphc.gradient.forward import push_forward
 from graphc.gradient.masked import zero_gradient
-from graphc.gradient.reverse import Lop, grad, is_discrete
+from graphc.gradient.reverse import Lop, grad, held_to_shape, is_discrete
 from graphc.gradient.steering import SteerGradient
 from graphc.graph import Variable
 from graphc.graph.eager import fill_test_values
 from graphc.graph.nesting import Nested, leaves, with_leaves
 from graphc.graph.traversal import toposort
-from graphc.scalar.dtypes import complex_dtypes, gradient_dtype
+from graphc.scalar.dtypes import gradient_dtype
+from graphc.scalar.holomorphic import is_complex
 from graphc.tensor import TensorVariable, as_tensor_variable, cast, moveaxis, patternbroadcast
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.flow.branching import ifelse
@@ -51,9 +54,15 @@ def _along_each_element(
 
 def _by_columns(y: TensorVariable, x: TensorVariable, constants: Tensors) -> TensorVariable:
     direction = _direction(x)
-    tangent = push_forward([y], {x: direction}, constants).get(y)
-    tangent = zero_gradient(y) if tangent is None else tangent
-    (columns,) = _along_each_element([tangent], direction, x)
+
+    def tangent(along: TensorVariable) -> TensorVariable:
+        found = push_forward([y], {x: along}, constants).get(y)
+        return zero_gradient(y) if found is None else found
+
+    slope = tangent(direction)
+    if is_complex(x):
+        slope = scalar.complex(slope, tangent(direction * np.complex64(1j)))
+    (columns,) = _along_each_element([slope], direction, x)
     return moveaxis(columns, range(x.ndim), range(y.ndim, columns.ndim))
 
 
@@ -63,7 +72,6 @@ def _transposes_exactly(outputs: Tensors, blockers: Tensors = ()) -> bool:
         type(op := node.op).__module__.startswith("graphc.")
         and not (isinstance(op, SteerGradient) and op.how == "clip")
         and not (isinstance(op, OpFromGraph) and (op.has_own_gradient() or op.has_own_tangents()))
-        and not any(getattr(y.type, "dtype", None) in complex_dtypes for y in node.outputs)
         and all(
             _transposes_exactly(g.outputs)
             for g in (op.graphs if isinstance(op, InnerGraphOp) else ())
@@ -79,7 +87,7 @@ def _jacobians(
     gradients = grad(None, list(wrt), constants, disconnected_inputs, known_grads={y: seed})
     if mode == "forward":
         return [cast(_by_columns(y, x, constants), g.dtype) for x, g in zip(wrt, gradients)]
-    rows = _along_each_element(gradients, seed, y)
+    rows = _along_each_element(list(map(held_to_shape, gradients, wrt)), seed, y)
     if mode == "reverse" or any(map(is_discrete, wrt)) or not _transposes_exactly([y], constants):
         return rows
     try:
@@ -100,10 +108,17 @@ def jacobian(
 
     The work grows with the expression's size in ``"reverse"`` mode, and with that of ``wrt`` in
     ``"forward"`` mode. With ``"auto"``, each call takes the cheaper.
+
+    For a real expression, each row is a gradient. A complex one is differentiated along the real
+    axis, which gives its complex derivative if it has one.
     """
     if mode not in ("auto", "forward", "reverse"):
         raise ValueError(f"the mode is 'auto', 'forward' or 'reverse', got {mode!r}")
     y, variables = as_tensor_variable(expression), leaves(wrt)
+    if is_complex(y):
+        options = consider_constant, disconnected_inputs, mode
+        re, im = (leaves(jacobian(part, variables, *options)) for part in (y.real, y.imag))
+        return with_leaves(wrt, [scalar.complex(a.real, b.real) for a, b in zip(re, im)])
     if y.ndim == 0 and mode != "forward":
         return grad(y, wrt, consider_constant, disconnected_inputs)
     with change_flags(compute_test_value="off"):
@@ -126,6 +141,11 @@ def hessian(
     ``mode`` is that in which the gradient is differentiated; see ``jacobian``.
     """
     variables = leaves(wrt)
+    if any(map(is_complex, variables)):
+        raise TypeError(
+            "no one matrix holds the second derivatives for a complex variable; make it of two "
+            "real ones with complex(re, im), or use hessian_vector_product"
+        )
     slopes = grad(cost, variables, consider_constant, disconnected_inputs)
     blocks = [jacobian(g, x, consider_constant, "ignore", mode) for g, x in zip(slopes, variables)]
     return with_leaves(wrt, blocks)

@@ -25,7 +25,7 @@ from graphc.tensor import (
     zeros_like,
 )
 from graphc.tensor.flow.branching import IfElse
-from graphc.tensor.reductions.reduction import restore_axes, sum_broadcast_axes
+from graphc.tensor.reductions.reduction import restore_axes, shared_by_ties, sum_broadcast_axes
 from graphc.tensor.shaping.shapes import sizes_of
 
 Guard = tuple[tuple[Any, bool], ...]
@@ -217,7 +217,9 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
     if fold in extrema or (fold == scalar.add and live is not None):
         (x,), raw = node.inputs, restore_axes(gradient.raw, op.axis)
         flags = [] if live is None else [restore_axes(live, op.axis)]
-        flags += [scalar.eq(x, restore_axes(node.out, op.axis))] if fold in extrema else []
+        if fold in extrema:
+            is_tied, raw = shared_by_ties(x, node.out, raw, op.axis)
+            flags.append(is_tied)
         return [Masked(fill(x, raw), functools.reduce(scalar.and_, flags))]
     if not isinstance(op, Elemwise) or node.nout != 1:
         return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.gradient.masked import (
@@ -22,6 +22,7 @@ from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.nesting import leaves, with_leaves
 from graphc.graph.trace import describe, gradient_of
+from graphc.graph.traversal import ancestors
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
 from graphc.tensor import (
     TensorType,
@@ -30,6 +31,10 @@ from graphc.tensor import (
     ones_like,
     patternbroadcast,
 )
+from graphc.tensor.shaping.expectations import CheckGradientShape
+from graphc.tensor.shaping.shapes import sizes_of
+
+V = TypeVar("V", bound=Variable)
 
 
 def is_discrete(x: Any) -> bool:
@@ -208,6 +213,8 @@ def grad(
     may then be ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
     that the cost does not depend on, ``disconnected_inputs`` may "raise", "warn" or "ignore", and
     ``return_disconnected`` gives "zero", "None" or a "Disconnected" marker.
+
+    The cost is real. The gradient for a complex variable is ``d/dRe + i d/dIm``.
     """
     known = {
         y: g if isinstance(g, Variable) else as_tensor_variable(g)
@@ -222,10 +229,14 @@ def grad(
             raise TypeError(
                 f"the cost must be a scalar, got {describe(cost)}; use its sum() or mean()"
             )
+        if cost.dtype in complex_dtypes:
+            raise TypeError(
+                f"the cost must be real, got {describe(cost)}; use its real, imag or abs"
+            )
         with gradient_of(cost):
             seeds.setdefault(cost, ones_like(cost, gradient_dtype(cost.dtype)))
     policies = disconnected_inputs, return_disconnected, null_gradients
-    results = _gradients(seeds, leaves(wrt), consider_constant, known, *policies)
+    results = _gradients(seeds, leaves(wrt), consider_constant, known, cost is not None, *policies)
     if add_names and cost is not None and cost.name:
         for x, g in zip(leaves(wrt), results):
             if g is not None and g.name is None and g.owner and x.name:
@@ -233,11 +244,20 @@ def grad(
     return with_leaves(wrt, results)
 
 
+def held_to_shape(g: V, x: Variable) -> V:
+    """Return a gradient that raises, when the function runs, unless it has the shape of ``x``."""
+    if not isinstance(g.type, TensorType) or not isinstance(x.type, TensorType):
+        return g
+    with gradient_of(g):
+        return g if all(x.type.broadcastable) else CheckGradientShape()(g, *sizes_of(x))
+
+
 def _gradients(
     seeds: Mapping[Variable, Variable],
     variables: Sequence[Variable],
     constants: Sequence[Variable] | None,
     settled: Collection[Variable],
+    has_cost: bool,
     disconnected_inputs: str,
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
@@ -248,8 +268,13 @@ def _gradients(
                 f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
             )
     live = {y: g for y, g in seeds.items() if not is_disconnected(g)}
+    found = backpropagate(live, variables, list(constants or ()), settled)
+    # The check reads a variable's shape, and must not give a function of ``Lop`` one more input.
+    at_hand = set(variables if has_cost else ancestors(found))
     results = []
-    for x, g in zip(variables, backpropagate(live, variables, list(constants or ()), settled)):
+    for x, g in zip(variables, found):
+        if x in at_hand and x not in live:
+            g = held_to_shape(g, x)
         if isinstance(g.type, NullType) and null_gradients == "raise":
             raise NullTypeGradError(g.type.why_null)
         if is_disconnected(g):
@@ -272,7 +297,7 @@ def Lop(
     seeds: dict[Any, Any] = {}
     for y, point in zip(as_list(f), as_list(eval_points), strict=True):
         seeds[y] = seeds[y] + point if y in seeds else as_tensor_variable(point)
-    results = _gradients(seeds, leaves(wrt), consider_constant, (), disconnected_inputs)
+    results = _gradients(seeds, leaves(wrt), consider_constant, (), False, disconnected_inputs)
     return with_leaves(wrt, results)
 
 

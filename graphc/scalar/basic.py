@@ -18,7 +18,7 @@ from graphc.scalar.dtypes import (
     upcast,
 )
 from graphc.scalar.op import Dtypes, Primitive, ScalarOp, like, unary
-from graphc.scalar.operators import SCALAR_OPS
+from graphc.scalar.operators import SCALAR_OPS, Operators as Value
 
 
 def _not_bool(*dtypes: str) -> str:
@@ -95,6 +95,11 @@ def _power_slope_in_exponent(x: Any, p: Any, y: Any, g: Any) -> Any:
     return g * y * SCALAR_OPS["log"](switch(eq(x, 0), 1, cast(x, y.dtype)))
 
 
+def _direction(x: Value, size: Value) -> Value:
+    """The slope of ``abs``: ``x / abs(x)``, and 0 at 0."""
+    return x / switch(eq(size, 0), 1, size) if x.dtype in complex_dtypes else sgn(x)
+
+
 add: Primitive = Primitive("add", np.add, [_whole, _whole], associative=True)
 sub = Primitive("sub", np.subtract, [_whole, _negated], dtype=_not_bool)
 mul = Primitive(
@@ -128,7 +133,7 @@ pow = Primitive(
 )
 neg = Primitive("neg", np.negative, [_negated], dtype=_not_bool)
 identity = Primitive("identity", np.array, [_whole])
-abs_ = unary("abs_", np.abs, lambda x, y: sgn(x), dtype=real_part, operands=unconverted)
+abs_ = unary("abs_", np.abs, _direction, dtype=real_part, operands=unconverted)
 sgn: Primitive = Primitive("sgn", np.sign, [flat], dtype=_not_bool, complex=False)
 sqr = unary("sqr", np.square, lambda x, y: 2 * x)
 inv = unary("inv", np.reciprocal, lambda x, y: -(y * y), dtype=to_float, cost=4)

@@ -12,6 +12,7 @@ from graphc.graph import Apply, Op, Variable, stable
 from graphc.graph.markers import grad_not_implemented
 from graphc.graph.op import Cells
 from graphc.scalar.dtypes import complex_dtypes, upcast
+from graphc.scalar.holomorphic import holomorphic
 from graphc.scalar.operators import SCALAR_OPS
 from graphc.scalar.type import ScalarType, ScalarVariable, as_scalar
 
@@ -68,7 +69,8 @@ class Primitive(ScalarOp):
     ``dtype`` maps the operands' dtypes to the result's. ``operands`` maps the operands' dtypes
     and the result's to the dtypes that the function is computed in; by default, the result's.
     ``partials`` holds, for each operand, a function of the operands, the result and the result's
-    gradient that returns the operand's gradient; ``None`` there means not implemented.
+    gradient that returns the operand's gradient; ``None`` there means not implemented. From
+    complex numbers to complex numbers, it multiplies by the complex derivative.
     """
 
     __props__ = ("name",)
@@ -121,6 +123,7 @@ class Primitive(ScalarOp):
         result = self.function(*[np.asarray(x, dtype) for x, dtype in zip(operands, wanted)])
         return [np.asarray(result, dtypes[0])]
 
+    @holomorphic
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
     ) -> list[Any]:

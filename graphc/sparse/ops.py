@@ -11,7 +11,9 @@ import scipy.sparse
 from graphc import tensor
 from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.op import Cells, parametrized
-from graphc.scalar.dtypes import upcast
+from graphc.graph.traversal import toposort
+from graphc.scalar.dtypes import complex_dtypes, upcast
+from graphc.scalar.holomorphic import holomorphic
 from graphc.sparse.type import (
     SparseLike,
     SparseType,
@@ -56,7 +58,7 @@ class SparseOp(Op):
 def like(g: Any, x: Any) -> Any:
     """Convert a gradient to its variable's type."""
     if not is_sparse(x):
-        return dense_from_sparse(g) if is_sparse(g) else g
+        return _whole(g) if is_sparse(g) else g
     return g if g.type == x.type else Convert(x.format, x.dtype)(g)
 
 
@@ -67,7 +69,7 @@ class Convert(SparseOp):
     format: str | None
     dtype: str | None = None
     structured: bool = True
-    """Whether the gradient of a dense result keeps to the places that the input stores."""
+    """Whether the gradient of a dense result keeps to the input's pattern."""
 
     def make_node(self, x: Operand) -> Apply:
         operand = as_sparse_or_tensor_variable(x)
@@ -79,11 +81,12 @@ class Convert(SparseOp):
         return SparseType(self.format, self.dtype or dtype) if self.format else plain(dtype, 2)
 
     def compute(self, x: Any) -> Any:
-        return x.copy()
+        is_real = self.dtype not in (None, "bool", *complex_dtypes)
+        return (x.real if is_real else x).copy()
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x,), (g,) = inputs, output_grads
-        return [like(mul(Pattern()(x), g) if self.structured and not self.format else g, x)]
+        return [like(mul(_places_of(x), g) if self.structured and not self.format else g, x)]
 
 
 class Pattern(SparseOp):
@@ -110,6 +113,14 @@ class Transpose(SparseOp):
         return [output_grads[0].T]
 
 
+class SparseConj(SparseOp):
+    def compute(self, x: Compressed) -> Compressed:
+        return x.conj(copy=True)
+
+    def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
+        return [self(*output_grads)]
+
+
 class SparseAdd(SparseOp):
     def compute(self, x: Any, y: Any) -> Any:
         return x + y
@@ -126,6 +137,7 @@ class SparseMul(SparseOp):
             raise ValueError(f"shapes {x.shape} and {y.shape} differ")
         return x.multiply(y) if y.ndim else x * y[()]
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         return [like(mul(g, y), x), like(mul(g, x), y) if y.ndim else sp_sum(mul(g, x))]
@@ -143,6 +155,7 @@ class SparseDot(SparseOp):
     def compute(self, x: Any, y: Any) -> Any:
         return x @ y
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         factors = (
@@ -161,6 +174,7 @@ class TrueDot(SparseOp):
     def compute(self, x: Matrix, y: Matrix) -> object:
         return x @ y
 
+    @holomorphic
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         x, y, g = map(as_sparse_or_tensor_variable, (*inputs, *output_grads))
         return [like(self(g, y.T), x), like(self(x.T, g), y)]
@@ -189,6 +203,7 @@ class SampledDot(SparseOp):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[False], [True], [True]]
 
+    @holomorphic
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         places, x, y = map(as_sparse_or_tensor_variable, inputs)
         g = mul(Pattern()(places), output_grads[0])
@@ -210,11 +225,37 @@ class SparseJoin(SparseOp):
 
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         sizes = [x.shape[self.axis] for x in inputs]
-        parts = tensor.split(dense_from_sparse(output_grads[0]), sizes, len(sizes), self.axis)
+        parts = tensor.split(_whole(output_grads[0]), sizes, len(sizes), self.axis)
         return list(map(like, parts if len(sizes) > 1 else [parts], inputs))
 
 
+def _places_of(x: Variable) -> Variable:
+    """Return ones wherever a matrix would store an element if none had come out as zero.
+
+    SciPy drops such zeros from sums and products, and they have a gradient all the same.
+    """
+    dropping = Convert, SparseAdd, SparseJoin, SparseMul, Transpose, TrueDot
+    ones: dict[Variable, Variable] = {}
+
+    def ones_for(v: Variable) -> Variable:
+        return ones[v] if v in ones else Pattern()(v) if is_sparse(v) else tensor.ones_like(v)
+
+    def is_opaque(v: Variable) -> bool:
+        return not (is_sparse(v) and v.owner and isinstance(v.owner.op, dropping))
+
+    pending, sources = [x], set[Variable]()
+    while pending:
+        if (v := pending.pop()) not in sources:
+            sources.add(v)
+            pending += v.owner.inputs if v.owner and not is_opaque(v) else ()
+    for node in toposort([x], set(filter(is_opaque, sources))):
+        ones[node.out] = Pattern()(node.op(*map(ones_for, node.inputs)))
+    return ones_for(x)
+
+
 dense_from_sparse, csr_from_dense, csc_from_dense = Convert(None), Convert("csr"), Convert("csc")
+_whole = Convert(None, structured=False)
+"""Makes a gradient dense. Forward mode differentiates that where the gradient stores nothing."""
 transpose = Transpose()
 
 
@@ -228,6 +269,11 @@ def add(x: Any, y: Any) -> Any:
 def mul(x: Any, y: Any) -> Any:
     """The elementwise product; one factor may be dense, or a scalar."""
     return SparseMul()(x, y) if is_sparse(x) else SparseMul()(as_sparse_variable(y), x)
+
+
+def conjugate(x: SparseLike) -> SparseVariable:
+    """The complex conjugate, whose gradient is not kept to the pattern of ``x``."""
+    return SparseConj()(x)
 
 
 def neg(x: Any) -> Any:

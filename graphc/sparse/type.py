@@ -79,6 +79,7 @@ class SparseVariable(Comparable, Variable, FunctionProtocol):
     __lt__, __le__, __gt__, __ge__ = (
         _op(name, module="elementwise") for name in ("lt", "le", "gt", "ge")
     )
+    conj = _op("conjugate")
     __getitem__ = _op("getitem", module="indexing")
     __iter__ = None
     astype, zeros_like = _op("cast", module="storage"), _op("sp_zeros_like", module="storage")

@@ -150,6 +150,7 @@ from graphc.tensor.reductions.missing import (
     nansum,
     nanvar,
 )
+from graphc.tensor.reductions.norms import norm
 from graphc.tensor.reductions.quantiles import median, percentile, quantile
 from graphc.tensor.reductions.reduction import (
     CAReduce,
@@ -170,7 +171,6 @@ from graphc.tensor.reductions.statistics import (
     count_nonzero,
     cov,
     max_and_argmax,
-    norm,
     ptp,
     std,
     trapezoid,

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.graph import Apply, disconnected
+from graphc.scalar.holomorphic import is_complex
 from graphc.tensor.arithmetic import as_float
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
@@ -31,10 +32,18 @@ def _multiplicity(spectrum: Any, length: Any) -> Any:
     return cast(1 + ((frequency > 0) & (2 * frequency < length)), spectrum.dtype)[:, None]
 
 
+def _check_real(x: TensorVariable) -> None:
+    if is_complex(x):
+        raise TypeError(
+            "rfft and irfft take no complex numbers; a spectrum's last axis holds the parts"
+        )
+
+
 class RealFFT(HostOp):
     def output_types(self, x: Any) -> list[Any]:
         if x.ndim < 2:
             raise TypeError("rfft needs a batch axis and at least one more")
+        _check_real(x)
         return [plain(x.dtype, x.ndim + 1)]
 
     def compute(self, x: Any) -> Any:
@@ -55,6 +64,7 @@ class InverseRealFFT(HostOp):
     def output_types(self, x: Any, length: Any) -> list[Any]:
         if x.ndim < 3:
             raise TypeError("irfft needs a batch axis, frequencies, and real and imaginary parts")
+        _check_real(x)
         return [plain(x.dtype, x.ndim - 1)]
 
     def compute(self, x: Any, length: Any) -> Any:

@@ -9,9 +9,16 @@ import numpy as np
 
 from graphc.compile import function
 from graphc.gradient import grad
-from graphc.tensor import TensorType
+from graphc.scalar.holomorphic import is_complex
+from graphc.tensor import TensorType, add
 
-_TOLERANCES = {"float16": 5e-2, "float32": 1e-2, "float64": 1e-4}
+_TOLERANCES = {
+    "float16": 5e-2,
+    "float32": 1e-2,
+    "complex64": 1e-2,
+    "float64": 1e-4,
+    "complex128": 1e-4,
+}
 
 
 class GradientError(AssertionError):
@@ -21,6 +28,9 @@ class GradientError(AssertionError):
 def _differences(
     cost: Callable[..., Any], point: list[np.ndarray], moved: np.ndarray, eps: float
 ) -> np.ndarray:
+    if moved.dtype.kind == "c":
+        re, im = (_differences(cost, point, part, eps) for part in (moved.real, moved.imag))
+        return re + 1j * im
     slopes = np.empty(moved.shape)
     for index in np.ndindex(moved.shape):
         centre, ends = moved[index], []
@@ -48,11 +58,12 @@ def verify_grad(
     """Raise ``GradientError`` unless the gradient of ``fun`` at the arrays ``pt`` is right.
 
     The output is projected on ``n_tests`` random directions. An element fails if it is outside
-    both tolerances, which by default follow the coarsest dtype.
+    both tolerances, which by default follow the coarsest dtype. A complex array is moved along
+    both axes.
     """
     point, rng = [np.array(value) for value in pt], rng or np.random.default_rng(0)
     if any(value.dtype.name not in _TOLERANCES for value in point):
-        raise TypeError("verify_grad takes floating-point arrays; close over any others")
+        raise TypeError("verify_grad takes floating-point or complex arrays; close over any others")
     inputs = [TensorType(x.dtype, [size == 1 for size in x.shape])() for x in point]
     output = fun(*inputs)
     if isinstance(output, (list, tuple)):
@@ -64,7 +75,8 @@ def verify_grad(
     options: dict[str, Any] = {"mode": mode, "on_unused_input": "ignore"}
     shape = function(inputs, output, **options)(*point).shape
     for _ in range(n_tests):
-        cost = (output * np.asarray(rng.uniform(0.5, 1.5, shape))).sum()
+        parts = [output.real, output.imag] if is_complex(output) else [output]
+        cost = add(*[(part * np.asarray(rng.uniform(0.5, 1.5, shape))).sum() for part in parts])
         value = function(inputs, cost, **options)
         gradients = function(inputs, grad(cost, inputs, disconnected_inputs="ignore"), **options)(
             *point

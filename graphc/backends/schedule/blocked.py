@@ -138,7 +138,7 @@ def _factor(
         row = diagonal, *_divide_row(a, b, _I + 1, ORDER), clear
         return _by_blocks(*_by_rows(product, a, b, (_TOP, ORDER), *row))
 
-    return checked_factor(b, work, raises)
+    return checked_factor(a, work, raises)
 
 
 def cholesky(product: RegisterTiles, a: Matrices, b: Matrices) -> Iterator[ir.Statement]:

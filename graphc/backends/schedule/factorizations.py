@@ -25,16 +25,16 @@ Algorithm = Callable[[Matrices, Matrices], Iterator[ir.Statement]]
 def checked_factor(
     a: Matrices, work: Callable[[ir.Var], ir.Statement], raises: bool
 ) -> Iterator[ir.Statement]:
-    """Fault, or leave nan, unless the matrix is finite and the work leaves its flag set."""
+    """Fault, or leave nan, unless the lower triangle is finite and the work leaves its flag set."""
     is_sound, element = ir.Var("is_sound", ir.ValueType("bool")), a.at(_I, _J)
 
-    def everywhere(statement: ir.Statement) -> ir.Statement:
-        return between(_I, 0, ORDER, between(_J, 0, ORDER, statement))
+    def from_row(start: ir.Operand, statement: ir.Statement) -> ir.Statement:
+        return between(_J, 0, ORDER, between(_I, start, ORDER, statement))
 
     yield ir.Declare(is_sound, ir.literal(True, is_sound.type))
-    yield everywhere(ir.Assign(is_sound, is_sound & (absolute(element) < math.inf)))
+    yield from_row(_J, ir.Assign(is_sound, is_sound & (absolute(element) < math.inf)))
     yield work(is_sound)
-    spoil = everywhere(ir.Store(element, ir.literal(math.nan, element.type)))
+    spoil = from_row(0, ir.Store(element, ir.literal(math.nan, element.type)))
     yield ir.If(any_lane(~is_sound), (ir.Fault() if raises else spoil,))
 
 

@@ -10,6 +10,7 @@ from graphc.opt.rules import (
     loop_products,
     loops,
     matrices,
+    norms,
     partial_products,
     products,
     shapes,

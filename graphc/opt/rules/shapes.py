@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
@@ -10,6 +12,7 @@ from graphc.graph import Apply
 from graphc.graph.op import apply_shape_rule
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
+from graphc.opt.rules.folding import ALWAYS
 from graphc.tensor import (
     Alloc,
     CAReduce,
@@ -19,6 +22,7 @@ from graphc.tensor import (
     Reshape,
     Shape,
     TensorType,
+    TensorVariable,
     addbroadcast,
     alloc,
     cast,
@@ -28,7 +32,18 @@ from graphc.tensor import (
 )
 from graphc.tensor.creation.filled import Extent
 from graphc.tensor.reductions.reduction import without_axes
-from graphc.tensor.shaping.shapes import MakeVector, ShapeAt, as_size, product_of, size_at, sizes_of
+from graphc.tensor.shaping.expectations import CheckGradientShape
+from graphc.tensor.shaping.shapes import (
+    MakeVector,
+    ShapeAt,
+    as_size,
+    constant_size,
+    product_of,
+    size_at,
+    sizes_of,
+)
+
+_LONGEST_UPDATE = 32
 
 
 @rule(Shape, examples=[lambda x: x.shape])
@@ -71,6 +86,68 @@ def fold_size(node: Apply) -> Any:
     for visited, own in path:
         vars(visited).setdefault("size_sources", {})[own] = x, axis
     return size if size is not None or x is node.inputs[0] else size_at(x, axis)
+
+
+def _has_sizes(x: TensorVariable, sizes: Sequence[TensorVariable]) -> bool:
+    """Say whether the graph shows a tensor to have these sizes."""
+    for axis, wanted in enumerate(sizes):
+        own = size_at(x, axis)
+        if own.owner is not None and (folded := fold_size.propose(own.owner)) is not None:
+            own = folded
+        if own.owner is not None and wanted.owner is not None:
+            if own.owner.op != wanted.owner.op or own.owner.inputs != wanted.owner.inputs:
+                return False
+        elif constant_size(own) is None or constant_size(own) != constant_size(wanted):
+            return False
+    return True
+
+
+def _meets_its_variable(node: Apply) -> bool:
+    """Say whether elementwise ops join a gradient with its variable, as most updates do."""
+    gradient, *sizes = node.inputs
+    readers = [(k, size.owner) for k, size in enumerate(sizes) if not gradient.broadcastable[k]]
+    if _unfilled(gradient) is not gradient:  # the update would drop the fill, and its shape
+        return False
+    if not all(reader and reader.op == ShapeAt(axis) for axis, reader in readers):
+        return False
+    measured, pending = {reader.inputs[0] for _, reader in readers}, [node.out]
+    for value in itertools.islice(pending, _LONGEST_UPDATE) if len(measured) == 1 else ():
+        for user, _ in value.clients:
+            op = user.op if isinstance(user, Apply) else None
+            if isinstance(op, Elemwise) and op.scalar_op not in (scalar.second, scalar.switch):
+                if not measured.isdisjoint(user.inputs):
+                    return True
+                pending += user.outputs
+    return False
+
+
+@rule(
+    CheckGradientShape,
+    tags=ALWAYS,
+    examples=[
+        lambda x: CheckGradientShape()(scalar.exp(x), *sizes_of(x)),
+        lambda x, y: x - CheckGradientShape()(y, *sizes_of(x)),
+    ],
+)
+def remove_shape_check(node: Apply) -> TensorVariable | None:
+    """A gradient's shape is not checked if it is sure to be right, or an update checks it anyway."""
+    gradient, *sizes = node.inputs
+    return gradient if _meets_its_variable(node) or _has_sizes(gradient, sizes) else None
+
+
+@rule(
+    CheckGradientShape,
+    stage="lower",
+    examples=[lambda x, y: CheckGradientShape()(scalar.exp(y), *sizes_of(x)).sum()],
+)
+def shape_check_as_fill(node: Apply) -> TensorVariable | None:
+    """Between two ops that fuse, a gradient's shape is checked by a fill, which fuses with them."""
+    gradient, *sizes = node.inputs
+    users = [user.op for user, _ in node.out.clients if isinstance(user, Apply)]
+    is_between = gradient.owner and isinstance(gradient.owner.op, Elemwise)
+    if not is_between or not any(isinstance(op, (CAReduce, DimShuffle, Elemwise)) for op in users):
+        return None
+    return fill(Extent(gradient.broadcastable)(*sizes), gradient)
 
 
 def _is_extent(x: Any) -> bool:

@@ -22,9 +22,11 @@ from graphc.tensor.elemwise import (
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
 )
+from graphc.tensor.shaping.axes import shape_padright
 from graphc.tensor.shaping.shapes import as_size, size_at, sizes_of
 from graphc.tensor.shaping.views import DimShuffle, pad_left
 from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
+from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
@@ -180,12 +182,47 @@ def _add_in_doubles(x: np.ndarray, y: np.ndarray, indices: tuple[np.ndarray, ...
     x[touched] = totals
 
 
+class LastPicks(Op):
+    """Whether no later pick is of the same place, from index arrays and their axes' sizes."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: TensorVariable) -> Apply:
+        indices, sizes = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+        kind = TensorType("bool", shape=broadcast_static_shapes(indices))
+        return Apply(self, [*indices, *map(as_size, sizes)], [kind.make_variable()])
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Cells) -> None:
+        count = node.nin // 2
+        indices, sizes = inputs[:count], tuple(map(int, inputs[count:]))
+        shape = picked_shape(node.inputs[:count], [index.shape for index in indices], sizes)
+        check_indices(sizes, indices)
+        # Only the places that are picked are ever touched.
+        last, turns = np.empty(sizes, "intp"), np.arange(math.prod(shape)).reshape(shape)
+        Scatter(True).write(last, turns, *indices)
+        outputs[0][0] = np.asarray(last[tuple(indices)] == turns)
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if not batch.shares(count := batch.node.nin // 2):
+            return None
+        indices, sizes = batch.aligned()[:count], batch.inputs[count:]
+        own = batch.positions(indices[0].ndim)
+        return [self(own, *indices, batch.size, *sizes)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[False]] * node.nin
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        count = node.nin // 2
+        return [broadcast_symbolic_shapes(node.inputs[:count], shapes[:count])]
+
+
 @parametrized
 class Scatter(UpdateOp):
     """``x`` with ``y`` added at the places that ``Gather`` would read, or put there.
 
     Additions at a repeated index accumulate, as accurately as in a sum; of several values put
-    there, the last stays.
+    there, the last in C order stays, and it alone gets a gradient.
     """
 
     set_instead_of_inc: bool = False
@@ -200,7 +237,8 @@ class Scatter(UpdateOp):
     def write(self, x: np.ndarray, y: np.ndarray, *indices: np.ndarray) -> None:
         """Update ``x`` itself, at indices that have been checked."""
         if self.set_instead_of_inc:
-            x[indices] = y
+            # NumPy visits several axes of picks in the order of their memory.
+            x[tuple(np.asarray(index, order="C") for index in indices)] = y
         elif x.dtype.name in ROUNDED_DTYPES and any(index.size > 1 for index in indices):
             _add_in_doubles(x, y, indices)
         else:
@@ -217,8 +255,11 @@ class Scatter(UpdateOp):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (_, y, *indices), (g,) = inputs, output_grads
         kept = Scatter(True)(g, 0, *indices) if self.set_instead_of_inc else g
-        written = gradient_for_update(Gather()(g, *indices), y)
-        return [kept, written, *(disconnected() for _ in indices)]
+        picked = Gather()(g, *indices)
+        if self.set_instead_of_inc and not all(all(index.broadcastable) for index in indices):
+            stays = LastPicks()(*indices, *sizes_of(g)[: len(indices)])
+            picked = scalar.switch(shape_padright(stays, picked.ndim - stays.ndim), picked, 0)
+        return [kept, gradient_for_update(picked, y), *(disconnected() for _ in indices)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
         x, (_, y, *indices) = batch.spread()[0], batch.aligned()

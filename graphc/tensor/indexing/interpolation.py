@@ -37,11 +37,16 @@ def interp(
     last = size_at(knots, 0) - 1
     high = clip(searchsorted(knots, at, "right"), scalar.minimum(last, 1), last)
     low = scalar.maximum(high - 1, 0)
-    run = knots[high] - knots[low]
-    between = values[low] + (values[high] - values[low]) / run * (at - knots[low])
+    run, rise = knots[high] - knots[low], values[high] - values[low]
+    # The line is drawn from the knot that the point lies on, or else from one that is finite.
+    is_far = scalar.isinf(knots[low]) | scalar.isinf(values[low])
+    from_high = scalar.eq(at, knots[high]) | (is_far & scalar.neq(at, knots[low]))
+    knot, value = (scalar.switch(from_high, v[high], v[low]) for v in (knots, values))
+    line = value + rise / run * (at - knot)
+    is_plain = scalar.eq(at, knot) | (scalar.eq(values[low], values[high]) & ~scalar.isnan(at))
     outside = [values[0] if left is None else left, values[-1] if right is None else right]
-    places = [at < knots[0], at > knots[-1], scalar.eq(run, 0)]
-    return select(places, [*outside, values[high]], between)
+    places = [at < knots[0], at > knots[-1], scalar.eq(last, 0) | (is_plain & scalar.isnan(line))]
+    return select(places, [*outside, value], line)
 
 
 def digitize(x: TensorLike, bins: TensorLike, right: bool = False) -> TensorVariable:

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Shapes
-from graphc.scalar.dtypes import complex_dtypes, real_part
+from graphc.scalar.dtypes import real_part
+from graphc.scalar.holomorphic import conjugated, holomorphic, is_complex
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.linalg.solving import inv
-from graphc.tensor.linalg.stacks import MatrixMap, MatrixOp, Tensors, trace
+from graphc.tensor.linalg.stacks import MatrixMap, MatrixOp, Tensors, adjoint, trace
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable
 
@@ -27,6 +29,7 @@ class Det(MatrixOp):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.det(x)
 
+    @holomorphic
     def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
         return [output_grads[0][..., None, None] * Cofactors()(inputs[0])]
 
@@ -43,11 +46,17 @@ class SLogDet(MatrixOp):
     def compute(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.linalg.slogdet(x)
 
-    def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
-        (x,), (_, g) = inputs, output_grads
-        if x.dtype in complex_dtypes:
-            return super().grad(inputs, output_grads)
-        return [zeros_like(x) if is_disconnected(g) else g[..., None, None] * inv(x).mT]
+    def L_op(
+        self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
+    ) -> list[TensorVariable]:
+        (x,), (sign, _), (for_sign, for_size) = inputs, outputs, output_grads
+        terms = [] if is_disconnected(for_size) else [for_size]
+        if is_complex(x) and not is_disconnected(for_sign):
+            # The sign turns with the imaginary part of the determinant's logarithm.
+            terms.append(scalar.complex(0, (for_sign * conjugated(sign)).imag))
+        if not terms:
+            return [zeros_like(x)]
+        return [sum(terms[1:], terms[0])[..., None, None] * adjoint(inv(x))]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [shapes[0][:-2]] * 2
@@ -88,6 +97,7 @@ class Cofactors(MatrixMap):
                 return cofactors
         return _by_singular_values(x, *direction)
 
+    @holomorphic
     def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
         (x, *direction), (g,) = inputs, output_grads
         if not direction:

@@ -10,7 +10,8 @@ from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.linalg.orthogonal import svdvals
-from graphc.tensor.linalg.stacks import MatrixOp, Tensors, as_matrices
+from graphc.tensor.linalg.stacks import MatrixOp, Tensors, adjoint, as_matrices
+from graphc.tensor.reductions.norms import squared_size
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
@@ -32,9 +33,10 @@ class MatrixPinv(MatrixOp):
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:
         (x,), (z,), (g,) = inputs, outputs, output_grads
-        left, right = g.mT @ (z @ z.mT), z.mT @ (z @ g.mT)
+        gh, zh = adjoint(g), adjoint(z)
+        left, right = gh @ (z @ zh), zh @ (z @ gh)
         outside = left - x @ (z @ left) + right - right @ (z @ x)
-        return [outside - z.mT @ (g @ z.mT)]
+        return [outside - zh @ (g @ zh)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         *lead, m, n = shapes[0]
@@ -83,7 +85,7 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
         rcond = float(np.finfo(matrix.dtype).eps)
     columns = sides[:, None] if sides.ndim == 1 else sides
     x, rank = MatrixPinv(rcond)(matrix) @ columns, matrix_rank(matrix, rtol=rcond)
-    residuals = scalar.sqr(abs(columns - matrix @ x)).sum(-2)
+    residuals = squared_size(columns - matrix @ x).sum(-2)
     if x.ndim == 2:
         m, n = size_at(matrix, 0), size_at(matrix, 1)
         residuals = residuals[: size_at(residuals, 0) * (scalar.eq(rank, n) & (m > n))]

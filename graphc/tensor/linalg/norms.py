@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphc import scalar
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor.elemwise import cast
 from graphc.tensor.linalg.orthogonal import svdvals
 from graphc.tensor.linalg.solving import inv
 from graphc.tensor.linalg.stacks import as_matrices
+from graphc.tensor.reductions.norms import root_sum_squares
 from graphc.tensor.reductions.reduction import normalize_axes, restore_axes
 from graphc.tensor.shaping.axes import moveaxis
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
@@ -31,8 +31,7 @@ def vector_norm(
         return cast(vector_norm(cast(values, "float32"), axis, keepdims, ord), "float16")
     if ord in (None, 2):
         values = cast(values, "float64") if values.dtype in discrete_dtypes else values
-        sizes = abs(values) if values.dtype.startswith("complex") else values
-        return scalar.sqrt(scalar.sqr(sizes).sum(axis, keepdims=keepdims))
+        return root_sum_squares(values, axis, keepdims)
     if ord == 1:
         return abs(values).sum(axis, keepdims=keepdims)
     result = values.norm(ord, axis, keepdims)

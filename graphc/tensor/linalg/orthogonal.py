@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Shapes, parametrized
-from graphc.scalar.dtypes import complex_dtypes, real_part
+from graphc.scalar.holomorphic import is_complex
+from graphc.scalar.op import like
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.creation.ranges import triu
 from graphc.tensor.flow.checks import Assert
+from graphc.tensor.linalg.bases import Quotient, free_of_phases, over_gaps, unused_columns
 from graphc.tensor.linalg.solving import solve_triangular
-from graphc.tensor.linalg.spectra import over_gaps
-from graphc.tensor.linalg.stacks import MatrixOp, Tensors, as_diagonal, mirrored, on_diagonal
+from graphc.tensor.linalg.stacks import (
+    MatrixOp,
+    Tensors,
+    adjoint,
+    as_diagonal,
+    mirrored,
+    on_diagonal,
+)
 from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.type import TensorType
@@ -23,6 +33,11 @@ from graphc.tensor.variable import TensorLike, TensorVariable
 
 def _rank(x: TensorVariable) -> TensorVariable:
     return scalar.minimum(size_at(x, -2), size_at(x, -1))
+
+
+def _real(values: TensorVariable) -> TensorVariable:
+    """Singular values have the matrix's dtype, even if that is complex."""
+    return values.real if is_complex(values) else values
 
 
 def _or_zeros(gradients: Tensors, outputs: Tensors) -> list[TensorVariable]:
@@ -37,14 +52,14 @@ def _leading_columns(
     The others complete the basis in an arbitrary way, so a cost may depend on their span only.
     """
     kept, spare, for_spare = basis[..., :count], basis[..., count:], g[..., count:]
-    turn, tolerance = spare.mT @ for_spare, np.finfo(g.dtype).eps ** 0.5
-    depends = abs(turn - turn.mT) > tolerance * abs(for_spare).sum((-2, -1), keepdims=True)
+    turn, tolerance = adjoint(spare) @ for_spare, np.finfo(g.dtype).eps ** 0.5
+    depends = abs(turn - adjoint(turn)) > tolerance * abs(for_spare).sum((-2, -1), keepdims=True)
     check = Assert(
         "the gradient is undefined, as the cost depends on how the basis was completed; "
         "use full_matrices=False, or mode='reduced'",
         "ValueError",
     )
-    return kept, check(g[..., :count] - spare @ (for_spare.mT @ kept), ~depends.any())
+    return kept, check(g[..., :count] - spare @ (adjoint(for_spare) @ kept), ~depends.any())
 
 
 @parametrized
@@ -61,7 +76,7 @@ class QR(MatrixOp):
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:
         (a,), k = inputs, _rank(inputs[0])
-        if self.mode == "raw" or a.dtype in complex_dtypes:
+        if self.mode == "raw":
             return self.grad(inputs, output_grads)
         if self.mode == "r":
             outputs = QR()(a)
@@ -71,9 +86,10 @@ class QR(MatrixOp):
             (q, for_q), r, for_r = _leading_columns(q, for_q, k), r[..., :k, :], for_r[..., :k, :]
         # The columns of a wide matrix past its square part only enter through r = q.T @ a.
         square, for_square, for_rest = r[..., :k], triu(for_r[..., :k]), for_r[..., k:]
-        for_q = for_q + a[..., k:] @ for_rest.mT
-        inner = mirrored(square @ for_square.mT - for_q.mT @ q, lower=True)
-        return [join(-1, solve_triangular(square, (for_q + q @ inner).mT).mT, q @ for_rest)]
+        for_q = for_q + a[..., k:] @ adjoint(for_rest)
+        inner = mirrored(square @ adjoint(for_square) - adjoint(for_q) @ q, lower=True)
+        solved = adjoint(solve_triangular(square, adjoint(for_q + q @ inner)))
+        return [join(-1, solved, q @ for_rest)]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         *lead, m, n = shapes[0]
@@ -99,23 +115,29 @@ class SVD(MatrixOp):
         (a,), k = inputs, _rank(inputs[0])
         if not self.compute_uv or all(map(is_disconnected, output_grads[::2])):
             u, _, vt = svd(a, full_matrices=False)
-            return [(u * output_grads[self.compute_uv][..., None, :]) @ vt]
-        if a.dtype in complex_dtypes:
-            return self.grad(inputs, output_grads)
+            return [(u * _real(output_grads[self.compute_uv])[..., None, :]) @ vt]
         (u, s, vt), (for_u, for_s, for_vt) = outputs, _or_zeros(output_grads, outputs)
-        v, for_v = vt.mT, for_vt.mT
+        s, v, for_v = _real(s), adjoint(vt), adjoint(for_vt)
+        in_u, in_v = (unused_columns(g, output_grads[1])[..., :k] for g in (for_u, for_v))
+        unused = (in_u & in_v)[..., None, :]
+        left, right = (adjoint(m[..., :k]) @ g[..., :k] for m, g in ((u, for_u), (v, for_v)))
+        left, right = left - adjoint(left), right - adjoint(right)
         if self.full_matrices:
             (u, for_u), (v, for_v) = _leading_columns(u, for_u, k), _leading_columns(v, for_v, k)
-        left, right = (m - m.mT for m in (u.mT @ for_u, v.mT @ for_v))
-        sums = scalar.switch(on_diagonal(left), 1, s[..., None, :] + s[..., :, None])
-        inner = as_diagonal(for_s) + (over_gaps(left + right, s) + (left - right) / sums) / 2
+        both, same = free_of_phases(left + right, for_u, for_v), on_diagonal(left)
+        sums = s[..., None, :] + s[..., :, None]
+        sums = sums if is_complex(a) else scalar.switch(same, 1, sums)
+        neither = unused & unused.mT
+        turns = over_gaps(both, s, neither) + Quotient()(left - right, sums, neither)
+        inner = as_diagonal(_real(for_s)) + turns / 2
 
         def outside(basis: TensorVariable, g: TensorVariable) -> TensorVariable:
             """The part that turns the columns out of their span, which a square basis lacks."""
-            scale = scalar.switch(size_at(basis, -2) > k, 1 / s, 0)
-            return (g - basis @ (basis.mT @ g)) * scale[..., None, :]
+            sizes = scalar.switch(size_at(basis, -2) > k, s, like(s, math.inf))
+            is_zero = unused & scalar.eq(g, 0).all(-2, keepdims=True)
+            return Quotient()(g - basis @ (adjoint(basis) @ g), sizes[..., None, :], is_zero)
 
-        return [(u @ inner + outside(u, for_u)) @ v.mT + u @ outside(v, for_v).mT]
+        return [(u @ inner + outside(u, for_u)) @ adjoint(v) + u @ adjoint(outside(v, for_v))]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         *lead, m, n = shapes[0]
@@ -139,5 +161,4 @@ def svd(a: TensorLike, full_matrices: int = 1, compute_uv: int = 1) -> list[Tens
 
 def svdvals(a: TensorLike) -> TensorVariable:
     """The singular values, in falling order."""
-    values = SVD(True, False)(a)
-    return values if values.dtype == real_part(values.dtype) else values.real
+    return _real(SVD(True, False)(a))

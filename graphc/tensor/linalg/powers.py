@@ -6,6 +6,7 @@ import importlib
 
 import numpy as np
 
+from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.creation.filled import fill, zeros_like
 from graphc.tensor.linalg.solving import inv
 from graphc.tensor.linalg.stacks import MatrixMap, Tensors, as_matrices, identity_for
@@ -20,6 +21,7 @@ class Expm(MatrixMap):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return importlib.import_module("scipy.linalg").expm(x) if x.size else x.copy()
 
+    @holomorphic
     def grad(self, inputs: Tensors, output_grads: Tensors) -> list[TensorVariable]:
         # The derivative is a corner of the exponential of a block triangular matrix.
         x, n = inputs[0].mT, size_at(inputs[0], -1)

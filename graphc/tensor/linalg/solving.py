@@ -11,6 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.scalar.holomorphic import holomorphic, is_complex
 from graphc.tensor.creation.ranges import tril, triu
 from graphc.tensor.elemwise import broadcast_shapes, broadcast_symbolic_shapes
 from graphc.tensor.linalg.stacks import (
@@ -40,6 +41,7 @@ class MatrixInverse(MatrixMap):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.inv(x)
 
+    @holomorphic
     def L_op(
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:
@@ -68,8 +70,10 @@ class Cholesky(MatrixMap):
 
     def compute(self, x: np.ndarray) -> np.ndarray:
         try:
-            finite = np.asarray_chkfinite(x)
-            return np.linalg.cholesky(finite) if self.lower else np.linalg.cholesky(finite.mT).mT
+            given = x if self.lower else x.mT
+            if not np.isfinite(x).all():
+                np.asarray_chkfinite(np.tril(given))
+            return np.linalg.cholesky(given) if self.lower else np.linalg.cholesky(given).mT
         except (np.linalg.LinAlgError, ValueError):
             if self.on_error != "nan" or x.shape[-2] != x.shape[-1]:
                 raise
@@ -80,7 +84,7 @@ class Cholesky(MatrixMap):
     ) -> list[TensorVariable]:
         # A factor that failed is all nan, which the solution passes on.
         factor, g = (x if self.lower else x.mT for x in (outputs[0], output_grads[0]))
-        total = _lower_half(SymmetricSolve()(factor, g))
+        total = _lower_half((_hermitian_solve if is_complex(g) else SymmetricSolve())(factor, g))
         if self.on_error == "nan":
             total = scalar.switch(scalar.isnan(factor), factor, total)
         return [total if self.lower else total.mT]
@@ -104,12 +108,20 @@ class SymmetricSolve(MatrixMap):
         half = _substituted(factor.mT, lower + np.tril(lower, -1).mT, lower=False)
         return _substituted(factor.mT, half.mT, lower=False)
 
+    @holomorphic
     def L_op(
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:
         factor, (g,), forwards = inputs[0], output_grads, Solve("lower_triangular", lower=True)
         for_b = factor @ _lower_half(forwards(factor, forwards(factor, g + g.mT).mT))
         return [-tril(outputs[0] @ for_b), for_b]
+
+
+def _hermitian_solve(factor: TensorVariable, b: TensorVariable) -> TensorVariable:
+    """``SymmetricSolve`` with adjoints in place of transposes."""
+    upper, backwards = adjoint(factor), Solve("upper_triangular")
+    half = backwards(upper, mirrored(upper @ tril(b), lower=True))
+    return backwards(upper, adjoint(half))
 
 
 def _lower_half(x: TensorVariable) -> TensorVariable:
@@ -181,6 +193,7 @@ class Solve(MatrixOp):
             return _substituted(a, b, self.A_structure == "lower_triangular")
         return np.linalg.solve(a, b)
 
+    @holomorphic
     def L_op(
         self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
     ) -> list[TensorVariable]:

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Shapes, parametrized
 from graphc.scalar.dtypes import real_part
+from graphc.tensor.linalg.bases import free_of_phases, over_gaps, unused_columns
 from graphc.tensor.linalg.solving import cholesky, solve_triangular
 from graphc.tensor.linalg.stacks import (
     MatrixOp,
@@ -20,17 +20,9 @@ from graphc.tensor.linalg.stacks import (
     as_matrices,
     folded,
     mirrored,
-    on_diagonal,
 )
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable
-
-
-def over_gaps(x: TensorVariable, values: TensorVariable) -> TensorVariable:
-    """Divide element ``(i, j)`` by ``values[j] - values[i]``, and zero the diagonal."""
-    same = on_diagonal(x)
-    gaps = scalar.switch(same, 1, values[..., None, :] - values[..., :, None])
-    return scalar.switch(same, 0, x / gaps)
 
 
 class Eig(MatrixOp):
@@ -67,8 +59,10 @@ class Eigh(MatrixOp):
         (values, vectors), (for_values, for_vectors) = outputs, output_grads
         terms = [] if is_disconnected(for_values) else [as_diagonal(for_values)]
         if not is_disconnected(for_vectors):
-            terms.append(over_gaps(vectors.mT @ for_vectors, values))
-        return [folded(vectors @ sum(terms[1:], terms[0]) @ vectors.mT, self.UPLO == "L")]
+            turns = free_of_phases(adjoint(vectors) @ for_vectors, for_vectors)
+            unused = unused_columns(for_vectors, for_values)
+            terms.append(over_gaps(turns, values, unused[..., None, :]))
+        return [folded(vectors @ sum(terms[1:], terms[0]) @ adjoint(vectors), self.UPLO == "L")]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [shapes[0][:-1], shapes[0]]

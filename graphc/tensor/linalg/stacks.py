@@ -12,6 +12,7 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar.dtypes import to_float
+from graphc.scalar.holomorphic import conjugated, is_complex
 from graphc.tensor.creation.ranges import eye, tril, triu
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp
@@ -72,7 +73,11 @@ def matrix_transpose(x: TensorLike) -> TensorVariable:
 
 
 def adjoint(x: TensorVariable) -> TensorVariable:
-    return scalar.conj(x.mT) if x.dtype.startswith("complex") else x.mT
+    return conjugated(x.mT)
+
+
+def with_real_diagonal(x: TensorVariable) -> TensorVariable:
+    return scalar.switch(on_diagonal(x), x.real, x) if is_complex(x) else x
 
 
 def diagonal(x: TensorLike, offset: int = 0) -> TensorVariable:
@@ -107,9 +112,10 @@ def as_diagonal(values: TensorVariable) -> TensorVariable:
 def mirrored(x: TensorVariable, lower: bool, hermitian: bool = True) -> TensorVariable:
     """Return the symmetric matrices that one triangle defines."""
     kept, strict = (tril(x), tril(x, -1)) if lower else (triu(x), triu(x, 1))
-    return kept + (adjoint(strict) if hermitian else strict.mT)
+    return with_real_diagonal(kept) + adjoint(strict) if hermitian else kept + strict.mT
 
 
 def folded(g: TensorVariable, lower: bool) -> TensorVariable:
-    """Turn the gradient for a symmetric matrix into that for the triangle which defines it."""
-    return tril(g) + triu(g, 1).mT if lower else triu(g) + tril(g, -1).mT
+    """Turn the gradient for a Hermitian matrix into that for the triangle which defines it."""
+    kept, strict = (tril(g), triu(g, 1)) if lower else (triu(g), tril(g, -1))
+    return with_real_diagonal(kept) + adjoint(strict)

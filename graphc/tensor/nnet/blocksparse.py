@@ -10,6 +10,7 @@ import numpy as np
 from graphc.graph import Apply, disconnected
 from graphc.graph.op import Cells, UpdateOp, parametrized
 from graphc.scalar.dtypes import integer_dtypes, upcast
+from graphc.scalar.holomorphic import holomorphic
 from graphc.scalar.indexing import check_indices
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
@@ -82,6 +83,7 @@ class SparseBlockGemv(_BlockOp):
     def add_example(self, total: Any, example: int, blocks: Any, first: Any, second: Any) -> None:
         total[example] += np.einsum("ij,iojk->ok", second[example], first[blocks])
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (_, W, h, picks_in, picks_out), (g,) = inputs, output_grads
         for_W = sparse_block_outer(zeros_like(W), h, g, picks_in, picks_out)
@@ -107,6 +109,7 @@ class SparseBlockOuter(_BlockOp):
     def add_example(self, total: Any, example: int, blocks: Any, first: Any, second: Any) -> None:
         np.add.at(total, blocks, np.einsum("ij,ok->iojk", first[example], second[example]))
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (_, x, y, picks_in, picks_out), (g,) = inputs, output_grads
         for_x = sparse_block_gemv(zeros_like(x), g.dimshuffle(1, 0, 3, 2), y, picks_out, picks_in)

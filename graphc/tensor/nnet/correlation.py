@@ -14,6 +14,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.nnet.unshared import Windowed, merged
 from graphc.tensor.products.contraction import einsum
 from graphc.tensor.shaping.shapes import as_size, sizes_of
@@ -130,6 +131,7 @@ class Correlate(CorrelationOp):
             maps += (self._taps(filters, offset) @ pixels).reshape(maps.shape)
         outputs[0][0] = maps
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (images, filters), (g,) = inputs, output_grads
         return [self._for_images(filters, g, images), self._for_filters(images, g, filters)]
@@ -163,6 +165,7 @@ class CorrelateToImages(CorrelationOp):
             part += (self._taps(filters, offset).mT @ self._grouped(maps)).reshape(part.shape)
         outputs[0][0] = images
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (filters, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(g, filters)
@@ -199,6 +202,7 @@ class CorrelateToFilters(CorrelationOp):
             filters[(..., *offset)] = taps.reshape(filters.shape[:2])
         outputs[0][0] = filters
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (images, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(images, g)

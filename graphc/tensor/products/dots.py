@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
+from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 from graphc.tensor.weak import in_common_dtype
@@ -55,6 +56,7 @@ class Dot(Op):
         check_inner_sizes(inputs[0].shape, inputs[1].shape)
         outputs[0][0] = np.asarray(np.matmul(*inputs))
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         if x.ndim == y.ndim == 1:
@@ -93,6 +95,7 @@ class BatchedDot(Op):
         check_inner_sizes(inputs[0].shape, inputs[1].shape)
         outputs[0][0] = np.matmul(*inputs)
 
+    @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         return [self(g, y.dimshuffle(0, 2, 1)), self(x.dimshuffle(0, 2, 1), g)]

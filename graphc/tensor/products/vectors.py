@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from graphc import scalar
-from graphc.scalar.dtypes import complex_dtypes
+from graphc.scalar.holomorphic import conjugated
 from graphc.tensor.products.contraction import dot, tensordot
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.assembly import stack
@@ -11,19 +10,15 @@ from graphc.tensor.shaping.axes import flatten, moveaxis, specify_shape
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 
-def _conjugated(x: TensorVariable) -> TensorVariable:
-    return scalar.conj(x) if x.dtype in complex_dtypes else x
-
-
 def vecdot(x1: TensorLike, x2: TensorLike, axis: int = -1) -> TensorVariable:
     """The inner products along an axis; the other axes broadcast, and ``x1`` is conjugated."""
-    terms = _conjugated(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1)
+    terms = conjugated(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1)
     return sum_in_own_dtype(terms, -1)
 
 
 def vdot(a: TensorLike, b: TensorLike) -> TensorVariable:
     """The inner product of all elements, with ``a`` conjugated."""
-    return dot(_conjugated(flatten(a)), flatten(b))
+    return dot(conjugated(flatten(a)), flatten(b))
 
 
 def inner(a: TensorLike, b: TensorLike) -> TensorVariable:
@@ -39,7 +34,7 @@ def matvec(x1: TensorLike, x2: TensorLike) -> TensorVariable:
 
 def vecmat(x1: TensorLike, x2: TensorLike) -> TensorVariable:
     """Each vector of a stack, conjugated, times each matrix of another."""
-    return (_conjugated(as_tensor_variable(x1))[..., None, :] @ x2)[..., 0, :]
+    return (conjugated(as_tensor_variable(x1))[..., None, :] @ x2)[..., 0, :]
 
 
 def cross(a: TensorLike, b: TensorLike, axis: int = -1) -> TensorVariable:

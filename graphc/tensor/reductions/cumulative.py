@@ -12,8 +12,10 @@ from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
 from graphc.scalar import Primitive
 from graphc.scalar.fused import identity_of
+from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.creation.filled import alloc, ones_like, zeros
 from graphc.tensor.elemwise import cast
+from graphc.tensor.reductions.reduction import total_dtype
 from graphc.tensor.shaping.axes import along, moveaxis
 from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import reshape_like, sizes_of
@@ -49,6 +51,7 @@ class Cumulative(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = self.accumulate(inputs[0])
 
+    @holomorphic
     def L_op(
         self, inputs: Sequence[Any], outputs: Sequence[Any], output_grads: Sequence[Any]
     ) -> list[Any]:
@@ -90,15 +93,13 @@ def _weighted_suffixes(x: TensorVariable, g: TensorVariable, axis: int) -> Tenso
 
 
 def cumsum(x: Any, axis: int | None = None) -> Any:
-    """The running sum along an axis, or over all elements."""
-    x, position = along(x, axis)
-    return Cumulative(scalar.add, position)(x)
+    """The running sum along an axis, or over all elements, in the dtype of a sum."""
+    return _running(scalar.add, *along(x, axis), None, False)
 
 
 def cumprod(x: Any, axis: int | None = None) -> Any:
-    """The running product along an axis, or over all elements."""
-    x, position = along(x, axis)
-    return Cumulative(scalar.mul, position)(x)
+    """The running product along an axis, or over all elements, in the dtype of a product."""
+    return _running(scalar.mul, *along(x, axis), None, False)
 
 
 def _running(
@@ -107,7 +108,7 @@ def _running(
     terms = as_tensor_variable(x)
     if axis is None and terms.ndim > 1:
         raise ValueError(f"a tensor of {terms.ndim} dimensions needs an axis")
-    terms, axis = along(cast(terms, dtype or terms.sum().dtype), axis)
+    terms, axis = along(cast(terms, dtype or total_dtype(terms.dtype)), axis)
     if include_initial:
         sizes = [1 if k == axis else size for k, size in enumerate(sizes_of(terms))]
         terms = join(axis, alloc(identity_of(op, terms.dtype), *sizes), terms)

@@ -9,6 +9,7 @@ from graphc.scalar.dtypes import discrete_dtypes
 from graphc.scalar.op import like
 from graphc.tensor.dtypes import as_inexact
 from graphc.tensor.elemwise import cast
+from graphc.tensor.reductions.norms import root_sum_squares, squared_size
 from graphc.tensor.reductions.quantiles import Axes
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
@@ -43,20 +44,28 @@ def nanmean(a: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tens
     return _mean_of_known(x, x, axis, 0, keepdims)
 
 
+def _centred(x: TensorVariable, axis: Axes) -> TensorVariable:
+    return cast(x, scalar.upcast(x.dtype, "float32")) - nanmean(x, axis, keepdims=True)
+
+
 def nanvar(
     a: TensorLike, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False
 ) -> TensorVariable:
     """The variance of the elements that are not nan."""
     x = as_inexact(a)
-    sizes = abs(cast(x, scalar.upcast(x.dtype, "float32")) - nanmean(x, axis, keepdims=True))
-    return cast(_mean_of_known(scalar.sqr(sizes), x, axis, ddof, keepdims), abs(x).dtype)
+    squares = squared_size(_centred(x, axis))
+    return cast(_mean_of_known(squares, x, axis, ddof, keepdims), abs(x).dtype)
 
 
 def nanstd(
     a: TensorLike, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False
 ) -> TensorVariable:
     """The standard deviation of the elements that are not nan."""
-    return scalar.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    x = as_inexact(a)
+    is_known = ~scalar.isnan(x)
+    known, count = scalar.switch(is_known, _centred(x, axis), 0), is_known.sum(axis) - ddof
+    count = scalar.switch(count > 0, count, math.nan)
+    return cast(root_sum_squares(known, axis, keepdims, count), abs(x).dtype)
 
 
 def _unless_all_nan(

@@ -17,6 +17,16 @@ from graphc.tensor.variable import TensorLike, TensorVariable
 Axes = int | Sequence[int] | None
 
 
+def _between(low: TensorVariable, high: TensorVariable, share: TensorVariable) -> TensorVariable:
+    """Step from the nearer end, which is exact there and for equal ends, and never passes the other."""
+    gap = high - low
+    stepped = scalar.switch(share < 0.5, low + gap * share, high - gap * (1 - share))
+    # Weights need no finite gap, and round a median only once.
+    weighted = scalar.switch(share > 0, low * (1 - share) + high * share, low)
+    is_halfway = scalar.eq(share, 0.5) & scalar.neq(gap, 0)
+    return scalar.switch(scalar.isnan(gap) | scalar.isinf(gap) | is_halfway, weighted, stepped)
+
+
 def quantile(
     a: TensorLike, q: TensorLike, axis: Axes = None, keepdims: bool = False
 ) -> TensorVariable:
@@ -27,9 +37,9 @@ def quantile(
     rising = sort(reshape(x.dimshuffle(*axes, *without_axes(range(x.ndim), axes)), merged), 0)
     check = Assert("a quantile is between 0 and 1, and a percentile 100", "ValueError")
     place = check(levels, ((levels >= 0) & (levels <= 1)).all()) * (size_at(rising, 0) - 1)
-    low, high = (rising[cast(f(place), "int64")] for f in (scalar.floor, scalar.ceil))
-    share = shape_padright(cast(place - scalar.floor(place), x.dtype), rising.ndim - 1)
-    between = scalar.switch(share > 0, low * (1 - share) + high * share, low)
+    below = cast(scalar.floor(place), "int64")
+    low, high = rising[below], rising[scalar.minimum(below + 1, size_at(rising, 0) - 1)]
+    between = _between(low, high, shape_padright(cast(place - below, x.dtype), rising.ndim - 1))
     result = scalar.switch(scalar.isnan(rising[-1]), rising[-1], between)
     return restore_axes(result, [k + levels.ndim for k in axes]) if keepdims else result
 

@@ -21,6 +21,7 @@ from graphc.scalar.dtypes import (
     upcast,
 )
 from graphc.scalar.fused import Reduce, check_not_empty
+from graphc.scalar.holomorphic import conjugated
 from graphc.tensor.creation.filled import fill, ones_like, zeros_like
 from graphc.tensor.elemwise import (
     broadcast_shapes,
@@ -96,8 +97,8 @@ class CAReduce(Op):
         if self.scalar_op == scalar.add:
             return [fill(x, g)]
         if self.scalar_op == scalar.mul:
-            return [g * _product_of_the_others(cast(x, self.acc_dtype), self.axis)]
-        return [scalar.switch(scalar.eq(x, restore_axes(outputs[0], self.axis)), g, 0)]
+            return [g * conjugated(_product_of_the_others(cast(x, self.acc_dtype), self.axis))]
+        return [scalar.switch(*shared_by_ties(x, outputs[0], g, self.axis), 0)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
         axes, options = [axis + 1 for axis in self.axis], (self.pre_scalar_op, self.allow_empty)
@@ -153,6 +154,15 @@ class ArgExtremum(Op):
         return False
 
 
+def shared_by_ties(
+    x: TensorVariable, extremum: TensorVariable, g: TensorVariable, axes: tuple[int, ...]
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return which elements equal their extremum, and the equal share of ``g`` that each gets."""
+    is_tied = scalar.eq(x, restore_axes(extremum, axes))
+    count = cast(sum(is_tied, axes, keepdims=True), upcast(g.dtype, "float32"))
+    return is_tied, cast(g / scalar.maximum(count, 1), g.dtype)  # nothing equals a nan
+
+
 def _product_of_the_others(x: Any, axes: tuple[int, ...]) -> Any:
     """Multiply what comes before each element by what comes after. No zero is divided by."""
     from graphc.tensor.reductions.cumulative import products_before
@@ -203,12 +213,17 @@ def _widest(dtype: str) -> str:
     )
 
 
+def total_dtype(dtype: str) -> str:
+    """Return the dtype of a sum or a product, in which booleans and small integers are widened."""
+    return _widest(dtype) if dtype in discrete_dtypes else dtype
+
+
 def _accumulate(
     op: Primitive, x: Any, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any
 ) -> Any:
     x = as_tensor_variable(x)
     if dtype is None:
-        dtype = _widest(x.dtype) if x.dtype in discrete_dtypes else x.dtype
+        dtype = total_dtype(x.dtype)
     acc_dtype = _widest(x.dtype) if acc_dtype is None else dtype_name(acc_dtype)
     if upcast(x.dtype, acc_dtype) != acc_dtype and (
         x.dtype not in discrete_dtypes or acc_dtype in discrete_dtypes
@@ -283,12 +298,12 @@ def mean(
 
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The largest element, or nan if there is one. Tied maxima each get the full gradient."""
+    """The largest element, or nan if there is one. Tied maxima share the gradient equally."""
     return _fold(scalar.maximum, x, axis, keepdims)
 
 
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The smallest element, or nan if there is one."""
+    """The smallest element, or nan if there is one. Tied minima share the gradient equally."""
     return _fold(scalar.minimum, x, axis, keepdims)
 
 

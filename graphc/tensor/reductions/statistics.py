@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from graphc import scalar
-from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
+from graphc.scalar.dtypes import discrete_dtypes
+from graphc.scalar.holomorphic import conjugated
 from graphc.tensor.creation.filled import fill
 from graphc.tensor.dtypes import as_inexact
 from graphc.tensor.elemwise import cast
+from graphc.tensor.reductions.norms import root_sum_squares, squared_size
 from graphc.tensor.reductions.quantiles import Axes
 from graphc.tensor.reductions.reduction import argmax, mean, normalize_axes
 from graphc.tensor.shaping.assembly import concatenate
@@ -40,10 +41,10 @@ def var(
         return spread if ddof else cast(spread, "float16")
     axes = normalize_axes(axis, x.ndim)
     centred = x - mean(x, axes, keepdims=True)
-    squares = scalar.sqr(abs(centred) if x.dtype in complex_dtypes else centred)
+    squares = squared_size(centred)
     spread = mean(squares, axes, keepdims=keepdims)
     if corrected:
-        spread = spread - scalar.sqr(abs(mean(centred, axes, keepdims=keepdims)))
+        spread = spread - squared_size(mean(centred, axes, keepdims=keepdims))
     if not ddof:
         return spread
     count = product_of([size_at(x, position) for position in axes])
@@ -59,11 +60,15 @@ def std(
     *,
     correction: float | None = None,
 ) -> Any:
-    """The standard deviation."""
+    """The standard deviation. Where it is 0, so is its gradient."""
     x, ddof = as_tensor_variable(input), ddof if correction is None else correction
-    if x.dtype == "float16" and not ddof:
-        return cast(std(cast(x, "float32"), axis, ddof, keepdims, corrected), "float16")
-    return scalar.sqrt(var(x, axis, ddof, keepdims, corrected))
+    dtype, axes = var(x, axis, ddof).dtype, normalize_axes(axis, x.ndim)
+    x = cast(x, "float32") if x.dtype == "float16" else x
+    centred = x - mean(x, axes, keepdims=True)
+    if corrected:
+        centred = centred - mean(centred, axes, keepdims=True)
+    count = product_of([size_at(x, position) for position in axes])
+    return cast(root_sum_squares(centred, axes, keepdims, count - ddof if ddof else count), dtype)
 
 
 def average(
@@ -109,18 +114,6 @@ def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Any
     return [as_tensor_variable(a).max(axis, keepdims), argmax(a, axis, keepdims)]
 
 
-def norm(x: Any, L: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """The ``L``-norm of the elements along the axes."""
-    sizes = abs(as_tensor_variable(x))
-    if L == 0:
-        return scalar.neq(sizes, 0).sum(axis, keepdims=keepdims)
-    if L in (math.inf, -math.inf):
-        return (sizes.max if L > 0 else sizes.min)(axis, keepdims)
-    if sizes.dtype == "float16":  # whose powers overflow
-        return cast(norm(cast(sizes, "float32"), L, axis, keepdims), (sizes ** (1.0 / L)).dtype)
-    return (sizes**L).sum(axis, keepdims=keepdims) ** (1.0 / L)
-
-
 def cov(
     m: Any,
     y: Any = None,
@@ -139,7 +132,7 @@ def cov(
         rows = cast(rows, "float64")
     centred = rows - rows.mean(1, keepdims=True)
     freedom = size_at(rows, 1) - (int(not bias) if ddof is None else ddof)
-    return (centred.dot(centred.T) / cast(freedom, "float64")).squeeze()
+    return (centred.dot(conjugated(centred.T)) / cast(freedom, "float64")).squeeze()
 
 
 def corrcoef(x: TensorLike, y: TensorLike | None = None, rowvar: bool = True) -> TensorVariable:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from graphc import scalar
 from graphc.backends.ir.contraction import Contraction
-from graphc.backends.ir.program.storage import View, known_ints
+from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.ir.strided import Entry, Shape
 from graphc.backends.lower.builder import Plan
@@ -19,8 +19,9 @@ from graphc.backends.lower.matrices import adding
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.lower.products import contract
 from graphc.backends.schedule.tiling import pieces
-from graphc.graph import Apply
+from graphc.graph import Apply, Variable
 from graphc.scalar.type import ScalarVariable
+from graphc.tensor import Elemwise, Region
 from graphc.tensor.nnet.correlation import (
     Correlate,
     CorrelateToFilters,
@@ -198,6 +199,14 @@ def plan_image_gradient(plan: Plan, node: Apply, filters: View, maps: View, *spa
     return images
 
 
+def _is_spent(x: Variable, value: View) -> bool:
+    """Say whether a value has memory of its own, which only one node reads."""
+    op = x.owner.op if x.owner else None
+    is_fresh = isinstance(op, (Elemwise, Region)) and not op.destroy_map
+    is_whole = value.memory.kind is Kind.TEMPORARY and not value.offset
+    return is_fresh and is_whole and len(x.clients) == 1
+
+
 @planner(OverlapAdd, first_size=1)
 def plan_overlap_add(plan: Plan, node: Apply, windows: View, *geometry: View) -> View:
     numbers, rank = known_ints(geometry), node.op.rank
@@ -210,6 +219,8 @@ def plan_overlap_add(plan: Plan, node: Apply, windows: View, *geometry: View) ->
         raise ValueError(f"windows of shape {windows.shape} do not fit an array of {total.shape}")
     if sizes != steps or places.size != total.size:
         plan.fill(total, 0)
+    elif _is_spent(node.inputs[0], windows) and places.steps == windows.steps:
+        return windows.view(total.shape, total.strides)  # they lie in their places already
     for k, key in enumerate(disjoint_parts(sizes, steps)):
         (plan.add if k else plan.copy)(places[key], windows[key])
     return total

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
-from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.moving import sliced
@@ -22,7 +22,7 @@ from graphc.scalar.fused import Lookup, Put
 from graphc.scalar.indexing import check_indices
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter, Subtensor
-from graphc.tensor.indexing.gather import ROUNDED_DTYPES, picked_shape
+from graphc.tensor.indexing.gather import ROUNDED_DTYPES, LastPicks, picked_shape
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 from graphc.tensor.slicing import check_update
 
@@ -154,6 +154,15 @@ def _compensated_put(count: int) -> Callable[..., list[ScalarVariable]]:
     return put
 
 
+def _last_picks(
+    plan: Plan, sizes: Sequence[int], indices: Sequence[View], picks: tuple[int, ...]
+) -> View:
+    """Give each pick the position of the last one of its place. Other places are never touched."""
+    last = plan.allocate(sizes, "int64")
+    _scatter(plan, Scatter(True), last, plan.positions(picks), indices, picks)
+    return _gathered(plan, last, indices, picks)
+
+
 def _add_with_remainders(
     plan: Plan, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
 ) -> None:
@@ -164,9 +173,7 @@ def _add_with_remainders(
         remainders, slots = plan.allocate(x.shape, x.dtype), list(indices)
     else:
         # Equal indices share the slot of the last of them, so the cost follows the picks alone.
-        last = plan.allocate(x.shape[:count], "int64")
-        _scatter(plan, Scatter(True), last, plan.positions(picks), indices, picks)
-        slots = [_gathered(plan, last, indices, picks)]
+        slots = [_last_picks(plan, x.shape[:count], indices, picks)]
         remainders = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
     plan.fill(remainders, 0)
     (table, places), (spare, spots) = _aligned(x, indices), _aligned(remainders, slots)
@@ -182,6 +189,20 @@ def plan_scatter(plan: Plan, node: Apply, x: View, y: View, *indices: View) -> V
     check_update(y.shape, shape)
     result = plan.writable(x, node.op.inplace)
     _scatter(plan, node.op, result, y, indices, shape)
+    return result
+
+
+@planner(LastPicks, first_size=lambda node: node.nin // 2)
+def plan_last_picks(plan: Plan, node: Apply, *inputs: View) -> View:
+    count = node.nin // 2
+    indices, sizes = inputs[:count], tuple(known_ints(inputs[count:]))
+    picks = picked_shape(node.inputs[:count], [index.shape for index in indices], sizes)
+    result = plan.allocate(picks, "bool")
+    if not result.size or _are_distinct(indices, picks):
+        plan.fill(result, True)
+    else:
+        last = _last_picks(plan, sizes, indices, picks)
+        plan.apply(scalar.eq, result, last, plan.positions(picks))
     return result
 
 

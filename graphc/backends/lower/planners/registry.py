@@ -20,13 +20,14 @@ Function = TypeVar("Function", bound=PlanningFunction)
 class Planner:
     function: PlanningFunction
     """From the plan, the node and the inputs' values to the output's value, or a list of them."""
-    first_size: int | None
+    first_size: int | Callable[[Apply], int] | None
     """The inputs from this position on are integers that must be known while planning."""
     on_host: bool = True
     """If not, it is only for a device's own memory."""
 
     def sizes(self, node: Apply) -> range:
         first = node.nin if self.first_size is None else self.first_size
+        first = first(node) if callable(first) else first
         return range(first + indices_on_device(node), node.nin)
 
 
@@ -44,7 +45,7 @@ PLANNERS: dict[type, Planner] = {}
 
 
 def planner(
-    *kinds: type, first_size: int | None = None, on_host: bool = True
+    *kinds: type, first_size: int | Callable[[Apply], int] | None = None, on_host: bool = True
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_host)))

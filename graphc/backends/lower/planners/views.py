@@ -22,6 +22,7 @@ from graphc.tensor import (
 )
 from graphc.tensor.creation.filled import Extent, FlatIndex, checked_shape
 from graphc.tensor.indexing.gather import StretchIndex
+from graphc.tensor.shaping.expectations import CheckGradientShape
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
 from graphc.tensor.shaping.windows import Windows, window_layout
 
@@ -78,6 +79,12 @@ def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
         for condition in (c for c in conditions if c.memory.kind is not Kind.CONSTANT):
             plan.require(condition, node.op.exception)
     return x
+
+
+@planner(CheckGradientShape, first_size=1)
+def plan_gradient_shape(plan: Plan, node: Apply, gradient: View, *sizes: View) -> View:
+    node.op.check(gradient.shape, known_ints(sizes))
+    return gradient
 
 
 @planner(Copy)
