@@ -15,7 +15,8 @@ from graphc.control.inner import InnerGraphOp
 from graphc.errors import NullTypeGradError
 from graphc.gradient.forward import push_forward
 from graphc.gradient.masked import zero_gradient
-from graphc.gradient.reverse import Lop, grad, held_to_shape, is_discrete
+from graphc.gradient.reverse import Lop, grad, is_discrete
+from graphc.gradient.shapes import held_to_shape
 from graphc.gradient.steering import SteerGradient
 from graphc.graph import Variable
 from graphc.graph.eager import fill_test_values

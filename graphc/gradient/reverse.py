@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from graphc.errors import DisconnectedInputError, NullTypeGradError
 from graphc.gradient.masked import (
@@ -18,6 +18,7 @@ from graphc.gradient.masked import (
     zero_gradient,
 )
 from graphc.gradient.route import route
+from graphc.gradient.shapes import fits, held_to_shape
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.nesting import leaves, with_leaves
@@ -31,10 +32,6 @@ from graphc.tensor import (
     ones_like,
     patternbroadcast,
 )
-from graphc.tensor.shaping.expectations import CheckGradientShape
-from graphc.tensor.shaping.shapes import sizes_of
-
-V = TypeVar("V", bound=Variable)
 
 
 def is_discrete(x: Any) -> bool:
@@ -112,14 +109,16 @@ def backpropagate(
     wrt: Sequence[Any],
     blockers: Collection[Any] = (),
     settled: Collection[Variable] = (),
+    fitting: set[Variable] | None = None,
 ) -> list[Any]:
     """Carry the gradients in ``seeds`` back to each of ``wrt``, not going behind ``blockers``.
 
     A variable that the seeds do not depend on gets a ``DisconnectedType`` marker. Nothing is
-    added to the gradients of the ``settled`` variables.
+    added to the gradients of the ``settled`` variables. A set given as ``fitting`` receives the
+    variables whose gradients cannot have a wrong shape.
     """
     found = backpropagate_masked(
-        [(y, Masked(g)) for y, g in seeds.items()], wrt, blockers, False, settled
+        [(y, Masked(g)) for y, g in seeds.items()], wrt, blockers, False, settled, fitting
     )
     return [gradient.plain(x) for gradient, x in zip(found, wrt)]
 
@@ -130,6 +129,7 @@ def backpropagate_masked(
     blockers: Collection[Variable] = (),
     is_part: bool = True,
     settled: Collection[Variable] = (),
+    fitting: set[Variable] | None = None,
 ) -> list[Masked]:
     """Like ``backpropagate``, for part of a graph: masks and guards come in, and go out."""
     reached, relevant = set(wrt), []
@@ -163,6 +163,8 @@ def backpropagate_masked(
                 connected.add(x)
                 if term:
                     sums.add(x, term, node.op)
+                if term and fitting is not None and fits(term, x, node, fitting):
+                    fitting.add(x)
     return [
         sums.total(x, is_part) or Masked(zero_gradient(x) if x in connected else disconnected())
         for x in wrt
@@ -244,14 +246,6 @@ def grad(
     return with_leaves(wrt, results)
 
 
-def held_to_shape(g: V, x: Variable) -> V:
-    """Return a gradient that raises, when the function runs, unless it has the shape of ``x``."""
-    if not isinstance(g.type, TensorType) or not isinstance(x.type, TensorType):
-        return g
-    with gradient_of(g):
-        return g if all(x.type.broadcastable) else CheckGradientShape()(g, *sizes_of(x))
-
-
 def _gradients(
     seeds: Mapping[Variable, Variable],
     variables: Sequence[Variable],
@@ -268,12 +262,13 @@ def _gradients(
                 f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
             )
     live = {y: g for y, g in seeds.items() if not is_disconnected(g)}
-    found = backpropagate(live, variables, list(constants or ()), settled)
+    fitting: set[Variable] = set()
+    found = backpropagate(live, variables, list(constants or ()), settled, fitting)
     # The check reads a variable's shape, and must not give a function of ``Lop`` one more input.
     at_hand = set(variables if has_cost else ancestors(found))
     results = []
     for x, g in zip(variables, found):
-        if x in at_hand and x not in live:
+        if x in at_hand and x not in live and x not in fitting:
             g = held_to_shape(g, x)
         if isinstance(g.type, NullType) and null_gradients == "raise":
             raise NullTypeGradError(g.type.why_null)

@@ -7,6 +7,7 @@ from typing import Any
 from graphc.graph.traversal import toposort
 from graphc.scalar.composite import INFIX
 from graphc.tensor import CAReduce, DimShuffle, Dot, Elemwise, Subtensor
+from graphc.tensor.shaping.expectations import CheckGradientShape
 from graphc.tensor.slicing import fill_pattern
 
 _LONGEST_REPEAT = 200
@@ -39,6 +40,8 @@ def _formula(op: Any, operands: list[str]) -> str:
         ):
             return listed
         return f"{listed}.T" if op.new_order == (1, 0) else f"{listed}.dimshuffle{op.new_order}"
+    if isinstance(op, CheckGradientShape):
+        return operands[0]
     if isinstance(op, Subtensor):
         return (
             f"{operands[0]}[{', '.join(map(index_text, fill_pattern(op.pattern, operands[1:])))}]"

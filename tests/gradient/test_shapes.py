@@ -12,6 +12,11 @@ COSTS = {
     "product": (1, lambda x, y: (x * y).sum()),
     "scaled": (1, lambda x, y: (2 * (y * -x)).mean()),
     "sum": (1, lambda x, y: (y + x).sum()),
+    "inner": (1, lambda x, y: T.dot(T.tanh(x), y)),
+    "outer": (1, lambda x, y: T.tanh(T.dot(x, y))),
+    "rectified": (1, lambda x, y: T.maximum(x * y, 0).sum()),
+    "twice": (1, lambda x, y: T.dot(x, y) + x.sum()),
+    "layers": (2, lambda x, y: (T.tanh(x @ x) @ y).sum()),
     "matrices": (2, lambda x, y: (x @ y).sum()),
     "reversed": (2, lambda x, y: (y @ x).sum()),
     "einsum": (2, lambda x, y: T.einsum("ij,ij->", x, y)),
@@ -57,6 +62,13 @@ def test_lop_needs_no_input_that_it_does_not_read():
     w, x, v = T.dmatrix(), T.dvector(), T.dvector()
     product = graphc.function([v, x], graphc.Lop(x @ w, w, v))([2, 2], [0, 1])
     np.testing.assert_array_equal(product, [[0, 0], [2, 2]])
+
+
+def test_a_gradient_that_meets_its_own_layer_needs_no_check():
+    x, w, b = T.dmatrix(), T.dmatrix(), T.dvector()
+    for activation in T.tanh, T.exp, T.sqr, lambda z: T.maximum(z, 0):
+        for g in graphc.grad(activation(x @ w + b).sum(), [w, b]):
+            assert not isinstance(g.owner.op, CheckGradientShape)
 
 
 def test_the_check_splits_no_kernel():

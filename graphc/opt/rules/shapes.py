@@ -132,6 +132,10 @@ def _meets_its_variable(node: Apply) -> bool:
 def remove_shape_check(node: Apply) -> TensorVariable | None:
     """A gradient's shape is not checked if it is sure to be right, or an update checks it anyway."""
     gradient, *sizes = node.inputs
+    # Every sweep comes by, and the answer is the same until an input is replaced.
+    if vars(node.out).get("judged_for") == (inputs := list(map(id, node.inputs))):
+        return None
+    vars(node.out)["judged_for"] = inputs
     return gradient if _meets_its_variable(node) or _has_sizes(gradient, sizes) else None
 
 
