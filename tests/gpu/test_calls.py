@@ -199,3 +199,15 @@ def test_native_code_waits_for_a_download_that_only_a_later_kernel_reads(gpu, rn
     f, plain = both([x], T.nnet.softmax(scores) @ x)
     value = rng.normal(size=(1301, 3))
     assert_allclose(f(value), plain(value), 1e-9, 1e-12)
+
+
+def test_norms_ties_and_repeats_need_no_trip_to_the_host(counted, rng):
+    x, picks = T.fmatrix(), T.lvector()
+    w = graphc.shared(np.float32(1e25) * rng.integers(-2, 3, (70, 50)).astype("float32"))
+    cost = T.linalg.norm(w) + w.std(1).sum() + w.max(1).sum() + (x[picks].set(w) * 0.5).sum()
+    f, plain = both([x, picks], graphc.grad(cost, w))
+    f(*(given := (np.zeros((9, 50), "float32"), rng.integers(-9, 9, 70))))
+    slope, waits, moved = counted(f, *given)
+    assert_allclose(slope, plain(*given), 1e-5, 1e-6)
+    assert waits == 1
+    assert moved < 1.5 * slope.nbytes
