@@ -95,7 +95,11 @@ def _has_sizes(x: TensorVariable, sizes: Sequence[TensorVariable]) -> bool:
         if own.owner is not None and (folded := fold_size.propose(own.owner)) is not None:
             own = folded
         if own.owner is not None and wanted.owner is not None:
-            if own.owner.op != wanted.owner.op or own.owner.inputs != wanted.owner.inputs:
+            if (
+                not isinstance(own.owner.op, ShapeAt)
+                or own.owner.op != wanted.owner.op
+                or own.owner.inputs[0] is not wanted.owner.inputs[0]
+            ):
                 return False
         elif constant_size(own) is None or constant_size(own) != constant_size(wanted):
             return False
