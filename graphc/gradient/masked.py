@@ -26,6 +26,7 @@ from graphc.tensor import (
 )
 from graphc.tensor.flow.branching import IfElse
 from graphc.tensor.reductions.reduction import restore_axes, shared_by_ties, sum_broadcast_axes
+from graphc.tensor.reductions.softmax import Normalizer
 from graphc.tensor.shaping.shapes import sizes_of
 
 Guard = tuple[tuple[Any, bool], ...]
@@ -212,6 +213,9 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
     op, live = node.op, gradient.live
     if isinstance(op, DimShuffle) and live is not None:
         return [replace(gradient, raw=op.inverse(gradient.raw), live=op.inverse(live))]
+    if isinstance(op, Normalizer) and live is not None:
+        (raw,) = op.L_op(node.inputs, node.outputs, [gradient.value])
+        return [Masked(raw, live.any(op.axes, keepdims=True))]
     extrema = scalar.maximum, scalar.minimum
     fold = op.scalar_op if isinstance(op, CAReduce) and op.pre_scalar_op is None else None
     if fold in extrema or (fold == scalar.add and live is not None):

@@ -50,7 +50,7 @@ from graphc.tensor import (
 )
 from graphc.tensor.arithmetic import isfinite
 from graphc.tensor.flow.branching import ifelse
-from graphc.tensor.linalg.determinants import Det, slogdet
+from graphc.tensor.linalg.determinants import Det, LogOfDet
 from graphc.tensor.reductions.cumulative import Cumulative
 from graphc.tensor.reductions.reduction import restore_axes
 from graphc.tensor.shaping.shapes import reshape_like, sizes_of
@@ -135,7 +135,7 @@ def _product_error(x: Tensor, has_zero_factor: Tensor | None) -> Tensor:
 
 
 def _is_zero(*factors: Extended) -> Tensor | None:
-    return _joined(scalar.or_, *[scalar.eq(x.weight, 0) for x in factors if x.weight is not None])
+    return _joined(scalar.or_, *[scalar.eq(x.written, 0) for x in factors if x.weight is not None])
 
 
 def _capped_exp(x: Tensor) -> Tensor:
@@ -155,10 +155,8 @@ def _shift(top: Tensor) -> Tensor:
 def _shifted(term: Extended, shift: Tensor) -> Tensor:
     """Return ``term / exp(shift)``. The exponential comes in halves, which a weight may offset."""
     exponent = -shift if term.exponent is None else term.exponent - shift
-    if term.weight is None:
-        return _capped_exp(exponent)
     half = _capped_exp(exponent / 2)
-    return term.weight * half * half
+    return (half if term.weight is None else term.weight * half) * half
 
 
 def _summed(terms: Sequence[Extended], written: Tensor, dtype: str) -> Extended:
@@ -386,7 +384,7 @@ class Analysis:
         """The weights join the exponents, but for zeros, whose gradient must still pass."""
         (source,), axes = node.inputs, node.op.axis
         weight, exponent, error = (broadcast_like(source, x) for x in inner.parts(self.dtype))
-        is_zero = None if inner.weight is None else scalar.eq(weight, 0).any(axes)
+        is_zero = None if inner.weight is None else scalar.eq(inner.written, 0).any(axes)
         error = scalar.maximum(_largest(error, axes), _product_error(node.out, is_zero))
         written = node.op(switch(restore_axes(error, axes) < _OVERFLOW, inner.written, 0))
         if inner.weight is None:
@@ -397,7 +395,7 @@ class Analysis:
 
     def _of_determinant(self, node: Apply) -> Extended:
         (matrix,), dtype = node.inputs, node.out.dtype
-        sign, logarithm = slogdet(matrix)
+        sign, logarithm = LogOfDet()(matrix)
         limits = np.finfo(dtype)
         overflows = ~(logarithm < math.log(limits.max * limits.eps))
         underflows = (logarithm < math.log(limits.tiny / limits.eps)) & scalar.neq(sign, 0)

@@ -13,6 +13,7 @@ import sys
 
 import mpmath as mp
 import numpy as np
+import scipy.special
 
 import graphc
 import graphc.tensor as T
@@ -48,6 +49,8 @@ UNARY = {
     "log1p": (lambda m, a: m.log1p(a), lambda m, a, y, g: g / (1 + a)),
     "sqrt": (lambda m, a: m.sqrt(a), lambda m, a, y, g: g / (2 * y)),
     "cosh": (lambda m, a: m.cosh(a), lambda m, a, y, g: g * m.sinh(a)),
+    "sigmoid": (lambda m, a: m.sigmoid(a), lambda m, a, y, g: g * y * m.sigmoid(-a)),
+    "softplus": (lambda m, a: m.softplus(a), lambda m, a, y, g: g * m.sigmoid(a)),
     "neg": (lambda m, a: -a, lambda m, a, y, g: -g),
     "square": (lambda m, a: a**2, lambda m, a, y, g: g * 2 * a),
     "flip": (lambda m, a: a[:, ::-1], lambda m, a, y, g: g[:, ::-1]),
@@ -64,6 +67,7 @@ BINARY = {
     "/": (lambda a, b: a / b, lambda a, b, y, g: (g / b, -(g * y) / b)),
 }
 MIXING = [[0, 0.5], [1, 2]]
+LEAVES = [*["exp"] * 9, *["expm1"] * 3, "cosh", "sigmoid", "sigmoid", "softplus"]
 N_INPUTS = 3
 
 
@@ -83,7 +87,7 @@ def random_formula(source):
     def anything(depth):
         kind = source.random()
         if depth <= 0 or kind < 0.1:
-            return step(source.choice(["exp"] * 7 + ["expm1"] * 2 + ["cosh"]), plain())
+            return step(source.choice(LEAVES), plain())
         if kind < 0.25:
             pair = [anything(depth - 1), step("number", source.choice([1, 1, 1, 2, 0.5, 2**-20]))]
         elif kind < 0.45:
@@ -151,7 +155,8 @@ class Arrays:
         self.mixing, self.number = np.array(MIXING, dtype), np.dtype(dtype).type
 
     def __getattr__(self, name):
-        return getattr(np, name)
+        functions = {"sigmoid": scipy.special.expit, "softplus": lambda a: np.logaddexp(a, 0)}
+        return functions.get(name) or getattr(np, name)
 
     def total(self, a):
         return a + a[:, ::-1]
@@ -196,6 +201,10 @@ class Exact(Arrays):
             y = mp.nan if is_endless else getattr(mp, name)(x)
             return y if isinstance(y, mp.mpf) else mp.nan
 
+        if name == "sigmoid":
+            return lambda a: 1 / (1 + self.exp(-a))
+        if name == "softplus":
+            return lambda a: np.maximum(a, 0) + self.log1p(self.exp(-abs(a)))
         return np.frompyfunc(function, 1, 1)
 
 
@@ -261,7 +270,7 @@ def losses(seed, mode):
             exact = exactly(steps, rows[k])
             is_lost = errors(got[:, k], exact, dtype) > TOLERANCE[dtype]
             is_lost &= abs(exact) < np.finfo(dtype).max / 16  # a step may round up to inf
-            is_lost &= np.isfinite(exact[0])  # or there is nothing to differentiate
+            is_lost &= np.isfinite(exact[0] + plain[0, k])  # or there is nothing to differentiate
             is_lost &= errors(plain[:, k], exact, dtype) < TOLERANCE[dtype] / 30
             if (
                 is_lost.any()

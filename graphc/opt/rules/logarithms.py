@@ -20,7 +20,7 @@ from graphc.scalar import switch
 from graphc.scalar.dtypes import float_dtypes
 from graphc.scalar.op import like
 from graphc.tensor import TensorVariable as Tensor, cast, logsumexp, stack
-from graphc.tensor.linalg.determinants import Det, det, slogdet
+from graphc.tensor.linalg.determinants import Det, LogOfDet, det
 from graphc.tensor.reductions.softmax import LogSoftmax, Softmax, softmax
 
 X, Y = wildcard("x"), wildcard("y")
@@ -44,7 +44,7 @@ def _log_of_determinant(x: Tensor) -> Tensor | None:
     (signed,) = operands_of(x, scalar.abs_) or [x]
     if signed.owner is None or not isinstance(signed.owner.op, Det) or signed.dtype != x.dtype:
         return None
-    sign, logarithm = slogdet(signed.owner.inputs[0])
+    sign, logarithm = LogOfDet()(signed.owner.inputs[0])
     return log(sign) + logarithm if signed is x else logarithm
 
 

@@ -12,9 +12,12 @@ from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Shapes
 from graphc.scalar.dtypes import real_part
 from graphc.scalar.holomorphic import conjugated, holomorphic, is_complex
+from graphc.scalar.op import like
 from graphc.tensor.creation.filled import zeros_like
+from graphc.tensor.creation.ranges import eye
 from graphc.tensor.linalg.solving import inv
 from graphc.tensor.linalg.stacks import MatrixMap, MatrixOp, Tensors, adjoint, trace
+from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable
 
@@ -60,6 +63,23 @@ class SLogDet(MatrixOp):
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [shapes[0][:-2]] * 2
+
+
+class LogOfDet(SLogDet):
+    """The stable form of ``log(det(x))``. Like that formula, its gradient does not raise at a
+    singular matrix: there it is nan, or zero if the cost does not use the result.
+    """
+
+    def L_op(
+        self, inputs: Tensors, outputs: Tensors, output_grads: Tensors
+    ) -> list[TensorVariable]:
+        (x,), (sign, _), (_, g) = inputs, outputs, output_grads
+        if is_disconnected(g):
+            return [zeros_like(x)]
+        is_singular, identity = scalar.eq(sign, 0), eye(size_at(x, -1), dtype=x.dtype)
+        inverse = inv(scalar.switch(is_singular[..., None, None], identity, x))
+        scale = scalar.switch(is_singular & scalar.neq(g, 0), like(g, np.nan), g)
+        return [scale[..., None, None] * inverse.mT]
 
 
 def _products_of_the_others(values: np.ndarray) -> np.ndarray:
