@@ -26,7 +26,7 @@ from graphc.errors import DebugModeError
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.cloning import clone_graph
 from graphc.graph.interpreter import evaluate
-from graphc.graph.trace import origin
+from graphc.graph.trace import is_in_stable_form, origin
 from graphc.opt.log import RewriteLog
 
 Monitor = Callable[[int, Apply, SimpleNamespace], object]
@@ -153,7 +153,8 @@ def _check_aliasing(
 class NanGuardMode(Mode):
     """Raises ``AssertionError`` at the first node that gets or makes a nan, an inf or a value past 1e10.
 
-    Nothing is fused, so that the node is one that the user wrote.
+    Nothing is fused, so that the node is one that the user wrote. Of a stable form, which may
+    compute what it then does not use, only the result is checked.
     """
 
     def __init__(
@@ -187,12 +188,19 @@ class NanGuardMode(Mode):
         return next((what for what, found in tests.items() if found), None)
 
     def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
+        inputs, outputs = set(linked.fgraph.inputs), set(linked.fgraph.outputs)
+
         def run(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             for x, value in zip(node.inputs, values):
-                if x in linked.fgraph.inputs and (fault := self._fault(value)):
+                if x in inputs and (fault := self._fault(value)):
                     raise AssertionError(f"{_where(node)} got {fault} in the input {x}")
             results = run_node(node, values)
-            for fault in filter(None, map(self._fault, results)):
+            checked = [
+                value
+                for y, value in zip(node.outputs, results)
+                if not is_in_stable_form(y) or y in outputs
+            ]
+            for fault in filter(None, map(self._fault, checked)):
                 raise AssertionError(f"{_where(node)} is the first node to make {fault}")
             return results
 

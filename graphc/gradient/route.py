@@ -8,6 +8,7 @@ from graphc import scalar
 from graphc.config import change_flags, config
 from graphc.graph import Apply, Variable
 from graphc.graph.eager import fill_test_values
+from graphc.graph.trace import mark_stable_form
 from graphc.graph.traversal import toposort
 from graphc.tensor import Elemwise
 
@@ -43,7 +44,8 @@ def route(
     known, steps = _variables(nodes), []
     for node in nodes:
         if node.outputs[0] in forms:
-            steps += toposort([forms[y] for y in node.outputs], known)
+            steps += (form := toposort([forms[y] for y in node.outputs], known))
+            mark_stable_form(node.outputs[0], form)
             steps += [link(forms[y], y) for y in node.outputs]
         else:
             steps.append(node)

@@ -16,18 +16,20 @@ _ARRAYS = np.ndarray, np.generic, list, tuple, numbers.Number
 class Comparable:
     """Gives a kind of variable ``==`` and ``!=``."""
 
-    comparison_class: type[Comparison]
+    _comparison_class: type[Comparison]
 
-    def comparison_with(self, other: object) -> type[Comparison] | None:
+    def _comparison_with(self, other: object) -> type[Comparison] | None:
         """Return the class of a comparison with ``other``, or ``None`` to leave it to that."""
         if isinstance(other, Comparable):
             return (
-                self.comparison_class if other.comparison_class is self.comparison_class else None
+                self._comparison_class
+                if other._comparison_class is self._comparison_class
+                else None
             )
-        return self.comparison_class if isinstance(other, _ARRAYS) else None
+        return self._comparison_class if isinstance(other, _ARRAYS) else None
 
     def _compared(self, other: object, is_equality: bool) -> Comparison:
-        if (kind := self.comparison_with(other)) is None:
+        if (kind := self._comparison_with(other)) is None:
             return NotImplemented
         made = object.__new__(kind)
         made.truth, made.birth = (self is other) == is_equality, next(Variable.births)

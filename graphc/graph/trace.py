@@ -19,7 +19,7 @@ Frame = tuple[str, int, str, None]
 Trace = list[list[Frame]]
 
 _NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
-_MARK = "<gradient>"
+_MARK, _STABLE_FORM = "<gradient>", "<stable form>"
 _BOOKED = contextvars.ContextVar[Trace | None]("booked", default=None)
 
 
@@ -61,6 +61,21 @@ def untraced() -> contextlib.AbstractContextManager[None]:
 def copy_trace(source: Variable, targets: Iterable[Variable]) -> None:
     for y in targets:
         y.tag.trace = getattr(source.tag, "trace", [])
+
+
+def mark_stable_form(y: Variable, nodes: Iterable[Apply]) -> None:
+    """Give the nodes within a stable form of ``y`` its line, and a mark that their gradients inherit."""
+    trace = getattr(y.tag, "trace", None)
+    *outer, (file, line, _, _) = trace[0] if trace and trace[0] else [("", 0, "", None)]
+    marked = [[*outer, (file, line, _STABLE_FORM, None)]]
+    for node in nodes:
+        for output in node.outputs:
+            output.tag.trace = marked
+
+
+def is_in_stable_form(x: Variable) -> bool:
+    trace = getattr(x.tag, "trace", None)
+    return bool(trace and trace[0] and trace[0][-1][2] == _STABLE_FORM)
 
 
 def fill_traces(nodes: Sequence[Apply]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from graphc.errors import RewriteError
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.op import apply_shape_rule
-from graphc.graph.trace import origin
+from graphc.graph.trace import mark_stable_form, origin
 from graphc.opt.log import RewriteLog
 from graphc.opt.rule import Rule, keys_of
 from graphc.tensor import TensorType, as_tensor_variable, cast, patternbroadcast
@@ -104,6 +104,9 @@ class Rewriter:
                     continue
                 self.log.check(rule.name, self.fgraph, pairs)
                 added = [fresh for old, new in pairs for fresh in self.fgraph.replace(old, new)]
+                if rule.stage == "stabilize" and rule.is_built_in:
+                    last = next((k for k, y in enumerate(added) if y is results[0].owner), 0)
+                    mark_stable_form(node.outputs[0], added[:last])
             except RewriteError:
                 raise
             except Exception as error:

@@ -265,7 +265,7 @@ class Analysis:
         power = power_of(node)
         if not (power or is_widening or op in (scalar.neg, scalar.abs_)):
             return None
-        if (inner := self.of(first, depth)).error is None:
+        if first.dtype not in float_dtypes or (inner := self.of(first, depth)).error is None:
             return None
         written, (weight, _, _) = _rebuilt(node, inner.written), inner.parts(self.dtype)
         if not power:

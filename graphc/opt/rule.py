@@ -36,6 +36,10 @@ class Rule:
     def doc(self) -> str:
         return " ".join((self.function.__doc__ or "").split("\n\n")[0].split())
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.function.__module__.startswith("graphc.")
+
     def keys(self) -> list[Any]:
         """List the keys, as ``keys_of`` gives them, of the nodes that the rule may apply to."""
         ops = [t.owner.op if isinstance(t, Variable) and t.owner else t for t in self.targets]

@@ -33,7 +33,7 @@ def _rules_by_key() -> dict[object, list[Rule]]:
     """A user's rules are left out, as they may expect the graph of a function."""
     found: dict[object, list[Rule]] = {}
     for rule in select("stabilize", {"fast_run"}, set()):
-        for key in rule.keys() if rule.function.__module__.startswith("graphc.") else ():
+        for key in rule.keys() if rule.is_built_in else ():
             found.setdefault(key, []).append(rule)
     return found
 

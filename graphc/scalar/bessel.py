@@ -4,11 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from graphc.scalar.basic import abs_, minimum, sgn
 from graphc.scalar.elementary import log, log1p
 from graphc.scalar.op import Primitive
 from graphc.scalar.operators import SCALAR_OPS, Operators as Value
 from graphc.scalar.special import in_doubles, slope_in_parameter
+
+_SCIPYS_LIMIT = 2.0**30
+
+
+def _ive(v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """SciPy gives nan for a huge argument, where one term of Hankel's expansion is enough."""
+    from scipy.special import ive
+
+    sign = np.where(x > 0, 1, np.where(v % 1 == 0, 1 - 2 * (v % 2), np.nan))
+    far = sign * np.exp((0.25 - v * v) / (2 * abs(x))) / np.sqrt(2 * np.pi) / np.sqrt(abs(x))
+    return np.where((abs(x) >= _SCIPYS_LIMIT) & (abs(v) < 1e5), far, ive(v, x))
+
+
+def _kve(v: np.ndarray, x: np.ndarray) -> np.ndarray:
+    from scipy.special import kve
+
+    far = np.exp((v * v - 0.25) / (2 * x)) * np.sqrt(np.pi / 2 / x)
+    return np.where((x >= _SCIPYS_LIMIT) & (abs(v) < 1e5), far, kve(v, x))
 
 
 def _bessel(name: str, slope: Callable[[Value, Value, Value, Value], Value]) -> Primitive:
@@ -21,7 +41,7 @@ def _bessel(name: str, slope: Callable[[Value, Value, Value, Value], Value]) -> 
     def in_argument(v: Value, x: Value) -> Value:
         return slope(x, *[SCALAR_OPS[name](order, x) for order in (v - 1, v, v + 1)])
 
-    return in_doubles(name, name, in_order, in_argument)
+    return in_doubles(name, {"ive": _ive, "kve": _kve}.get(name, name), in_order, in_argument)
 
 
 jv = _bessel("jv", lambda x, below, own, above: (below - above) / 2)

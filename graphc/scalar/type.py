@@ -61,7 +61,7 @@ class ScalarComparison(Comparison, ScalarVariable):
         return SCALAR_OPS["eq" if is_equality else "neq"](a, b)
 
 
-ScalarVariable.comparison_class = ScalarComparison
+ScalarVariable._comparison_class = ScalarComparison
 
 
 def as_scalar(value: Any) -> Any:

@@ -85,7 +85,7 @@ class SparseVariable(Comparable, Variable, FunctionProtocol):
     astype, zeros_like = _op("cast", module="storage"), _op("sp_zeros_like", module="storage")
     size = property(_op("stored_count", module="storage"))
 
-    def comparison_with(self, other: object) -> type[Comparison] | None:
+    def _comparison_with(self, other: object) -> type[Comparison] | None:
         if is_sparse(other):
             return SparseComparison
         return MixedComparison if isinstance(other, (Comparable, np.ndarray, Number)) else None
@@ -125,7 +125,7 @@ class MixedComparison(Comparison, TensorVariable):
     compare = staticmethod(_compare)
 
 
-SparseVariable.comparison_class = SparseComparison
+SparseVariable._comparison_class = SparseComparison
 
 
 def _type_of(value: Any) -> SparseType:

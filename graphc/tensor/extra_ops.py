@@ -128,6 +128,7 @@ class Unique(HostOp):
     return_inverse: bool = False
     return_counts: bool = False
     axis: int | None = None
+    equal_nan: bool = True
 
     def output_types(self, x: Any) -> list[Any]:
         pattern = [False]
@@ -140,7 +141,8 @@ class Unique(HostOp):
 
     def compute(self, x: Any) -> Any:
         flags: Any = (self.return_index, self.return_inverse, self.return_counts)
-        return np.unique(x.ravel() if self.axis is None else x, *flags, axis=self.axis)  # type: ignore[call-overload]
+        values = x.ravel() if self.axis is None else x
+        return np.unique(values, *flags, axis=self.axis, equal_nan=self.equal_nan)  # type: ignore[call-overload]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(None,) * y.ndim for y in node.outputs]

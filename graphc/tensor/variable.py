@@ -43,7 +43,7 @@ class TensorComparison(Comparison, TensorVariable):
 TensorLike: TypeAlias = "TensorVariable | ArrayLike | Sequence[TensorLike]"
 """What ``as_tensor_variable`` takes."""
 
-TensorMethods.comparison_class = TensorComparison
+TensorMethods._comparison_class = TensorComparison
 TensorType.variable_class = TensorVariable
 TensorType.constant_class = TensorConstant
 

@@ -289,3 +289,9 @@ def test_a_chain_of_quotients_grows_by_equal_steps():
         )
 
     assert nodes(30) - nodes(20) == nodes(20) - nodes(10)
+
+
+def test_a_softmax_refuses_complex_numbers():
+    for function in T.nnet.softmax, T.logsumexp:
+        with pytest.raises(TypeError, match="complex"):
+            function(T.zvector())

@@ -98,3 +98,9 @@ def test_poles_that_cancel():
     outputs = [special.poch(a, b), T.gamma(a + b) / T.gamma(a), special.betaln(a, b)]
     expected = [scipy.special.poch(*at), scipy.special.poch(*at), scipy.special.betaln(*at)]
     np.testing.assert_allclose(graphc.function([a, b], outputs)(*at), expected)
+
+
+def test_a_guard_whose_condition_is_constant():
+    a = T.dvector()
+    y = T.log(special.gammaincc(a, 0.0)) + T.log(special.kv(a, 0.0)) + T.log(abs(T.exp(1j * a)))
+    assert graphc.function([a], y, mode="NUMPY")([2.0]) == np.inf

@@ -105,6 +105,24 @@ def test_nan_guard_names_the_first_node():
         f([-1.0])
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: T.log((x * T.exp(x)).sum()),
+        lambda x: T.log(T.exp(x).cumsum()),
+        lambda x: T.log(1 - T.nnet.softmax(x)),
+        lambda x: T.log(T.special.gammaincc(3, x + 2)),
+    ],
+)
+def test_nan_guard_checks_only_the_result_of_a_stable_form(formula):
+    x = T.dvector()
+    y = formula(x)
+    f = graphc.function([x], [y, graphc.grad(y.sum(), x)], mode="NanGuardMode")
+    assert all(np.isfinite(result).all() for result in f([0, 3]))
+    with pytest.raises(AssertionError, match="first node to make a nan"):
+        graphc.function([x], T.log(x * T.exp(x)) + y.sum(), mode="NanGuardMode")([-1, 3])
+
+
 LABELS = np.array([0, 1])
 NAIVE = {
     "sigmoid": lambda x: 1 / (1 + T.exp(-x)),

@@ -69,6 +69,7 @@ choose(i, [m[0], m[1], 7]); choose(mask, [a[0], a[1]]); choose(i + 2, [m[0], m[1
 compress(mask, m, 0); extract(m > 0, m)
 sort(m); sort(m, None); sort(m, 0, "stable"); argsort(k, stable=True); searchsorted(sort(v), w, "right")
 unique(k); unique(k, True, True, True); unique_all(k); unique_counts(i); unique_inverse(k); sort(unique_values(v))
+unique_counts(gaps)
 isin(k, i, True, True); digitize(v, [0, 1, 2], True); interp(v, [0, 2], w[:2], -7); array_equal(v, v); array_equal(v, w)
 ravel_multi_index((i, i), (3, 4), order="F"); unravel_index(i * 5, (3, 4)); meshgrid(v, i, indexing="ij")
 linspace(s, 3, 4, False); logspace(s, 2, 3, base=2); geomspace(s, 9, 4)
@@ -206,9 +207,7 @@ def test_what_has_no_graph_is_refused(line):
         run(line, VARIABLES)
 
 
-@pytest.mark.parametrize(
-    "line", ["squeeze(m[:1])", "cov(m[:1])", "unique_counts(gaps)", "power(k, -1)"]
-)
+@pytest.mark.parametrize("line", ["squeeze(m[:1])", "cov(m[:1])", "power(k, -1)"])
 def test_what_the_values_rule_out_raises(line):
     with pytest.raises(ValueError, match=r"NumPy|negative"):
         values_of(leaves(run(line, VARIABLES)))

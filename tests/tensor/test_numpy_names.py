@@ -145,3 +145,27 @@ def test_gradients_at_the_awkward_points():
 def test_bad_input(line, message):
     with pytest.raises(ValueError, match=message):
         eval(line, {"T": T, "v": T.constant(ARRAYS["v"])}).eval()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda N, x: N.convolve(x, np.array([np.inf, 1])),
+        lambda N, x: N.correlate(x, np.array([1, np.nan]), "full"),
+        lambda N, x: N.stack([N.var(x, ddof=4), N.std(x, ddof=4), N.cov(x, ddof=4)]),
+        lambda N, x: N.linalg.pinv(x[:, None] + x**2, hermitian=True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_edges(line):
+    x, at = T.dvector(), np.array([1.0, 2, 4])
+    np.testing.assert_allclose(graphc.function([x], line(T, x))(at), line(np, at))
+
+
+def test_scaled_bessel_functions_of_huge_arguments():
+    x, at = T.dvector(), np.array([1e9, 1e10, -1e10, 1e300, np.inf])
+    f = graphc.function(
+        [x], [T.special.i0e(x), T.special.i1e(x), T.special.kve(1, abs(x))], mode="NUMPY"
+    )
+    expected = [scipy.special.i0e(at), scipy.special.i1e(at), scipy.special.k1e(abs(at))]
+    np.testing.assert_allclose(f(at), expected, 1e-14)

@@ -13,6 +13,7 @@ from graphc.graph import Apply
 from graphc.opt.log_domain import chain_of, scalar_op_of, working_dtype
 from graphc.opt.patterns import wildcard
 from graphc.opt.rule import exact_rule, rule
+from graphc.opt.rules.stability import is_open_to_guards
 from graphc.scalar import gamma, gammaln, switch
 from graphc.scalar.operators import Operators as Value
 from graphc.scalar.special import gamma_ratio, gamma_sign, log_beta, log_gamma_ratio
@@ -72,7 +73,7 @@ def _factors(x: Tensor, dtype: str) -> tuple[list[Tensor], list[Tensor]]:
 def quotient_of_gammas(node: Apply) -> Tensor | None:
     """A quotient of gamma functions is taken from their logarithms where they overflow or have poles."""
     above, below = node.inputs
-    if scalar_op_of(above) not in (gamma, scalar.mul) or not scalar_op_of(node.out):
+    if scalar_op_of(above) not in (gamma, scalar.mul) or not is_open_to_guards(node):
         return None
     dtype = working_dtype(node.out)
     (tops, factors), (bottoms, divisors) = _factors(above, dtype), _factors(below, dtype)

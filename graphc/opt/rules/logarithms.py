@@ -15,7 +15,12 @@ from graphc.opt.log_domain import chain_of, logarithm_of, power_of, scalar_op_of
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
 from graphc.opt.rules.products import as_softmax
-from graphc.opt.rules.stability import behind_selections, kept_sum_of_exp, selected
+from graphc.opt.rules.stability import (
+    behind_selections,
+    is_open_to_guards,
+    kept_sum_of_exp,
+    selected,
+)
 from graphc.scalar import switch
 from graphc.scalar.dtypes import float_dtypes
 from graphc.scalar.op import like
@@ -98,7 +103,7 @@ def log_complement_of_probability(node: Apply) -> Tensor | None:
     incomplete gamma or beta function is near 1.
     """
     negated = operands_of(node.inputs[0], scalar.neg)
-    if not negated or node.out.dtype not in float_dtypes:
+    if not negated or not is_open_to_guards(node):
         return None
     p, path = behind_selections(negated[0])
     if (source := p.owner) is None:
@@ -153,7 +158,7 @@ def log_of_exponentials(node: Apply) -> Tensor | None:
     determinants is taken from their logarithms where they overflow or underflow.
     """
     (x,) = node.inputs
-    if x.dtype not in float_dtypes:
+    if x.dtype not in float_dtypes or not is_open_to_guards(node):
         return None
     return _stable_log(x) if node.op.scalar_op == log else _stable_log1p(x)
 
@@ -186,7 +191,7 @@ def share_of_exponentials(node: Apply) -> Tensor | None:
     where they overflow or underflow.
     """
     above, below = node.inputs
-    if node.out.dtype not in float_dtypes or as_softmax(above, below) is not None:
+    if not is_open_to_guards(node) or as_softmax(above, below) is not None:
         return None
     # In a chain of shares, each would otherwise take the guards of the earlier ones apart.
     analysis = Analysis(dtype := working_dtype(node.out), opens_choices=False)

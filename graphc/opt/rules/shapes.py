@@ -137,9 +137,9 @@ def remove_shape_check(node: Apply) -> TensorVariable | None:
     """A gradient's shape is not checked if it is sure to be right, or an update checks it anyway."""
     gradient, *sizes = node.inputs
     # Every sweep comes by, and the answer is the same until an input is replaced.
-    if vars(node.out).get("judged_for") == (inputs := list(map(id, node.inputs))):
+    if (judged := vars(node.out).get("judged_for")) and all(map(operator.is_, judged, node.inputs)):
         return None
-    vars(node.out)["judged_for"] = inputs
+    vars(node.out)["judged_for"] = list(node.inputs)
     return gradient if _meets_its_variable(node) or _has_sizes(gradient, sizes) else None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from graphc import scalar
 from graphc.graph import Apply
+from graphc.graph.trace import is_in_stable_form
 from graphc.opt.log_domain import SELECTIONS
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
@@ -29,6 +30,11 @@ exp, log, sigmoid, softplus = scalar.exp, scalar.log, scalar.sigmoid, scalar.sof
 
 def _is_real(x: Any) -> bool:
     return x.dtype in float_dtypes
+
+
+def is_open_to_guards(node: Apply) -> bool:
+    """A guard keeps the formula as written, which shows again if its condition is folded away."""
+    return _is_real(node.out) and not is_in_stable_form(node.out)
 
 
 @exact_rule(log(1 + exp(X)), scalar.log1p(exp(X)), stage="stabilize")

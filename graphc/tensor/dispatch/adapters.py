@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 import graphc.tensor as T
 from graphc import scalar
 from graphc.graph import Variable
-from graphc.tensor.indexing import sets
 from graphc.tensor.reductions.quantiles import Axes
 from graphc.tensor.shaping.axes import along
 from graphc.tensor.shaping.shapes import as_sizes, normalize_axis, size_at
@@ -24,8 +23,7 @@ __all__ = [
     "einsum", "extract", "eye", "fix", "hsplit", "identity", "iscomplexobj", "isrealobj", "mean",
     "nanmean", "nanprod", "nanstd", "nansum", "nanvar", "ndim", "prod", "ravel", "reshape",
     "result_type", "rollaxis", "round", "shape", "size", "sort", "split", "squeeze", "stack", "std",
-    "sum", "take", "trace", "trapezoid", "tri", "unique_all", "unique_counts", "unique_inverse",
-    "unique_values", "var", "vsplit",
+    "sum", "take", "trace", "trapezoid", "tri", "var", "vsplit",
 ]  # fmt: skip
 
 Dtype: TypeAlias = "DTypeLike | None"
@@ -369,17 +367,3 @@ def sort(a: Tensor, axis: int | None = -1) -> Tensor:
 
 def argsort(a: Tensor, axis: int | None = -1) -> Tensor:
     return T.argsort(a, axis)
-
-
-def _with_distinct_nans(find: Callable[[Tensor], object]) -> Callable[[Tensor], object]:
-    """These of NumPy's keep each nan apart, where ``unique`` merges them."""
-    check = T.Assert("NumPy would keep each nan apart; use unique, which merges them", "ValueError")
-    return lambda x: find(
-        x if x.dtype in T.discrete_dtypes else check(x, scalar.isnan(x).sum() < 2)
-    )
-
-
-unique_all, unique_counts, unique_inverse, unique_values = map(
-    _with_distinct_nans,
-    (sets.unique_all, sets.unique_counts, sets.unique_inverse, sets.unique_values),
-)

@@ -25,7 +25,8 @@ _AS_IN_NUMPY = """
     matrix_transpose max median meshgrid min moveaxis nan_to_num nanmax nanmin nonzero ones
     ones_like outer pad percentile polyval ptp quantile ravel_multi_index real repeat roll rot90
     searchsorted select sinc swapaxes take_along_axis tensordot tile transpose tril triu unique
-    unravel_index unstack vdot vstack where zeros zeros_like
+    unique_all unique_counts unique_inverse unique_values unravel_index unstack vdot vstack where
+    zeros zeros_like
 """
 _AS_IN_NUMPY_LINALG = """
     cholesky cond cross det diagonal eigvalsh inv lstsq matmul matrix_power matrix_rank

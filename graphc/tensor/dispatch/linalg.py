@@ -8,9 +8,7 @@ from graphc import scalar
 from graphc.tensor import linalg
 from graphc.tensor.dispatch import adapters
 from graphc.tensor.dtypes import as_inexact
-from graphc.tensor.linalg.least_squares import MatrixPinv
 from graphc.tensor.linalg.norms import Axes, Order
-from graphc.tensor.linalg.stacks import as_matrices, mirrored, on_diagonal
 from graphc.tensor.variable import TensorVariable as Tensor
 
 __all__ = [
@@ -75,10 +73,8 @@ def svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> SVDRe
 def pinv(
     a: Tensor, rcond: float | None = None, hermitian: bool = False, rtol: float | None = 1e-15
 ) -> Tensor:
-    matrix = as_matrices(a)
-    if hermitian:  # LAPACK reads one triangle, and of the diagonal only the real part
-        matrix = scalar.switch(on_diagonal(matrix), matrix.real, mirrored(matrix, lower=True))
-    return MatrixPinv(rtol if rcond is None else rcond)(matrix)
+    cutoff = rtol if rcond is None else rcond
+    return linalg.pinv(a, cutoff, hermitian)
 
 
 def trace(x: Tensor, offset: int = 0, dtype: adapters.Dtype = None) -> Tensor:

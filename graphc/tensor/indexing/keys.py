@@ -262,6 +262,8 @@ def inverse_permutation(perm: TensorLike) -> TensorVariable:
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
     """For each element of ``a``, take the same element of ``choices[a]``."""
+    if out is not None:
+        raise TypeError("a graph cannot write into out; use the result")
     a = as_tensor_variable(a)
     if isinstance(choices, (list, tuple)):
         options = [as_tensor_variable(choice) for choice in choices]

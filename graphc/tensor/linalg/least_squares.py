@@ -10,7 +10,14 @@ from graphc.graph.op import Shapes, parametrized
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.linalg.orthogonal import svdvals
-from graphc.tensor.linalg.stacks import MatrixOp, Tensors, adjoint, as_matrices
+from graphc.tensor.linalg.stacks import (
+    MatrixOp,
+    Tensors,
+    adjoint,
+    as_matrices,
+    mirrored,
+    on_diagonal,
+)
 from graphc.tensor.reductions.norms import squared_size
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.type import TensorType
@@ -56,9 +63,15 @@ class LeastSquares(HostOp):
         return np.linalg.lstsq(x, y, float(rcond))
 
 
-def pinv(a: TensorLike, rcond: float = 1e-15, hermitian: bool = False) -> TensorVariable:
-    """The pseudo-inverse. Singular values up to ``rcond`` times the largest count as zero."""
-    return MatrixPinv(rcond)(a)
+def pinv(a: TensorLike, rcond: float | None = 1e-15, hermitian: bool = False) -> TensorVariable:
+    """The pseudo-inverse. Singular values up to ``rcond`` times the largest count as zero.
+
+    With ``hermitian``, only the lower triangle is read, and of the diagonal the real part.
+    """
+    matrix = as_matrices(a)
+    if hermitian:
+        matrix = scalar.switch(on_diagonal(matrix), matrix.real, mirrored(matrix, lower=True))
+    return MatrixPinv(rcond)(matrix)
 
 
 def matrix_rank(

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from graphc import scalar
+from graphc.scalar.dtypes import discrete_dtypes
+from graphc.tensor.arithmetic import isfinite
 from graphc.tensor.creation.ranges import positions
+from graphc.tensor.flow.branching import ifelse
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.shaping.windows import Windows, pad
@@ -34,8 +37,15 @@ def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> Te
         "valid": (short - 1, long - short + 1),
     }[mode]
     windows = Windows(1)(pad(signal, [(m - 1, m - 1)]), m, 1)[start : start + count]
-    terms = windows * kernel[::-1]
-    return sum_in_own_dtype(terms, 1)
+    total = sum_in_own_dtype(windows * kernel[::-1], 1)
+    if kernel.dtype in discrete_dtypes:
+        return total
+    # The padding adds nothing, even against a nan or an infinity in the kernel.
+    places = (start + positions(count))[:, None] + positions(m) - (m - 1)
+    masked = sum_in_own_dtype(
+        windows * scalar.switch((places >= 0) & (places < n), kernel[::-1], 0), 1
+    )
+    return ifelse(isfinite(kernel).all(), total, masked)
 
 
 def convolve(a: TensorLike, v: TensorLike, mode: str = "full") -> TensorVariable:

@@ -10,13 +10,21 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.scalar.dtypes import complex_dtypes
 from graphc.tensor.arithmetic import as_float
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reductions.reduction import CAReduce, normalize_axes, restore_axes, without_axes
-from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
+
+
+def _real(x: TensorLike) -> TensorVariable:
+    (values,) = as_float(x)
+    if values.dtype in complex_dtypes:
+        raise TypeError("softmax and logsumexp take no complex numbers; write them out with exp")
+    return values
 
 
 @parametrized
@@ -28,7 +36,7 @@ class Normalizer(Op):
     """Whether an infinite maximum is left in, as the naive formula does, and spoils only itself."""
 
     def make_node(self, x: Any) -> Apply:
-        (x,) = as_float(x)
+        x = _real(x)
         return Apply(self, [x], [x.type.make_variable()])
 
     def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
@@ -109,7 +117,7 @@ class LogSumExp(Normalizer):
     """Keeps the summed axes, as broadcastable ones."""
 
     def make_node(self, x: Any) -> Apply:
-        (x,) = as_float(x)
+        x = _real(x)
         return Apply(self, [x], [x.type.clone(shape=self._kept(x.type.shape)).make_variable()])
 
     def _kept(self, shape: Sequence[Any]) -> tuple[Any, ...]:

@@ -48,7 +48,7 @@ def var(
     if not ddof:
         return spread
     count = product_of([size_at(x, position) for position in axes])
-    return spread * (cast(count, "float64") / (count - ddof))
+    return spread * (cast(count, "float64") / scalar.maximum(count - ddof, 0))
 
 
 def std(
@@ -68,7 +68,8 @@ def std(
     if corrected:
         centred = centred - mean(centred, axes, keepdims=True)
     count = product_of([size_at(x, position) for position in axes])
-    return cast(root_sum_squares(centred, axes, keepdims, count - ddof if ddof else count), dtype)
+    freedom = scalar.maximum(count - ddof, 0) if ddof else count
+    return cast(root_sum_squares(centred, axes, keepdims, freedom), dtype)
 
 
 def average(
@@ -131,7 +132,7 @@ def cov(
     if rows.dtype in discrete_dtypes:
         rows = cast(rows, "float64")
     centred = rows - rows.mean(1, keepdims=True)
-    freedom = size_at(rows, 1) - (int(not bias) if ddof is None else ddof)
+    freedom = scalar.maximum(size_at(rows, 1) - (int(not bias) if ddof is None else ddof), 0)
     return (centred.dot(conjugated(centred.T)) / cast(freedom, "float64")).squeeze()
 
 
