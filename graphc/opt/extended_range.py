@@ -397,8 +397,8 @@ class Analysis:
         (matrix,), dtype = node.inputs, node.out.dtype
         sign, logarithm = LogOfDet()(matrix)
         limits = np.finfo(dtype)
-        overflows = ~(logarithm < math.log(limits.max * limits.eps))
-        underflows = (logarithm < math.log(limits.tiny / limits.eps)) & scalar.neq(sign, 0)
+        overflows = ~(logarithm < np.log(limits.max * limits.eps))
+        underflows = (logarithm < np.log(limits.tiny / limits.eps)) & scalar.neq(sign, 0)
         written = node.op(switch(shape_padright(overflows, 2), 0, matrix))
         is_far = overflows | underflows
         return Extended(

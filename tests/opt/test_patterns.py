@@ -60,7 +60,9 @@ def test_a_wildcard_with_a_rank_takes_only_that_rank():
     assert rewritten(T.exp(u * 2), power).owner.op == T.pow
     for graph in (T.exp(u * v), T.exp(s * m)):
         assert same_graph(rewritten(graph, power), graph)
-    check_rule(power, precondition=lambda a, b: np.isfinite([a, *b]).all())
+    check_rule(power, precondition=lambda a, b: (np.abs([a, *b]) < 10).all())
+    with pytest.raises(AssertionError, match="less accurate"):  # exp(b) may overflow alone
+        check_rule(power, precondition=lambda a, b: np.isfinite([a, *b]).all())
 
 
 def test_a_precondition_narrows_the_check():

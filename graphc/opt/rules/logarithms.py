@@ -18,7 +18,6 @@ from graphc.opt.rules.products import as_softmax
 from graphc.opt.rules.stability import (
     behind_selections,
     is_open_to_guards,
-    kept_sum_of_exp,
     selected,
 )
 from graphc.scalar import switch
@@ -195,7 +194,10 @@ def share_of_exponentials(node: Apply) -> Tensor | None:
         return None
     # In a chain of shares, each would otherwise take the guards of the earlier ones apart.
     analysis = Analysis(dtype := working_dtype(node.out), opens_choices=False)
-    if not (kept_sum_of_exp(below) or _sums_exponentials(below, analysis)):
+    is_weighted = any(
+        as_softmax(x, below) is not None for x in operands_of(above, scalar.mul) or ()
+    )
+    if not (is_weighted or _sums_exponentials(below, analysis)):
         return None
     share, total = analysis.of(above), analysis.of(below)
     if share.error is None or total.error is None:

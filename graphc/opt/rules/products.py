@@ -77,7 +77,7 @@ def _inverted(x: Tensor) -> Tensor | None:
 
 def as_softmax(powers: Tensor, total: Tensor | None) -> Tensor | None:
     """For ``exp(a)`` and its sum along some axes, return their quotient."""
-    found, exponent = total and kept_sum_of_exp(total), operands_of(powers, exp)
+    found, exponent = None if total is None else kept_sum_of_exp(total), operands_of(powers, exp)
     if found and exponent and exponent[0] is found[0]:
         return Softmax(found[1], keeps_infinities=True)(found[0])
     return None

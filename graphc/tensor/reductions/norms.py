@@ -68,6 +68,7 @@ class RootSumSquares(Op):
         up = _SCALES[plain.dtype]
         large, small = (self.mean_square(x, count, scale) for scale in (1 / up, up))
         is_large, is_small = out_of_range(plain)
+        is_large = is_large if uniform_value(count) == 1 else is_large & (count > 0)
         total = scalar.switch(is_large, large, scalar.switch(is_small, small, plain))
         scale = scalar.switch(is_large, up, scalar.switch(is_small, 1 / up, 1))
         return scalar.sqrt(total) * scale
