@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphc import scalar
+from graphc.gradient import disconnected_grad
 from graphc.graph import Apply
-from graphc.opt.patterns import operands_of
+from graphc.opt.patterns import operands_of, unpadded
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
 from graphc.scalar.op import like
@@ -35,6 +36,7 @@ from graphc.tensor import (
 )
 from graphc.tensor.arithmetic import logaddexp
 from graphc.tensor.known import constant_value, uniform_value
+from graphc.tensor.reductions.reduction import restore_axes
 from graphc.tensor.reductions.softmax import LogSoftmax, Softmax
 
 SELECTIONS = DimShuffle, Gather, Rebroadcast, Reshape, Subtensor
@@ -144,10 +146,32 @@ def _of_chain(x: TensorVariable, dtype: str, depth: int) -> Logarithm | None:
     return Logarithm(functools.reduce(scalar.add, [part.value for part in parts]), True)
 
 
+def _of_mean(
+    total: TensorVariable, count: TensorVariable, dtype: str, depth: int
+) -> Logarithm | None:
+    """Dividing before the logarithm spares the cancellation of ``logsumexp(x) - log(count)``."""
+    is_cast = isinstance(scalar_op_of(count), Cast) and count.owner is not None
+    source = count.owner.inputs[0] if is_cast and count.owner else count
+    if source.dtype != "int64" or total.owner is None or fold_of(total.owner) != scalar.add:
+        return None
+    (terms,), axes = total.owner.inputs, total.owner.op.axis
+    if (inner := logarithm_of(terms, dtype, depth)) is None:
+        return None
+    exponents = broadcast_like(terms, inner.value)
+    top = disconnected_grad(
+        CAReduce(scalar.maximum, axes, dtype, dtype, allow_empty=True)(exponents)
+    )
+    shift = scalar.switch(scalar.isinf(top), 0, top)
+    powers = scalar.exp(exponents - restore_axes(shift, axes))
+    return Logarithm(shift + scalar.log(powers.sum(axes) / cast(count, dtype)))
+
+
 def _of_node(x: TensorVariable, node: Apply, dtype: str, depth: int) -> Logarithm | None:
     op, source = scalar_op_of(x), node.inputs[0]
     if op in (scalar.add, scalar.mul):
         return _of_chain(x, dtype, depth)
+    if op == scalar.true_div:
+        return _of_mean(source, unpadded(node.inputs[1]), dtype, depth)
     if op == scalar.switch or isinstance(node.op, Join):
         conditions, options = node.inputs[: op is not None], node.inputs[op is not None :]
         if any(number_of(option) is not None for option in options):

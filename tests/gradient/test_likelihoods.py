@@ -295,3 +295,11 @@ def test_a_softmax_refuses_complex_numbers():
     for function in T.nnet.softmax, T.logsumexp:
         with pytest.raises(TypeError, match="complex"):
             function(T.zvector())
+
+
+def test_the_mean_of_exponentials():
+    x = T.fmatrix()
+    at = np.float32([[900], [-900], [2**-12]]).repeat(4096, 1)
+    value, slope = value_and_gradient(T.log(T.exp(x).mean(1)), x, at)
+    np.testing.assert_allclose(value, at[:, 0], 1e-6)
+    np.testing.assert_allclose(slope, 1 / 4096, 1e-6)

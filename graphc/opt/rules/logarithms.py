@@ -132,6 +132,7 @@ def _root_of_square(x: Tensor) -> Tensor | None:
         lambda x, y: log(exp(x) + exp(y) + exp(-y)),
         lambda x, y: log(exp(x) - 2 * exp(y)),
         lambda x, y: log(y * exp(x) + (1 - y) * exp(-x)),
+        lambda x: log(exp(x).mean(1)),
         lambda x, y: log((y * exp(x)).mean(1)),
         lambda x, y: log((exp(x) - exp(y)) / y),
         lambda x, row: log((exp(row) / x).T[:1]),
