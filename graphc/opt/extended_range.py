@@ -175,11 +175,14 @@ def _is_moderate(*factors: Extended) -> bool:
 
 
 def _balanced(x: Extended, result: Tensor) -> Extended:
-    """Move most of a huge or a tiny weight into the exponent, where ``result`` is out of range."""
+    """Move most of a huge weight into the exponent, and of a tiny one if ``result`` is out of range.
+
+    The gradient for a weight that is too large underflows.
+    """
     dtype = result.dtype
     step, magnitude = round(CAPS[dtype] * 4 / 3), abs(x.parts(dtype)[0])
     is_needed = scalar.isinf(result) | (abs(result) < np.finfo(dtype).tiny)
-    is_huge = is_needed & (magnitude > like(result, math.exp(step / 2)))
+    is_huge = magnitude > like(result, math.exp(step / 2))
     is_tiny = is_needed & (magnitude < like(result, math.exp(-step / 2))) & (magnitude > 0)
 
     def chosen(*options: float) -> Tensor:
@@ -221,7 +224,10 @@ class Analysis:
             return Extended(x, None, logarithm.value, error, logarithm.is_probability)
         if tail := tail_of(x, self.dtype):
             weight = switch(tail.applies, tail.sign, cast(x, self.dtype))
-            exponent, error = switch(tail.applies, tail.logarithm, 0), _error(x, tail.applies)
+            exponent, error = (
+                switch(tail.applies, tail.logarithm, 0),
+                _error(x, tail.applies & is_small(x)),
+            )
             return Extended(x, weight, exponent, error, scalar_op_of(x) in NEVER_OVERFLOW)
         if scalar_op_of(x):
             return self._of_elementwise(x, node, depth)
@@ -274,7 +280,8 @@ class Analysis:
             )
         base = inner if inner.weight is None else _balanced(inner, _rebuilt(node, weight))
         # The slope of a root is infinite at a base that has underflowed.
-        inherited = switch(inner.is_lost, _OVERFLOW, _NONE) if power < 1 else inner.error
+        is_pole = inner.is_lost & (abs(inner.written) < np.finfo(first.dtype).tiny)
+        inherited = switch(is_pole, _OVERFLOW, inner.error) if power < 1 else inner.error
         return Extended(
             written,
             None if base.weight is None else _rebuilt(node, base.weight),
@@ -446,7 +453,11 @@ class Analysis:
         totals = [
             moveaxis(reshape_like(y, terms[0]), 0, axis) for y in scan(step, terms, [start] * 2)[0]
         ]
-        overflowed, underflows = ~isfinite(x), is_small(x)
+        overflowed, is_doubtful = (
+            broadcast_like(source, flags).cumsum(axis) > 0
+            for flags in (inner.has_overflowed, inner.is_lost)
+        )
+        overflowed, underflows = overflowed | ~isfinite(x), is_doubtful & is_small(x)
         blanks = [fill(source, like(start, 0))] * 2
         weight, exponent = ifelse((overflowed | underflows).any(), totals, blanks)
         return self._where_lost(node.op(_shielded(inner)), overflowed, underflows, weight, exponent)

@@ -208,13 +208,22 @@ class Exact(Arrays):
         return np.frompyfunc(function, 1, 1)
 
 
+def in_mpmath(row):
+    return [np.array([[mp.mpf(float(x)) for x in part]], object) for part in row]
+
+
 def exactly(steps, row, *options):
     """Return the value and the gradients for one row of the inputs, or nan."""
-    inputs = [np.array([[mp.mpf(float(x)) for x in part]], object) for part in row]
     try:
-        return value_and_gradients(Exact(), steps, inputs, *options)[:, 0].astype(float)
+        return value_and_gradients(Exact(), steps, in_mpmath(row), *options)[:, 0].astype(float)
     except ZeroDivisionError:
         return np.full((1 + N_INPUTS, COLUMNS), np.nan)
+
+
+def underflows(steps, row, dtype):
+    """Say whether the exact result of any step is too small for the dtype."""
+    sizes = np.abs(np.broadcast_arrays(*forward(Exact(), steps, in_mpmath(row))))
+    return any(0 < size < float(np.finfo(dtype).tiny) for size in sizes.flat)
 
 
 def errors(got, exact, dtype):
@@ -234,8 +243,8 @@ def is_luck(steps, row, exact, dtype):
         def rounded(x, salt=salt):
             with mp.workprec(bits):
                 near = +x
-            # Equal values stay equal, as they do in any arithmetic.
-            noise = random.Random(f"{salt}{abs(near)}").uniform(-1, 1)
+            # Equal values stay equal in any arithmetic, but not those that only round alike.
+            noise = random.Random(f"{salt}{abs(x)}").uniform(-1, 1)
             return x if near == x else near * (1 + mp.ldexp(noise, 1 - bits))
 
         other = exactly(steps, row, np.frompyfunc(rounded, 1, 1), (-1) ** salt)
@@ -270,6 +279,10 @@ def losses(seed, mode):
             exact = exactly(steps, rows[k])
             is_lost = errors(got[:, k], exact, dtype) > TOLERANCE[dtype]
             is_lost &= abs(exact) < np.finfo(dtype).max / 16  # a step may round up to inf
+            if is_lost.any() and underflows(
+                steps, rows[k], dtype
+            ):  # the gradient of a spoilt value
+                is_lost &= errors(plain[0, k], exact[0], dtype) < TOLERANCE[dtype]
             is_lost &= np.isfinite(exact[0] + plain[0, k])  # or there is nothing to differentiate
             is_lost &= errors(plain[:, k], exact, dtype) < TOLERANCE[dtype] / 30
             if (

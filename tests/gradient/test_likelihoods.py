@@ -303,3 +303,11 @@ def test_the_mean_of_exponentials():
     value, slope = value_and_gradient(T.log(T.exp(x).mean(1)), x, at)
     np.testing.assert_allclose(value, at[:, 0], 1e-6)
     np.testing.assert_allclose(slope, 1 / 4096, 1e-6)
+
+
+def test_a_running_sum_of_roots_near_the_ends_of_the_range():
+    x, at = T.fvector(), np.float32([-83, -100, 3, 86])
+    y = T.log(T.sqrt(T.exp(x)).cumsum())
+    np.testing.assert_allclose(
+        value_and_gradient(y, x, at)[0], np.logaddexp.accumulate(at / 2), 1e-6
+    )

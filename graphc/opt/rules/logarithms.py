@@ -11,7 +11,14 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.extended_range import Analysis
 from graphc.opt.far_tails import is_large, tail_of
-from graphc.opt.log_domain import chain_of, logarithm_of, power_of, scalar_op_of, working_dtype
+from graphc.opt.log_domain import (
+    CAPS,
+    chain_of,
+    logarithm_of,
+    power_of,
+    scalar_op_of,
+    working_dtype,
+)
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
 from graphc.opt.rules.products import as_softmax
@@ -204,7 +211,9 @@ def share_of_exponentials(node: Apply) -> Tensor | None:
     if share.error is None or total.error is None:
         return None
     quotient = replace(analysis.product(node, share, total), error=share.error)
-    is_lost = quotient.is_worth_recovering(dtype) | total.is_lost | is_large(total.written)
+    is_endless = scalar.isinf(share.written) & (quotient.size(dtype) > 2 * CAPS[dtype] + 2)
+    is_lost = quotient.is_worth_recovering(dtype) & ~is_endless
+    is_lost |= total.is_lost | is_large(total.written)
     total = replace(total, weight=switch(is_lost, total.weight, 1))
     extended = analysis.product(node, share, total).value(dtype)
     return switch(is_lost, extended, share.written / switch(is_lost, 1, total.written))
