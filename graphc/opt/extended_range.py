@@ -148,8 +148,17 @@ def _largest(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _shift(top: Tensor) -> Tensor:
-    """A whole number, since taking that from an exponent near it is exact."""
-    return switch(scalar.isinf(top), 0, scalar.ceil(top))
+    """A whole number, since taking that from an exponent near it is exact.
+
+    What is small but in range is not scaled up, as its gradient would then underflow sooner.
+    """
+    is_in_range = (top < 0) & (top > -round(CAPS[top.dtype] / 2))
+    return switch(scalar.isinf(top) | is_in_range, 0, scalar.ceil(top))
+
+
+def _share(size: Tensor, top: Tensor) -> Tensor:
+    """The logarithm of a term's size over that of the largest."""
+    return size - switch(scalar.isinf(top), 0, top)
 
 
 def _shifted(term: Extended, shift: Tensor) -> Tensor:
@@ -164,7 +173,7 @@ def _summed(terms: Sequence[Extended], written: Tensor, dtype: str) -> Extended:
     top = functools.reduce(scalar.maximum, sizes)
     shift = _shift(top)
     weight = functools.reduce(scalar.add, [_shifted(term, shift) for term in terms])
-    errors = [x.error + (size - shift) for x, size in zip(terms, sizes) if x.error is not None]
+    errors = [x.error + _share(size, top) for x, size in zip(terms, sizes) if x.error is not None]
     error = _joined(scalar.maximum, _error(written), *errors)
     return Extended(written, weight, switch(top < _OVERFLOW, shift, top), error)
 
@@ -378,7 +387,7 @@ class Analysis:
         top = _largest(size, axes)
         shift = restore_axes(_shift(top), axes)
         weight = _shifted(inner, shift)
-        error = _largest(inner.parts(self.dtype)[2] + (size - shift), axes)
+        error = _largest(inner.parts(self.dtype)[2] + _share(size, restore_axes(top, axes)), axes)
         return Extended(
             written,
             broadcast_like(source, weight).sum(axes),

@@ -282,7 +282,7 @@ def losses(seed, mode):
             if is_lost.any() and underflows(
                 steps, rows[k], dtype
             ):  # the gradient of a spoilt value
-                is_lost &= errors(plain[0, k], exact[0], dtype) < TOLERANCE[dtype]
+                is_lost[1:] &= (errors(plain[0, k], exact[0], dtype) < TOLERANCE[dtype]).all()
             is_lost &= np.isfinite(exact[0] + plain[0, k])  # or there is nothing to differentiate
             is_lost &= errors(plain[:, k], exact, dtype) < TOLERANCE[dtype] / 30
             if (
