@@ -84,7 +84,10 @@ class Backend:
             return target
         operands = min(device.limits.argument_bytes // _OPERAND_BYTES - 1, _MOST_OPERANDS)
         on_device = functools.partial(_runs_on, device)
-        return Target(True, on_device, support.host_inputs, operands, target.has_host_kernel)
+        is_fast = device.machine.fp64 and device.machine.has_fast_fp64
+        return Target(
+            True, on_device, support.host_inputs, operands, target.has_host_kernel, is_fast
+        )
 
 
 def choose_backend(mode: Mode, request: str, needs_device: bool) -> Backend:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Set
 from graphc.config import change_flags
 from graphc.control.loop import Scan
 from graphc.graph import FunctionGraph
-from graphc.graph.aliasing import Copy
 from graphc.graph.trace import fill_traces, untraced
 from graphc.opt import rules  # noqa: F401  (importing them registers them)
 from graphc.opt.bodies import Rewrite, rewrite_bodies
@@ -21,12 +20,11 @@ from graphc.opt.ownership import copy_aliased_outputs, protect_from_overwrites
 from graphc.opt.placement import label_placed_ops, place
 from graphc.opt.rule import is_selected, select
 from graphc.opt.target import Target
-from graphc.tensor import constant
 
 # Folding sizes would move a body's fills out of it; slicing factors would move products back in.
 _NOT_ACROSS_LOOPS = frozenset({"fold_size", "slice_factors"})
 _IN_DOUBLES = frozenset({"widen_norm"})
-"""These would move work off a device that has no float64."""
+"""These are left out on a device whose float64 is slow or absent."""
 
 
 def _stages(
@@ -57,10 +55,7 @@ def _stages(
         yield "loops", rewriting("canonicalize", "loops")
     yield "branches", lambda: make_branches_lazy(fgraph)
     if select("specialize", include, exclude):
-        lacks_doubles = target.has_device and not target.has_kernel(
-            Copy().make_node(constant(0, dtype="float64"))
-        )
-        without = _IN_DOUBLES if lacks_doubles else frozenset()
+        without = frozenset() if target.has_fast_doubles else _IN_DOUBLES
         yield (
             "specialize",
             lambda: rules_of("canonicalize", "specialize", without=without)(fgraph, log),

@@ -25,3 +25,6 @@ class Target:
 
     has_host_kernel: Callable[[Apply], bool] = lambda node: False
     """Whether a kernel on the host can compute a node that the device cannot."""
+
+    has_fast_doubles: bool = True
+    """Whether float32 work may be done in float64 at little cost."""
