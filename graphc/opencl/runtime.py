@@ -11,6 +11,7 @@ from graphc.backends.cache import cache
 from graphc.backends.native.scripts import Host
 from graphc.backends.opencl import discovery
 from graphc.config import change_flags, config
+from graphc.errors import DeviceError
 from graphc.version import __version__
 
 
@@ -43,6 +44,16 @@ def use_device(device: Any) -> Iterator[Any]:
         yield discovery.device_for(config.device)
 
 
+def _described(info: discovery.DeviceInfo) -> str:
+    line = f"  {info}: {info.kind}, {'with' if info.fp64 else 'no'} float64; {info.platform}"
+    if info.kind == "cpu" or config.device == "cpu":
+        return line
+    try:
+        return f"{line}\n    measured: {discovery.speeds_of(info)}"
+    except DeviceError as error:
+        return f"{line}\n    {error}"
+
+
 def runtime_info() -> str:
     """Describe the versions, the devices, the one chosen and why, and the cache."""
     import importlib.metadata  # here, as it would add a tenth to the time that graphc takes to import
@@ -52,10 +63,7 @@ def runtime_info() -> str:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
     device, reason = _choice()
-    found = [
-        f"  {d}: {d.kind}, {'with' if d.fp64 else 'no'} float64; {d.platform}"
-        for d in discovery.devices()
-    ]
+    found = list(map(_described, discovery.devices()))
     chosen = f"{device.info}, with the {device.schedule} schedule" if device else "none"
     in_use, why = chosen, reason
     if config.device == "cpu":

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from graphc.backends.opencl import probe, trials
 from graphc.backends.opencl.surroundings import POCL, Surroundings, is_bundled, is_pocl
+from graphc.backends.speeds import Speeds
 from graphc.errors import DeviceError, DeviceWarning
 from graphc.forking import new_lock
 
@@ -158,7 +159,25 @@ def _trial(info: DeviceInfo) -> tuple[bool, str | None]:
         Surroundings(info.platform).check()
     except DeviceError as error:
         return False, str(error)
-    return trials.ask(*info.position, json.dumps(info.facts))
+    answer, fault = trials.ask("try", *info.position, json.dumps(info.facts))
+    return fault is None and answer["shares_memory"], fault
+
+
+@functools.cache
+def speeds_of(info: DeviceInfo) -> Speeds:
+    """Return a device's measured figures, or raise ``DeviceError``.
+
+    They are part of the trial of any device but a CPU, which is measured only when this asks.
+    """
+    alike = [each for each in devices() if each.facts == info.facts]
+    if not alike:
+        raise DeviceError(f"{info} cannot be measured: it is not among the listed devices")
+    listed = info if info in alike else alike[0]  # an adopted device has no position
+    task = "measure" if info.kind == "cpu" else "try"
+    answer, fault = trials.ask(task, *listed.position, json.dumps(info.facts))
+    if fault is not None:
+        raise DeviceError(f"{info} cannot be measured: {fault}")
+    return Speeds(**answer["speeds"])
 
 
 def _why_none() -> str:

@@ -1,6 +1,6 @@
 """Lists OpenCL devices, or tries one. Run as a script, so that a broken runtime kills only that.
 
-It imports nothing of graphc's, and prints one line of JSON.
+It imports nothing of graphc's, and prints its reply as one line of JSON after ``MARK``.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import runpy
 import secrets
 import signal
 import sys
@@ -18,6 +19,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pyopencl as cl
 
+MARK = "graphc-probe-reply:"
+"""Tells the reply from whatever a driver prints."""
 _SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
 _CPU, _GPU = 2, 4
 # Like a kernel, it passes vectors of 512 bits between its own functions.
@@ -114,6 +117,19 @@ def listing(
     return [[describe(device) for device in devices] for devices, _ in platforms]
 
 
+def _build(context: cl.Context, source: str, options: str = "") -> cl.Program:
+    """Build for a context's one device, past PyOpenCL's cache. A failure gives the build log."""
+    import pyopencl as cl
+
+    program = cl._cl._Program(context, source)
+    try:
+        program._build(options.encode(), context.devices)
+    except cl.Error as error:
+        log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
+        raise RuntimeError(f"{error}: {log}") from None
+    return program
+
+
 def _works(device: cl.Device) -> bool:
     """Build and run a kernel. Return whether it worked on the host's own memory, with no mapping."""
     import numpy as np
@@ -122,8 +138,7 @@ def _works(device: cl.Device) -> bool:
     context = cl.Context([device])
     queue, flags = cl.CommandQueue(context), cl.mem_flags
     # With a number of its own in it, no cache of the runtime's holds this program.
-    program = cl._cl._Program(context, _TRIAL.replace("NEVER", str(secrets.randbits(60) + 1000)))
-    program._build(b"", [device])
+    program = _build(context, _TRIAL.replace("NEVER", str(secrets.randbits(60) + 1000)))
     kernel = cl.Kernel(program, "trial")
     first, second = np.linspace(1.1, 2.9, 128, dtype="float32").reshape(2, 64)
 
@@ -153,16 +168,34 @@ def _works(device: cl.Device) -> bool:
     return False
 
 
-def main(arguments: list[str]) -> None:
-    """With no arguments, list; with a platform's and a device's number and its description, try."""
+def _speeds(device: cl.Device) -> dict[str, float]:
+    gauge = runpy.run_path(os.path.join(os.path.dirname(__file__), "gauge.py"))
+    return gauge["measure"](device, _build)
+
+
+def _answer(arguments: list[str]) -> object:
+    """With no arguments, list. Else do ``try`` or ``measure`` to a device, given its place and facts."""
     platforms = load_platforms()
-    answer: Any = listing(platforms)
-    if arguments:
-        number, position, facts = map(json.loads, arguments)
-        if number >= len(answer) or answer[number][position : position + 1] != [facts]:
-            sys.exit("it is no longer there")
-        answer = _works(platforms[number][0][position])
-    print("\n" + json.dumps(answer))
+    listed = listing(platforms)
+    if not arguments:
+        return listed
+    task, (number, position, facts) = arguments[0], map(json.loads, arguments[1:])
+    if number >= len(listed) or listed[number][position : position + 1] != [facts]:
+        raise RuntimeError("it is no longer there")
+    device = platforms[number][0][position]
+    shares_memory = _works(device)
+    is_measured = task == "measure" or facts["kind"] != "cpu"
+    return {"shares_memory": shares_memory, "speeds": _speeds(device) if is_measured else None}
+
+
+def main(arguments: list[str]) -> None:
+    try:
+        reply = {"answer": _answer(arguments)}
+    except Exception as error:
+        reply = {"fault": str(error) or type(error).__name__}
+    # In one write, so that nothing of a driver's comes in between.
+    sys.stdout.buffer.write(f"\n{MARK}{json.dumps(reply)}\n".encode())
+    sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

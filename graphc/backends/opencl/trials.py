@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import glob
 import importlib.util
@@ -9,6 +10,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 from typing import Any
@@ -17,6 +19,7 @@ from graphc.backends.cache import cache, key_for
 from graphc.backends.opencl import probe
 
 _PROBE_SECONDS = 120
+_CAUSE_CHARACTERS = 800
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "HIP_", "ROCR_", "RUSTICL_", "OCLGRIND", "LD_")
 
 
@@ -49,7 +52,7 @@ def _fingerprint() -> list[object]:
 
 
 def _key(arguments: tuple[str, ...]) -> str:
-    return key_for("probe", arguments, _fingerprint())
+    return key_for(probe.MARK, arguments, _fingerprint())
 
 
 _answers: dict[tuple[str, ...], tuple[Any, str | None]] = {}
@@ -59,12 +62,20 @@ _recalled: set[tuple[str, ...]] = set()
 def ask(*arguments: str) -> tuple[Any, str | None]:
     """Return the probe's answer, and what went wrong if anything did. Only a success is kept on disk."""
     if arguments not in _answers:
-        if remembered := cache.get(_key(arguments)):
-            _answers[arguments] = json.loads(remembered), None
+        if "answer" in (reply := _parsed(cache.get(_key(arguments)) or b"")):
+            _answers[arguments] = reply["answer"], None
             _recalled.add(arguments)
         else:
             _answers[arguments] = _run(arguments)
     return _answers[arguments]
+
+
+def _parsed(line: str | bytes) -> dict[str, Any]:
+    """Return the reply in a line, or an empty one if it holds anything else."""
+    with contextlib.suppress(ValueError):
+        if isinstance(reply := json.loads(line), dict):
+            return reply
+    return {}
 
 
 def doubt(*arguments: str) -> None:
@@ -88,9 +99,33 @@ def _run(arguments: tuple[str, ...]) -> tuple[Any, str | None]:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return None, str(error)
-    if done.returncode:
-        last_words = " ".join(done.stderr.strip().splitlines()[-2:])[-300:]
-        return None, last_words or f"the runtime crashed with status {done.returncode}"
-    answer = done.stdout.splitlines()[-1]
-    cache.put(_key(arguments), answer.encode(), quietly=True)
-    return json.loads(answer), None
+    marked = (line for line in done.stdout.splitlines() if line.startswith(probe.MARK))
+    line = next(marked, "").removeprefix(probe.MARK)
+    reply = _parsed(line)
+    if done.returncode or "answer" not in reply:
+        return None, _cause(reply.get("fault"), done)
+    if arguments or _list_lasts(reply["answer"]):
+        cache.put(_key(arguments), line.encode(), quietly=True)
+    return reply["answer"], None
+
+
+def _list_lasts(platforms: list[list[dict[str, str | bool]]]) -> bool:
+    """Only on Linux does the fingerprint show that a GPU's driver has been installed since."""
+    kinds = {device["kind"] for devices in platforms for device in devices}
+    return "gpu" in kinds or sys.platform == "linux"
+
+
+def _cause(fault: str | None, done: subprocess.CompletedProcess[str]) -> str:
+    """Give OpenCL's error with its build log, or how the probe ended; and what the driver printed."""
+    if fault is None:
+        is_signal = -done.returncode in list(signal.Signals)
+        status = signal.Signals(-done.returncode).name if is_signal else f"status {done.returncode}"
+        fault = f"the runtime ended the process with {status}"
+    printed = _shortened(done.stderr)
+    return _shortened(fault) + f" (it printed: {printed})" * bool(printed)
+
+
+def _shortened(text: str) -> str:
+    """Put text on one line, and keep both ends of a long one."""
+    line, half = " ".join(text.split()), _CAUSE_CHARACTERS // 2
+    return line if len(line) <= _CAUSE_CHARACTERS else f"{line[:half]} ... {line[-half:]}"

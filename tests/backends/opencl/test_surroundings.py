@@ -131,7 +131,7 @@ import json
 from graphc.backends.opencl import trials
 true = trials.ask()[0]
 ghost = dict(true[0][0], name="ghost", kind="gpu")
-graphc.opencl.cache.put(trials._key(()), json.dumps({listing}).encode())
+graphc.opencl.cache.put(trials._key(()), json.dumps(dict(answer={listing})).encode())
 trials._answers.clear()
 assert run(1)
 assert graphc.opencl.current_device().info.name in [found[0]["name"] for found in true]
