@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, tensor
+from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, tensor, upgrades
 from graphc.batching import vectorize_graph, vmap
 from graphc.compile import In, Mode, Out, function
 from graphc.config import change_flags, config

@@ -22,8 +22,8 @@ import numpy as np
 
 from graphc.control import OrderedUpdates
 from graphc.errors import ArchiveError, DeviceError
-from graphc.graph import stable
-from graphc.tensor.slicing import Slice
+from graphc.graph import Apply, stable
+from graphc.tensor.indexing.slicing import Slice
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -203,7 +203,10 @@ class _Decoder:
         target, state = self.decode(record["fill"]), self.decode(record["with"])
         if not isinstance(target, stable.Refilled):
             raise ValueError("only a blank object can be filled")
-        vars(target).update({name: item for name, item in state.items() if name != "earlier"})
+        if isinstance(target, Apply):
+            target.__setstate__(state)
+        else:
+            vars(target).update(state)
         return None
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import re
 import stat
 import tracemalloc
 import zipfile
@@ -43,6 +44,30 @@ def test_files_of_format_version_1_open():
     with graphc.change_flags(device="cpu"):
         assert_behaves_like_the_model(graphc.load(FIXTURES / "version1.graphc"))
         assert_behaves_like_the_model(pickle.loads((FIXTURES / "version1.pickle").read_bytes()))
+
+
+@pytest.mark.parametrize("kind", ["graphc", "pickle"])
+def test_an_optimized_graph_of_the_first_release_is_converted(kind):
+    """The files hold ``Recurrence``, ``Branch``, a slice, and a mode that names a rule which is gone."""
+    path = FIXTURES / f"optimized.{kind}"
+    loaded = graphc.load(path) if kind == "graphc" else pickle.loads(path.read_bytes())
+    inputs, outputs = pickle.loads(pickle.dumps(loaded["optimized"]))
+    converted = graphc.function(inputs, outputs, mode=loaded["mode"], accept_inplace=True)
+
+    x, h0, s = T.dmatrix(), T.dvector(), T.dscalar()
+    stacks, _ = graphc.scan(lambda row, h: [T.tanh(h * s + row), h * np.arange(3.0)], x, [h0, None])
+    last = graphc.scan(lambda h: h * s + 1, outputs_info=h0, n_steps=5)[0][-1]
+    lazy = graphc.ifelse.ifelse(s > 0, T.exp(h0[::-1]).sum(), T.sin(h0).max())
+    written = graphc.function([x, h0, s], [*stacks, last, lazy], mode="FAST_COMPILE")
+    for steps, scale in (4, 0.5), (1, -0.5), (0, 2.0):
+        arguments = np.arange(steps * 3.0).reshape(steps, 3) / 7, [0.1, 0.2, 0.3], scale
+        for got, expected in zip(converted(*arguments), written(*arguments), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-12, strict=True)
+
+
+def test_a_pickle_names_no_module_that_may_move():
+    modules = re.findall(rb"c(graphc\.[a-z_.]+)\n", pickle.dumps(T.dmatrix()[1:, ::2], protocol=0))
+    assert set(modules) == {b"graphc.graph.stable"}
 
 
 def test_no_stable_name_or_parameter_is_lost():

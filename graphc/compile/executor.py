@@ -20,7 +20,7 @@ from graphc.graph import Apply, Constant, Variable
 from graphc.graph.interpreter import perform
 from graphc.graph.trace import add_node_context
 from graphc.tensor import Subtensor
-from graphc.tensor.slicing import select
+from graphc.tensor.indexing.slicing import select
 
 
 def perform_quietly(node: Apply, values: Sequence[object]) -> Sequence[object]:

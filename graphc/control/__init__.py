@@ -1,6 +1,5 @@
 """Ops that hold an inner graph: loops, branches, and graphs packed as ops."""
 
-from graphc.control import retired
 from graphc.control.builders import OpFromGraph, as_op, clone, graph_replace
 from graphc.control.scanning import (
     OrderedUpdates,

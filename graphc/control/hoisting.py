@@ -22,11 +22,11 @@ from graphc.tensor import (
     zeros,
 )
 from graphc.tensor.flow.branching import ifelse
+from graphc.tensor.indexing.slicing import Slice
 from graphc.tensor.known import uniform_value
 from graphc.tensor.reductions.reduction import ArgExtremum
 from graphc.tensor.reductions.softmax import Softmax
 from graphc.tensor.shaping.shapes import ShapeAt, constant_size
-from graphc.tensor.slicing import Slice
 
 _ARITHMETIC = (CAReduce, DimShuffle, Elemwise, Gather, Reshape, Subtensor)
 

@@ -9,7 +9,7 @@ from graphc.graph import Apply, FunctionGraph, Op
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.interpreter import evaluate
 from graphc.graph.op import Cells, parametrized
-from graphc.graph.stable import NAMES, Rebuilt
+from graphc.graph.stable import Rebuilt
 
 Evaluator = Callable[..., Sequence[Any]]
 """Maps the values of a graph's inputs to those of its outputs."""
@@ -85,6 +85,3 @@ class Conditional(InnerGraphOp):
         self, evaluators: Sequence[Evaluator], node: Apply, values: Sequence[Any]
     ) -> Sequence[Any]:
         return evaluators[0 if values[0] else 1](*values[1:])
-
-
-NAMES["Branch"] = Conditional

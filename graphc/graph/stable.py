@@ -1,7 +1,7 @@
 """The form in which graphc's objects are pickled and saved: a name, never a module path.
 
-Pickles refer to ``rebuild`` and ``blank`` here, so those two never move. When a class is renamed,
-its old name stays in ``NAMES``; when it gains a parameter, that has a default.
+Pickles refer to ``rebuild`` and ``blank`` here, so those two never move. When a class is renamed or
+removed, ``graphc.upgrades`` converts it; when it gains a parameter, that has a default.
 """
 
 from __future__ import annotations
@@ -11,8 +11,11 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphc.graph import Op, Variable
 
 NAMES: dict[str, Callable[..., Any]] = {}
 """Each of graphc's own classes that can be saved, by name."""
@@ -60,6 +63,14 @@ class Refilled(_Named):
         if not type(self).__module__.startswith("graphc."):
             return copyreg.__newobj__, (type(self),), self.__getstate__()  # type: ignore[attr-defined]
         return blank, (type(self).__name__,), self.__getstate__()
+
+
+class Superseded(Rebuilt):
+    """An op that only the files of earlier releases hold. Loading puts another in its place."""
+
+    def successor(self, inputs: Sequence[Variable]) -> Op:
+        """Return an op that computes the same from these inputs."""
+        raise NotImplementedError
 
 
 class Pass(Rebuilt):

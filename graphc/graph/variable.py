@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
-from graphc.graph.stable import Refilled, current_pass
+from graphc.graph.stable import Refilled, Superseded, current_pass
 
 _TRANSIENT = (
     "birth",
@@ -177,6 +177,8 @@ class Apply(Refilled):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({name: value for name, value in state.items() if name != "earlier"})
+        if isinstance(self.op, Superseded):
+            self.op = self.op.successor(self.inputs)
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(str, self.inputs))})"

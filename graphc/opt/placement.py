@@ -17,10 +17,10 @@ from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, TensorType, ToDevice, ToHost
 from graphc.tensor.creation.filled import Extent, FlatIndex
 from graphc.tensor.indexing.gather import StretchIndex
+from graphc.tensor.indexing.slicing import SYMBOLIC, Slice, Subtensor
 from graphc.tensor.linalg.stacks import MatrixOp
 from graphc.tensor.shaping.shapes import MakeVector, Shape, ShapeAt, size_arithmetic
 from graphc.tensor.shaping.windows import Windows
-from graphc.tensor.slicing import SYMBOLIC, Slice, Subtensor
 
 
 def _on_device(x: Any) -> bool:

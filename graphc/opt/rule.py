@@ -128,12 +128,8 @@ def select(stage: str, include: Set[str], exclude: Set[str]) -> list[Rule]:
     ]
 
 
-_RETIRED = ("loop_as_recurrence",)
-"""Modes may still name these rules, whose work is now done below the graph."""
-
-
 def known_tags() -> frozenset[str]:
-    return PASS_TAGS.union(STAGES, RULES, _RETIRED, *(r.tags for r in RULES.values()))
+    return PASS_TAGS.union(STAGES, RULES, *(r.tags for r in RULES.values()))
 
 
 def check_tags(tags: Iterable[str]) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 from graphc.graph.traversal import toposort
 from graphc.scalar.composite import INFIX
 from graphc.tensor import CAReduce, DimShuffle, Dot, Elemwise, Subtensor
+from graphc.tensor.indexing.slicing import fill_pattern
 from graphc.tensor.shaping.expectations import CheckGradientShape
-from graphc.tensor.slicing import fill_pattern
 
 _LONGEST_REPEAT = 200
 

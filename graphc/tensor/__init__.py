@@ -111,6 +111,7 @@ from graphc.tensor.indexing.sets import (
     unique_inverse,
     unique_values,
 )
+from graphc.tensor.indexing.slicing import IncSubtensor, Subtensor
 from graphc.tensor.indexing.sorting import (
     argsort,
     argtopk,
@@ -234,7 +235,6 @@ from graphc.tensor.shaping.shapes import (
     size,
 )
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, patternbroadcast
-from graphc.tensor.slicing import IncSubtensor, Subtensor
 from graphc.tensor.special import log_softmax, softmax, xlog1py, xlogy
 from graphc.tensor.type import TensorType
 from graphc.tensor.ufuncs import (

@@ -21,7 +21,7 @@ from graphc.graph.interpreter import evaluate
 from graphc.scalar.fused import Lookup
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Elemwise
-from graphc.tensor.slicing import fill_pattern
+from graphc.tensor.indexing.slicing import fill_pattern
 
 _CHANGES_LENGTH = "the length of a slice in it changes from step to step"
 

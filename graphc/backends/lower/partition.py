@@ -20,8 +20,8 @@ from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.aliasing import memory_roots
 from graphc.tensor import IncSubtensor, Subtensor, TensorType
+from graphc.tensor.indexing.slicing import fill_pattern
 from graphc.tensor.shaping.shapes import size_arithmetic
-from graphc.tensor.slicing import fill_pattern
 
 _DEEPEST_NESTING = 8
 """Python compiles no more than twenty nested blocks."""

@@ -18,9 +18,9 @@ from graphc.tensor import (
     stack,
     zeros_like,
 )
+from graphc.tensor.indexing.slicing import Slice, fill_pattern
 from graphc.tensor.known import constant_value, uniform_value
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
-from graphc.tensor.slicing import Slice, fill_pattern
 
 
 @rule(

@@ -17,8 +17,8 @@ from graphc.tensor import (
     dot,
 )
 from graphc.tensor.creation.filled import Extent
+from graphc.tensor.indexing.slicing import Slice
 from graphc.tensor.shaping.shapes import ShapeAt, sizes_of
-from graphc.tensor.slicing import Slice
 
 
 def _rebuilt(loop: OpenScan, states: list[Any], emitted: list[int | None]) -> list[Any]:

@@ -7,7 +7,7 @@ from graphc.opt.rule import rule
 from graphc.tensor import Dot, Elemwise, Gather, Subtensor, dot
 from graphc.tensor.creation.filled import FlatIndex
 from graphc.tensor.creation.ranges import positions
-from graphc.tensor.slicing import fill_pattern
+from graphc.tensor.indexing.slicing import fill_pattern
 from graphc.tensor.variable import TensorVariable
 
 

@@ -33,9 +33,9 @@ from graphc.tensor import (
     Subtensor,
 )
 from graphc.tensor.blas import Accumulation, Dot22Scalar, Ger
+from graphc.tensor.indexing.slicing import IncSubtensor, Pattern, fill_pattern
 from graphc.tensor.lowered.region import Axes
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
-from graphc.tensor.slicing import IncSubtensor, Pattern, fill_pattern
 
 WIDTH = 48
 """A fused formula is cut into lines with right-hand sides of about so many characters."""

@@ -22,10 +22,10 @@ from graphc.tensor.elemwise import (
     broadcast_static_shapes,
     broadcast_symbolic_shapes,
 )
+from graphc.tensor.indexing.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.shaping.axes import shape_padright
 from graphc.tensor.shaping.shapes import as_size, size_at, sizes_of
 from graphc.tensor.shaping.views import DimShuffle, pad_left
-from graphc.tensor.slicing import check_update, fit_update, gradient_for_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 

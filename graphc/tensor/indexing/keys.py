@@ -18,6 +18,7 @@ from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.indexing.gather import Gather, Scatter, stretched_together
+from graphc.tensor.indexing.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.shaping.axes import along, unbroadcast
 from graphc.tensor.shaping.shapes import (
     Reshape,
@@ -28,7 +29,6 @@ from graphc.tensor.shaping.shapes import (
     sizes_of,
 )
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast, pad_left, patternbroadcast
-from graphc.tensor.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable, constant
 from graphc.tensor.weak import NARROW, in_common_dtype, weak_cast, weakness

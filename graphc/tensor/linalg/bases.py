@@ -15,12 +15,12 @@ from graphc.tensor.elemwise import Elemwise
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.host import HostOp
 from graphc.tensor.indexing.gather import Scatter
+from graphc.tensor.indexing.slicing import IncSubtensor
 from graphc.tensor.known import uniform_value
 from graphc.tensor.linalg.stacks import Tensors, diagonal, on_diagonal
 from graphc.tensor.reductions.reduction import sum_broadcast_axes
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast
-from graphc.tensor.slicing import IncSubtensor
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable
 

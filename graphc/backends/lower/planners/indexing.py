@@ -23,8 +23,8 @@ from graphc.scalar.indexing import check_indices
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter, Subtensor
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, LastPicks, picked_shape
+from graphc.tensor.indexing.slicing import check_update
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
-from graphc.tensor.slicing import check_update
 
 _FEW_PICKS = 32
 """Up to so many, a GPU takes the picks in turn sooner than it sorts them."""

@@ -10,7 +10,7 @@ from typing import TypeVar
 from graphc.backends.ir.program.storage import View
 from graphc.graph import Apply
 from graphc.tensor import IncSubtensor, Subtensor, TensorType
-from graphc.tensor.slicing import SYMBOLIC
+from graphc.tensor.indexing.slicing import SYMBOLIC
 
 PlanningFunction = Callable[..., View | list[View]]
 Function = TypeVar("Function", bound=PlanningFunction)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphc import scalar
-from graphc.graph import Apply, Op, disconnected
+from graphc.graph import Apply, Op, disconnected, stable
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
@@ -30,7 +30,7 @@ Bound = Any
 
 
 class Slice(NamedTuple):
-    """Pickles name this class by its module, so the module never moves."""
+    """A hashable slice, whose bounds may be symbolic."""
 
     start: Bound = None
     stop: Bound = None
@@ -39,6 +39,12 @@ class Slice(NamedTuple):
     def __str__(self) -> str:
         parts = self[:2] if self.step is None else self
         return ":".join("" if part is None else str(part) for part in parts)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return stable.rebuild, ("Slice", self._asdict())
+
+
+stable.NAMES["Slice"] = Slice
 
 
 Pattern = tuple[int | str | Slice, ...]
