@@ -12,7 +12,7 @@ from graphc.backends.maths.gamma_function import near_gammaln
 from graphc.backends.maths.hyperbolic import arcsinh, sinh
 from graphc.backends.maths.incomplete import NEGLIGIBLE, log_poisson
 from graphc.backends.maths.rounding import floor, nearest
-from graphc.backends.maths.subroutines import outlined, rarely, repeated_while
+from graphc.backends.maths.subroutines import outlined, slow_path, while_loop
 from graphc.backends.maths.trigonometric import cos, sin
 
 _DEBYE = 3e4
@@ -23,20 +23,20 @@ _HIGHEST_ORDER = 1e8
 
 
 def _parity(n: Expression) -> Expression:
-    """-1 to a whole power, and nan for any other."""
+    """Return ``(-1)**n`` for an integer ``n``, and nan otherwise."""
     sign = select(equal(nearest(0.5 * n), 0.5 * n), like(n, 1), -1)
     return select(equal(nearest(n), n), sign, nan)
 
 
 def _debye(v: Expression, x: Expression, shift: Expression, sign: int) -> Expression:
-    """``exp(shift)`` times ``ive``, or for a sign of -1 ``kve``, but for a constant factor."""
+    """Debye's expansion of ``exp(shift) * ive`` (``kve`` if ``sign`` is -1), but for a constant."""
     c = hypot(v, x)
     p = (v / c) * (v / c)
     series = 1 + (sign * (3 - 5 * p) / 24 + (81 + p * (385 * p - 462)) / (1152 * c)) / c
     return exp(sign * v * (v / (c + x) - arcsinh(v / x)) + shift) * series / sqrt(c)
 
 
-@repeated_while(lambda total, k, *_: k >= 0)
+@while_loop(lambda total, k, *_: k >= 0)
 def _trapezoids(*state: Expression) -> list[Expression]:
     """Sum ``exp(shift - x (cosh(t) - 1)) cosh(v t)``, at ``t = k h`` and on, past the peak."""
     total, k, h, peak, v, x, shift = state
@@ -49,8 +49,8 @@ def _trapezoids(*state: Expression) -> list[Expression]:
 
 
 @outlined
-def _k(v: Expression, x: Expression, shift: Expression) -> Expression:
-    """``kve`` times ``exp(shift)``. The trapezoid rule converges geometrically on its integral."""
+def _scaled_kv(v: Expression, x: Expression, shift: Expression) -> Expression:
+    """Return ``kve * exp(shift)``, by the trapezoid rule, which converges geometrically here."""
     v = absolute(v)
     c = hypot(v, x)
     h, peak = 1 / (6 + 2 * sqrt(c)), log(v + c) - log(x)
@@ -63,14 +63,14 @@ def _k(v: Expression, x: Expression, shift: Expression) -> Expression:
 
 
 def kve(v: Expression, x: Expression) -> Expression:
-    return _k(v, x, like(x, 0))
+    return _scaled_kv(v, x, like(x, 0))
 
 
 def kv(v: Expression, x: Expression) -> Expression:
-    return _k(v, x, -x)
+    return _scaled_kv(v, x, -x)
 
 
-@repeated_while(lambda total, term, *_: term > NEGLIGIBLE * total)
+@while_loop(lambda total, term, *_: term > NEGLIGIBLE * total)
 def _power_series(
     total: Expression, term: Expression, k: Expression, v: Expression, square: Expression
 ) -> list[Expression]:
@@ -78,17 +78,17 @@ def _power_series(
     return [total + following, following, k + 1, v, square]
 
 
-@rarely(lambda v, *_: (v < 0) & unequal(nearest(v), v))
+@slow_path(lambda v, *_: (v < 0) & unequal(nearest(v), v))
 def _reflected_i(
     v: Expression, x: Expression, shift: Expression, mirrored: Expression
 ) -> Expression:
     sine = sin(pi * (v - nearest(v))) * _parity(nearest(v))
-    return mirrored - 2 / pi * sine * _k(v, x, shift - 2 * x)
+    return mirrored - 2 / pi * sine * _scaled_kv(v, x, shift - 2 * x)
 
 
 @outlined
-def _i(order: Expression, argument: Expression, shift: Expression) -> Expression:
-    """``ive`` times ``exp(shift)``. The series starts where its terms begin to count."""
+def _scaled_iv(order: Expression, argument: Expression, shift: Expression) -> Expression:
+    """Return ``ive * exp(shift)``, by the power series from its first significant term."""
     v, x, one = absolute(order), absolute(argument), like(order, 1)
     c = hypot(v, x)
     peak = 0.5 * (c - v)
@@ -104,16 +104,16 @@ def _i(order: Expression, argument: Expression, shift: Expression) -> Expression
 
 
 def ive(v: Expression, x: Expression) -> Expression:
-    return _i(v, x, like(x, 0))
+    return _scaled_iv(v, x, like(x, 0))
 
 
 def iv(v: Expression, x: Expression) -> Expression:
-    return _i(v, x, absolute(x))
+    return _scaled_iv(v, x, absolute(x))
 
 
-@repeated_while(lambda current, previous, count, *_: count > 0)
-def _recurred(*state: Expression) -> list[Expression]:
-    """Go from the order ``v`` and the one before it by ``count`` steps of ``step``."""
+@while_loop(lambda current, previous, count, *_: count > 0)
+def _recurrence(*state: Expression) -> list[Expression]:
+    """Take ``count`` steps of the three-term recurrence; each changes the order ``v`` by ``step``."""
     current, previous, count, v, step, x = state
     following = select(count > 0, 2 * v / x * current - previous, current)
     return [following, current, select(absolute(following) < inf, count - 1, 0), v + step, step, x]
@@ -121,7 +121,7 @@ def _recurred(*state: Expression) -> list[Expression]:
 
 @outlined
 def _hankel(v: Expression, x: Expression) -> Expression:
-    """The asymptotic series, for an order of at most 1 in size."""
+    """Sum Hankel's asymptotic series of ``jv``, for ``abs(v) <= 1``."""
     term, sums = like(x, 1), [like(x, 1), like(x, 0)]
     for k in range(1, 20):
         term = term * (4 * v * v - (2 * k - 1) ** 2) * ((-1) ** (k + 1) / (8 * k) / x)
@@ -131,9 +131,9 @@ def _hankel(v: Expression, x: Expression) -> Expression:
     return sqrt(2 / pi / x) * waves
 
 
-@repeated_while(lambda result, k, *_: k > 0)
+@while_loop(lambda result, k, *_: k > 0)
 def _miller(*state: Expression) -> list[Expression]:
-    """Recur downwards in ratios, and sum Neumann's series for the scale on the way."""
+    """Miller's algorithm: recur downwards in ratios, and normalize by Neumann's series."""
     result, k, ratio, product, series, whole, part, x = state
     gap = 2 * (part + k) - x * ratio
     ratio = x / select(equal(gap, 0), 1e-100, gap)
@@ -147,30 +147,32 @@ def _miller(*state: Expression) -> list[Expression]:
 
 
 @outlined
-def _right_j(v: Expression, x: Expression) -> Expression:
-    """For an order and an argument of 0 or more."""
+def _jv_positive(v: Expression, x: Expression) -> Expression:
+    """Return ``jv`` for ``v >= 0`` and ``x >= 0``."""
     whole, one, zero = floor(v), like(v, 1), like(v, 0)
     part, is_far, reach = v - whole, (x >= _HANKEL) & (v <= x), at_least(v, x)
     vanishes = (v * (log(2 * v / x) - 1) > 750) | equal(x, inf)
-    counts = (v < _HIGHEST_ORDER) & ~vanishes
+    is_computed = (v < _HIGHEST_ORDER) & ~vanishes
     starts = _hankel(part, x), _hankel(part - 1, x)
-    far = _recurred(*starts, select(is_far & counts, whole, 0), part, one, x)
-    top = select(~is_far & counts, floor(reach + 10 * exp(log(reach + 1) / 3) + 12), 0)
+    far = _recurrence(*starts, select(is_far & is_computed, whole, 0), part, one, x)
+    top = select(~is_far & is_computed, floor(reach + 10 * exp(log(reach + 1) / 3) + 12), 0)
     scale = power(0.5 * x, part) * exp(-near_gammaln(part))
     near = scale * _miller(like(v, nan), top, zero, one, zero, whole, part, x)
-    return select(counts, select(is_far, far, near), select(vanishes, zero, nan))
+    return select(is_computed, select(is_far, far, near), select(vanishes, zero, nan))
 
 
-@rarely(lambda v, x: (v < 0) & unequal(nearest(v), v))
-def _left_j(v: Expression, x: Expression) -> Expression:
+@slow_path(lambda v, x: (v < 0) & unequal(nearest(v), v))
+def _jv_negative(v: Expression, x: Expression) -> Expression:
     part, count = v - floor(v), select(v > -_HIGHEST_ORDER, -floor(v), 0)
-    below = _recurred(_right_j(part, x), _right_j(part + 1, x), count, part, like(v, -1), x)
+    below = _recurrence(
+        _jv_positive(part, x), _jv_positive(part + 1, x), count, part, like(v, -1), x
+    )
     return select(count > 0, select(equal(x, 0), inf * _parity(floor(-v)), below), nan)
 
 
 @outlined
 def jv(v: Expression, x: Expression) -> Expression:
     size = absolute(x)
-    mirrored = _right_j(absolute(v), size)
-    result = _left_j(select(v < 0, _parity(v) * mirrored, mirrored), v, size)
+    mirrored = _jv_positive(absolute(v), size)
+    result = _jv_negative(select(v < 0, _parity(v) * mirrored, mirrored), v, size)
     return select(size < inf, select(x < 0, _parity(v) * result, result), nan)

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and powers."""
+"""Exponentials, logarithms and powers. ``rounded`` is an integer plus ``ROUNDER``: see ``pow2``."""
 
 from __future__ import annotations
 
@@ -11,52 +11,53 @@ from graphc.backends.maths.floats import (
     Constants,
     absolute,
     bits,
+    clear_bits,
     from_bits,
     high_half,
-    leading,
     like,
     polynomial,
     with_sign,
 )
 from graphc.backends.maths.rounding import nearest
-from graphc.backends.maths.subroutines import rarely, subroutine
+from graphc.backends.maths.subroutines import slow_path, subroutine
 
 _SUBNORMAL_SHIFT = 54
 
 
-def two_to(rounded: Expression) -> Expression:
-    """``2**n``, from ``n + ROUNDER``, a sum that has ``n`` in its low bits."""
+def pow2(rounded: Expression) -> Expression:
+    """Return ``2**n``, given ``n + ROUNDER``, a sum that has the integer ``n`` in its low bits."""
     c = Constants(rounded)
     return from_bits((bits(rounded) + c.BIAS) << c.MANTISSA)
 
 
 def small_expm1(r: Expression) -> Expression:
-    """For ``r`` within ``log(2) / 2`` of 0."""
+    """Return ``expm1(r)`` for ``abs(r) <= log(2) / 2``."""
     return r + r * r * polynomial("EXP", r)
 
 
-def reduced(x: Expression) -> tuple[Expression, Expression]:
-    """Write ``exp(x)`` as ``2**n * (1 + rest)``, and return ``rest`` and ``n + ROUNDER``."""
+def reduce_exp(x: Expression) -> tuple[Expression, Expression]:
+    """Range reduction: return ``rest`` and ``n + ROUNDER``, where ``exp(x) = 2**n * (1 + rest)``."""
     c = Constants(x)
     rounded = x * c.LOG2_E + c.ROUNDER
     n = rounded - c.ROUNDER
     return small_expm1((x - n * c.LN2_HIGH) - n * c.LN2_LOW), rounded
 
 
-def scaled(rest: Expression, rounded: Expression) -> Expression:
-    """``2**n * (1 + rest)``. Scaling in two halves reaches the subnormal numbers and infinity."""
+def scale_exp(rest: Expression, rounded: Expression) -> Expression:
+    """Return ``2**n * (1 + rest)``. It scales in two steps, to reach subnormals and infinity."""
     rounder = Constants(rest).ROUNDER
     part = (rounded - rounder) * 0.5 + rounder
-    first = two_to(part)
-    return (first + first * rest) * two_to(from_bits(bits(rounded) - bits(part)))
+    first = pow2(part)
+    return (first + first * rest) * pow2(from_bits(bits(rounded) - bits(part)))
 
 
 @subroutine
 def exp(x: Expression) -> Expression:
-    """Scaling down to 0, as for each masked score of a softmax, would take ten times as long."""
+    """Return ``exp(x)``. An underflow is selected as 0: computing it takes ten times as long."""
     c = Constants(x)
     vanishes = x < c.EXP_LOWEST
-    return select(vanishes, 0, scaled(*reduced(at_most(select(vanishes, 0, x), c.EXP_HIGHEST))))
+    clamped = at_most(select(vanishes, 0, x), c.EXP_HIGHEST)
+    return select(vanishes, 0, scale_exp(*reduce_exp(clamped)))
 
 
 @subroutine
@@ -64,13 +65,13 @@ def exp2(x: Expression) -> Expression:
     c = Constants(x)
     x = at_most(at_least(x, c.EXP_LOWEST * c.LOG2_E), c.EXP_HIGHEST * c.LOG2_E)
     rounded = x + c.ROUNDER
-    return scaled(small_expm1((x - (rounded - c.ROUNDER)) * math.log(2)), rounded)
+    return scale_exp(small_expm1((x - (rounded - c.ROUNDER)) * math.log(2)), rounded)
 
 
 @subroutine
 def expm1(x: Expression) -> Expression:
-    rest, rounded = reduced(at_most(at_least(x, -40), Constants(x).EXP_HIGHEST))
-    quarter = two_to(rounded - 2)
+    rest, rounded = reduce_exp(at_most(at_least(x, -40), Constants(x).EXP_HIGHEST))
+    quarter = pow2(rounded - 2)
     return select(absolute(x) < 1e-20, x, 4 * (quarter * rest + (quarter - 0.25)))
 
 
@@ -81,7 +82,7 @@ def sigmoid(x: Expression) -> Expression:
 
 
 def _log_parts(x: Expression) -> tuple[Expression, Expression]:
-    """Write ``x`` as ``2**n * (1 + f)``, with ``1 + f`` within a factor of ``sqrt(2)`` of 1."""
+    """Range reduction: return ``n`` and ``f``, where ``x = 2**n * (1 + f)`` and ``abs(f) < 0.42``."""
     c = Constants(x)
     is_subnormal, lowest = x < c.SMALLEST_NORMAL, bits(like(x, c.ROOT_HALF))
     word = bits(select(is_subnormal, x * 2.0**_SUBNORMAL_SHIFT, x)) + (bits(like(x, 1)) - lowest)
@@ -98,7 +99,7 @@ def _with_log_limits(x: Expression, logarithm: Expression) -> Expression:
 
 @subroutine
 def log(x: Expression) -> Expression:
-    """With ``s = f / (2 + f)``, ``log(1 + f)`` is ``2 artanh(s)``, and ``2 s`` is ``f - s f``."""
+    """Sum the series ``log(1 + f) = 2 artanh(s)``, where ``s = f / (2 + f)`` and ``2 s = f - s f``."""
     c, (n, f) = Constants(x), _log_parts(x)
     s = f / (2 + f)
     z = s * s
@@ -118,12 +119,12 @@ def softplus(x: Expression) -> Expression:
     return select(x > 0, x, 0) + log1p(exp(-absolute(x)))
 
 
-def _long_log(x: Expression) -> tuple[Expression, Expression]:
-    """The logarithm of a finite positive number as a sum, whose first term has half the bits."""
+def _extended_log(x: Expression) -> tuple[Expression, Expression]:
+    """Return ``log(x)`` for a finite ``x > 0`` as ``high + low``; ``high`` has half a significand."""
     c, (n, f) = Constants(x), _log_parts(x)
     inverse = 1 / (2 + f)
     s, f_high = f * inverse, high_half(f)
-    z, top = s * s, leading(s, c.LOW_TWO_THIRDS)
+    z, top = s * s, clear_bits(s, c.LOW_TWO_THIRDS)
     cube = top * top * top
     rest = (((f - 2 * top) - top * f_high) - top * (f - f_high)) * inverse
     third = high_half(2 / 3 * cube)
@@ -134,8 +135,8 @@ def _long_log(x: Expression) -> tuple[Expression, Expression]:
 
 
 def _log_times(x: Expression, factor_high: float, factor_low: float) -> Expression:
-    """It rounds only once, so that a power of the base gives a whole number."""
-    high, low = _long_log(x)
+    """Return ``log(x)`` times a factor, rounded once so that a power of the base gives an integer."""
+    high, low = _extended_log(x)
     trail = high * factor_low + low * (factor_high + factor_low)
     return _with_log_limits(x, high * factor_high + trail)
 
@@ -152,22 +153,22 @@ def log10(x: Expression) -> Expression:
 
 @subroutine
 def positive_power(x: Expression, y: Expression) -> Expression:
-    """For finite ``y``, and finite ``x`` above 0."""
-    c, (high, low), y_high = Constants(x), _long_log(x), high_half(y)
+    """Return ``x**y`` for a finite ``x > 0`` and a finite ``y``."""
+    c, (high, low), y_high = Constants(x), _extended_log(x), high_half(y)
     lead, trail, limit = y_high * high, (y - y_high) * high + y * low, -1.1 * c.EXP_LOWEST
     is_far = absolute(lead) > limit
     lead, trail = select(is_far, with_sign(like(x, limit), lead), lead), select(is_far, 0, trail)
     rounded = (lead + trail) * c.LOG2_E + c.ROUNDER
     n = rounded - c.ROUNDER
-    return scaled(small_expm1((lead - n * c.LN2_HIGH) + (trail - n * c.LN2_LOW)), rounded)
+    return scale_exp(small_expm1((lead - n * c.LN2_HIGH) + (trail - n * c.LN2_LOW)), rounded)
 
 
-@rarely(lambda x, y, _: ~((x > 0) & (x < inf) & (absolute(y) < inf)))
-def _special_power(x: Expression, y: Expression, of_size: Expression) -> Expression:
+@slow_path(lambda x, y, _: ~((x > 0) & (x < inf) & (absolute(y) < inf)))
+def _special_power(x: Expression, y: Expression, abs_power: Expression) -> Expression:
     size = absolute(x)
     is_limit = equal(size, 0) | equal(size, inf) | equal(absolute(y), inf)
     limit = select(equal(size, 1), size, select((size > 1) ^ (y > 0), like(x, 0), inf))
-    result, is_whole = select(is_limit, limit, of_size), equal(nearest(y), y)
+    result, is_whole = select(is_limit, limit, abs_power), equal(nearest(y), y)
     result = select(is_whole & unequal(nearest(0.5 * y), 0.5 * y), with_sign(result, x), result)
     is_undefined = unequal(x, x) | unequal(y, y) | ((x < 0) & ~is_whole & ~is_limit)
     return select(equal(y, 0) | equal(x, 1), 1, select(is_undefined, nan, result))
@@ -175,8 +176,8 @@ def _special_power(x: Expression, y: Expression, of_size: Expression) -> Express
 
 @subroutine
 def power(x: Expression, y: Expression) -> Expression:
-    of_size = positive_power(absolute(x), y)
-    return _special_power(of_size, x, y, of_size)
+    abs_power = positive_power(absolute(x), y)
+    return _special_power(abs_power, x, y, abs_power)
 
 
 @subroutine

@@ -1,4 +1,4 @@
-"""The bits of floating-point numbers, their constants, and polynomials."""
+"""Bit manipulation of floats, and the constants and polynomials of each precision."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def table(name: str) -> dict[str, float | list[float]]:
 
 
 class Constants:
-    """Those of a value's dtype, as attributes."""
+    """The constants of an expression's precision, as attributes."""
 
     def __init__(self, model: Expression) -> None:
         self._values = table(model.type.dtype)
@@ -46,19 +46,18 @@ def absolute(x: Expression) -> Expression:
     return from_bits(bits(x) & Constants(x).MAGNITUDE)
 
 
-def with_sign(size: Expression, model: Expression) -> Expression:
-    """Give a number that is not negative the sign of another."""
-    return from_bits(bits(size) | (bits(model) & Constants(model).MAGNITUDE + 1))
+def with_sign(magnitude: Expression, model: Expression) -> Expression:
+    """Copy the sign of ``model`` to a number whose own sign bit is clear."""
+    return from_bits(bits(magnitude) | (bits(model) & Constants(model).MAGNITUDE + 1))
 
 
-def leading(x: Expression, dropped: float) -> Expression:
-    """Clear the bits of a mask."""
-    return from_bits(bits(x) & ~int(dropped))
+def clear_bits(x: Expression, mask: float) -> Expression:
+    return from_bits(bits(x) & ~int(mask))
 
 
 def high_half(x: Expression) -> Expression:
-    """The leading half of a number's bits, so that the product of two such is exact."""
-    return leading(x, Constants(x).LOW_HALF)
+    """Keep the top half of the significand, so that the product of two such numbers is exact."""
+    return clear_bits(x, Constants(x).LOW_HALF)
 
 
 def sqrt(x: Expression) -> Expression:
@@ -91,7 +90,7 @@ def _horner(coefficients: Sequence[float], x: Expression) -> Expression:
 
 
 def polynomial(name: str, x: Expression) -> Expression:
-    """A long one takes its even and its odd terms apart, which halves the latency."""
+    """Evaluate a stored polynomial. A long one runs as two Horner chains, to halve the latency."""
     coefficients = table(x.type.dtype)[f"P_{name}"]
     assert isinstance(coefficients, list)
     if len(coefficients) < _LONG_POLYNOMIAL:

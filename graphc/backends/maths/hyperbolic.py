@@ -6,19 +6,19 @@ import math
 
 from graphc.backends.ir.kernel.build import at_most, select
 from graphc.backends.ir.kernel.nodes import Expression
-from graphc.backends.maths.exponentials import exp, expm1, log1p, reduced, scaled, small_expm1
+from graphc.backends.maths.exponentials import exp, expm1, log1p, reduce_exp, scale_exp, small_expm1
 from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, sqrt, with_sign
 from graphc.backends.maths.subroutines import subroutine
 
 _SATURATED = 20.0
-"""From here on, ``exp(-x)`` is lost beside ``exp(x)``."""
+"""From here on, ``exp(x) + exp(-x)`` rounds to ``exp(x)``."""
 _HUGE = 1e18
-"""Its square is finite, and 1 is lost beside it."""
+"""From here on, ``x * x + 1`` rounds to ``x * x``, which is still finite here."""
 
 
 def _half_exp(size: Expression) -> Expression:
-    rest, rounded = reduced(at_most(size, Constants(size).EXP_HIGHEST + 1))
-    return scaled(rest, rounded - 1)
+    rest, rounded = reduce_exp(at_most(size, Constants(size).EXP_HIGHEST + 1))
+    return scale_exp(rest, rounded - 1)
 
 
 @subroutine
@@ -37,7 +37,7 @@ def cosh(x: Expression) -> Expression:
 
 @subroutine
 def tanh(x: Expression) -> Expression:
-    """An error in the reduction grows with n but counts for less by 2**-n, so one step will do."""
+    """Compute it from ``expm1(2x)``. One reduction step suffices, as its error decays as 2**-n."""
     c, size = Constants(x), at_most(absolute(x), _SATURATED)
     rounded = size * (2 * c.LOG2_E) + (c.ROUNDER + c.BIAS)
     rest = small_expm1((size + size) - (rounded - (c.ROUNDER + c.BIAS)) * math.log(2))

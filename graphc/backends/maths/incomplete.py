@@ -10,16 +10,16 @@ from graphc.backends.maths.error_function import erfc
 from graphc.backends.maths.exponentials import exp, expm1, log
 from graphc.backends.maths.floats import absolute, like, polynomial, sqrt, with_sign
 from graphc.backends.maths.gamma_function import gammaln, near_gammaln, stirling_series
-from graphc.backends.maths.subroutines import outlined, repeated_while
+from graphc.backends.maths.subroutines import outlined, while_loop
 
 NEGLIGIBLE = 1e-17
 _UNIFORM = 1e8
-"""From this shape on, the sums are long and two terms of Temme's expansion are exact."""
+"""From this shape on, two terms of Temme's uniform expansion replace the long sums."""
 _MOST_STEPS = 1e6
 
 
 def _deviance(a: Expression, x: Expression) -> Expression:
-    """``x - a - a log(x / a)``, which near ``x = a`` is far smaller than its terms."""
+    """Return ``x - a - a log(x / a)``, without the cancellation near ``x = a``."""
     f = (x - a) / a
     s = f / (2 + f)
     near = a * s * (f - s * s * polynomial("LOG", s * s))
@@ -29,25 +29,25 @@ def _deviance(a: Expression, x: Expression) -> Expression:
 
 @outlined
 def log_poisson(k: Expression, x: Expression) -> Expression:
-    """The logarithm of ``x**k exp(-x) / gamma(k + 1)``."""
+    """Return the logarithm of ``x**k exp(-x) / gamma(k + 1)``."""
     far = -_deviance(k, x) - 0.5 * log(2 * pi * k) - stirling_series(k)
     factorial = select(k < 1, near_gammaln(k), gammaln(k + 1))
     return select(k < 3, select(equal(k, 0), 0, k * log(x)) - x - factorial, far)
 
 
-def _counts(total: Expression, term: Expression, *_: Expression) -> Expression:
+def _is_significant(total: Expression, term: Expression, *_: Expression) -> Expression:
     return absolute(term) > NEGLIGIBLE * absolute(total)
 
 
-@repeated_while(_counts)
+@while_loop(_is_significant)
 def _lower_series(
     total: Expression, term: Expression, a: Expression, x: Expression
 ) -> list[Expression]:
-    following = select(_counts(total, term), term * x / (a + 1), 0)
+    following = select(_is_significant(total, term), term * x / (a + 1), 0)
     return [total + following, following, a + 1, x]
 
 
-@repeated_while(lambda total, power, n, a, x: n < 28)
+@while_loop(lambda total, power, n, a, x: n < 28)
 def _alternating_series(
     total: Expression, power: Expression, n: Expression, a: Expression, x: Expression
 ) -> list[Expression]:
@@ -57,13 +57,13 @@ def _alternating_series(
 def _steed(
     total: Expression, term: Expression, ratio: Expression, top: Expression, bottom: Expression
 ) -> list[Expression]:
-    """Add the level ``top / (bottom + ...)`` to a continued fraction, as a term of a sum."""
+    """One step of Steed's algorithm: add the level ``top / (bottom + ...)`` to a continued fraction."""
     following = 1 / (bottom + top * ratio)
-    change = select(_counts(total, term), -top * ratio * following * term, 0)
+    change = select(_is_significant(total, term), -top * ratio * following * term, 0)
     return [total + change, change, following]
 
 
-@repeated_while(_counts)
+@while_loop(_is_significant)
 def _upper_fraction(
     total: Expression,
     term: Expression,
@@ -77,7 +77,7 @@ def _upper_fraction(
 
 @outlined
 def _gamma_tail(a: Expression, x: Expression, upper: Expression) -> Expression:
-    """The lower tail, or where ``upper`` is 1 the upper."""
+    """Return the regularized lower incomplete gamma function, or the upper if ``upper`` is 1."""
     one, is_plain = like(a, 1), (a > 0) & (a < _UNIFORM) & (x > 0) & (x < inf)
     is_left, logarithm, is_upper = x < a + 1, log_poisson(a, x), upper > 0
     low = exp(logarithm) * _lower_series(one, select(is_plain & is_left, one, 0), a, x)
@@ -109,21 +109,21 @@ def gammaincc(a: Expression, x: Expression) -> Expression:
     return _gamma_tail(a, x, like(a, 1))
 
 
-@repeated_while(_counts)
+@while_loop(_is_significant)
 def _beta_fraction(*state: Expression) -> list[Expression]:
-    """The fraction of DiDonato and Morris (1992), in which nothing cancels."""
+    """Sum the continued fraction of DiDonato and Morris (1992), in which nothing cancels."""
     total, term, ratio, n, a, b, x, y = state
     odd = a + (2 * n - 1)
     shared = n * (b - n) * x / odd
     top = (a + (n - 1)) / odd * (a + b + (n - 1)) * x * shared
     bottom = n + shared + (a + n) / (odd + 2) * ((a * y - b * x) + 1 + n * (1 + y))
-    total = select((n > _MOST_STEPS) & _counts(total, term), nan, total)
+    total = select((n > _MOST_STEPS) & _is_significant(total, term), nan, total)
     return [*_steed(total, term, ratio, top, bottom), n + 1, a, b, x, y]
 
 
 @outlined
 def _beta_tail(a: Expression, b: Expression, x: Expression, upper: Expression) -> Expression:
-    """The fraction gives the tail that is on the side of ``x``."""
+    """Return the regularized incomplete beta function, or its complement if ``upper`` is 1."""
     n, y = a + b, 1 - x
     is_right = x * (n + 2) > a + 1
     p, q = select(is_right, b, a), select(is_right, a, b)

@@ -1,6 +1,6 @@
 """Integer arithmetic with NumPy's meaning.
 
-A division by 0, or of the lowest number by -1, would kill the process, so neither is carried out.
+Nothing divides by 0, or the lowest number by -1: the hardware would trap.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from graphc.backends.ir.kernel.build import bitcast, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import bits, like
-from graphc.backends.maths.subroutines import repeated_while, subroutine
+from graphc.backends.maths.subroutines import subroutine, while_loop
 
 _LOW_WORD = 0xFFFFFFFF
 
@@ -17,8 +17,8 @@ def _divisor(b: Expression) -> Expression:
     return select(equal(b, 0) | equal(b, -1) if b.type.kind == "i" else equal(b, 0), 1, b)
 
 
-def _is_short(rest: Expression, b: Expression) -> Expression:
-    """Say whether rounding toward zero left the quotient above its floor."""
+def _rounded_up(rest: Expression, b: Expression) -> Expression:
+    """Say whether a truncating division with this remainder gave more than the floor."""
     return unequal(rest, 0) & ((rest ^ b) < 0)
 
 
@@ -27,24 +27,24 @@ def quotient(a: Expression, b: Expression) -> Expression:
     divisor = _divisor(b)
     whole = a / divisor
     if a.type.kind == "i":
-        whole = select(_is_short(a - whole * divisor, b), whole - 1, whole)
+        whole = select(_rounded_up(a - whole * divisor, b), whole - 1, whole)
     return select(equal(divisor, b), whole, a * b)
 
 
 @subroutine
 def remainder(a: Expression, b: Expression) -> Expression:
     rest = a % _divisor(b)
-    return select(_is_short(rest, b), rest + b, rest) if a.type.kind == "i" else rest
+    return select(_rounded_up(rest, b), rest + b, rest) if a.type.kind == "i" else rest
 
 
-@repeated_while(lambda result, square, rest: unequal(rest, 0))
+@while_loop(lambda result, square, rest: unequal(rest, 0))
 def _by_squaring(result: Expression, square: Expression, rest: Expression) -> list[Expression]:
     return [select(unequal(rest & 1, 0), result * square, result), square * square, rest >> 1]
 
 
 @subroutine
-def whole_power(base: Expression, exponent: Expression) -> Expression:
-    """A negative exponent gives the true result, truncated."""
+def int_power(base: Expression, exponent: Expression) -> Expression:
+    """Exponentiation by squaring. A negative exponent gives the true result, truncated."""
     if base.type.kind == "u":
         return _by_squaring(like(base, 1), base, exponent)
     is_negative = exponent < 0
@@ -63,8 +63,8 @@ def shift_right(a: Expression, b: Expression) -> Expression:
 
 
 @subroutine
-def high_product(a: Expression, b: Expression) -> Expression:
-    """The upper word of the product of two uint64."""
+def mul_hi(a: Expression, b: Expression) -> Expression:
+    """Return the high 64 bits of the product of two uint64."""
     a_low, a_high, b_low, b_high = a & _LOW_WORD, a >> 32, b & _LOW_WORD, b >> 32
     cross = a_high * b_low + (a_low * b_low >> 32)
     return a_high * b_high + (cross >> 32) + (a_low * b_high + (cross & _LOW_WORD) >> 32)

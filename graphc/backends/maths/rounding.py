@@ -7,14 +7,14 @@ from math import inf, nan
 from graphc.backends.ir.kernel.build import at_least, at_most, convert, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, with_sign
-from graphc.backends.maths.subroutines import outlined, repeated_while, subroutine
+from graphc.backends.maths.subroutines import outlined, subroutine, while_loop
 
 _SMALLEST_NORMAL_HALF, _OVERFLOWS_HALF = 2.0**-14, 65520.0
 
 
 @subroutine
 def nearest(x: Expression) -> Expression:
-    """Ties go to the even number."""
+    """Round to the nearest integer, ties to even."""
     size, grid = absolute(x), 2.0 ** Constants(x).MANTISSA
     return select(size < grid, with_sign((size + grid) - grid, x), x)
 
@@ -42,21 +42,21 @@ def round_half_away(x: Expression) -> Expression:
 
 @subroutine
 def round_to_half(x: Expression) -> Expression:
-    """The nearest number that a float16 holds."""
+    """Round to the nearest number that a float16 holds, keeping the dtype."""
     size = absolute(x)
     power = from_bits(bits(at_least(size, _SMALLEST_NORMAL_HALF)) & bits(like(x, inf)))
     grid = power * Constants(x).HALF_GRID
     return with_sign(select(size >= _OVERFLOWS_HALF, inf, (size + grid) - grid), x)
 
 
-def decomposed(size: Expression) -> tuple[Expression, Expression]:
-    """Return the significand and the biased exponent, which is 1 for a subnormal, as uint64."""
+def unpack(size: Expression) -> tuple[Expression, Expression]:
+    """Return the significand and the biased exponent (1 for a subnormal) as uint64."""
     c, word = Constants(size), convert(bits(size), "uint64")
     exponent = at_least(word >> c.MANTISSA, 1)
     return word - ((exponent - 1) << c.MANTISSA), exponent
 
 
-@repeated_while(lambda rest, shift, divisor, room: shift > 0)
+@while_loop(lambda rest, shift, divisor, room: shift > 0)
 def _shifted_remainder(
     rest: Expression, shift: Expression, divisor: Expression, room: Expression
 ) -> list[Expression]:
@@ -69,7 +69,7 @@ def fmod(a: Expression, b: Expression) -> Expression:
     """The remainder that has the sign of ``a``, by long division of the significands."""
     c, size, modulus = Constants(a), absolute(a), absolute(b)
     divides = (size >= modulus) & (size < inf) & (modulus > 0)
-    (top, high), (bottom, low) = (decomposed(select(divides, x, 1)) for x in (size, modulus))
+    (top, high), (bottom, low) = (unpack(select(divides, x, 1)) for x in (size, modulus))
     rest = _shifted_remainder(top % bottom, high - low, bottom, like(top, 63 - c.MANTISSA))
     unit = from_bits(convert(low, f"uint{a.type.bits}") << c.MANTISSA)
     exact = convert(convert(rest, "int64"), a.type.dtype) * 2.0**-c.MANTISSA * unit

@@ -1,6 +1,6 @@
-"""The expression for each scalar op, with NumPy's meaning.
+"""Translates each scalar op into a kernel expression, with NumPy's meaning.
 
-A float16 is a float32 that has been rounded to half precision.
+A float16 value is held as a float32 that has been rounded to half precision.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ _UNSIGNED: dict[str, Formula] = {
     "sgn": lambda x: select(x > 0, 1, x),
     "int_div": integers.quotient,
     "mod": integers.remainder,
-    "pow": integers.whole_power,
+    "pow": integers.int_power,
     "left_shift": integers.shift_left,
     "right_shift": integers.shift_right,
     "random_bits": integers.philox,
@@ -130,7 +130,7 @@ def constant(value: np.generic | np.ndarray, dtype: str) -> Expression:
 
 
 def identity(combiner: str, kind: ValueType) -> Expression:
-    """Return what leaves a total unchanged."""
+    """Return the identity element of a reduction by ``combiner``."""
     return literal(identity_of(SCALAR_OPS[combiner], kind.dtype).item(), kind)
 
 
@@ -161,9 +161,9 @@ def _compared(name: str, a: Expression, b: Expression) -> Expression:
     if a.type == b.type:
         return operation(name, a, b)
     # An int64 and a uint64: where the first is negative, the outcome is known.
-    is_negative, smaller = (a < 0, "l") if a.type.kind == "i" else (b < 0, "g")
+    is_negative, letter = (a < 0, "l") if a.type.kind == "i" else (b < 0, "g")
     usual = operation(name, bitcast(a, "uint64"), bitcast(b, "uint64"))
-    return is_negative | usual if name[0] in (smaller, "n") else ~is_negative & usual
+    return is_negative | usual if name[0] in (letter, "n") else ~is_negative & usual
 
 
 def _operand_dtypes(node: Apply) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Making subroutines of Python functions that build expressions."""
+"""Decorators that trace a Python formula into a ``Subroutine`` of the kernel IR."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Formula = Callable[..., Expression]
 _Definition = Callable[..., tuple[ir.Block, Expression]]
 
 
-def _contracted(x: ir.Node) -> ir.Node:
+def _contract(x: ir.Node) -> ir.Node:
     if not isinstance(x, ir.Operation) or x.type.kind != "f":
         return x
     match x.name, x.operands:
@@ -28,8 +28,8 @@ def _contracted(x: ir.Node) -> ir.Node:
     return x
 
 
-def _named(roots: Sequence[Expression], prefix: str) -> tuple[ir.Block, list[Expression]]:
-    """Name each value that is read twice. A product that is read once joins its addition."""
+def _bind_shared(roots: Sequence[Expression], prefix: str) -> tuple[ir.Block, list[Expression]]:
+    """Bind each shared subexpression with a ``Let``, and contract the products that are used once."""
     reads: collections.Counter[int] = collections.Counter()
     pending: list[ir.Node] = list(roots)
     while pending:
@@ -40,7 +40,7 @@ def _named(roots: Sequence[Expression], prefix: str) -> tuple[ir.Block, list[Exp
 
     def visit(x: ir.Node) -> Expression:
         if id(x) not in done:
-            value = _contracted(map_children(x, visit))
+            value = _contract(map_children(x, visit))
             assert isinstance(value, Expression)
             done[id(x)] = value
             if reads[id(x)] > 1 and not isinstance(x, (ir.Var, ir.Literal)):
@@ -52,7 +52,7 @@ def _named(roots: Sequence[Expression], prefix: str) -> tuple[ir.Block, list[Exp
     return tuple(lets), results
 
 
-def _callable(name: str, define: _Definition, is_inlined: bool = True) -> Formula:
+def _caller(name: str, define: _Definition, is_inlined: bool = True) -> Formula:
     @functools.cache
     def defined(*kinds: ir.ValueType) -> ir.Subroutine:
         parameters = tuple(ir.Var(letter, kind) for letter, kind in zip("xyzwabcd", kinds))
@@ -66,56 +66,56 @@ def _callable(name: str, define: _Definition, is_inlined: bool = True) -> Formul
 
 
 def subroutine(formula: Formula, is_inlined: bool = True) -> Formula:
-    """Have a formula printed once for each type, and called."""
+    """Trace a formula once for each operand type, and return a function that builds calls to it."""
 
     def define(*parameters: ir.Var) -> tuple[ir.Block, Expression]:
-        lets, (result,) = _named([formula(*parameters)], "t")
+        lets, (result,) = _bind_shared([formula(*parameters)], "t")
         return lets, result
 
-    return functools.wraps(formula)(_callable(formula.__name__, define, is_inlined))
+    return functools.wraps(formula)(_caller(formula.__name__, define, is_inlined))
 
 
 def outlined(formula: Formula) -> Formula:
-    """Make a subroutine that is too long or too seldom run to be copied into its callers."""
+    """Like ``subroutine``, but never inlined: for a formula that is long or seldom run."""
     return subroutine(formula, is_inlined=False)
 
 
-def rarely(test: Formula) -> Callable[[Formula], Formula]:
-    """Turn ``formula(*xs)`` into ``f(usual, *xs)``, which takes its value where ``test(*xs)`` holds.
+def slow_path(test: Formula) -> Callable[[Formula], Formula]:
+    """Turn ``formula(*xs)`` into ``f(usual, *xs)``: ``formula(*xs) if test(*xs) else usual``.
 
-    The formula is not evaluated unless some lane needs it.
+    The formula is outlined, and is called only if the test holds in some lane.
     """
 
     def decorate(formula: Formula) -> Formula:
         slow = outlined(formula)
 
         def define(usual: ir.Var, *xs: ir.Var) -> tuple[ir.Block, Expression]:
-            lets, (condition,) = _named([test(*xs)], "t")
+            lets, (condition,) = _bind_shared([test(*xs)], "t")
             result, rare = ir.Var("result", usual.type), ir.Var("rare", condition.type)
-            mend = ir.Assign(result, select(rare, slow(*xs), usual))
+            fix_up = ir.Assign(result, select(rare, slow(*xs), usual))
             start = ir.Let(rare, condition), ir.Declare(result, usual)
-            return (*lets, *start, ir.If(any_lane(rare), (mend,))), result
+            return (*lets, *start, ir.If(any_lane(rare), (fix_up,))), result
 
-        return _callable(f"or_{formula.__name__.strip('_')}", define)
+        return _caller(f"or_{formula.__name__.strip('_')}", define)
 
     return decorate
 
 
-def repeated_while(test: Formula) -> Callable[[Callable[..., Sequence[Expression]]], Formula]:
-    """Turn a step from states to states into a loop, which returns the first of them.
+def while_loop(test: Formula) -> Callable[[Callable[..., Sequence[Expression]]], Formula]:
+    """Turn ``step`` into ``while test(*state): state = step(*state)``, which returns ``state[0]``.
 
-    It runs while the test holds in any lane, so a step must leave the other lanes' result alone.
+    It runs while the test holds in any lane, so a step must leave finished lanes' result alone.
     """
 
     def decorate(step: Callable[..., Sequence[Expression]]) -> Formula:
         def define(*initial: ir.Var) -> tuple[ir.Block, Expression]:
             states = [ir.Var(f"state{k}", x.type) for k, x in enumerate(initial)]
             following = [ir.Var(f"next{k}", x.type) for k, x in enumerate(initial)]
-            lets, values = _named(step(*states), "t")
+            lets, values = _bind_shared(step(*states), "t")
             body = *lets, *map(ir.Let, following, values), *map(ir.Assign, states, following)
             loop = ir.While(any_lane(test(*states)), body)
             return (*map(ir.Declare, states, initial), loop), states[0]
 
-        return _callable(step.__name__, define)
+        return _caller(step.__name__, define)
 
     return decorate

@@ -1,4 +1,4 @@
-"""Steps of a sum that is more accurate than its terms' own arithmetic."""
+"""The steps of dot products and compensated sums."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from graphc.backends.maths.subroutines import subroutine
 
 @subroutine
 def add_product(total: Expression, a: Expression, b: Expression) -> Expression:
-    """It rounds once where the processor can."""
+    """Return ``total + a * b``, as one fused multiply-add where the processor has it."""
     return total + a * b
 
 
 @subroutine
 def rounding_error(a: Expression, b: Expression) -> Expression:
-    """What ``a + b`` loses, by Knuth's two-sum."""
+    """Return the rounding error of ``a + b``, by Knuth's two-sum."""
     rounded = a + b
     share = rounded - a
     return (a - (rounded - share)) + (b - share)

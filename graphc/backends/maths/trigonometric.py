@@ -19,16 +19,16 @@ from graphc.backends.maths.floats import (
     table,
     with_sign,
 )
-from graphc.backends.maths.integers import high_product
-from graphc.backends.maths.rounding import decomposed
-from graphc.backends.maths.subroutines import Formula, rarely, subroutine
+from graphc.backends.maths.integers import mul_hi
+from graphc.backends.maths.rounding import unpack
+from graphc.backends.maths.subroutines import Formula, slow_path, subroutine
 
 Reduction = tuple[Expression, Expression]
-"""An angle within an eighth of a turn of 0, and in the low bits of an integer the quarter turns."""
+"""An angle within pi / 4 of 0, and an integer whose low two bits are the quadrant."""
 
 
-def _reduced(x: Expression) -> Reduction:
-    """Cody and Waite's method. Each product with a part of pi / 2 but the last is exact."""
+def _cody_waite(x: Expression) -> Reduction:
+    """Reduce a moderate angle by subtracting pi / 2 in parts, whose products are exact but the last."""
     c = Constants(x)
     rounded = x * c.TWO_OVER_PI + c.ROUNDER
     n = rounded - c.ROUNDER
@@ -44,31 +44,31 @@ def _words(name: str) -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
-def _carried_product(high: Expression, low: Expression, factor: Expression) -> Reduction:
-    """Multiply two words by one, and return the top two of the three that result."""
-    spill = high_product(low, factor)
+def _mul_128_by_64(high: Expression, low: Expression, factor: Expression) -> Reduction:
+    """Return the top 128 bits of ``(high, low) * factor``."""
+    spill = mul_hi(low, factor)
     middle = high * factor + spill
-    return high_product(high, factor) + select(middle < spill, like(low, 1), 0), middle
+    return mul_hi(high, factor) + select(middle < spill, like(low, 1), 0), middle
 
 
-def _reduced_far(x: Expression) -> Reduction:
-    """Payne and Hanek's method: multiply by just those 192 bits of 2 / pi that matter."""
+def _payne_hanek(x: Expression) -> Reduction:
+    """Reduce a huge angle by multiplying with the 192 bits of 2 / pi that matter."""
     c, dtype = Constants(x), x.type.dtype
-    significand, exponent = decomposed(select(absolute(x) >= 1, absolute(x), 1))
+    significand, exponent = unpack(select(absolute(x) >= 1, absolute(x), 1))
     digits = Pointer("two_over_pi", "uint64", Space.CONSTANT, table=_words("TWO_OVER_PI"))
     start = exponent + (62 - c.BIAS - c.MANTISSA)  # the table begins with a word of zeros
     place, shift = convert(start >> 6, "index"), start & 63
     words = [load(digits, place + k) for k in range(4)]
     window = [(a << shift) | (b >> 1 >> (63 - shift)) for a, b in itertools.pairwise(words)]
-    top, low = _carried_product(window[1], window[2], significand)
+    top, low = _mul_128_by_64(window[1], window[2], significand)
     top += window[0] * significand
     fraction = bitcast(top << 2, "int64") >> 2
     sign, quarter_pi = bits(fraction >> 63), like(top, *_words("QUARTER_PI"))
-    lead, trail = _carried_product(bits(fraction) ^ sign, low ^ sign, quarter_pi)
+    lead, trail = _mul_128_by_64(bits(fraction) ^ sign, low ^ sign, quarter_pi)
     size = (convert(lead, dtype) + convert(trail, dtype) * 2.0**-64) * 2.0**-61
-    turns = convert((top >> 62) - sign, f"uint{x.type.bits}")
+    quadrant = convert((top >> 62) - sign, f"uint{x.type.bits}")
     angle = select(unequal(sign, 0) ^ (x < 0), -size, size)
-    return angle + (x - x), select(x < 0, 0 - turns, turns)
+    return angle + (x - x), select(x < 0, 0 - quadrant, quadrant)
 
 
 def _sine_and_cosine(angle: Expression) -> tuple[Expression, Expression]:
@@ -76,28 +76,28 @@ def _sine_and_cosine(angle: Expression) -> tuple[Expression, Expression]:
     return angle + angle * z * polynomial("SIN", z), 1 + z * (z * polynomial("COS", z) - 0.5)
 
 
-def _sine(angle: Expression, turns: Expression) -> Expression:
+def _sine(angle: Expression, quadrant: Expression) -> Expression:
     sine, cosine = _sine_and_cosine(angle)
-    unsigned = select(unequal(turns & 1, 0), cosine, sine)
-    return from_bits(bits(unsigned) ^ ((turns & 2) << (angle.type.bits - 2)))
+    unsigned = select(unequal(quadrant & 1, 0), cosine, sine)
+    return from_bits(bits(unsigned) ^ ((quadrant & 2) << (angle.type.bits - 2)))
 
 
-def _cosine(angle: Expression, turns: Expression) -> Expression:
-    return _sine(angle, turns + 1)
+def _cosine(angle: Expression, quadrant: Expression) -> Expression:
+    return _sine(angle, quadrant + 1)
 
 
-def _tangent(angle: Expression, turns: Expression) -> Expression:
-    (sine, cosine), is_odd = _sine_and_cosine(angle), unequal(turns & 1, 0)
+def _tangent(angle: Expression, quadrant: Expression) -> Expression:
+    (sine, cosine), is_odd = _sine_and_cosine(angle), unequal(quadrant & 1, 0)
     return select(is_odd, cosine, sine) / select(is_odd, -sine, cosine)
 
 
 def _periodic(of_reduced: Callable[[Expression, Expression], Expression]) -> Formula:
     def far(x: Expression) -> Expression:
-        return of_reduced(*_reduced_far(x))
+        return of_reduced(*_payne_hanek(x))
 
     far.__name__ = f"far{of_reduced.__name__}"
-    or_far = rarely(lambda x: absolute(x) > Constants(x).TRIG_LIMIT)(far)
-    return lambda x: or_far(of_reduced(*_reduced(x)), x)
+    or_far = slow_path(lambda x: absolute(x) > Constants(x).TRIG_LIMIT)(far)
+    return lambda x: or_far(of_reduced(*_cody_waite(x)), x)
 
 
 _any_sine, _any_cosine, _any_tangent = map(_periodic, (_sine, _cosine, _tangent))
@@ -119,7 +119,7 @@ def tan(x: Expression) -> Expression:
 
 
 def _small_arctan(t: Expression) -> Expression:
-    """For ``t`` from 0 to 1."""
+    """Return ``arctan(t)`` for ``0 <= t <= 1``."""
     z = t * t
     return t + t * z * polynomial("ARCTAN", z)
 
