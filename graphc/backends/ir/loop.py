@@ -23,13 +23,12 @@ from graphc.scalar.type import ScalarVariable
 class Loop:
     """Evaluates ``body`` at each point of ``shape``, from ``operands`` into ``results``.
 
-    Each view has the domain's axes, with size 1 where it does not vary; a table that ``Lookup``
-    reads or ``Put`` writes has its indexed axes before those. A result may be the very memory of
-    an operand, with the same layout. Reductions that the body reads all run over the same axes.
+    Each view has the loop's axes, with size 1 where it is broadcast; a table that ``Lookup`` reads
+    or ``Put`` writes has its indexed axes before those. A result may alias an operand exactly. All
+    reductions whose values the body reads again run over the same axes.
 
-    The ``serial`` axes run in order. From each step along them to the next, every pair in
-    ``carries`` replaces an input of the body by one of its outputs; such outputs come first, and
-    have no result.
+    The ``serial`` axes run in order, with loop-carried state: at the next iteration, the body's
+    input ``carries[k]`` is its output ``k``. Those outputs come first, and have no result.
     """
 
     shape: Shape
@@ -38,7 +37,6 @@ class Loop:
     results: tuple[View, ...]
     serial: tuple[int, ...] = ()
     carries: tuple[int, ...] = ()
-    """For each of the body's first outputs, the input that it replaces."""
 
     @property
     def size(self) -> Size:
@@ -65,7 +63,7 @@ def reductions(body: Composite) -> list[Apply]:
 
 
 def fold_of(x: ScalarVariable) -> Reduce:
-    """Return the op that a reduced value comes from."""
+    """Return the ``Reduce`` that computes a value."""
     assert x.owner is not None
     return x.owner.op
 
@@ -81,14 +79,14 @@ def depths(body: Composite) -> dict[ScalarVariable, int]:
 
 @functools.lru_cache(maxsize=4096)
 def body_of(function: Callable[..., object], *dtypes: str | np.dtype) -> Composite:
-    """Trace a function of scalars. It is the key of a cache, so pass the same object each time."""
+    """Trace a function of scalars into a ``Composite``. It is cached by the function's identity."""
     inputs = [ScalarType(dtype).make_variable() for dtype in dtypes]
     outputs = function(*inputs)
     return Composite(inputs, outputs if isinstance(outputs, list) else [outputs])
 
 
 def value_shapes(loop: Loop) -> dict[ScalarVariable, Shape]:
-    """Return the extents along which each of the body's values varies."""
+    """Return the shape of each of the body's values, with 1 along the axes where it is invariant."""
     shapes = {x: loop.extents(view) for x, view in zip(loop.body.inputs, loop.operands)}
     for node in loop.body.nodes:
         known = [shapes[x] for x in node.inputs if not isinstance(x, Constant)]

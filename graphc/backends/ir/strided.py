@@ -1,4 +1,4 @@
-"""The arithmetic of strided views, without any memory behind them."""
+"""Strided views: NumPy's indexing, transposing and reshaping, on sizes that may be symbolic."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ WIDEST_LOAD = 16
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
-    """Return the strides of an array without gaps; ``order`` lists its axes from the slowest."""
+    """Return the strides of a contiguous array; ``order`` lists its axes, outermost first."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], step = step, step * (shape[axis] or 1)
     return tuple(strides)
 
 
-def _picked(entry: slice, size: Size) -> tuple[Size, Size, Size]:
+def _slice_range(entry: slice, size: Size) -> tuple[Size, Size, Size]:
     """Return a slice's start, length and step. Unlike ``range``, it leaves sizes symbolic."""
     step = 1 if entry.step is None else entry.step
     if not step:
         raise ValueError("slice step cannot be zero")
     low, high = (0, size) if step > 0 else (-1, size - 1)
 
-    def placed(bound: Size | None, default: Size) -> Size:
+    def clamped(bound: Size | None, default: Size) -> Size:
         if bound is None:
             return default
         if bound < 0:
@@ -42,7 +42,7 @@ def _picked(entry: slice, size: Size) -> tuple[Size, Size, Size]:
         return smaller(bound, high) if bound else smaller(0, high) if step < 0 else 0
 
     first, last = (low, high) if step > 0 else (high, low)
-    start, stop = placed(entry.start, first), placed(entry.stop, last)
+    start, stop = clamped(entry.start, first), clamped(entry.stop, last)
     reach = stop - start if step > 0 else start - stop
     return start, (reach + (abs(step) - 1)) // abs(step) if reach > 0 else 0, step
 
@@ -71,12 +71,12 @@ class Strided(Generic[Memory]):
 
     @property
     def steps(self) -> Shape:
-        """The strides, with 0 along each axis of size 1."""
+        """The strides for broadcasting: 0 along each axis of size 1."""
         return tuple([0 if n == 1 else stride for n, stride in zip(self.shape, self.strides)])
 
     @property
     def is_aligned(self) -> bool:
-        """Whether its first element lies where a GPU's widest load may start."""
+        """Whether its offset is a multiple of ``WIDEST_LOAD`` bytes, as a GPU's vector loads need."""
         return not self.offset * self.dtype.itemsize % WIDEST_LOAD
 
     def span(self) -> tuple[int, int]:
@@ -88,11 +88,11 @@ class Strided(Generic[Memory]):
         return self.offset + low, self.offset + high + 1
 
     def order(self) -> list[int]:
-        """List the axes from the slowest in memory to the fastest."""
+        """List the axes by decreasing stride."""
         return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
-        """Say whether the view has no gaps, and its axes lie in this order; by default C order."""
+        """Say whether the view is contiguous with its axes in this order; by default C order."""
         return self.steps == self.view(self.shape, dense_strides(self.shape, order)).steps
 
     def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Self:
@@ -123,7 +123,7 @@ class Strided(Generic[Memory]):
                 shape.append(size)
                 strides.append(stride)
             elif isinstance(entry, slice):
-                start, length, step = _picked(entry, size)
+                start, length, step = _slice_range(entry, size)
                 shape.append(length)
                 strides.append(stride * step if length > 1 else stride)
                 shift += start * stride if length else 0
@@ -164,7 +164,7 @@ class Strided(Generic[Memory]):
 
 
 def layout_of(array: np.ndarray, memory: Owner) -> Strided[Owner]:
-    """Describe an array's elements, counting from the lowest address that it reaches."""
+    """Return an array's layout as a view of ``memory``, which starts at its lowest address."""
     strides = tuple([stride // array.itemsize for stride in array.strides])
     layout = Strided(memory, array.dtype, array.shape, strides)
     return layout.view(array.shape, strides, -layout.span()[0])

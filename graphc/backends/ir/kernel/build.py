@@ -35,7 +35,7 @@ def select(condition: Expression, a: Operand, b: Operand) -> Expression:
 
 
 def at_most(x: Expression, limit: Operand) -> Expression:
-    """The smaller of the two, and ``x`` if that is nan."""
+    """Return ``min(x, limit)``, or ``x`` if that is nan."""
     return select(x > limit, limit, x)
 
 
@@ -77,7 +77,7 @@ def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SER
 
 
 def scoped(body: Block) -> If:
-    """Keep a block's names to itself."""
+    """Wrap a block in its own scope."""
     return If(Literal(True, ValueType("bool")), body)
 
 

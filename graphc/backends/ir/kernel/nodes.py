@@ -1,4 +1,4 @@
-"""A kernel as data: typed expressions, and statements in a nest of loops."""
+"""The kernel IR: typed expressions, and statements in a loop nest."""
 
 from __future__ import annotations
 
@@ -37,21 +37,21 @@ INDEX = ValueType("index")
 
 
 class Space(enum.Enum):
-    GLOBAL = "a parameter"
+    GLOBAL = "passed as a parameter"
     LOCAL = "shared by a work-group"
-    PRIVATE = "a work-item's own"
-    CONSTANT = "a table in the code"
+    PRIVATE = "private to a work-item"
+    CONSTANT = "a read-only table in the code"
 
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    """Memory. Elements of float16 are loaded and stored as float32."""
+    """A named array in one address space. A load gives elements of type ``loaded``."""
 
     name: str
     dtype: str
     space: Space = Space.GLOBAL
     length: int = 0
-    """Of local or private memory."""
+    """The number of elements, for a local or private array."""
     table: tuple[int, ...] = ()
 
     @property
@@ -141,7 +141,7 @@ class Var(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Literal(Expression):
-    """The same number in each lane."""
+    """A constant; in a vector, the same in each lane."""
 
     value: float
     type: ValueType = INDEX
@@ -157,14 +157,15 @@ COMPARISONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne"))
 
 @dataclass(frozen=True, slots=True)
 class Operation(Expression):
-    """What a processor does itself. Integers divide toward zero, and never by zero.
+    """A machine-level operation. Integer division truncates, and its divisor must not be 0.
 
-    Beside ``INFIX``: ``neg``, ``not``, ``sqrt``, ``select``, ``convert`` and ``bitcast``;
-    ``muladd``, which may round once or twice; ``broadcast``, ``first`` and ``any`` between a scalar
-    and a vector, of which ``any`` is seldom true in an ``If``; and ``member``, a work-item's number in its group.
+    ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``sqrt``, ``select``, ``convert``,
+    ``bitcast``, ``muladd`` (which may round once or twice), ``broadcast`` (scalar to vector),
+    ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely) or ``member``
+    (OpenCL's local id).
 
-    Two are gone from a finished kernel: ``checked(index, size)``, which counts a negative index
-    from the end, and is 0 and a fault if that is out of range; and ``lane``, the number of the lane that evaluates it.
+    Scheduling lowers two more: ``lane``, the number of the lane that evaluates it; and
+    ``checked(index, size)``, which wraps a negative index, and is 0 and a fault if out of range.
     """
 
     name: str
@@ -174,7 +175,7 @@ class Operation(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Ramp(Expression):
-    """Lane ``k`` holds ``k * step``. Lanes from ``count`` on repeat the one before them."""
+    """The vector whose lane ``k`` is ``min(k, count - 1) * step``; without ``count``, ``k * step``."""
 
     step: Expression
     count: Expression | None
@@ -183,7 +184,7 @@ class Ramp(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Swap(Expression):
-    """Lane ``k`` holds lane ``k ^ distance`` of the value."""
+    """A butterfly shuffle: lane ``k`` holds lane ``k ^ distance`` of ``value``."""
 
     value: Expression
     distance: int
@@ -192,7 +193,7 @@ class Swap(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Load(Expression):
-    """``pointer[index]``. In a vector, ``spread`` holds each lane's distance from there."""
+    """``pointer[index]``. In a vector, lane ``k`` reads ``pointer[index + spread[k]]``."""
 
     pointer: Pointer
     index: Expression
@@ -206,7 +207,7 @@ class Load(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Address(Expression):
-    """Where an element lies, in bytes."""
+    """``&pointer[index]``, as a number of bytes."""
 
     pointer: Pointer
     index: Expression
@@ -222,7 +223,7 @@ class Call(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Fold(Expression):
-    """A finished total, with all its lanes combined. A finished kernel has none."""
+    """Reduces an accumulator across its lanes, or a work-group's work-items. Scheduling lowers it."""
 
     combiner: str
     total: Var
@@ -244,7 +245,7 @@ class Let(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Declare(Statement):
-    """Makes a variable that may be assigned to."""
+    """Defines a mutable variable, where ``Let`` defines an immutable one."""
 
     var: Var
     value: Expression
@@ -258,7 +259,7 @@ class Assign(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Store(Statement):
-    """Writes what ``target`` reads, but no repeated lane. One that ``streams`` passes the cache."""
+    """``target = value``, skipping lanes that a ``Ramp`` repeats. ``streams`` makes it non-temporal."""
 
     target: Load
     value: Expression
@@ -266,16 +267,13 @@ class Store(Statement):
 
     @property
     def alignment(self) -> int:
-        """The bytes that its address must be a multiple of, for it to stream."""
+        """The alignment in bytes that a non-temporal store needs."""
         return min(self.target.type.lanes * np.dtype(self.target.pointer.dtype).itemsize, 64)
 
 
 @dataclass(frozen=True, slots=True)
 class Accumulate(Statement):
-    """Combines a value into a total, in any order, by the scalar function that it names.
-
-    A finished kernel has none.
-    """
+    """``target = combiner(target, value)``, which may be reordered. Scheduling lowers it."""
 
     target: Var | Load
     combiner: str
@@ -284,11 +282,11 @@ class Accumulate(Statement):
 
 class LoopKind(enum.Enum):
     SERIAL = "runs in order"
-    PARALLEL = "is shared out among work-items or threads"
-    GROUP = "has a work-group for each step"
-    VECTOR = "takes a whole vector at each step"
-    TAIL = "runs at most once, for what a vector loop has left"
-    UNROLLED = "has bounds that follow from literals, and is written out"
+    PARALLEL = "is distributed over work-items or threads"
+    GROUP = "runs each iteration on one work-group"
+    VECTOR = "handles one vector of elements in each iteration"
+    TAIL = "is the remainder of a vector loop, and runs at most once"
+    UNROLLED = "has constant bounds, and is fully unrolled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -316,19 +314,19 @@ class If(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Fault(Statement):
-    """Reports the launch's first failure. The kernel goes on, and the program raises afterwards."""
+    """Flags the launch as failed. The kernel runs on, and the program raises afterwards."""
 
 
 @dataclass(frozen=True, slots=True)
 class Abort(Statement):
-    """Ends the kernel, and reports the launch's failure of this number, from 1."""
+    """Returns from the kernel, and reports the launch's error of this number, counted from 1."""
 
     failure: int
 
 
 @dataclass(frozen=True, slots=True)
 class Invoke(Statement):
-    """Runs another kernel's ``tasks`` on so many ``threads``, and aborts if that faults."""
+    """Runs ``tasks`` tasks of another kernel on ``threads`` threads, and aborts if that faults."""
 
     kernel: Kernel
     addresses: tuple[Address, ...]
@@ -340,17 +338,17 @@ class Invoke(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Barrier(Statement):
-    """Waits for the whole work-group, and for what it has stored in local memory."""
+    """A work-group barrier, which also orders accesses to local memory."""
 
 
 @dataclass(frozen=True, slots=True)
 class Fence(Statement):
-    """Lets other threads see the stores that streamed."""
+    """A store fence: makes earlier non-temporal stores visible to other threads."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prefetch(Statement):
-    """A hint, which is harmless at any address."""
+    """Hints that an address will be read. It never faults."""
 
     address: Expression
 
@@ -368,19 +366,19 @@ class Subroutine:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Its parameters are the global ``pointers`` and the ``scalars``, which are indices."""
+    """A function whose parameters are the global ``pointers`` and the index ``scalars``."""
 
     pointers: tuple[Pointer, ...]
     scalars: tuple[Var, ...]
     body: Block
     arrays: tuple[Pointer, ...] = ()
-    """Its local and its private memory."""
+    """The local and private arrays that it declares."""
     schedule: tuple[str, ...] = ()
-    """The transforms that made it, for a reader."""
+    """The transforms that were applied; only for printing."""
     index_bits: int = 64
-    """What its scalar indices are known to fit in."""
+    """The width that all its scalar indices are known to fit in."""
     is_aligned: bool = False
-    """Whether each dense vector in memory starts at a multiple of its size."""
+    """Whether each contiguous vector access is aligned to the vector's size."""
 
     @functools.cached_property
     def written(self) -> set[Pointer]:
@@ -395,19 +393,19 @@ class Kernel:
 
     @functools.cached_property
     def invoked(self) -> list[Kernel]:
-        """Those that it runs, at any depth, each after its own."""
+        """The kernels that it invokes, transitively, callees first."""
         direct = [x.kernel for x in statements(self.body) if isinstance(x, Invoke)]
         return list(dict.fromkeys(each for kernel in direct for each in (*kernel.invoked, kernel)))
 
     @functools.cached_property
     def shares_tasks(self) -> bool:
-        """Whether it may run another kernel on several threads."""
+        """Whether it may invoke another kernel on several threads."""
         calls = [x for x in statements(self.body) if isinstance(x, Invoke)]
         return any(x.threads != Literal(1) for x in calls)
 
     @functools.cached_property
     def has_teams(self) -> bool:
-        """Whether the members of a work-group work together."""
+        """Whether the work-items of a work-group cooperate."""
         kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}
         return any(x.space is Space.LOCAL for x in self.arrays) or LoopKind.GROUP in kinds
 
@@ -431,7 +429,7 @@ _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 def literal(value: float, kind: ValueType) -> Literal:
-    """Return the number as that type holds it."""
+    """Return a literal of the number, rounded or wrapped to the type."""
     if kind.kind == "f":
         with np.errstate(over="ignore"):
             return Literal(float(np.dtype(kind.dtype).type(value)), kind)
@@ -448,7 +446,7 @@ def alike(*operands: Operand) -> tuple[Expression, ...]:
 
 
 def operation(name: str, *given: Operand) -> Expression:
-    """Apply an operation to operands of one type, leaving out idle arithmetic on indices."""
+    """Build an operation on operands of one type, folding constants and identities on indices."""
     operands = alike(*given)
     kind = operands[0].type
     if kind.dtype == "index" and name in _FOLDED:

@@ -1,4 +1,4 @@
-"""A kernel in a form for people to read."""
+"""Prints a kernel as indented pseudocode."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def type_text(kind: ir.ValueType) -> str:
 
 
 def needs_brackets(parent: str, position: int, operand: ir.Expression) -> bool:
-    """Brackets are left out only within a chain of sums, or of products within those."""
+    """Say whether an operand needs brackets: always, except in a left-to-right sum of products."""
     if not isinstance(operand, ir.Operation) or operand.name not in ir.INFIX:
         return False
     if operand.name == "mul":

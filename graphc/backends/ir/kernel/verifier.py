@@ -1,4 +1,4 @@
-"""Checking that a kernel is well formed: its names, its types, and where its statements stand."""
+"""Checks a kernel's scoping and types, and that its barriers are in uniform control flow."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -
 
 
 class _Scope:
-    """``names`` holds each visible variable, and whether it may be assigned to."""
+    """Checks the statements of one block. ``names`` holds each visible variable and its mutability."""
 
     def __init__(self, pointers: set[ir.Pointer], names: dict[str, tuple[ir.Var, bool]]) -> None:
         self.pointers, self.names, self.unrolled = pointers, names, set[ir.Var]()
@@ -84,7 +84,7 @@ class _Scope:
             require(target.pointer.space is not ir.Space.CONSTANT, "a table cannot be written")
 
     def statement(self, statement: ir.Statement, is_uniform: bool) -> None:
-        """``is_uniform`` says that all of a work-group gets here."""
+        """Check a statement. ``is_uniform`` says that the whole work-group reaches it."""
         match statement:
             case ir.Let(var, value) | ir.Declare(var, value):
                 self.expression(value, var.type)
@@ -99,8 +99,8 @@ class _Scope:
                 if kind is ir.LoopKind.UNROLLED:
                     require(variables(start, stop) <= self.unrolled, "no bound")
                     self.unrolled.add(var)
-                is_shared = kind is ir.LoopKind.PARALLEL or ir.MEMBER in walk(start, stop)
-                self.block(body, is_uniform and not is_shared, var)
+                diverges = kind is ir.LoopKind.PARALLEL or ir.MEMBER in walk(start, stop)
+                self.block(body, is_uniform and not diverges, var)
             case ir.While(condition, body) | ir.If(condition, body):
                 self.expression(condition, _BOOL)
                 for each in (body, getattr(statement, "otherwise", ())):
@@ -136,7 +136,7 @@ def _verify_subroutine(called: ir.Subroutine) -> None:
 
 
 def verify_kernel(kernel: ir.Kernel, is_finished: bool = False) -> None:
-    """Raise ``MalformedIR`` at the first flaw. A finished kernel holds only what renderers print."""
+    """Raise ``MalformedIR`` at the first error. If ``is_finished``, no abstract node may remain."""
     pointers = {*kernel.pointers, *kernel.arrays}
     _Scope(pointers, {}).block(kernel.body, True, *kernel.scalars)
     for called in subroutines([kernel]):

@@ -1,4 +1,4 @@
-"""Visiting and rebuilding a kernel's nodes. A name stands for each long chain, so trees are shallow."""
+"""Traversal and rewriting of kernel IR. Recursion is safe: ``Let`` keeps expressions shallow."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def children(node: Node) -> list[Node]:
 
 
 def walk(*roots: Node) -> Iterator[Node]:
-    """Yield each node before those within it."""
+    """Yield the nodes in pre-order."""
     stack = list(reversed(roots))
     while stack:
         yield (node := stack.pop())
@@ -69,7 +69,7 @@ def map_children(node: AnyNode, change: Callable[[Node], Node]) -> AnyNode:
 
 
 def rewrite_expressions(node: AnyNode, rule: Callable[[Expression], Expression]) -> AnyNode:
-    """Apply a rule to each expression, from the leaves up."""
+    """Apply a rule to each expression, bottom-up."""
 
     def visit(part: Node) -> Node:
         part = part if type(part) is Var else map_children(part, visit)
@@ -94,7 +94,7 @@ def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statem
 
 
 def rewrite(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
-    """Replace each statement by those that a rule gives, from the innermost outward."""
+    """Replace each statement by those that a rule returns, bottom-up."""
     inside = [map_blocks(statement, lambda body: rewrite(body, rule)) for statement in block]
     return tuple([new for statement in inside for new in rule(statement)])
 
@@ -119,7 +119,7 @@ def defined(block: Block) -> set[Var]:
 
 
 def with_parameters(kernel: Kernel) -> Kernel:
-    """Give a kernel just the parameters and the arrays that its body uses."""
+    """Set a kernel's parameters and arrays to the free variables and pointers of its body."""
     nodes, inside = list(walk(*kernel.body)), defined(kernel.body)
     scalars = {x for x in nodes if isinstance(x, Var)} - inside
     pointers = {x.pointer for x in nodes if isinstance(x, (Load, Address))}
@@ -137,7 +137,7 @@ def with_parameters(kernel: Kernel) -> Kernel:
 
 
 def subroutines(kernels: Iterable[Kernel]) -> list[Subroutine]:
-    """List all that the kernels call, each after those that it calls."""
+    """List the subroutines that the kernels call, transitively, callees first."""
     found: dict[tuple[str, object], Subroutine] = {}
 
     def collect(*roots: Node) -> None:
