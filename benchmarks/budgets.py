@@ -13,7 +13,8 @@ import numpy as np
 import graphc
 from benchmarks.systems import graphc_namespace
 from benchmarks.workloads import WORKLOADS
-from graphc.backends.driver.runtimes import Runtimes
+from graphc.backends import registry
+from graphc.backends.device import Devices
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import header, walk
 from graphc.backends.ir.program import steps as program_ir
@@ -23,9 +24,9 @@ from graphc.backends.ir.program.waits import Waits
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.lower.partition import Segment
 from graphc.backends.lower.segments import lower
-from graphc.backends.machine import Machine
-from graphc.backends.native.scripts import Host
+from graphc.backends.machine import Costs, Machine, Place
 from graphc.backends.opencl.arguments import Entry
+from graphc.backends.speeds import Speeds
 from graphc.compile.backend import Backend
 from graphc.compile.linking import link
 
@@ -40,6 +41,7 @@ LARGE_GPU = Machine(
     largest_allocation=6 << 30,
     has_fast_fp64=False,
     shares_memory=False,
+    costs=Costs.of_gpu(Speeds(5e-6, 1e-5, 1.2e10, 9e11, 1e13, 5e11)),
 )
 MILLION = 10**6
 _ARITHMETIC = {
@@ -120,7 +122,7 @@ class Budget:
         for step in steps:
             self.waits += times * (step in waits.steps)
             if isinstance(step, program_ir.Launch):
-                if step.on_device:
+                if step.place is Place.DEVICE:
                     self._add_launch(step, times)
             elif isinstance(step, program_ir.Transfer):
                 self.bytes_moved += times * step.source.nbytes
@@ -146,10 +148,10 @@ def _add_parts(budget, linked, parts, values):
                 raise NotImplementedError(f"{part.op} is in no program")
             values.update(zip(part.outputs, context.runner_for(part)(part, given)))
             continue
-        program = lower(part, context.partition, given, linked.backend.policy)
-        program = bound(program, program.sizes.hints)
-        if part.outputs and not program.results:  # it turns these shapes down
-            cut = context.partition.around(program.steps[0].arguments[1], part)
+        program = lower(part, context.partition, given, context.devices.machines)
+        program = bound(program)
+        if program.refusal:
+            cut = context.partition.around(program.refusal.node, part)
             pending.extendleft(reversed(cut))
             continue
         before = budget.launches, budget.bytes_moved
@@ -164,7 +166,7 @@ def budget_of(formula, data, n_states=0, machine=LARGE_GPU):
     states = [graphc.shared(x, borrow=True) for x in data[:n_states]]
     inputs = [graphc.tensor.tensor(x.dtype.name, (False,) * x.ndim) for x in data[n_states:]]
     floats = [x.dtype.name for x in data if x.dtype.kind == "f"] or ["float32"]
-    device = SimpleNamespace(limits=machine, machine=machine, info="the stated GPU")
+    device = SimpleNamespace(machine=machine)
     with graphc.change_flags(floatX=floats[0]), warnings.catch_warnings():
         warnings.simplefilter("ignore", graphc.errors.DeviceWarning)
         results = formula(*states, *inputs)
@@ -173,7 +175,7 @@ def budget_of(formula, data, n_states=0, machine=LARGE_GPU):
             inputs, results[:count], "FAST_COMPILE", list(zip(states, results[count:]))
         )
         fgraph = plain.definition.graph(plain.get_shared())
-        backend = Backend(Runtimes(device, Host.now()), moves=True)
+        backend = Backend(Devices(registry.host(), device), moves=True)
         linked = link(fgraph, mode, "auto", backend=backend)
         arrays = [*data[n_states:], *[x.get_value(borrow=True) for x in plain.get_shared()]]
         values = {x: _stand_in(x, a.shape, a) for x, a in zip(fgraph.inputs, arrays)}

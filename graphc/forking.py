@@ -12,6 +12,7 @@ import threading
 import time
 import warnings
 import weakref
+from collections.abc import Callable
 
 PATIENCE_SECONDS = 3.0
 _POLL_SECONDS = 0.001
@@ -19,8 +20,11 @@ _POLL_SECONDS = 0.001
 pending: list[int] = []
 """The threads that wait to fork. While there are any, calls ``give_way`` before they take a lock."""
 
-taken_over: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
-"""The locks that another thread still held when this process was forked."""
+while_locked: list[Callable[[], None]] = []
+"""What to do just before a fork, once no other thread is inside a call."""
+
+inherited: list[object] = []
+"""What a child must never free, as that would call into a driver whose threads are gone."""
 
 _locks: weakref.WeakValueDictionary[int, threading.RLock] = weakref.WeakValueDictionary()
 _held: dict[int, list[threading.RLock]] = {}
@@ -49,9 +53,11 @@ def _before_fork() -> None:
         locks = _every_lock()
         _held[me] = [lock for lock in locks if lock.acquire(blocking=False)]
         if len(_held[me]) == len(locks) or time.monotonic() > deadline:
-            return
+            break
         _release()  # the other thread may need one of these to finish
         time.sleep(_POLL_SECONDS)
+    for prepare in while_locked:
+        prepare()
 
 
 def _release() -> None:
@@ -74,7 +80,6 @@ def _in_child() -> None:
         else:
             lock._at_fork_reinit()  # type: ignore[attr-defined]
             stuck.append(lock)
-    taken_over.update(stuck)
     if stuck:
         warnings.warn(
             "this process was forked while another thread was inside a graphc call, so the shared "

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import mmap
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,18 +18,26 @@ _ALIGNMENT = 64
 _WORTH_POOLING = 1 << 16
 
 
-class Pool:
+class _Block(Protocol):
+    @property
+    def token(self) -> object: ...
+
+
+Block = TypeVar("Block", bound=_Block)
+
+
+class Pool(Generic[Block]):
     """Hands a block out again once nothing else refers to its token.
 
     ``make`` returns a block of so many bytes, with a ``token`` that each of its users holds.
     """
 
-    def __init__(self, make: Callable[[int], Any]) -> None:
+    def __init__(self, make: Callable[[int], Block]) -> None:
         self.make, self.held = make, 0
-        self.blocks: dict[int, list[tuple[Any, int]]] = {}
+        self.blocks: dict[int, list[tuple[Block, int]]] = {}
         self.lock = new_lock()
 
-    def take(self, nbytes: int) -> tuple[Any, Any]:
+    def take(self, nbytes: int) -> tuple[Block, object]:
         """Return a block of at least this size, and its token."""
         grain = 1 << max(nbytes.bit_length() - 5, 6)
         size = max(-(-nbytes // grain), 1) * grain
@@ -55,7 +64,7 @@ class Pool:
         if not self.blocks[size]:
             del self.blocks[size]
 
-    def disown(self, token: Any) -> None:
+    def disown(self, token: object) -> None:
         """Never hand out the block with this token again."""
         with self.lock:
             for size, blocks in list(self.blocks.items()):
@@ -75,17 +84,14 @@ class HostBlock:
         self.token = np.empty(nbytes + _ALIGNMENT, "uint8")
         start = -self.token.ctypes.data % _ALIGNMENT
         self.flat = self.token[start : start + nbytes]
-        self.buffers: dict[Any, Any] = {}
-
-    def buffer_for(self, device: Any) -> Any:
-        """Return the OpenCL buffer over this memory."""
-        if device not in self.buffers:
-            # Through a memoryview, which leaves the token's reference count as it was.
-            self.buffers[device] = device.wrap(self.flat.data)
-        return self.buffers[device]
 
 
 HOST_POOL = Pool(HostBlock)
+
+
+def reserved(nbytes: int) -> np.ndarray:
+    """Return bytes that, like a stack's, take memory only once they are touched."""
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), "uint8")
 
 
 def _from_pool(shape: Sequence[int], dtype: np.dtype) -> np.ndarray:

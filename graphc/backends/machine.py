@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from graphc.backends.speeds import Speeds
+
 AMD_FETCH_RUNS = 4
 """Measured on EPYC. On a Xeon, four runs are a fifth slower than one."""
+
+_GROUPS_PER_GPU_UNIT = 16
+LONGEST_LAUNCH = 50_000_000
+"""Nanoseconds, by estimates that may be some times too low. Longer work is cut into parts, between
+which Python can answer Ctrl-C, and a GPU can draw the screen."""
+
+
+class Place(enum.Enum):
+    """Whose memory a value is in."""
+
+    HOST = "host"
+    DEVICE = "device"
 
 
 @dataclass(frozen=True)
@@ -14,18 +30,34 @@ class Costs:
     """Figures that no device reports. Only their rough size matters."""
 
     launch_nanoseconds: float = 7_000
-    smallest_launch: int = 256
-    """The fewest elements that a launch is ever made for, unless it is forced."""
     threads_nanoseconds: float = 100_000
     """The least work that is worth waking a CPU's other cores for."""
     memory_bytes_per_nanosecond: float = 40
     arithmetic_bytes_per_nanosecond: float = 160
+    """Like the last, of one core of a CPU or of a whole GPU."""
+    bus_bytes_per_nanosecond: float = 10
+    double_slowness: float = 1
+    """How many times as long a byte of float64 takes in arithmetic as one of float32."""
+    work_item_slowness: float = 1
+    """How many times as long one work-item takes over serial work as a core of the host."""
     strided_load: float = 2
     """Instructions for each lane, like the next two."""
     strided_store: float = 3
     gather: float = 3
     fold: float = 40
     """Instructions to combine a vector's lanes, latency included."""
+
+    @classmethod
+    def of_gpu(cls, speeds: Speeds) -> Costs:
+        """Take what the device's trial has measured. A multiply-add is one operation on 4 bytes."""
+        return cls(
+            launch_nanoseconds=speeds.launch_seconds * 1e9,
+            memory_bytes_per_nanosecond=speeds.memory_bytes_per_second / 1e9,
+            arithmetic_bytes_per_nanosecond=2 * speeds.float32_flops / 1e9,
+            bus_bytes_per_nanosecond=speeds.bus_bytes_per_second / 1e9,
+            double_slowness=max(speeds.float32_flops / (2 * speeds.float64_flops or 1), 1),
+            work_item_slowness=30,
+        )
 
 
 class ProductTile(NamedTuple):
@@ -78,11 +110,18 @@ class Machine:
     """If not, sums of float32 are compensated, and not widened."""
     shares_memory: bool = True
     """Whether kernels work on the host's own arrays."""
+    builds_source: bool = False
+    """Whether it runs kernels that users wrote in its own language."""
     nests_threads: bool = False
     """Whether a kernel can share another's tasks out among threads."""
     product_tiles: tuple[tuple[str, ProductTile], ...] = ()
     """For each dtype that ``graphc tune`` has timed on a GPU, the fastest."""
     costs: Costs = Costs()
+
+    @property
+    def concurrent_groups(self) -> int:
+        """About how many groups it works on at once."""
+        return self.units * (_GROUPS_PER_GPU_UNIT if self.is_gpu else 1)
 
     @property
     def most_lanes(self) -> int:
@@ -92,3 +131,7 @@ class Machine:
     @property
     def vector_bytes(self) -> int:
         return 4 * self.most_lanes
+
+
+Machines = Mapping[Place, Machine]
+"""The machine that runs the kernels on each place's memory."""

@@ -5,39 +5,31 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphc import forking
-from graphc.backends.driver.mismatch import mismatch
+from graphc.backends.device import Accelerator, DeviceArray
+from graphc.backends.driver.executable import mismatch
 from graphc.backends.driver.source import Code, listed
-from graphc.backends.opencl.arrays import DeviceArray
-from graphc.backends.opencl.device import Device
-from graphc.backends.opencl.handles import to_handle
+from graphc.backends.registry import is_device_array, to_handle
+from graphc.compile import residents
 from graphc.compile.definition import Definition
 from graphc.compile.io import In
 from graphc.compile.linking import Linked
+from graphc.compile.reckoning import Reckoner, sizing_inputs
 from graphc.graph.aliasing import memory_roots, overwritten_inputs
 from graphc.graph.shared import Container
 from graphc.graph.trace import describe
 from graphc.tensor import TensorType
 
 MISSING = object()
-_WORTH_A_DEVICE = 1 << 15
-"""The fewest elements, in a call's arguments and shared values, that a GPU is used for unasked."""
 
 
 class OnDevice(Exception):
     """An argument is a device array, which this program takes on the host."""
-
-
-def is_device_array(value: object) -> bool:
-    """Nothing can be one before PyOpenCL's arrays are imported, which is slow."""
-    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
 def _converted(spec: In, position: int, value: object) -> object:
@@ -66,14 +58,9 @@ def _own_value(container: Container) -> object:
     return container.value
 
 
-def _resident_value(device: Device, container: Container) -> DeviceArray:
-    if container.resident is None or container.resident.memory.device is not device:
-        container.resident = DeviceArray.from_host(device, container.value)
+def _uploaded(device: Accelerator, container: Container) -> DeviceArray:
+    container.resident = DeviceArray.from_host(device, container.value)
     return container.resident
-
-
-def _size(container: Container) -> int:
-    return getattr(container.resident or container.host, "size", 0)
 
 
 def _release(locks: Sequence[Any]) -> None:
@@ -110,9 +97,9 @@ class _CallWriter:
             if type(k) is TensorType and k.device == "host"
         }
         with contextlib.ExitStack() as blocks:
-            if self.linked.backend.checks_natively and len(plain) == len(self.arguments):
+            if (devices := self.linked.backend.devices) and len(plain) == len(self.arguments):
                 patterns = {a: (k.numpy_dtype, k.shape, [None] * k.ndim) for a, k in plain.items()}
-                blocks.enter_context(code.block(f"if {mismatch(code, patterns)}"))
+                blocks.enter_context(code.block(f"if {mismatch(code, devices.host, patterns)}"))
             with code.block("try"):
                 for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
                     convert = (
@@ -125,19 +112,16 @@ class _CallWriter:
             with code.block(f"except {code.name(OnDevice)}"):
                 code.add(f"return {code.name(elsewhere)}({listed(self.arguments)})")
 
-    def stay_if_small(self, on_host: Callable[..., Any]) -> None:
-        """Send a call that is too small to pay for a transfer to the host."""
-        code, fgraph = self.code, self.fgraph
-        tensors = [x for x in fgraph.variables if isinstance(x.type, TensorType)]
-        if all(math.prod(n or 1 for n in x.type.shape) < _WORTH_A_DEVICE for x in tensors):
-            sizes = [
-                f"{a}.size"
-                for a, x in zip(self.arguments, fgraph.inputs)
-                if isinstance(x.type, TensorType)
-            ]
-            sizes += [f"{code.name(_size)}({code.name(held)})" for held in self.containers.values()]
-            with code.block(f"if {' + '.join(['0', *sizes])} < {_WORTH_A_DEVICE}"):
-                code.add(f"return {code.name(on_host)}({listed(self.arguments)})")
+    def leave_if_gpu_wins(self, reckoner: Reckoner, on_gpu: Callable[..., object]) -> None:
+        code, sizing, traits = self.code, sizing_inputs(self.linked), list[str]()
+        for position, (x, value) in enumerate(zip(self.fgraph.inputs, self.names)):
+            if container := self.containers.get(position):
+                held = code.name(container)
+                value = f"{held}.value" if x in sizing else f"({held}.resident or {held}.value)"
+            trait = "tobytes()" if x in sizing and x.type.ndim <= 1 else "shape"
+            traits.append(f"{value}.{trait}" if isinstance(x.type, TensorType) else "None")
+        with code.block(f"if {code.name(reckoner.favours_gpu)}(({listed(traits)}))"):
+            code.add(f"return {code.name(on_gpu)}({listed(self.arguments)})")
 
     def _mismatch(self, a: str, kind: TensorType) -> str:
         """Return the test for an argument that cannot be used as it is."""
@@ -173,8 +157,12 @@ class _CallWriter:
         for position, container in self.containers.items():
             a, held = self.names[position], code.name(container)
             if self.fgraph.inputs[position].type.device != "host":
-                device = code.name(self.linked.backend.runtimes.device)
-                code.add(f"{a} = {code.name(_resident_value)}({device}, {held})")
+                residents.watch(container)
+                device, upload = code.name(self.linked.backend.accelerator), code.name(_uploaded)
+                code.add(f"{a} = {held}.resident")
+                code.add(
+                    f"if not {a} or {a}.memory.device is not {device}: {a} = {upload}({device}, {held})"
+                )
                 continue
             code.add(f"{a} = {held}.host")
             if position in overwritten:
@@ -232,19 +220,20 @@ def write_call(
     linked: Linked,
     bind: Callable[..., list[Any]],
     elsewhere: Callable[..., Any],
-    on_host: Callable[..., Any],
     defaults: list[Any],
+    choice: tuple[Reckoner, Callable[..., object]] | None = None,
 ) -> Callable[..., Any]:
     """Return the function that users call.
 
     ``bind`` turns positional and named arguments into one for each input. ``elsewhere`` takes
-    a call that has device arrays among them, and ``on_host`` one that is too small for the GPU.
+    a call that has device arrays among them. With a ``choice``, its function takes each call that
+    its reckoner sends to the GPU.
     """
     writer = _CallWriter(definition, linked, defaults)
     writer.bind_arguments(bind)
     writer.convert_arguments(elsewhere)
-    if linked.backend.is_by_choice:
-        writer.stay_if_small(on_host)
+    if choice:
+        writer.leave_if_gpu_wins(*choice)
     with writer.locked():
         writer.read_state()
         writer.run()

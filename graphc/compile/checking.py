@@ -10,13 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from graphc.backends.driver.runtimes import Runtimes
+from graphc.backends import registry
+from graphc.backends.device import Devices
 from graphc.backends.lower import support
 from graphc.backends.lower.partition import Partition
-from graphc.backends.native.scripts import Host
 from graphc.backends.numpy.reference import NodeRunner
-from graphc.backends.opencl import discovery
-from graphc.compile.backend import Backend
 from graphc.compile.executor import Context, Executor
 from graphc.compile.linking import Linked
 from graphc.compile.mode import MODES, Mode
@@ -99,16 +97,15 @@ class DebugMode(Mode):
     def watch(self, run_node: NodeRunner, linked: Linked) -> NodeRunner:
         places = {}
         if config.device != "cpu":
-            places[str(Host.now())] = Runtimes(host=Host.now())
-        if (device := discovery.choose(config.device)[0]) and device.shares_memory:
-            places[str(device.info)] = Runtimes(device)
+            places[str(registry.host())] = Devices(registry.host())
+        if (device := registry.working_accelerator(config.device)) and device.machine.shares_memory:
+            places[str(device)] = Devices(registry.host(), device, offloads=True)
 
         @functools.cache
         def as_kernels(node: Apply, place: str) -> Runner:
             inputs = [x.type.make_variable() for x in node.inputs]
             fgraph = FunctionGraph(inputs, node.clone_with_new_inputs(inputs).outputs, clone=False)
-            backend = Backend(places[place], is_forced=True)
-            return Executor.of_graph(Context(Partition(fgraph, {}), backend, {})).run
+            return Executor.of_graph(Context(Partition(fgraph, {}), places[place], {})).run
 
         def run(node: Apply, values: Sequence[Any]) -> Sequence[object]:
             before = copy.deepcopy(list(values))

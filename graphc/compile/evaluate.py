@@ -13,7 +13,10 @@ from graphc.graph.traversal import ancestors
 
 
 def evaluate(variable: Variable, values: Mapping[Any, object]) -> object:
-    """The function is kept on the variable, for the next call with the same inputs."""
+    """Compute a variable with the NumPy reference, which builds no kernel.
+
+    The function is kept on the variable, for the next call with the same inputs.
+    """
     named = (
         {x.name: x for x in ancestors([variable])}
         if any(isinstance(k, str) for k in values)
@@ -23,6 +26,6 @@ def evaluate(variable: Variable, values: Mapping[Any, object]) -> object:
     evaluators = vars(variable).setdefault("evaluators", {})
     if inputs not in evaluators:
         mode = copy.copy(get_mode(None))
-        mode.is_one_off = True
+        mode.linker, mode.include = "numpy", mode.include - {"gpu"}
         evaluators[inputs] = function(inputs, variable, mode)
     return evaluators[inputs](*values.values())

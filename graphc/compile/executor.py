@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.backends.driver.binding import argument_names
-from graphc.backends.driver.source import Code, listed
+from graphc.backends.device import Devices
+from graphc.backends.driver.source import Code, argument_names, listed
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.numpy.reference import NodeRunner
-from graphc.compile.backend import Backend
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Programs, Runner
 from graphc.graph import Apply, Constant, Variable
@@ -41,7 +40,7 @@ class Context:
     """What the parts of one graph share. ``runners`` run the nodes that hold other graphs."""
 
     partition: Partition
-    backend: Backend
+    devices: Devices
     runners: Mapping[Apply, NodeRunner]
     profile: Profile | None = None
 
@@ -72,7 +71,7 @@ class Executor:
         self.context, self.parts, self.at_risk = context, parts, at_risk
         self.inputs, self.outputs = inputs, list(outputs)
         self.programs = {
-            part: Programs(part, context.partition, context.backend, context.profile, context.cut)
+            part: Programs(part, context.partition, context.devices, context.profile, context.cut)
             for part in parts
             if isinstance(part, Segment)
         }

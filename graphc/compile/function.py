@@ -5,20 +5,23 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import os
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from graphc import forking
+from graphc.backends import registry
+from graphc.backends.device import Devices
+from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.program.printer import program_text
 from graphc.backends.ir.program.rewriting import bound
 from graphc.backends.ir.program.steps import Launch, Program, launches_in
-from graphc.backends.native import renderer as llvm
-from graphc.backends.opencl.arguments import Entry
-from graphc.backends.opencl.handles import device_of, from_handle
-from graphc.backends.opencl.renderer import module_source
-from graphc.compile.calling import MISSING, is_device_array, write_call
+from graphc.compile.backend import Backend
+from graphc.compile.calling import MISSING, write_call
 from graphc.compile.ceilings import Ceilings
 from graphc.compile.collector import collector_paused
 from graphc.compile.definition import Definition, Outputs, Pairs, define
@@ -26,10 +29,25 @@ from graphc.compile.linking import Linked, link
 from graphc.compile.mode import Mode, get_mode
 from graphc.compile.profiling import Profile
 from graphc.compile.programs import Variant
+from graphc.compile.reckoning import Reckoner
 from graphc.config import change_flags, config
 from graphc.graph import SharedVariable, Variable
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe
+
+_GPU = "the variant for a GPU that nobody asked for"
+_ON_ACCELERATORS: weakref.WeakSet[Function] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for function in _ON_ACCELERATORS:
+        forking.inherited.append(function.__call__)
+        function.__call__ = function._call_after_fork
+    _ON_ACCELERATORS.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Function(Rebuilt):
@@ -60,33 +78,59 @@ class Function(Rebuilt):
             for spec in definition.inputs
         ]  # fmt: skip
         self._shared = definition.shared()
+        self._link()
+
+    def _link(self) -> None:
         self._variants: dict[object, tuple[Linked, Callable[..., object]]] = {}
-        self.linked, self.__call__ = self._compile((), self.device_request, mode)
+        self.reckoner: Reckoner | None = None
+        self.linked, self.__call__ = self._compile((), self.device_request)
         self.maker = SimpleNamespace(
             fgraph=self.linked.fgraph,
-            mode=mode,
-            inputs=definition.inputs,
-            outputs=definition.outputs,
+            mode=self.mode,
+            inputs=self.definition.inputs,
+            outputs=self.definition.outputs,
         )
 
     @collector_paused()
-    def _compile(self, on_device: Sequence[int], request: str, mode: Mode) -> tuple[Linked, Any]:
-        started = time.perf_counter()
-        fgraph = self.definition.graph(self._shared)
+    def _compile(
+        self, on_device: Sequence[int], request: str, backend: Backend | None = None
+    ) -> tuple[Linked, Callable[..., object]]:
+        started, definition, choice = time.perf_counter(), self.definition, None
+        fgraph = definition.graph(self._shared)
         fgraph.arriving = set(on_device)
-        linked = link(fgraph, mode, request, self.profile)
+        linked = link(fgraph, self.mode, request, self.profile, backend=backend)
+        if linked.backend.accelerator:
+            _ON_ACCELERATORS.add(self)
+        if linked.backend.may_use_gpu:
+            counts = len(definition.inputs), len(definition.outputs)
+            self.reckoner = Reckoner(linked, *counts, self._link_for_gpu)
+            choice = self.reckoner, self._call_on_gpu
         call = write_call(
-            self.definition,
-            linked,
-            self._bind,
-            self._call_on_device,
-            self._call_on_host,
-            self.defaults,
+            definition, linked, self._bind, self._call_on_device, self.defaults, choice
         )
         if self.profile:
+            mode = self.mode.including("gpu") if backend else self.mode
             self.profile.ceilings = Ceilings(functools.partial(_unprofiled, mode, request))
-            call = self.profile.attach(call, linked.log, time.perf_counter() - started)
+            timed = self.profile.attach(call, linked.log, time.perf_counter() - started)
+            call = call if backend else timed  # a call on the GPU is within one that is timed
         return linked, call
+
+    def _link_for_gpu(self) -> Linked | None:
+        if _GPU not in self._variants:
+            if (gpu := registry.default_gpu()) is None or not self.linked.backend.devices:
+                return None
+            backend = Backend(Devices(self.linked.backend.devices.host, gpu), moves=True)
+            self._variants[_GPU] = self._compile((), self.device_request, backend)
+        return self._variants[_GPU][0]
+
+    def _call_on_gpu(self, *arguments: object) -> object:
+        return self._variants[_GPU][1](*arguments)
+
+    def _call_after_fork(self, *arguments: object, **named: object) -> object:
+        """Compile again, now that the accelerator is gone."""
+        forking.inherited.append(vars(self).copy())
+        self._link()
+        return self(*arguments, **named)
 
     def _position(self, key: int | str | Variable) -> int:
         """Find an input by its position, its variable or its name."""
@@ -125,11 +169,6 @@ class Function(Rebuilt):
                 )
         return values
 
-    def _call_on_host(self, *arguments: object) -> object:
-        if "host" not in self._variants:
-            self._variants["host"] = self._compile((), "auto", self.mode.excluding("gpu"))
-        return self._variants["host"][1](*arguments)
-
     def graphs(self) -> list[Linked]:
         """List the optimized graph, its variants for other places, and the graphs within those."""
         outermost = [self.linked, *(linked for linked, _ in self._variants.values())]
@@ -138,11 +177,11 @@ class Function(Rebuilt):
     def _call_on_device(self, *arguments: object) -> object:
         """Run a variant of the function that takes these arguments in the device's memory."""
         values: list[Any] = list(arguments)
-        positions = tuple(k for k, x in enumerate(arguments) if is_device_array(x))
-        device = device_of([values[k] for k in positions])
+        positions = tuple(k for k, x in enumerate(arguments) if registry.is_device_array(x))
+        device = registry.device_of([values[k] for k in positions])
         for position in positions:
             x = self.definition.inputs[position].variable
-            value = from_handle(values[position], device)
+            value = registry.from_handle(values[position], device)
             if value.dtype != x.dtype:
                 raise TypeError(
                     f"bad argument {position}, for {describe(x)}: a device array of {value.dtype}"
@@ -150,11 +189,11 @@ class Function(Rebuilt):
             x.type.check_shape(value.shape)
             values[position] = value
         if (positions, device) not in self._variants:
-            self._variants[positions, device] = self._compile(positions, device.info.id, self.mode)
+            self._variants[positions, device] = self._compile(positions, device.info.id)
         try:
             return self._variants[positions, device][1](*values)
         finally:
-            device.queue_for().finish()  # the caller may now write to the arguments from any queue
+            device.queue.finish()  # the caller may now write to the arguments from any queue
 
     def __getitem__(self, key: int | str | Variable) -> object:
         """Return an input's default, or the value of a shared variable that the function uses."""
@@ -206,37 +245,42 @@ class Function(Rebuilt):
         }
 
     def _last_used(self) -> list[Variant]:
-        every = [programs for linked in self.graphs() for programs in linked.programs]
+        graphs = self.graphs()
+        if self.reckoner and _GPU in self._variants:
+            idle = self.linked if self.reckoner.latest[1] else self._variants[_GPU][0]
+            graphs = [x for x in graphs if all(x is not y for y in idle.with_inner())]
+        every = [programs for linked in graphs for programs in linked.programs]
         return [variant for programs in every for variant in programs.last_used()]
 
     def launches(self) -> list[Launch]:
         """List the kernel launches of the last call, at the sizes that they were first planned for."""
-        programs = [bound(x, x.sizes.hints) if x.sizes else x for x in self.programs()]
-        return [launch for program in programs for launch in launches_in(program.steps)]
+        return [launch for x in self.programs() for launch in launches_in(bound(x).steps)]
 
     def programs(self) -> list[Program]:
         """List the programs that served the last call."""
         return [variant.program for variant in self._last_used() if variant.program]
 
-    def _entries(self) -> list[Entry]:
-        return list(dict.fromkeys(map(Entry.of, self.launches())))
+    def kernel_names(self) -> dict[Kernel, str]:
+        """Name the kernels of the last call as the listings do."""
+        kernels = dict.fromkeys(launch.kernel for launch in self.launches())
+        return {kernel: f"k{number}" for number, kernel in enumerate(kernels)}
 
     def program_ir(self, guards: bool = False) -> str:
         """Return the programs that served the last call; with ``guards``, when each of them holds."""
-        names = {entry.kernel: f"k{number}" for number, entry in enumerate(self._entries())}
+        names = self.kernel_names()
         return "\n\n".join(program_text(x, names, guards) for x in self.programs())
 
     def kernel_ir(self) -> str:
         """Return the kernels of those programs, each under the transforms that made it."""
-        return "\n\n".join(kernel_text(x.kernel, f"k{k}") for k, x in enumerate(self._entries()))
+        return "\n\n".join(kernel_text(*pair) for pair in self.kernel_names().items())
 
     def kernel_source(self) -> str:
         """Return those kernels in the notation of OpenCL C, wherever they ran; empty if none did."""
-        return module_source(entries) if (entries := self._entries()) else ""
+        return registry.opencl_source(self.launches())
 
     def llvm_source(self) -> str:
         """Return the LLVM IR of those that work on the host's memory."""
-        return "\n".join(llvm.kernel_source(x.kernel).text for x in self._entries() if x.is_routine)
+        return registry.llvm_source(self.launches())
 
     def free(self) -> None:
         """Drop the programs, and with them their working memory."""

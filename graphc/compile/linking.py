@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from graphc.backends.device import DeviceArray
 from graphc.backends.lower.partition import Partition
 from graphc.backends.numpy.reference import NodeRunner, Reference
-from graphc.backends.opencl.arrays import DeviceArray
 from graphc.compile.backend import Backend, choose_backend
 from graphc.compile.executor import Context, Executor, perform_quietly
 from graphc.compile.mode import Mode
@@ -84,7 +84,7 @@ def link(
     for node in fgraph.toposort():
         if isinstance(node.op, InnerGraphOp):
             linked.inner[node], runners[node] = _link_inner(node, mode, request, backend, profile)
-    if mode.uses_kernels or moves:
+    if backend.devices and (mode.uses_kernels or moves):
         partitions = {
             node: [inner.executor.context.partition for inner in graphs if inner.executor]
             for node, graphs in linked.inner.items()
@@ -94,7 +94,7 @@ def link(
             stretch = _stretch(node, linked.inner[node][0], mode, request, profile)
             linked.inner[node].append(stretch)
             runners[node] = functools.partial(run_in_stretches, stretch.run)
-        context = Context(Partition(fgraph, partitions), backend, runners, profile)
+        context = Context(Partition(fgraph, partitions), backend.devices, runners, profile)
         linked.executor = Executor.of_graph(context)
     else:
         run_node = mode.watch(lambda n, values: runners.get(n, perform_quietly)(n, values), linked)
@@ -136,7 +136,8 @@ def _link_inner(
     def through_host(node: Apply, values: Sequence[object]) -> Sequence[object]:
         arrays = [x.to_host() if isinstance(x, DeviceArray) else x for x in values]
         results = _run_inner([inner.run for inner in on_host()], node, arrays)
-        return [DeviceArray.from_host(backend.runtimes.device, np.asarray(y)) for y in results]
+        assert backend.accelerator is not None
+        return [DeviceArray.from_host(backend.accelerator, np.asarray(y)) for y in results]
 
     if node.outputs[0].type.device == "host":
         return on_host(), functools.partial(_run_inner, [inner.run for inner in on_host()])
@@ -163,7 +164,9 @@ def _stretch(
             (body,), runner = _link_inner(part, mode, request, body.backend, profile)
     assert body.executor is not None
     partition = Partition(fgraph, {part: [body.executor.context.partition]})
-    executor = Executor.of_graph(Context(partition, body.backend, {part: runner}, profile))
+    executor = Executor.of_graph(
+        Context(partition, body.executor.context.devices, {part: runner}, profile)
+    )
     return Linked(fgraph, RewriteLog(), body.target, body.backend, executor)
 
 

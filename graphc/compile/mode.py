@@ -38,9 +38,6 @@ class Mode(Rebuilt):
     translate_tags: Any = list
     """Maps the tags that a user gives to graphc's own."""
 
-    is_one_off = False
-    """Whether the function may well be called only once, so that compiling should be quick."""
-
     def __init__(
         self,
         linker: str | None = "auto",

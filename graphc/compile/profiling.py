@@ -79,7 +79,7 @@ class Profile:
         self.peak_bytes = max(self.peak_bytes, nbytes)
 
     def charge(self, charges: Sequence[Charge], overhead: float, is_first: bool) -> None:
-        """Book a command's time. A runtime may finish building a kernel at its first launch."""
+        """Book a program's time. A runtime may finish building a kernel at its first launch."""
         self.planning_seconds += overhead * is_first
         self.overhead_seconds += overhead * (not is_first)
         start = self._mark + overhead
@@ -116,8 +116,8 @@ class Profile:
             f"{self.name}: {self.calls} calls, each {running / calls * 1e3:.3f} ms of work "
             f"and {self.overhead_seconds / calls * 1e3:.3f} ms of Python and launches",
             f"apart from that, {self.planning_seconds * 1e3:.1f} ms of planning and building kernels",
-            f"peak working memory {self.peak_bytes:,} bytes; {sum(x.calls for x in moved)} "
-            f"transfers of {sum(x.traffic for x in moved) // 2:,} bytes",
+            f"peak working memory {self.peak_bytes:,} bytes; " * bool(self.peak_bytes)
+            + f"{sum(x.calls for x in moved)} transfers of {sum(x.traffic for x in moved) // 2:,} bytes",
             *tables(ran, calls, self.ceilings),
             *compile_times(self.log, self.compile_seconds),
         ]

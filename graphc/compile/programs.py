@@ -5,30 +5,26 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
+from cachetools import Cache, LRUCache
 
-from graphc.backends.driver.binding import Executable, Runner, argument_names
-from graphc.backends.driver.mismatch import mismatch
-from graphc.backends.driver.source import Code, listed
-from graphc.backends.driver.workspace import Workspace
+from graphc.backends.device import Devices, GroupTooLarge, Pattern
+from graphc.backends.driver.estimates import Estimate, Estimator
+from graphc.backends.driver.executable import Executable, Runner, mismatch
+from graphc.backends.driver.source import Code, argument_names, listed
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Program
-from graphc.backends.ir.sizes import Term, derived
-from graphc.backends.lower.arguments import Argument, shape
+from graphc.backends.ir.sizes import SHAPE, STRIDE
+from graphc.backends.lower.arguments import Argument
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.segments import lower
-from graphc.backends.native.runtime import Pattern
-from graphc.backends.opencl.commands import GroupTooLarge
-from graphc.compile.backend import Backend
 from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
-from graphc.compile.recent import Recent
 from graphc.config import config
 from graphc.forking import new_lock
 from graphc.graph import Apply, Variable
@@ -40,17 +36,7 @@ Cutter = Callable[[Segment, Apply], tuple[Runner, Sequence["Programs"]]]
 
 _TERM_BYTES, _LAYOUT_BYTES = 400, 4000
 """With the steps that use the one, and the key and the function of the other."""
-_ALL: weakref.WeakSet[Programs] = weakref.WeakSet()
-
-
-def _forget_programs() -> None:
-    """An executable holds the queue of a device's threads, which a forked child does not have."""
-    for programs in _ALL:
-        programs.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_programs)
+_MOST_ESTIMATORS = 16
 
 
 def _is_plain(x: object, dtype: np.dtype) -> bool:
@@ -76,13 +62,12 @@ def _traits(x: Variable, segment: Segment) -> list[str]:
     return ["shape", "strides"] if x.type.device == "host" else ["shape", "strides", "is_aligned"]
 
 
-def _trait(arguments: Sequence[Argument], position: int, name: str) -> object:
-    x = arguments[position]
-    return np.asarray(x).tobytes() if name == "tobytes()" else getattr(x, name)
+def _class_bytes(entry: tuple[Executable, Layout]) -> int:
+    return _layout_bytes(entry[0]) + len(entry[0].program.sizes.terms) * _TERM_BYTES
 
 
-def _byte_stride(arguments: Sequence[Argument], position: int, axis: int) -> int:
-    return arguments[position].strides[axis]
+def _layout_bytes(executable: Executable | None) -> int:
+    return _LAYOUT_BYTES + (executable.layout_bytes if executable else 0)
 
 
 def _weakly(method: Runner) -> Runner:
@@ -122,11 +107,11 @@ class Programs:
         self,
         segment: Segment,
         partition: Partition,
-        backend: Backend,
+        devices: Devices,
         profile: Profile | None,
         cut: Cutter,
     ) -> None:
-        self.segment, self.partition, self.backend = segment, partition, backend
+        self.segment, self.partition, self.devices = segment, partition, devices
         self.profile, self.cut = profile, cut
         self.names = argument_names(len(segment.inputs))
         self.dtypes = [x.type.numpy_dtype for x in segment.inputs]
@@ -137,16 +122,20 @@ class Programs:
         self.run_other, self.retry = _weakly(self.look_up), _weakly(self._run_cut)
         self.lock = new_lock()
         self.clear()
-        _ALL.add(self)
 
     def clear(self) -> None:
-        budget = config.plan_megabytes << 19
-        self.classes = Recent[Executable, Layout](budget)
+        budget = max(config.plan_megabytes << 19, 1)  # the newest entry stays, whatever its size
+        self.classes = LRUCache[Executable, tuple[Executable, Layout]](
+            budget, lambda entry: min(_class_bytes(entry), budget)
+        )
         """Each with the layout that it was planned for."""
-        self.variants = Recent[Layout, Variant](budget)
+        self.variants = LRUCache[Layout, Variant](
+            budget, lambda variant: min(_layout_bytes(variant.executable), budget)
+        )
+        self.estimators = LRUCache[Layout, Estimator](_MOST_ESTIMATORS)
         self.cuts: dict[Apply | None, Variant] = {}
-        self.workspace = Workspace()
         self.latest: Variant | None = None
+        self.latest_layout: Layout = ()
         self.run: Runner = self.run_other
 
     def last_used(self) -> list[Variant]:
@@ -156,9 +145,7 @@ class Programs:
 
     def last_shapes(self) -> dict[Variable, tuple[int, ...]]:
         """Return the shapes that the segment's inputs had in the last call."""
-        with self.lock:
-            layouts = [key for key, x in self.variants.latest_first() if x is self.latest]
-        pairs = zip(self.segment.inputs, layouts[0] if layouts else ())
+        pairs = zip(self.segment.inputs, self.latest_layout)
         found = {x: cast(tuple[int, ...], traits[0]) if traits else () for x, traits in pairs}
         for piece in self.latest.pieces if self.latest else ():
             found |= piece.last_shapes()
@@ -172,53 +159,73 @@ class Programs:
             variant = self.variants.get(layout) or self._resized(layout, arguments)
             if is_new := variant is None:
                 variant = self._planned(layout, arguments)
-            if variant.executable:
-                self.classes.get(variant.executable)
+            self.classes.get(cast(Executable, variant.executable))
         if self.profile:
             self.profile.planned()
-        self.latest, self.run = variant, variant.run if variant.executable else self.run_other
+        self.latest, self.latest_layout, self.run = variant, layout, variant.run
         results = variant.run(*arguments)
-        if is_new and (device := self.backend.runtimes.opencl):
-            device.modules.save_new()
+        if is_new and self.devices.accelerator:
+            self.devices.accelerator.save_kernels()
             if self.profile:
                 self.profile.planned()
         return results
 
+    def estimate(self, arguments: Sequence[Argument]) -> Estimate | None:
+        """Plan for some arguments, and build nothing. Return ``None`` if no one program serves them."""
+        with self.lock:
+            for estimator in self.estimators.values():
+                if found := estimator(arguments):
+                    break
+            else:
+                with collector_paused():
+                    machines = self.devices.machines
+                    program = lower(self.segment, self.partition, arguments, machines)
+                    estimator = Estimator(program, machines)
+                self.estimators[self.layout_of(*arguments)], found = estimator, estimator(arguments)
+        return None if estimator.program.refusal else found
+
     def _remember(
         self, layout: Layout, executable: Executable, changes: dict[str, object]
     ) -> Variant:
-        variant = Variant(executable.runner(changes), executable)
-        self.variants.put(layout, variant, _LAYOUT_BYTES + executable.layout_bytes)
+        run = executable.runner(changes | {"layout": layout})
+        variant = self.variants[layout] = Variant(run, executable)
         return variant
 
     def _resized(self, layout: Layout, arguments: Sequence[Argument]) -> Variant | None:
-        for executable, planned in self.classes.latest_first():
+        """Try the class that was used last, and then the others from the newest."""
+        last = self.latest.executable if self.latest else None
+        for key in sorted(self.classes, key=lambda x: x is last)[::-1]:
+            executable, planned = Cache.__getitem__(self.classes, key)  # which is not a use
             moved = set(itertools.compress(itertools.count(), map(operator.ne, layout, planned)))
             if (changes := executable.changes(arguments, moved)) is not None:
                 return self._remember(layout, executable, changes)
         return None
 
-    def _built(self, arguments: Sequence[Argument], backend: Backend) -> Executable:
-        program = lower(self.segment, self.partition, arguments, backend.policy)
-        code, source = Code(), program.sizes.arguments if program.sizes else arguments
-        if tests := self._tests(code, source, arguments):
+    def _built(
+        self, program: Program, arguments: Sequence[Argument], devices: Devices
+    ) -> Executable:
+        code = Code()
+        if tests := self._tests(code, program, arguments):
             with code.block(f"if {' or '.join(tests)}"):
                 code.add(f"return {code.name(self.run_other)}({listed(self.names)})")
         try:
-            return Executable(
-                program, code, backend.runtimes, self.workspace, self.retry, self.profile
-            )
+            return Executable(program, devices, code, self.retry, self.profile)
         except GroupTooLarge as refusal:
-            runtimes = replace(backend.runtimes, group_limit=refusal.limit)
-            return self._built(arguments, replace(backend, runtimes=runtimes))
+            devices = replace(devices, group_limit=refusal.limit)
+            program = lower(self.segment, self.partition, arguments, devices.machines)
+            return self._built(program, arguments, devices)
 
     @collector_paused()
     def _planned(self, layout: Layout, arguments: Sequence[Argument]) -> Variant:
-        program = (executable := self._built(arguments, self.backend)).program
-        terms = len(program.sizes.terms) if program.sizes else 0
-        nbytes = _LAYOUT_BYTES + executable.layout_bytes + terms * _TERM_BYTES
-        if evicted := self.classes.put(executable, layout, nbytes):
-            self.variants.discard(lambda variant: variant.executable in evicted)
+        if estimator := self.estimators.get(layout):
+            program = estimator.program
+        else:
+            program = lower(self.segment, self.partition, arguments, self.devices.machines)
+        executable, count = self._built(program, arguments, self.devices), len(self.classes)
+        self.classes[executable] = executable, layout
+        if len(self.classes) <= count:  # what was evicted must not live on in its layouts
+            for key in [k for k, x in self.variants.items() if x.executable not in self.classes]:
+                del self.variants[key]
         return self._remember(layout, executable, {})
 
     def _cut(self, refusal: NeedsHost) -> Variant:
@@ -234,19 +241,19 @@ class Programs:
             self.latest, self.run = self._cut(refusal), self.run_other
         return self._cut(refusal).run(*arguments)
 
-    def _tests(
-        self, code: Code, source: Sequence[Argument] | Term, arguments: Sequence[Argument]
-    ) -> list[str]:
-        """Return the tests that tell other layouts from the one in hand."""
-        tests, patterns = list[str](), dict[str, Pattern]()
+    def _tests(self, code: Code, program: Program, arguments: Sequence[Argument]) -> list[str]:
+        """Return the tests that tell other layouts from the one in the global ``layout``."""
+        tests, patterns, leaf = list[str](), dict[str, Pattern](), program.sizes.leaf
         for k, (x, name, given) in enumerate(zip(self.segment.inputs, self.names, arguments)):
-            traits, axes = _traits(x, self.segment), range(given.ndim)
-            if self.backend.checks_natively and isinstance(given, np.ndarray):
-                is_keyed = x in self.segment.keyed
-                strides = [None if is_keyed else derived(_byte_stride, source, k, a) for a in axes]
-                patterns[name] = given.dtype, [derived(shape, source, k, a) for a in axes], strides
-                traits = ["tobytes()"] * is_keyed
-            tests += [f"{name}.{t} != {code.name(derived(_trait, source, k, t))}" for t in traits]
-        if patterns:
-            tests.insert(0, mismatch(code, patterns))
-        return tests
+            is_keyed, axes = x in self.segment.keyed, range(given.ndim)
+            if isinstance(given, np.ndarray):
+                strides = [None if is_keyed else leaf(STRIDE, k, given, axis) for axis in axes]
+                patterns[name] = (
+                    given.dtype,
+                    [leaf(SHAPE, k, given, axis) for axis in axes],
+                    strides,
+                )
+            if is_keyed or (axes and name not in patterns):
+                traits = listed(f"{name}.{trait}" for trait in _traits(x, self.segment))
+                tests.append(f"({traits}) != layout[{k}]")
+        return [mismatch(code, self.devices.host, patterns), *tests] if patterns else tests

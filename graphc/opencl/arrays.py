@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from graphc import tensor
-from graphc.backends.driver.binding import Executable
-from graphc.backends.driver.runtimes import Runtimes
-from graphc.backends.driver.source import Code
-from graphc.backends.driver.workspace import Workspace
+from graphc.backends import registry
+from graphc.backends.device import DeviceArray, Devices
+from graphc.backends.driver.executable import Executable
 from graphc.backends.ir.program.steps import Program
+from graphc.backends.ir.sizes import SizeTable
 from graphc.backends.lower.arguments import argument_view
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.passes import finished
-from graphc.backends.lower.policy import LaunchPolicy
-from graphc.backends.opencl.arrays import DeviceArray
-from graphc.backends.opencl.handles import device_of, from_handle, to_handle
+from graphc.backends.machine import Place
+from graphc.backends.opencl.handles import device_of, from_handle, is_device_array, to_handle
 from graphc.compile import Out, function
-from graphc.compile.calling import is_device_array
 from graphc.config import config
 from graphc.opencl.runtime import current_device, use_device
 from graphc.tensor.conversion import as_numbers
@@ -67,13 +65,12 @@ def _expression(text: str, dtype: str) -> Callable[..., Any]:
     return lambda *inputs: tensor.from_expression(text, *inputs).astype(dtype)
 
 
-def _copy_on_device(device: Any, out: DeviceArray, source: DeviceArray) -> None:
-    views = tuple(argument_view([out, source], k, x) for k, x in enumerate([out, source]))
-    runtimes = Runtimes(device)
-    (plan := Plan(LaunchPolicy(runtimes.machine))).copy(*views)
-    program = finished(Program(views, tuple(plan.steps), ()), plan.policy)
-    Executable(program, Code(), runtimes, Workspace()).runner({})(out, source)
-    device.queue_for().finish()
+def _copy_on_device(out: DeviceArray, source: DeviceArray) -> None:
+    devices, sizes = Devices(registry.host(), out.memory.device), SizeTable()
+    views = tuple(argument_view(sizes, k, x) for k, x in enumerate([out, source]))
+    (plan := Plan(devices.machines, place=Place.DEVICE)).copy(*views)
+    program = finished(Program(views, tuple(plan.steps), (), sizes), plan.machines)
+    Executable(program, devices).runner({})(out, source)
 
 
 def elementwise_kernel(out: Any, expression: str, inputs: Sequence[Any]) -> Any:
@@ -95,7 +92,7 @@ def elementwise_kernel(out: Any, expression: str, inputs: Sequence[Any]) -> Any:
     if device is None:
         out[...] = result
     else:
-        _copy_on_device(device, from_handle(out, device), from_handle(result, device))
+        _copy_on_device(from_handle(out, device), from_handle(result, device))
     return out
 
 

@@ -6,18 +6,23 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphc.backends.device import DeviceArray
 from graphc.backends.ir.program.steps import SourceLaunch
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners import planner
-from graphc.backends.opencl.arrays import DeviceArray
+from graphc.backends.machine import Place
+from graphc.backends.opencl.device import OpenCLDevice
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells
 from graphc.opencl.runtime import current_device
+
+if TYPE_CHECKING:
+    import pyopencl as cl
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">].*$', re.MULTILINE)
 _PARAMETER = re.compile(r"(?:u|unsigned)?(char|short|int|long|half|float|double)[0-9]*")
@@ -104,13 +109,12 @@ class KernelOp(Op):
             return defines + _with_includes(self.source.read_text("utf-8"), folders, (self.source,))
         return defines + _with_includes(str(self.source), folders)
 
-    def launcher(self, device: Any, shapes: Sequence[tuple[int, ...]]) -> Callable[..., None]:
-        """Return what launches the kernel on buffers, for inputs of these shapes."""
-        queue = device.queue_for()
+    def bound_kernel(
+        self, device: OpenCLDevice, shapes: Sequence[tuple[int, ...]]
+    ) -> tuple[cl.Kernel, Sequence[int], Sequence[int] | None]:
+        """Return the kernel with its scalars set, and its global and local size, for such inputs."""
         source, options = self.text(), [*self.options, "-cl-kernel-arg-info"]
-        kernel = device.cl.Kernel(
-            device.modules.from_source(source, options, queue.device), self.name
-        )
+        kernel = device.cl.Kernel(device.modules.from_source(source, options), self.name)
         numbers = [
             np.dtype(kind).type(n)
             for kind, n in zip(self.scalar_dtypes, self.scalars(*shapes), strict=True)
@@ -135,15 +139,9 @@ class KernelOp(Op):
         )
         group = self.local_size(*shapes) if callable(self.local_size) else self.local_size
 
-        def launch(*buffers: Any) -> None:
-            for position, argument in enumerate([*buffers, *numbers]):
-                kernel.set_arg(position, argument)
-            if all(grid):
-                device.counts.launches += 1
-                device.cl.enqueue_nd_range_kernel(queue, kernel, grid, group and tuple(group))
-                device.modules.save_new()
-
-        return launch
+        for position, number in enumerate(numbers, len(passed)):
+            kernel.set_arg(position, number)
+        return kernel, grid, group and tuple(group)
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         if self.numpy_form is not None:
@@ -156,7 +154,13 @@ class KernelOp(Op):
                 for shape, y in zip(self.output_shapes(*shapes), node.outputs)
             ]
             held = [DeviceArray.from_host(device, x) for x in (*inputs, *blanks)]
-            self.launcher(device, shapes)(*[x.memory.buffer for x in held])
+            kernel, grid, group = self.bound_kernel(device, shapes)
+            for position, x in enumerate(held):
+                kernel.set_arg(position, device.cl.Buffer.from_int_ptr(x.memory.handle))
+            if all(grid):
+                device.counts.launches += 1
+                device.cl.enqueue_nd_range_kernel(device.queue, kernel, grid, group).wait()
+                device.save_kernels()
             results = [y.to_host() for y in held[len(inputs) :]]
         for cell, value in zip(outputs, results, strict=True):
             cell[0] = value
@@ -174,25 +178,24 @@ class KernelOp(Op):
         return f"KernelOp{{{self.name}}}"
 
 
+def _starts_a_buffer(x: View) -> bool:
+    """The kernel takes no offset, and a device argument's is known only when the program runs."""
+    storage = x.memory
+    is_hosts = storage.kind is Kind.ARGUMENT and storage.place is Place.HOST
+    is_own = storage.kind is Kind.TEMPORARY or isinstance(storage.elements, np.ndarray)
+    return (is_hosts or is_own) and x.is_dense() and not x.offset
+
+
 @planner(KernelOp)
 def plan_kernel(plan: Plan, node: Apply, *inputs: View) -> list[View]:
     shapes = [tuple(map(int, x.shape)) for x in inputs]  # the user's functions get plain numbers
-    output_shapes, machine = node.op.output_shapes(*shapes), plan.policy.machine(True)
+    output_shapes = node.op.output_shapes(*shapes)
     results = [
         plan.allocate(shape, y.dtype) for shape, y in zip(output_shapes, node.outputs, strict=True)
     ]
-    if machine is None or not (plan.on_device or machine.shares_memory):
+    if not plan.machine.builds_source:
         plan.perform(inputs, results)
         return results
-    # A device argument's offset is known only when the plan runs, and the kernel takes none.
-    usable = (
-        (Kind.TEMPORARY, Kind.CONSTANT)
-        if plan.on_device
-        else (Kind.TEMPORARY, Kind.CONSTANT, Kind.ARGUMENT)
-    )
-    operands = [
-        x if x.is_dense() and not x.offset and x.memory.kind in usable else plan.copied(x)
-        for x in inputs
-    ]
+    operands = [x if _starts_a_buffer(x) else plan.copied(x) for x in inputs]
     plan.steps.append(SourceLaunch(node, tuple(operands), tuple(results)))
     return results

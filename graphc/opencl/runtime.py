@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from graphc.backends.cache import cache
-from graphc.backends.native.scripts import Host
+from graphc.backends.native.device import NativeDevice
 from graphc.backends.opencl import discovery
+from graphc.compile.reckoning import CLEAR_GAIN
 from graphc.config import change_flags, config
 from graphc.errors import DeviceError
 from graphc.version import __version__
@@ -70,7 +71,9 @@ def runtime_info() -> str:
         in_use = "none, so NumPy runs everything"
     elif not discovery.is_requested(config.device):
         gpu, why = discovery.default_gpu()
-        in_use = f"{chosen}; for the rest, {Host.now()}" if gpu else str(Host.now())
+        faster = f"calls that its figures make {CLEAR_GAIN} times as fast, transfers included"
+        host = NativeDevice.now()
+        in_use = f"{chosen}, for {faster}; for the rest, {host}" if gpu else str(host)
     held = f"{len(cache.keys())} entries, {cache.size() / 2**20:.1f} MB"
     return "\n".join(
         [

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphc.backends.machine import PRODUCT_TILES, ProductTile
 from graphc.backends.opencl import tuned
-from graphc.backends.opencl.device import Device
+from graphc.backends.opencl.device import OpenCLDevice
 from graphc.backends.schedule.gpu_products import fits
 from graphc.compile import function, get_mode
 from graphc.errors import DeviceError
@@ -21,7 +21,7 @@ from graphc.tensor.variable import shared
 _GROUPS_PER_UNIT, _REPEATS = 4, 5
 
 
-def _seconds(device: Device, tile: ProductTile, values: np.ndarray) -> float | None:
+def _seconds(device: OpenCLDevice, tile: ProductTile, values: np.ndarray) -> float | None:
     """Time the square of a matrix, unless the kernel does not allow the tile's group."""
     limits, x, square = device.limits, shared(values), shared(values)
     device.limits = dataclasses.replace(limits, product_tiles=((values.dtype.name, tile),))

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from graphc.backends.ir.program.steps import Launch, Merged, all_steps
 from graphc.compile import Function
-from graphc.compile.backend import Backend
 from graphc.graph.trace import Site, sites_of
 from graphc.printing.findings import Finding, findings
 from graphc.printing.hosts import OnHost, on_host, op_name
@@ -88,16 +87,18 @@ def _lines(function: Function, hosts: Sequence[OnHost]) -> dict[Site, _Line]:
     return lines
 
 
-def _places(backend: Backend) -> Iterator[str]:
-    device, host = backend.runtimes.opencl, backend.runtimes.host
-    if device:
-        why = "it is a GPU" if backend.is_by_choice else "it was asked for"
-        yield f"OpenCL on {device.info}, as {why}"
-    if host:
-        why = "for small calls, and what the device lacks" if device else "as no device is in use"
-        yield f"{host}, {why}"
-    if not (device or host):
-        yield "NumPy alone, as the mode or config.device asks"
+def _places(function: Function) -> Iterator[str]:
+    for backend in (linked.backend for linked in function.graphs()):
+        if (devices := backend.devices) is None:
+            yield "NumPy alone, as the mode or config.device asks"
+        elif devices.accelerator:
+            why = "where that is clearly quicker" if function.reckoner else "as it was asked for"
+            yield f"OpenCL on {devices.accelerator}, {why}"
+        if devices and not devices.offloads:
+            has_other = function.reckoner or function.linked.backend.accelerator
+            yield f"{devices.host}, {'for the rest' if has_other else 'as no device is in use'}"
+    if function.reckoner and (reckoning := function.reckoner.latest[2]):
+        yield str(reckoning)
 
 
 def _costs(found: Sequence[Finding]) -> Iterator[str]:
@@ -117,7 +118,7 @@ def explain(function: Function) -> Text:
     text = ["What costs time", *_costs(findings(function, hosts))]
     if any(x.executor for x in graphs) and not any(x.latest for g in graphs for x in g.programs):
         text.append("  Kernels and temporaries are undecided until a call gives it shapes.")
-    places = dict.fromkeys(x for linked in graphs for x in _places(linked.backend))
+    places = dict.fromkeys(_places(function))
     text += ["", "Kernels run as", *[f"  {place}" for place in places], "", "By line"]
     for site, line in sorted(_lines(function, hosts).items(), key=lambda item: item[0]):
         if remarks := [*line.remarks(site)]:

@@ -87,7 +87,7 @@ def _widened(function: Function) -> Iterator[Finding]:
 
 def _large_temporaries(function: Function) -> Iterator[Finding]:
     for program in function.programs():
-        program = bound(program, program.sizes.hints) if program.sizes else program
+        program = bound(program)
         ends = (*program.arguments, *program.results)
         least = max(_LARGE_BYTES, _EXPANSION * max((x.nbytes for x in ends), default=0))
         seen = {x.memory for x in program.results}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from graphc.backends.ir.program.failures import NeedsHost
-from graphc.backends.ir.program.steps import Compute, HostCall, LibraryCall, all_steps
+from graphc.backends.ir.program.steps import HostCall, all_steps
 from graphc.backends.lower.planners import planner_for
 from graphc.compile import Function
 from graphc.compile.linking import Linked
@@ -56,7 +56,6 @@ def on_host(function: Function) -> Iterator[OnHost]:
     graphs = [linked for linked in function.graphs() if linked.target.has_device]
     steps = [step for program in function.programs() for step in all_steps(program.steps)]
     performed = {x.node for x in steps if isinstance(x, HostCall)}
-    left_to_numpy = {x.node for x in steps if isinstance(x, (Compute, LibraryCall))}
     refusals = _refusals(graphs)
     for linked in graphs:
         sizes = size_arithmetic(nodes := linked.fgraph.toposort())
@@ -77,5 +76,3 @@ def on_host(function: Function) -> Iterator[OnHost]:
                     yield OnHost(node, "it has no kernel for these dtypes", lacks_kernel=True)
             elif node in performed:
                 yield OnHost(node, "at the last call's shapes and dtypes, a library does it")
-            elif node in left_to_numpy:
-                yield OnHost(node, "at the last call's shapes, NumPy is quicker than a launch")

@@ -11,6 +11,7 @@ from pathlib import Path
 from string import Template
 
 from graphc.compile import Function
+from graphc.compile.shapes import Shapes
 from graphc.config import change_flags
 from graphc.graph.traversal import ancestors, toposort
 from graphc.printing.subjects import outputs_of
@@ -19,7 +20,6 @@ from graphc.printing.viewer.history import Stage, history
 from graphc.printing.viewer.names import Names
 from graphc.printing.viewer.running import last_run
 from graphc.printing.viewer.scenes import Scenes
-from graphc.printing.viewer.shapes import Shapes
 
 
 def _as_written(subject: object, scenes: Scenes) -> Stage:

@@ -1,6 +1,5 @@
 """Loops and choices that run with no Python between their steps, whatever their bodies hold."""
 
-import dataclasses
 import signal
 import sys
 
@@ -235,10 +234,9 @@ def test_states_stay_in_a_devices_own_memory(width, device, rng):
         f, counts = compiled(recurrent, graphc.compile.get_mode("OPENCL").including("gpu")), []
         for steps in (20, 60):
             values = rng.normal(size=(steps, width)), rng.normal(size=(width, width)) / width
-            before = dataclasses.replace(device.counts)
+            before = np.frombuffer(device.counts, "int64").copy()
             for got, expected in zip(f(*values), compiled(recurrent, "FAST_COMPILE")(*values)):
                 np.testing.assert_allclose(got, expected, 1e-8, 1e-11, strict=True)
-            after = dataclasses.astuple(device.counts)
-            counts.append(np.subtract(after, dataclasses.astuple(before)))
+            counts.append(np.frombuffer(device.counts, "int64") - before)
     more = type(device.counts)(*counts[1] - counts[0])
     assert (more.uploads, more.downloads, more.launches > 0) == (0, 0, width > 3)

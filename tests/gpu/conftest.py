@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import re
 
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 
 import graphc
+from graphc.backends.machine import Place
+from tests.opencl.library import library, replace_in_library
 
 POSES = {
     "itself": {},
@@ -29,24 +32,23 @@ def _within(limits, build):
     return checked
 
 
-def _delay_downloads(device, monkeypatch):
+def _delay_downloads(monkeypatch):
     """Let each land as late as OpenCL allows, so that a missing wait gives wrong numbers."""
-    read, wait, under_way = device.read, device.wait, []
+    read, wait, under_way = library("clEnqueueReadBuffer"), library("clWaitForEvents"), []
 
-    def late_read(buffer, offset, array, waits=True):
-        if waits:
-            return read(buffer, offset, array)
-        under_way.append((array, landing := np.empty_like(array)))
-        array[...] = 1
-        return read(buffer, offset, landing, waits=False)
+    def late_read(queue, buffer, blocks, offset, nbytes, address, *events):
+        under_way.append((address, landing := ctypes.create_string_buffer(nbytes)))
+        ctypes.memset(address, 1, nbytes)
+        return read(queue, buffer, blocks, offset, nbytes, ctypes.addressof(landing), *events)
 
-    def landing_wait():
-        wait()
+    def landing_wait(*arguments):
+        status = wait(*arguments)
         while under_way:
-            np.copyto(*under_way.pop(0))
+            address, landing = under_way.pop(0)
+            ctypes.memmove(address, landing, len(landing))
+        return status
 
-    monkeypatch.setattr(device, "read", late_read)
-    monkeypatch.setattr(device, "wait", landing_wait)
+    replace_in_library(monkeypatch, clEnqueueReadBuffer=late_read, clWaitForEvents=landing_wait)
 
 
 @pytest.fixture(params=POSES)
@@ -56,7 +58,7 @@ def gpu(request, device, monkeypatch):
     monkeypatch.setattr(device, "limits", limits)
     monkeypatch.setattr(device, "shares_memory", False)
     monkeypatch.setattr(device.modules, "build", _within(limits, device.modules.build))
-    _delay_downloads(device, monkeypatch)
+    _delay_downloads(monkeypatch)
     mode = graphc.compile.get_mode("OPENCL").including("gpu")
     with graphc.change_flags({"opencl.schedule": "gpu", "mode": mode}):
         yield device
@@ -71,7 +73,7 @@ def run(gpu):
         f = graphc.function(inputs, formula(*inputs))
         results, again = f(*arrays), f(*arrays)
         assert all(x.tobytes() == y.tobytes() for x, y in zip(results, again))
-        launches, limits = [x for x in f.launches() if x.on_device], gpu.limits
+        launches, limits = [x for x in f.launches() if x.place is Place.DEVICE], gpu.limits
         assert launches
         for launch in launches:
             local = [x for x in launch.kernel.arrays if x.space.name == "LOCAL"]

@@ -7,7 +7,7 @@ import pytest
 import graphc
 from graphc.backends.machine import PRODUCT_TILES
 from graphc.backends.opencl import tuned
-from graphc.backends.opencl.device import Device
+from graphc.backends.opencl.device import OpenCLDevice
 from graphc.backends.schedule.gpu_products import fits
 from graphc.cli import main
 
@@ -19,7 +19,7 @@ def folder(tmp_path):
 
 
 def reopened(device):
-    return Device(device.info, device.queue, None, shares_memory=False)
+    return OpenCLDevice(device.info, device.queue, shares_memory=False)
 
 
 def test_the_fastest_tile_is_stored_for_later_runs(device, folder, monkeypatch, capsys):

@@ -13,13 +13,10 @@ Path = tuple[Step, ...]
 
 
 class Lifetime(NamedTuple):
-    """From the start of one step to the end of another, which stand in the same block."""
+    """How many steps have begun before its first, and by the end of its last."""
 
-    first: Step
-    last: Step
     start: int
     end: int
-    """How many steps have begun before it, and by its end."""
 
 
 def _common_level(a: Path, b: Path) -> tuple[Step, Step]:
@@ -51,6 +48,5 @@ def lifetimes(steps: Steps, lasting: Sequence[Storage] = ()) -> dict[Storage, Li
     spans = {storage: _common_level(firsts[storage], lasts[storage]) for storage in firsts}
     spans |= {storage: (steps[0], steps[-1]) for storage in lasting if storage in spans}
     return {
-        storage: Lifetime(first, last, starts[first], ends[last])
-        for storage, (first, last) in spans.items()
+        storage: Lifetime(starts[first], ends[last]) for storage, (first, last) in spans.items()
     }

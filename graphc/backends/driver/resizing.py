@@ -1,68 +1,89 @@
-"""Evaluating a program's terms for other arguments than those that it was planned for."""
+"""Evaluating a program's sizes and guards for other arguments than those that it was planned for."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from graphc.backends.driver.source import Code, listed
-from graphc.backends.ir.sizes import SIGNS, SizeTable, Term
+from graphc.backends.driver.source import VARYING, Code, PerLayout, listed
+from graphc.backends.ir.sizes import GCD, LEAVES, MAX, MIN, ScalarFunction, SizeTable, Term
 
 Changes = dict[str, object] | None
 """The new values of some globals, or ``None`` if the arguments fail a guard."""
 
-_REFUSALS = (ArithmeticError, AssertionError, IndexError, ValueError)
+_REFUSALS = (ArithmeticError, IndexError, ValueError)
 """Planning for such arguments raises it again, with its context."""
-_TEMPLATES: dict[object, str] = {
-    **{function: f"{{0}} {sign} {{1}}" for function, sign in SIGNS.items()},
-    min: "{0} if {0} < {1} else {1}",
-    max: "{0} if {0} > {1} else {1}",
-    operator.getitem: "{0}[{1}]",
-}
+_QUICKER = {MIN: "{0} if {0} < {1} else {1}", MAX: "{0} if {0} > {1} else {1}"}
 
 
-def _needed(table: SizeTable, wanted: Collection[Term]) -> list[Term]:
-    numbers = {term.number for term in wanted}
+def _needed(table: SizeTable, wanted: Collection[Term | PerLayout]) -> list[Term]:
+    """List the guards, the wanted terms, and all that those follow from."""
+    numbers, pending = set[int](), list(wanted)
+    for x in pending:
+        if isinstance(x, Term):
+            numbers.add(x.number)
+        else:
+            pending += [y for y in x.operands if isinstance(y, VARYING)]
     for term in reversed(table.terms):
         if term.is_guard or term.number in numbers:
             numbers.update([term.number, *(x.number for x in term.operands if isinstance(x, Term))])
-    return [term for term in table.terms[1:] if term.number in numbers]
+    return [term for term in table.terms if term.number in numbers]
+
+
+class _Writer:
+    """Each term or object that changes gets a variable. The others keep their hints."""
+
+    def __init__(self) -> None:
+        self.code, self.variables = Code(), dict[int, str]()
+
+    def text(self, x: object) -> str:
+        if isinstance(x, VARYING):
+            return self.variables.get(id(x)) or self.text(x.hint)
+        return f"({x})" if type(x) in (int, bool) else self.code.name(x)
+
+    def changes(self, x: Term | PerLayout) -> bool:
+        return any(id(y) in self.variables for y in x.operands)
+
+    def define(self, x: Term | PerLayout, value: str) -> str:
+        self.code.add(f"{self.variables.setdefault(id(x), f'v{len(self.variables)}')} = {value}")
+        return self.variables[id(x)]
+
+    def call(self, function: object, operands: Sequence[object]) -> str:
+        return f"{self.code.name(function)}({listed(map(self.text, operands))})"
+
+    def add_term(self, term: Term) -> None:
+        how = term.operator
+        if isinstance(how, ScalarFunction) or how is GCD:
+            value = self.call(how.function, term.operands)
+        else:
+            operands = term.operands if how in LEAVES else map(self.text, term.operands)
+            value = _QUICKER.get(how, how.template).format(*operands)
+        variable = self.define(term, value)
+        if term.is_guard:
+            self.code.add(f"if {variable} != {self.text(term.hint)}: return None")
+
+    def add_object(self, x: object) -> None:
+        if isinstance(x, PerLayout) and id(x) not in self.variables:
+            for operand in x.operands:
+                self.add_object(operand)
+            if self.changes(x):
+                self.define(x, self.call(x.make, x.operands))
 
 
 def evaluator(
-    table: SizeTable, wanted: Mapping[str, Term], moving: Collection[int]
+    table: SizeTable, wanted: Mapping[str, Term | PerLayout], moving: Collection[int]
 ) -> Callable[[Sequence[object]], Changes]:
-    """Print the terms that follow from the ``moving`` arguments. The others keep their hints."""
-    code, variables, by_text = Code(), {0: "arguments"}, dict[str, str]()
-    names, guarded = dict[int, str](), set[str]()
-
-    def text(x: object) -> str:
-        if isinstance(x, Term):
-            return variables.get(x.number) or text(x.hint)
-        if type(x) in (int, bool):
-            return f"({x})"
-        return names.get(id(x)) or names.setdefault(id(x), code.name(x))
-
-    def moves(term: Term) -> bool:
-        if term.operands[0] is table.arguments:
-            return term.operands[1] in moving
-        return any(isinstance(x, Term) and x.number in variables for x in term.operands)
-
+    """Return a function of the arguments, which looks only at the ``moving`` ones."""
+    code = (writer := _Writer()).code
+    for position in moving:
+        code.add(f"a{position} = arguments[{position}]")
     with code.block("try"):
-        for term in filter(moves, _needed(table, wanted.values())):
-            given = list(map(text, term.operands))
-            template = _TEMPLATES.get(term.function) if len(given) == 2 else None
-            value = (
-                template.format(*given) if template else f"{text(term.function)}({listed(given)})"
-            )
-            if value not in by_text:
-                code.add(f"{by_text.setdefault(value, f'v{term.number}')} = {value}")
-            variables[term.number] = variable = by_text[value]
-            if term.is_guard and variable not in guarded:
-                guarded.add(variable)
-                code.add(f"if {variable} != {text(term.hint)}: return None")
+        for term in _needed(table, wanted.values()):
+            if term.operands[0] in moving if term.operator in LEAVES else writer.changes(term):
+                writer.add_term(term)
     with code.block(f"except {code.name(_REFUSALS)}"):
         code.add("return None")
-    changed = [f"{name!r}: {text(x)}" for name, x in wanted.items() if x.number in variables]
-    code.add(f"return {{{listed(changed)}}}")
+    for x in wanted.values():
+        writer.add_object(x)
+    changed = {name: x for name, x in wanted.items() if id(x) in writer.variables}
+    code.add(f"return {{{listed(f'{name!r}: {writer.text(x)}' for name, x in changed.items())}}}")
     return code.function("arguments")

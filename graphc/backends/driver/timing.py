@@ -1,16 +1,19 @@
-"""Sharing a command's time out among its steps, so that a profile need not take it apart."""
+"""Timing each step of a command list, for a profile."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from graphc.backends.ir.program.steps import Launch, Merged, Repeat, Step
+from graphc.backends.device import Recorder
+from graphc.backends.driver.source import Code
+from graphc.backends.ir.commands import WORD, CommandList, Operand, operand
+from graphc.backends.ir.program.steps import Launch, Merged, Repeat, Step, Steps, all_steps
 from graphc.backends.ir.program.storage import Kind, Storage
 from graphc.backends.ir.sizes import Size, larger, smaller
-from graphc.backends.native.scripts import Laps
 from graphc.graph import Apply
 
 _ALMOST_NOTHING = 1e-9
@@ -67,61 +70,89 @@ def _parts(step: Step, within: tuple[Apply, ...], trips: Size = 1) -> Iterator[_
         yield from _parts(inner, within, trips * step.count if isinstance(step, Repeat) else trips)
 
 
-class Stopwatch:
-    """Times one step of the host's, or the launches of one command."""
+class _Timed(NamedTuple):
+    parts: list[_Part]
+    recorder: Recorder | None
 
-    def __init__(self, timing: Timing, steps: Sequence[Step]) -> None:
-        self.timing, self.steps, self.parts = timing, steps, list[list[_Part]]()
-        self.seconds: float | None = None
-        self.laps: Laps = []
-        self.is_first = True
-
-    def placed(self, within: tuple[Apply, ...]) -> tuple[float, ...]:
-        """Return what ``stop`` takes: the bytes, operations and estimated time of each part."""
-        self.parts = [[*_parts(step, within)] for step in self.steps]
-        sizes = list[float]()
-        for step, _, trips in (part for parts in self.parts for part in parts):
+    def sizes(self) -> Iterator[float]:
+        """Yield the bytes, the operations and the estimated time of each part."""
+        for step, _, trips in self.parts:
             if isinstance(step, Merged):
-                sizes += 0, 0, 0
+                yield from (0, 0, 0)
             elif isinstance(step, Launch):
-                sizes += _traffic(step), step.operations, trips * step.nanoseconds
+                yield from (_traffic(step), step.operations, trips * step.nanoseconds)
             else:
-                sizes += _traffic(step), 0, 0
-        return tuple(sizes)
+                yield from (_traffic(step), 0, 0)
 
-    def read(self, seconds: float, laps: Laps = ()) -> None:
-        """Take the time that the runtime reports."""
-        self.seconds, self.laps = seconds, laps
-
-    def _shares(self, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each part's weight, and how often it ran; or 0 where the weight is a guess."""
-        weights, runs = (
-            estimates + _ALMOST_NOTHING,
-            np.full(len(estimates), len(estimates) == 1, int),
+    def charges(self, seconds: float, ticks: int, runs: int, sizes: np.ndarray) -> Iterator[Charge]:
+        """Share a step's time out among its parts: by their own ticks, or else by estimate."""
+        nbytes, operations, estimates = sizes.T
+        weights, counts = estimates + _ALMOST_NOTHING, np.zeros(len(self.parts), int)
+        counts[0], step = runs, self.parts[0].step
+        if self.recorder and isinstance(step, Launch) and len(laps := self.recorder.laps(step)):
+            timed = np.array([k > 0 and not _is_plain(x.step) for k, x in enumerate(self.parts)])
+            weights[~timed] *= max(ticks - laps[:, 0].sum(), 1) / weights[~timed].sum()
+            weights[timed], counts[timed] = laps.T
+        figures = (
+            seconds * weights / weights.sum(),
+            nbytes * counts,
+            operations * counts,
+            counts == 0,
         )
-        first = 0
-        for parts, (ticks, invoked) in zip(self.parts, self.laps):
-            is_invoked = np.array([k > 0 and not _is_plain(x.step) for k, x in enumerate(parts)])
-            own = np.arange(first, first := first + len(parts))
-            timed, rest = own[is_invoked], own[~is_invoked]
-            weights[rest] *= max(ticks - invoked[:, 0].sum(), 1) / weights[rest].sum()
-            weights[timed], runs[timed] = invoked.T
-            runs[own[0]] = 1
-        return weights, runs
+        for part, time, moved, done, is_guess in zip(self.parts, *[x.tolist() for x in figures]):
+            if time > seconds * _ALMOST_NOTHING or not is_guess:
+                yield Charge(part.step, part.within, time, int(moved), int(done), is_guess)
 
-    def stop(self, sizes: Sequence[float]) -> None:
-        elapsed = self.timing.lap()
-        seconds = elapsed if self.seconds is None else self.seconds
-        nbytes, operations, estimates = np.reshape(sizes, (-1, 3)).T
-        weights, runs = self._shares(estimates)
-        parts = (part for parts in self.parts for part in parts)
-        figures = seconds * weights / weights.sum(), nbytes * runs, operations * runs, runs == 0
-        charges = [
-            Charge(part.step, part.within, time, int(moved), int(done), is_guess)
-            for part, time, moved, done, is_guess in zip(parts, *[x.tolist() for x in figures])
-            if time > seconds * _ALMOST_NOTHING or not is_guess
-        ]
-        self.timing.charge(charges, max(elapsed - seconds, 0), self.is_first)
+
+class Stopwatch:
+    """Records the commands that time each step of a program, and books their totals after a call."""
+
+    def __init__(self, timing: Timing, steps: Steps, commands: CommandList, nbytes: int) -> None:
+        self.profile, self.commands, self.nbytes = timing, commands, nbytes
+        self.timed, self.is_first = list[_Timed](), True
+        self.totals = np.zeros((1 + len([*all_steps(steps)]), 3), "int64")
+        """For each step its ticks, its runs and a queue's nanoseconds; last, the ticks of all."""
+        self.started, self.seconds = commands.read_clock(), 0.0
+
+    def _add_ticks(self, row: int, started: Operand) -> Operand:
+        address = operand(self.totals[row].ctypes.data)
+        elapsed = self.commands.multiply_add(started, -1, self.commands.read_clock())
+        self.commands.atomic_add(address, elapsed)
+        return address
+
+    @contextlib.contextmanager
+    def timing(
+        self, step: Step, within: tuple[Apply, ...], recorder: Recorder | None
+    ) -> Iterator[Operand]:
+        """Time the commands of a step. Yield the address for its nanoseconds on a queue."""
+        row, started = len(self.timed), self.commands.read_clock()
+        self.timed.append(_Timed([*_parts(step, within)], recorder))
+        yield operand(self.totals[row].ctypes.data + 2 * WORD)
+        self.commands.atomic_add(self._add_ticks(row, started) + WORD, 1)
+
+    @contextlib.contextmanager
+    def running(self, code: Code) -> Iterator[None]:
+        """Add the lines before and after the replay of the whole list."""
+        self._add_ticks(-1, self.started)
+        code.add(f"{code.name(self._start)}()")
+        yield
+        sizes = tuple(size for each in self.timed for size in each.sizes())
+        code.add(f"{code.name(self._stop)}({code.name(sizes)})")
+
+    def _start(self) -> None:
+        self.totals[:] = 0
+        self.seconds = self.profile.lap()
+
+    def _stop(self, sizes: Sequence[float]) -> None:
+        elapsed, charges, rest = self.profile.lap(), list[Charge](), np.reshape(sizes, (-1, 3))
+        tick = (elapsed - self.seconds) / max(self.totals[-1, 0], 1)
+        for each, (ticks, runs, nanoseconds) in zip(self.timed, self.totals.tolist()):
+            own, rest = rest[: len(each.parts)], rest[len(each.parts) :]
+            if runs:
+                charges += each.charges(nanoseconds * 1e-9 or ticks * tick, ticks, runs, own)
+        overhead = max(elapsed - sum(x.seconds for x in charges), 0)
+        self.profile.note_memory(self.nbytes)
+        self.profile.charge(charges, overhead, self.is_first)
         self.is_first = False
 
 

@@ -1,69 +1,114 @@
-"""Symbolic sizes: numbers that remember how they follow from a program's arguments.
+"""Symbolic sizes: expressions over the shapes of a program's arguments.
 
 A ``Term`` acts as the number that it is for the arguments in hand, its ``hint``. Arithmetic makes
-more terms. Whatever looks at one, such as a comparison, leaves a guard. So all that was decided
-holds for any arguments that pass the guards, and the code that decides needs to know none of this.
+more terms, and a comparison leaves a guard. So a plan holds for any arguments that pass its guards,
+and the code that plans needs to know none of this.
 """
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from graphc.scalar.op import ScalarOp
+
 Size = int
 """An integer, or a ``Term`` that stands for one."""
-Result = TypeVar("Result")
-
-SIGNS: dict[object, str] = {
-    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
-    operator.floordiv: "//", operator.mod: "%", operator.eq: "==",
-    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
-}  # fmt: skip
-_NEUTRAL: dict[object, int] = {operator.add: 0, operator.sub: 0, operator.mul: 1}
-_NEUTRAL[operator.floordiv] = 1
+Number = TypeVar("Number")
 
 
-def _binary(function: Callable[..., object], is_reflected: bool = False) -> Callable[..., object]:
-    neutral = None if is_reflected and function not in _COMMUTING else _NEUTRAL.get(function)
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """What a term does with its operands. ``template`` says the same in Python's notation."""
+
+    template: str
+    function: Callable[..., object]
+
+
+def _infix(sign: str, function: Callable[..., object]) -> Operator:
+    return Operator(f"{{0}} {sign} {{1}}", function)
+
+
+ADD, SUB, MUL = _infix("+", operator.add), _infix("-", operator.sub), _infix("*", operator.mul)
+DIV, FLOOR_DIV = _infix("/", operator.truediv), _infix("//", operator.floordiv)
+MOD, EQUAL = _infix("%", operator.mod), _infix("==", operator.eq)
+LESS, LESS_EQUAL = _infix("<", operator.lt), _infix("<=", operator.le)
+MIN, MAX = Operator("min({0}, {1})", min), Operator("max({0}, {1})", max)
+GCD, TRUNCATE = Operator("gcd({0}, {1})", math.gcd), Operator("int({0})", int)
+SELECT = Operator("{1} if {0} else {2}", lambda condition, a, b: a if condition else b)
+
+# The leaves, which read an argument. Their first operand is its position.
+SHAPE = Operator("a{0}.shape[{1}]", lambda x, axis: x.shape[axis])
+STRIDE = Operator("a{0}.strides[{1}]", lambda x, axis: x.strides[axis])
+OFFSET = Operator("a{0}.offset", lambda x: x.offset)
+ELEMENT = Operator("a{0}.item({1})", lambda x, index: x.item(index))
+LEAVES = frozenset((SHAPE, STRIDE, OFFSET, ELEMENT))
+
+_NEUTRAL = {ADD: 0, SUB: 0, MUL: 1, FLOOR_DIV: 1}
+
+
+class ScalarFunction(NamedTuple):
+    """An operator that applies a scalar op of the graph, such as the cast of a size to a float."""
+
+    op: ScalarOp
+    operand_dtypes: tuple[str, ...]
+    dtype: str
+
+    @property
+    def template(self) -> str:
+        name = str(self.op).replace("{", "{{").replace("}", "}}")
+        return f"{name}({', '.join(f'{{{k}}}' for k in range(len(self.operand_dtypes)))})"
+
+    @np.errstate(all="ignore")
+    def function(self, *numbers: object) -> object:
+        operands = [np.array([x], dtype) for x, dtype in zip(numbers, self.operand_dtypes)]
+        return np.asarray(self.op.evaluate(operands, (self.dtype,))[0], self.dtype).item()
+
+
+def _arithmetic(how: Operator, is_reflected: bool = False) -> Callable[..., object]:
+    neutral = None if is_reflected and how not in (ADD, MUL) else _NEUTRAL.get(how)
 
     def method(term: Term, other: object) -> object:
-        if type(other) is int and (other == neutral or (other == 0 and function is operator.mul)):
+        if type(other) is int and (other == neutral or (other == 0 and how is MUL)):
             return term if other == neutral else 0
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        return term.table.term(function, *((other, term) if is_reflected else (term, other)))
+        return term.table.term(how, *((other, term) if is_reflected else (term, other)))
 
     return method
 
 
-def _comparison(function: Callable[[int, int], bool]) -> Callable[..., bool]:
+def _comparison(how: Operator, is_reflected: bool = False) -> Callable[..., bool]:
     def method(term: Term, other: object) -> bool:
         if other is term:
-            return function(0, 0)
+            return bool(how.function(0, 0))
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        return bool(term.table.term(function, term, other).fixed())
+        operands = (other, term) if is_reflected else (term, other)
+        return bool(term.table.term(how, *operands).fixed())
 
     return method
-
-
-_COMMUTING = (operator.add, operator.mul)
 
 
 class Term:
-    """``function(*operands)``. It may also stand for a small array that follows from sizes."""
+    """An operator applied to other terms and to plain numbers."""
 
-    __slots__ = ("function", "hint", "is_guard", "number", "operands", "table")
+    __slots__ = ("hint", "is_guard", "number", "operands", "operator", "table")
     __array_ufunc__ = None
 
     def __init__(
-        self, table: SizeTable, function: Callable[..., object], *operands: object
+        self,
+        table: SizeTable,
+        how: Operator | ScalarFunction,
+        operands: tuple[object, ...],
+        hint: object,
     ) -> None:
-        self.table, self.function, self.operands = table, function, operands
-        self.hint: object = function(*[x.hint if type(x) is Term else x for x in operands])
+        self.table, self.operator, self.operands, self.hint = table, how, operands, hint
         self.number, self.is_guard = len(table.terms), False
         table.terms.append(self)
 
@@ -72,24 +117,24 @@ class Term:
         self.is_guard = True
         return self.hint
 
-    __add__, __radd__ = _binary(operator.add), _binary(operator.add, True)
-    __sub__, __rsub__ = _binary(operator.sub), _binary(operator.sub, True)
-    __mul__, __rmul__ = _binary(operator.mul), _binary(operator.mul, True)
-    __mod__, __rmod__ = _binary(operator.mod), _binary(operator.mod, True)
-    __floordiv__, __rfloordiv__ = _binary(operator.floordiv), _binary(operator.floordiv, True)
-    __truediv__, __rtruediv__ = _binary(operator.truediv), _binary(operator.truediv, True)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
-    __eq__ = _comparison(operator.eq)
+    __add__, __radd__ = _arithmetic(ADD), _arithmetic(ADD, True)
+    __sub__, __rsub__ = _arithmetic(SUB), _arithmetic(SUB, True)
+    __mul__, __rmul__ = _arithmetic(MUL), _arithmetic(MUL, True)
+    __mod__, __rmod__ = _arithmetic(MOD), _arithmetic(MOD, True)
+    __floordiv__, __rfloordiv__ = _arithmetic(FLOOR_DIV), _arithmetic(FLOOR_DIV, True)
+    __truediv__, __rtruediv__ = _arithmetic(DIV), _arithmetic(DIV, True)
+    __lt__, __gt__ = _comparison(LESS), _comparison(LESS, True)
+    __le__, __ge__ = _comparison(LESS_EQUAL), _comparison(LESS_EQUAL, True)
+    __eq__ = _comparison(EQUAL)
 
     def __neg__(self) -> Term:
-        return self.table.term(operator.neg, self)
+        return self.table.term(SUB, 0, self)
 
     def __abs__(self) -> Term:
-        return self.table.term(abs, self)
+        return self.table.term(MAX, self, -self)
 
     def __bool__(self) -> bool:
-        return not self.table.term(operator.eq, self, 0).fixed()
+        return not self.table.term(EQUAL, self, 0).fixed()
 
     def __index__(self) -> int:
         return cast(int, self.fixed())
@@ -105,66 +150,75 @@ _NUMBERS = (Term, int, float, np.number)
 
 
 class SizeTable:
-    """All the terms of one program, each after its operands. The first is the arguments."""
+    """All the terms of one program, each after its operands."""
 
-    def __init__(self, arguments: Sequence[object]) -> None:
+    def __init__(self) -> None:
         self.terms: list[Term] = []
         self._known: dict[tuple[object, ...], Term] = {}
-        self.arguments = Term(self, tuple)
-        self.arguments.hint = arguments
 
-    def term(self, function: Callable[..., object], *operands: object) -> Term:
-        """Return the one term for a function of numbers."""
-        key = function, *[x.number if type(x) is Term else (type(x), x) for x in operands]
+    def leaf(self, how: Operator, position: int, argument: object, *index: int) -> Size:
+        """Return the term that reads something of the argument at a position."""
+        if (key := (how, position, *index)) not in self._known:
+            self._known[key] = Term(self, how, key[1:], how.function(argument, *index))
+        return cast(Size, self._known[key])
+
+    def term(self, how: Operator | ScalarFunction, *operands: object) -> Term:
+        """Return the one term for an operator and its operands."""
+        key = how, *[x.number if type(x) is Term else (type(x), x) for x in operands]
         if (found := self._known.get(key)) is None:
-            found = self._known[key] = Term(self, function, *operands)
+            value = how.function(*[x.hint if type(x) is Term else x for x in operands])
+            found = self._known[key] = Term(self, how, operands, value)
         return found
 
-    def close(self) -> None:
-        """Let go of the arguments, now that every term is made."""
-        self.arguments.hint = None
-        del self._known
 
-    @property
-    def hints(self) -> list[object]:
-        return [term.hint for term in self.terms]
-
-
-def derived(function: Callable[..., Result], *operands: object) -> Result:
-    """Apply any pure function: now if no operand is a term, and else again for each new shape."""
-    for x in operands:
+def apply(how: Operator | ScalarFunction, *operands: float) -> Size:
+    """Apply an operator to terms or plain numbers. It leaves no guard."""
+    for x in list[object](operands):
         if type(x) is Term:
-            return cast(Result, Term(x.table, function, *operands))
-    return function(*operands)
+            return cast(Size, x.table.term(how, *operands))
+    return cast(Size, how.function(*operands))
 
 
-def fixed(x: Result) -> Result:
-    return cast(Result, x.fixed()) if isinstance(x, Term) else x
+def fixed(x: Number) -> Number:
+    return cast(Number, x.fixed()) if isinstance(x, Term) else x
 
 
-def smaller(a: Size, b: Size) -> Size:
-    """Like ``min``, but it leaves no guard."""
-    return a if a is b else _shared(min, a, b)
-
-
-def larger(a: Size, b: Size) -> Size:
-    return a if a is b else _shared(max, a, b)
-
-
-def _shared(function: Callable[[int, int], int], a: Size, b: Size) -> Size:
-    for x in (a, b):
-        if isinstance(x, Term):
-            return cast(Size, x.table.term(function, a, b))
-    return function(a, b)
-
-
-def hint(x: Result) -> Result:
+def hint(x: Number) -> Number:
     """Look at a size without a guard: for a choice that is right at any size, if not the best."""
-    return cast(Result, x.hint) if isinstance(x, Term) else x
+    return cast(Number, x.hint) if isinstance(x, Term) else x
+
+
+def smaller(a: Number, b: Number) -> Number:
+    """Like ``min``, but it leaves no guard. Nor do the functions below."""
+    return a if a is b else cast(Number, apply(MIN, cast(float, a), cast(float, b)))
+
+
+def larger(a: Number, b: Number) -> Number:
+    return a if a is b else cast(Number, apply(MAX, cast(float, a), cast(float, b)))
+
+
+def is_less(a: float, b: float) -> Size:
+    """Return 1 if ``a < b``, and else 0. Multiply such flags for "and", and add them for "or"."""
+    return apply(LESS, a, b) + 0
+
+
+def choose(condition: Size, a: Number, b: Number) -> Number:
+    """Return ``a if condition else b``."""
+    if a is b or are_plain([condition]):
+        return a if a is b or condition else b
+    return cast(Number, apply(SELECT, condition, cast(float, a), cast(float, b)))
+
+
+def truncated(x: float) -> Size:
+    return apply(TRUNCATE, x)
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + (b - 1)) // b
 
 
 def are_plain(sizes: Iterable[object]) -> bool:
-    """Say whether they are the same for the whole class."""
+    """Say whether they are the same for all arguments that the program holds for."""
     return not any(isinstance(x, Term) for x in sizes)
 
 

@@ -8,47 +8,41 @@ from itertools import zip_longest
 import numpy as np
 
 from graphc.backends.ir.program.storage import Kind, Storage, View
-from graphc.backends.ir.sizes import Term, derived, fixed
-from graphc.backends.ir.strided import Strided, dense_strides
+from graphc.backends.ir.sizes import ELEMENT, OFFSET, SHAPE, STRIDE, SizeTable, fixed
+from graphc.backends.ir.strided import WIDEST_LOAD, Strided, dense_strides
+from graphc.backends.lower.builder import constant
+from graphc.backends.machine import Place
 
 Argument = np.ndarray | Strided[object]
 """An array on the host, or on a device."""
 
 
-def shape(arguments: Sequence[Argument], position: int, axis: int) -> int:
-    return arguments[position].shape[axis]
-
-
-def strides(arguments: Sequence[Argument], position: int, axis: int) -> int:
-    x = arguments[position]
-    return x.strides[axis] if isinstance(x, Strided) else x.strides[axis] // x.itemsize
-
-
-def is_aligned(arguments: Sequence[Argument], position: int) -> bool:
-    return isinstance(x := arguments[position], Strided) and x.is_aligned
-
-
-def value(arguments: Sequence[Argument], position: int) -> np.ndarray:
-    return np.array(arguments[position])
-
-
 def argument_view(
-    source: Sequence[Argument] | Term,
-    position: int,
-    example: Argument,
-    declared: Sequence[int | None] = (),
+    table: SizeTable, position: int, example: Argument, declared: Sequence[int | None] = ()
 ) -> View:
-    """A whole class shares sizes 0 and 1, ``declared`` ones, and strides that follow from sizes."""
-    sizes = [derived(shape, source, position, axis) for axis in range(example.ndim)]
+    """Sizes 0 and 1 and ``declared`` ones get guards, as do strides that follow from the sizes."""
+    axes, item = range(example.ndim), example.dtype.itemsize
+    place = Place.DEVICE if isinstance(example, Strided) else Place.HOST
+    sizes = [table.leaf(SHAPE, position, example, axis) for axis in axes]
     sizes = [fixed(n) if known or n <= 1 else n for n, known in zip_longest(sizes, declared)]
-    given = tuple(derived(strides, source, position, axis) for axis in range(example.ndim))
-    layout = Strided(None, example.dtype, tuple(sizes), given)
+    unit = item if place is Place.HOST else 1  # NumPy counts in bytes
+    strides = tuple(table.leaf(STRIDE, position, example, axis) // unit for axis in axes)
+    layout = Strided(None, example.dtype, tuple(sizes), strides)
     if layout.is_dense():
-        given, low, high = dense_strides(sizes), 0, layout.size
+        strides, low, high = dense_strides(sizes), 0, layout.size
     else:
         low, high = layout.span()
-    on_device = isinstance(example, Strided)  # its own offset is added when the program runs
-    aligned = on_device and example.ndim > 0 and fixed(derived(is_aligned, source, position))
-    nbytes = (high - low) * example.dtype.itemsize
-    storage = Storage(Kind.ARGUMENT, nbytes, on_device, is_aligned=aligned)
-    return Strided(storage, example.dtype, tuple(sizes), given, 0 if on_device else -low)
+    if place is Place.HOST:
+        storage = Storage(Kind.ARGUMENT, (high - low) * item, is_aligned=False)
+        return Strided(storage, example.dtype, tuple(sizes), strides, -low)
+    # A device array's own offset is added when the program runs.
+    is_aligned = bool(axes) and table.leaf(OFFSET, position, example) * item % WIDEST_LOAD == 0
+    storage = Storage(Kind.ARGUMENT, (high - low) * item, place, is_aligned=is_aligned)
+    return Strided(storage, example.dtype, tuple(sizes), strides)
+
+
+def known_argument(table: SizeTable, position: int, example: Argument) -> View:
+    """Return a small argument as a constant, each of whose elements is a term."""
+    shape = [fixed(table.leaf(SHAPE, position, example, axis)) for axis in range(example.ndim)]
+    elements = (table.leaf(ELEMENT, position, example, k) for k in range(example.size))
+    return constant(np.fromiter(elements, object).reshape(shape), example.dtype)

@@ -16,21 +16,18 @@ from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import Error, Failure, out_of_range
 from graphc.backends.ir.program.steps import (
-    Check,
     Compute,
     HostCall,
     Launch,
-    LibraryCall,
     Repeat,
     Step,
     Steps,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View, boxed, row_at
-from graphc.backends.ir.sizes import Size, Term, are_plain, derived, fixed
+from graphc.backends.ir.program.storage import Kind, Storage, Symbolic, View, row_at
+from graphc.backends.ir.sizes import Size, are_plain, fixed
 from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.backends.lower.fission import split
-from graphc.backends.lower.policy import LaunchPolicy, saving_over_ufuncs
-from graphc.backends.machine import Machine
+from graphc.backends.machine import Machine, Machines, Place
 from graphc.graph import Apply, Variable
 from graphc.scalar.fused import Lookup, identity_of
 from graphc.scalar.type import ScalarVariable
@@ -46,17 +43,23 @@ def _in_range_if(table: ScalarVariable, condition: ScalarVariable) -> ScalarVari
     return Lookup()(table, scalar.cast(scalar.eq(condition, 0), "int64"))
 
 
-def _raise_unless(condition: np.ndarray, error: Error) -> None:
-    if not condition:
-        raise error()
+def home_of(x: Variable) -> Place:
+    return Place.HOST if x.type.device == "host" else Place.DEVICE
 
 
-def _vector(*sizes: int) -> np.ndarray:
-    return np.array(sizes, "int64")
+def constant(array: ArrayLike, dtype: np.dtype | None = None) -> View:
+    """Return the view of a constant. An array of objects may hold terms, and needs the ``dtype``."""
+    array = np.asarray(array)
+    if array.dtype.hasobject and not are_plain(array.flat):
+        elements = Symbolic(np.dtype(dtype), tuple(array.flat))
+        storage = Storage(Kind.CONSTANT, array.size * elements.dtype.itemsize, elements=elements)
+        return Strided(storage, elements.dtype, array.shape, dense_strides(array.shape))
+    flat = flat_span(array := np.asarray(array, dtype))
+    return layout_of(array, Storage(Kind.CONSTANT, flat.nbytes, elements=flat))
 
 
 def settled(x: View) -> View:
-    """Fix the layout of a small value, so that the work on it can be written out."""
+    """Guard the layout of a small value, so that the work on it can be unrolled."""
     if x.size > _SHORT_AXIS**2 or any(size > _SHORT_AXIS for size in x.shape):
         return x
     strides = [fixed(step) if abs(step) <= _SHORT_AXIS**2 else step for step in x.steps]
@@ -77,12 +80,12 @@ def copying(destination: View, source: View) -> Loop:
 
 
 class Plan:
-    """Steps that are being collected for ``node``, whose results may live ``on_device``."""
+    """Steps that are being collected for ``node``, whose results live in ``place``."""
 
     def __init__(
-        self, policy: LaunchPolicy, node: Apply | None = None, on_device: bool = False
+        self, machines: Machines, node: Apply | None = None, place: Place = Place.HOST
     ) -> None:
-        self.policy, self.node, self.on_device = policy, node, on_device
+        self.machines, self.node, self.place = machines, node, place
         self.steps: list[Step] = []
         self.outer: Plan | None = None
         """The plan of the node whose inner graph this one is for."""
@@ -93,7 +96,7 @@ class Plan:
         """Whether the steps are in a loop."""
 
     def inner(self, is_repeated: bool) -> Plan:
-        plan = Plan(self.policy, self.node, self.on_device)
+        plan = Plan(self.machines, self.node, self.place)
         plan.outer, plan.is_repeated = self, self.is_repeated or is_repeated
         return plan
 
@@ -103,9 +106,7 @@ class Plan:
 
     @property
     def machine(self) -> Machine:
-        machine = self.policy.machine(self.on_device)
-        assert machine is not None
-        return machine
+        return self.machines[self.place]
 
     def launch(
         self,
@@ -119,7 +120,7 @@ class Plan:
     ) -> None:
         """``views`` are by the names of the pointers."""
         given = (
-            tuple(_as_seen_by(x, views[x.name]) for x in kernel.pointers),
+            tuple(_as_seen_by(x, self._addressable(views[x.name])) for x in kernel.pointers),
             tuple(scalars[x] for x in kernel.scalars),
         )
         failures = (Failure(self.error, (self.node,)),)
@@ -127,23 +128,13 @@ class Plan:
             Launch(self.node, kernel, *given, groups, group_size, nanoseconds, failures, is_plain)
         )
 
-    def constant(self, array: ArrayLike | Term) -> View:
-        if not isinstance(array, Term):
-            flat = flat_span(array := np.asarray(array))
-            return layout_of(array, Storage(Kind.CONSTANT, flat.nbytes, elements=flat))
-        shape, model = fixed(derived(np.shape, array)), np.asarray(array.hint)
-        storage = Storage(Kind.CONSTANT, model.nbytes, elements=derived(np.ravel, array))
-        return Strided(storage, model.dtype, shape, dense_strides(shape))
-
-    def element(self, flat: np.ndarray, dtype: np.dtype) -> View:
-        """Return the scalar in an array of length 1, which may be a term."""
-        return Strided(Storage(Kind.CONSTANT, dtype.itemsize, elements=flat), dtype, (), ())
+    constant = staticmethod(constant)
 
     def size(self, size: Size) -> View:
-        return self.element(derived(boxed, size), np.dtype("int64"))
+        return self.sizes([size])[0]
 
     def sizes(self, sizes: Sequence[Size]) -> View:
-        return self.constant(derived(_vector, *sizes))
+        return constant(np.fromiter(sizes, object), np.dtype("int64"))
 
     def positions(self, shape: Sequence[Size]) -> View:
         storage = Storage(Kind.POSITIONS, 8 * math.prod(shape))
@@ -154,22 +145,20 @@ class Plan:
     ) -> View:
         """Make a temporary; ``order`` lists its axes from the slowest in memory."""
         kind = np.dtype(dtype)
-        storage = Storage(Kind.TEMPORARY, math.prod(shape) * kind.itemsize, self.on_device)
+        storage = Storage(Kind.TEMPORARY, math.prod(shape) * kind.itemsize, self.place)
         return Strided(storage, kind, tuple(shape), dense_strides(shape, order))
-
-    def call(self, function: Callable[..., object], *arguments: object, result: View) -> None:
-        """Call a function that writes to ``result``, which is among its arguments."""
-        self.steps.append(LibraryCall(self.node, function, arguments, result))
-
-    def assign(self, result: View, function: Callable[..., object], *arguments: object) -> None:
-        self.steps.append(LibraryCall(self.node, function, arguments, result, returns_result=True))
-
-    def check(self, function: Callable[..., object], *arguments: object) -> None:
-        self.steps.append(Check(self.node, function, arguments))
 
     def perform(self, inputs: Sequence[View], results: Sequence[View]) -> None:
         """Run the node on the host, when its outputs' shapes are known."""
-        self.steps.append(HostCall(self.node, tuple(inputs), tuple(results)))
+        given = tuple(map(self._addressable, inputs))
+        self.steps.append(HostCall(self.node, given, tuple(results)))
+
+    def _addressable(self, x: View) -> View:
+        """Write positions to memory, for a step that cannot compute them."""
+        if x.memory.kind is not Kind.POSITIONS:
+            return x
+        stored = self.copied(self.positions([x.memory.nbytes // x.dtype.itemsize]))
+        return stored.view(x.shape, x.strides, x.offset)
 
     def apart(self, add_steps: Callable[[], object]) -> Steps:
         """Return the steps that a function adds, instead of keeping them."""
@@ -179,23 +168,19 @@ class Plan:
         return tuple(inside)
 
     @contextlib.contextmanager
-    def located(self, on_device: bool) -> Iterator[None]:
-        previous, self.on_device = self.on_device, on_device
+    def located(self, place: Place) -> Iterator[None]:
+        previous, self.place = self.place, place
         yield
-        self.on_device = previous
+        self.place = previous
 
     def run(self, loop: Loop) -> None:
         """Add the steps that carry out a loop."""
         for node in reductions(loop.body):
             node.op.check(loop.shape)
         if loop.size:
-            self.steps.append(Compute(self.node, loop, saving_over_ufuncs(loop)))
+            self.steps.append(Compute(self.node, loop))
         else:
             self._run_empty(loop)
-
-    def choose(self, loop: Loop, saving: float, with_library: Callable[[], object]) -> None:
-        """Add a loop that is not empty, and the steps that stand in unless it becomes a kernel."""
-        self.steps.append(Compute(self.node, loop, saving, self.apart(with_library)))
 
     def _run_empty(self, loop: Loop) -> None:
         """Reducing nothing still gives results, and other results may follow from those."""
@@ -234,8 +219,7 @@ class Plan:
 
     def in_memory(self, source: View) -> View:
         """What is known while planning cannot be written to, nor move with a counter."""
-        is_placed = source.memory.kind in (Kind.ARGUMENT, Kind.TEMPORARY)
-        return source if is_placed else self.copied(source)
+        return source if source.memory.is_placed else self.copied(source)
 
     def truth(self, source: View) -> View:
         """Return a new bool that says whether a scalar is not zero."""
@@ -246,9 +230,8 @@ class Plan:
         """Add a step that raises unless a scalar is true."""
         table, unread = self.constant([False]), self.allocate((), "bool")
         body = body_of(_in_range_if, table.dtype, condition.dtype)
-        library = self.apart(lambda: self.check(_raise_unless, condition, error))
         loop = Loop((), body, (table, condition), (unread,))
-        self.steps.append(Compute(self.node, loop, saving_over_ufuncs(loop), library, error))
+        self.steps.append(Compute(self.node, loop, error))
 
     def for_each(self, stacks: Sequence[View], add_steps: Callable[..., object]) -> None:
         """Add a loop over the first axis. The function gets its plan, and stacks of one element."""
@@ -281,4 +264,8 @@ def fresh_order(plan: Plan, shape: Sequence[Size]) -> list[int]:
     """
     axes = list(range(len(shape)))
     is_narrow = len(shape) == 2 and are_plain(shape[1:]) and 1 < shape[1] < _SHORT_AXIS
-    return axes[::-1] if is_narrow and not plan.on_device and shape[0] >= _SHORT_AXIS**2 else axes
+    return (
+        axes[::-1]
+        if is_narrow and plan.place is Place.HOST and shape[0] >= _SHORT_AXIS**2
+        else axes
+    )

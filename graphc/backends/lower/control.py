@@ -27,10 +27,11 @@ from graphc.backends.ir.program.storage import (
     known_ints,
     row_at,
 )
-from graphc.backends.ir.sizes import Size, are_plain, derived, fixed, smaller
-from graphc.backends.lower.builder import Plan, layout_order, settled
+from graphc.backends.ir.sizes import Size, are_plain, smaller
+from graphc.backends.lower.builder import Plan, home_of, layout_order, settled
 from graphc.backends.lower.interchange import interchanged
-from graphc.backends.lower.planners.views import transferred
+from graphc.backends.lower.planners.views import moved_to
+from graphc.backends.machine import Place
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
@@ -55,9 +56,8 @@ class Stepping:
 
 def _truth(plan: Plan, condition: View, may_stay: bool) -> View:
     """Return a new bool, which is on the device if the condition is there and ``may_stay``."""
-    if condition.memory.on_device and not may_stay:
-        condition = transferred(plan, condition, to_device=False)
-    with plan.located(condition.memory.on_device):
+    condition = condition if may_stay else moved_to(plan, condition, Place.HOST)
+    with plan.located(condition.memory.place):
         return plan.truth(condition)
 
 
@@ -71,7 +71,7 @@ class _Repetition:
         elements = [settled(row_at(x, step) if x.steps[0] else x[0]) for x in loop.sequences]
         self.inner, count = plan.inner(is_repeated=True), len(self.states)
         results = body(self.inner, [*elements, *self.states, *map(settled, loop.invariants)])
-        self.inner.node, self.inner.on_device = plan.node, plan.on_device
+        self.inner.node, self.inner.place = plan.node, plan.place
         self.following, self.emitted = results[:count], results[count:][: len(loop.keep)]
         if any(y.shape != x.shape for y, x in zip(self.following, self.states)):
             raise NeedsHost("a state changes its shape")
@@ -179,7 +179,7 @@ def stepping_of(plan: Plan, node: Apply, inputs: Sequence[View]) -> Stepping:
         raise NeedsHost("it has no steps")
     sequences = []
     for variable, x in zip(node.inputs[1:first], inputs[1:first]):
-        with plan.located(variable.type.device != "host"):
+        with plan.located(home_of(variable)):
             sequences.append(plan.in_memory(x) if x.steps[0] else x)
     return Stepping(count, sequences, inputs[first:last], inputs[last:], op.keep, op.stops)
 
@@ -197,8 +197,7 @@ def plan_stretch(
     repetition.inner.add(taken, plan.size(1))
     results, stop = repetition.finish([True] * node.nout), repetition.stop
     assert stop is not None
-    is_placed = stop.memory.on_device == plan.on_device
-    return [*results, taken, stop if is_placed else transferred(plan, stop, plan.on_device)]
+    return [*results, taken, moved_to(plan, stop, plan.place)]
 
 
 def _is_worth_skipping(steps: Steps) -> bool:
@@ -212,7 +211,7 @@ def plan_choice(
 ) -> list[View]:
     arms = [plan.inner(is_repeated=False) for _ in graphs]
     if condition.memory.kind is Kind.CONSTANT:
-        made = graphs[not fixed(derived(bool, known(condition)))](arms[0], inputs)
+        made = graphs[not known(condition)](arms[0], inputs)
         plan.steps += arms[0].steps
         return list(map(plan.in_memory, made))
     if_true, if_false = (graph(arm, inputs) for graph, arm in zip(graphs, arms))
@@ -223,7 +222,7 @@ def plan_choice(
         (*arm.steps, *[HandOver(node, *pair) for pair in zip(results, made)])
         for arm, made in zip(arms, (if_true, if_false))
     ]
-    if condition.memory.on_device or condition.dtype != "bool":
+    if condition.memory.place is Place.DEVICE or condition.dtype != "bool":
         condition = _truth(plan, condition, _is_worth_skipping((*blocks[0], *blocks[1])))
     plan.steps.append(Branch(node, condition, *blocks))
     return results

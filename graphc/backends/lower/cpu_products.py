@@ -8,7 +8,7 @@ from graphc import scalar
 from graphc.backends.ir.contraction import Contraction, Formula
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import Size, larger
+from graphc.backends.ir.sizes import Size, ceil_div, larger
 from graphc.backends.lower.builder import Plan
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.cpu_products import BLOCKS, SHARING, ProductSignature, product_kernel
@@ -16,7 +16,6 @@ from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.product_axes import Stack
 from graphc.backends.schedule.product_blocks import blocking_for, oriented
 from graphc.backends.schedule.register_tiles import RegisterTiles
-from graphc.backends.schedule.tiling import pieces
 from graphc.scalar.fused import Reduce
 
 _LANES_PER_NANOSECOND = 4
@@ -66,8 +65,8 @@ def launch_on_cpu(plan: Plan, product: Contraction, is_steady: bool) -> None:
     product, depth = stack.product, stack.sizes[2]
     if depth < 2 * _SHARE_DEPTH or product.results[0].size > _FEW_SUMS:
         return _launch(plan, stack, 1, depth, 0)
-    share_depth = larger(pieces(depth, _MOST_SHARES), _SHARE_DEPTH)
-    partial = plan.allocate([pieces(depth, share_depth), *product.result_shape], product.dtype)
+    share_depth = larger(ceil_div(depth, _MOST_SHARES), _SHARE_DEPTH)
+    partial = plan.allocate([ceil_div(depth, share_depth), *product.result_shape], product.dtype)
     bare = Stack(product.bare(partial[0]), stack.roles)
     _launch(plan, bare, partial.shape[0], share_depth, partial.strides[0])
     is_bare, dtype = product.after.is_identity and len(product.results) == 1, product.dtype.name

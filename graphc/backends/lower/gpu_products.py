@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import ceil_div
 from graphc.backends.lower.builder import Plan
 from graphc.backends.schedule import gpu, gpu_products
 from graphc.backends.schedule.matrices import strides_of
-from graphc.backends.schedule.tiling import pieces
 from graphc.scalar.fused import Reduce
 from graphc.scalar.type import ScalarVariable
 
@@ -33,7 +33,7 @@ def launch_on_gpu(plan: Plan, a: View, b: View, out: View, blend: Sequence[View]
     shape, dtype = (*a.shape, b.shape[2]), a.dtype.name
     tile, span = gpu_products.choose(shape, dtype, plan.machine)
     is_split = span < a.shape[2]
-    count = pieces(a.shape[2], span) if is_split else 1
+    count = ceil_div(a.shape[2], span) if is_split else 1
     parts = plan.allocate([count, *out.shape], dtype) if is_split else out[None]
     stacks = {"a": a, "b": b, "c": parts[0]}
     stacks |= {} if is_split else dict(zip(("z", "alpha", "beta"), blend))
@@ -44,7 +44,9 @@ def launch_on_gpu(plan: Plan, a: View, b: View, out: View, blend: Sequence[View]
     scalars = dict(zip(gpu_products.SIZES, shape)) | strides_of(stacks)
     scalars |= {gpu_products.PARTS: count, gpu_products.SPAN: span}
     scalars[gpu_products.PART_STRIDE] = parts.steps[0]
-    duration = a.size * b.shape[2] / plan.machine.units
+    costs, item = plan.machine.costs, a.dtype.itemsize
+    work = a.size * b.shape[2] * item * (costs.double_slowness if item > 4 else 1)
+    duration = work / costs.arithmetic_bytes_per_nanosecond
     plan.launch(
         gpu_products.product_kernel(schedule), stacks, scalars, duration, groups, tile.side**2
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from graphc.backends.ir.loop import Loop, reductions
@@ -12,6 +11,7 @@ from graphc.backends.ir.program.steps import Compute, Step
 from graphc.backends.ir.program.storage import Storage, View, layout_key, motion, moved
 from graphc.backends.ir.strided import Shape
 from graphc.backends.lower.builder import Plan
+from graphc.backends.machine import Place
 from graphc.backends.schedule.nest import has_indices
 from graphc.graph.cloning import substitute
 from graphc.scalar import Composite, ScalarType
@@ -29,7 +29,7 @@ def _key(view: View) -> tuple[Storage, object]:
 
 
 def _is_elementwise(step: Step, shape: Shape) -> bool:
-    if type(step) is not Compute or step.library is not None:
+    if type(step) is not Compute:
         return False
     loop = step.loop
     is_plain = not (loop.serial or reductions(loop.body) or has_indices(loop.body))
@@ -86,13 +86,11 @@ def interchanged(
     body = Composite(list(operands), [values[_key(y)] for y in wanted])
     size, is_stacked = states[0][1].size, any(is_whole for _, is_whole in outputs)
     is_long = step.period * size * (1 + body.cost) > _MOST_OPERATIONS
-    is_wide = is_stacked and not plan.on_device and size > _NARROW
+    is_wide = is_stacked and plan.place is Place.HOST and size > _NARROW
     if is_long or is_wide or len(operands) + len(outputs) > _MOST_OPERANDS or not size:
         return None
     stacks = [plan.allocate([step.period if whole else 1, *shape], y.dtype) for y, whole in outputs]
     carries = tuple(range(len(states)))
     loop = Loop((step.period, *shape), body, tuple(operands.values()), tuple(stacks), (0,), carries)
-    if not (plan.policy.is_forced and plan.policy.launches_alone(loop, math.inf)):
-        return None
-    plan.steps.append(Compute(plan.node, loop, math.inf))
+    plan.run(loop)
     return stacks

@@ -12,17 +12,18 @@ import numpy as np
 from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import ceil_div, larger
 from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
 from graphc.backends.lower.fission import peel, split
-from graphc.backends.lower.policy import has_kernel_form
+from graphc.backends.lower.kernel_forms import has_kernel_form
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import cpu, gpu, plain
 from graphc.backends.schedule.cpu_tiles import nanoseconds
 from graphc.backends.schedule.nest import Nest, nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
-from graphc.backends.schedule.tiling import Tiling, kernel_for, pieces
+from graphc.backends.schedule.tiling import Tiling, kernel_for
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce, identity_of
 from graphc.scalar.type import ScalarVariable
@@ -120,7 +121,9 @@ def _in_two_stages(
     def room(result: View, dtype: str) -> View:
         """Each piece's totals start where a vector may."""
         is_wide = [k == vector and n != 1 for k, n in enumerate(result.shape)]
-        shape = [pieces(n, lanes) * lanes if wide else n for n, wide in zip(result.shape, is_wide)]
+        shape = [
+            ceil_div(n, lanes) * lanes if wide else n for n, wide in zip(result.shape, is_wide)
+        ]
         whole = plan.allocate([*shape, count], dtype, None if is_along else [rank, *range(rank)])
         return whole.view([*result.shape, count], whole.strides)
 
@@ -177,6 +180,9 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
         duration = plain.nanoseconds(loop.size * (1 + loop.body.cost))
     else:
         duration = nanoseconds(nest, plan.machine)
+    if plan.machine.is_gpu and not is_written_out:  # a few work-items cannot use the whole device
+        each = loop.size * (1 + loop.body.cost) / (tiling.groups * tiling.group_size)
+        duration = larger(duration, plain.nanoseconds(each) * plan.machine.costs.work_item_slowness)
     plan.launch(kernel, views, scalars, duration, tiling.groups, tiling.group_size, is_written_out)
     for fold, partial, result in unfinished:
         plan.run(_total(fold, partial, result))

@@ -13,10 +13,10 @@ import numpy as np
 from graphc.backends.ir.contraction import Contraction, Formula
 from graphc.backends.ir.loop import body_of
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import Size
+from graphc.backends.ir.sizes import Size, ceil_div
 from graphc.backends.lower.builder import Plan
+from graphc.backends.machine import Place
 from graphc.backends.schedule.product_axes import Axes, Stack
-from graphc.backends.schedule.tiling import pieces
 from graphc.scalar.type import ScalarVariable
 
 _HOST_BYTES, _DEVICE_BYTES = 1 << 23, 1 << 26
@@ -82,27 +82,6 @@ class MatrixProduct(NamedTuple):
         return dataclasses.replace(product, after=_blending(*[x[:, :, None] for x in blend]))
 
 
-def _has_dense_lines(x: View) -> bool:
-    (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
-    return (across == 1 and down >= columns) or (down == 1 and across >= rows)
-
-
-def call_blas(plan: Plan, matrices: MatrixProduct) -> None:
-    a, b, out, blend = matrices
-    if blend:
-        call_blas(plan, MatrixProduct(a, b, product := plan.allocate(out.shape, out.dtype)))
-        return plan.apply(_blended, out, product, *blend)
-
-    def suited(x: View) -> View:
-        is_vector = 1 in x.shape[-2:] and min(x.steps[-2:]) >= 0 and max(x.steps[-2:]) > 0
-        return x if _has_dense_lines(x) or is_vector or x.size < 64 else plan.copied(x)
-
-    if out.shape[0] == 1:
-        a, b, out = a[0], b[0], out[0]
-    is_small = out.ndim == 2 and out.is_dense() and out.size < 1024
-    plan.call(np.dot if is_small else np.matmul, suited(a), suited(b), out, result=out)
-
-
 def _parts(plan: Plan, product: Contraction, axis: int, span: Size) -> Iterator[Contraction]:
     """Cut an axis of a contraction that only stores its sums."""
 
@@ -111,7 +90,7 @@ def _parts(plan: Plan, product: Contraction, axis: int, span: Size) -> Iterator[
         return x if x.shape[axis] == 1 else x[key]
 
     domain = product.results[0].view(product.shape, [0] * len(product.shape))
-    for number in range(pieces(product.shape[axis], span)):
+    for number in range(ceil_div(product.shape[axis], span)):
         part = product.over(cut(number, domain).shape, product.depth, partial(cut, number))
         yield adding(plan, part) if number and axis in product.depth else part
 
@@ -133,14 +112,14 @@ def flattened(plan: Plan, product: Contraction) -> Iterator[Contraction]:
     whole, shape = along(product.results[0], batch, rows, columns)
     out = whole.reshaped(shape) if product.after.is_identity else None
     copied = [x.nbytes for x, shape in factors if not x.reshaped(shape)]
-    excess = pieces(sum(copied), _DEVICE_BYTES if plan.on_device else _HOST_BYTES)
+    excess = ceil_div(sum(copied), _DEVICE_BYTES if plan.place is Place.DEVICE else _HOST_BYTES)
     if not out:
         sums = plan.allocate(product.result_shape, product.dtype)
         yield product.bare(sums)
         plan.run(product.finishing(sums))
     elif excess > 1:
         _, (axis, *_) = max(zip(stack.sizes, stack.roles))
-        yield from _parts(plan, product, axis, pieces(product.shape[axis], excess))
+        yield from _parts(plan, product, axis, ceil_div(product.shape[axis], excess))
     else:
         a, b = (plan.reshape(*factor) for factor in factors)
         yield MatrixProduct(a, b, out).contraction()

@@ -18,82 +18,71 @@ from graphc.backends.ir.program.steps import (
     Step,
     Steps,
     all_steps,
+    place_of,
     views_in,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View
-from graphc.backends.ir.sizes import derived, larger, smaller
+from graphc.backends.ir.program.storage import Storage
+from graphc.backends.ir.sizes import ceil_div, larger, smaller, truncated
 from graphc.backends.lower.builder import Plan, copying
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.merging import merged, nanoseconds
-from graphc.backends.lower.policy import LaunchPolicy
-from graphc.backends.machine import Machine
-from graphc.backends.schedule.tiling import pieces
+from graphc.backends.machine import LONGEST_LAUNCH, Machine, Machines, Place
 
-_LONGEST_LAUNCH = 50_000_000
-"""Nanoseconds, by an estimate that is often some times too low."""
-_GPU_SLOWNESS = 10
-"""Of one work-item, against a core of the host."""
 _POINTER_BYTES, _SPARE_POINTERS = 16, 4
 
 
-def _can_merge(step: Step, machine: Machine, on_device: bool) -> bool:
-    """Leaves out the steps within it."""
-    if any(_is_placed(x) and x.memory.on_device != on_device for x in step.reads):
+def _can_merge(step: Step, machine: Machine, place: Place) -> bool:
+    """Say whether one kernel can take a step, leaving out the steps within it."""
+    if any(x.memory.is_placed and x.memory.place is not place for x in step.reads):
         return False
     if not isinstance(step, Launch):
         return isinstance(step, (Read, Repeat, Branch))
-    return step.is_plain or (step.is_routine and (machine.nests_threads or not step.is_threaded))
-
-
-def _is_placed(view: View) -> bool:
-    return view.memory.kind in (Kind.ARGUMENT, Kind.TEMPORARY)
+    can_invoke = place is Place.HOST and (machine.nests_threads or step.is_serial)
+    return step.is_plain or can_invoke
 
 
 def _fits(launch: Merged, machine: Machine) -> bool:
-    """On the host, temporaries share a buffer."""
-    apart = [x for x in launch.views if launch.on_device or x.memory.kind is Kind.ARGUMENT]
-    return (len(apart) + _SPARE_POINTERS) * _POINTER_BYTES <= machine.argument_bytes
+    return (len(launch.views) + _SPARE_POINTERS) * _POINTER_BYTES <= machine.argument_bytes
 
 
 class _Chooser:
-    def __init__(self, program: Program, policy: LaunchPolicy) -> None:
-        self.policy, views = policy, (*views_in(program.steps), *program.results)
+    def __init__(self, program: Program, machines: Machines) -> None:
+        self.machines, views = machines, (*views_in(program.steps), *program.results)
         self.uses = collections.Counter(view.memory for view in views)
 
     def shared(self, steps: Steps) -> set[Storage]:
         inside = collections.Counter(view.memory for view in views_in(steps))
         return {storage for storage, count in inside.items() if count < self.uses[storage]}
 
-    def in_stretches(self, loop: Repeat, machine: Machine, on_device: bool) -> Steps | None:
-        each = nanoseconds(loop.body) * (_GPU_SLOWNESS if on_device and machine.is_gpu else 1)
-        if each > _LONGEST_LAUNCH:
+    def in_stretches(self, loop: Repeat, machine: Machine, place: Place) -> Steps | None:
+        each = nanoseconds(loop.body) * machine.costs.work_item_slowness
+        if each > LONGEST_LAUNCH:
             return None
-        plan = Plan(self.policy, loop.node, on_device)
+        plan = Plan(self.machines, loop.node, place)
         progress = plan.allocate((), "int64")
         launch(plan, copying(progress, plan.size(0)))
-        span = smaller(larger(derived(int, _LONGEST_LAUNCH / (each + 1)), 1), loop.count)
+        span = smaller(larger(truncated(LONGEST_LAUNCH / (each + 1)), 1), loop.count)
         shared = self.shared((loop,)) | ({loop.stop.memory} if loop.stop else set())
         kernel = merged((loop,), machine, shared, (progress, span))
         if not _fits(kernel, machine):
             return None
         if span < loop.count:
-            stretches = pieces(loop.count, span)
+            stretches = ceil_div(loop.count, span)
             return *plan.steps, Repeat(None, Counter(), stretches, (kernel,), loop.stop)
         return *plan.steps, kernel
 
     def one(self, steps: Steps) -> Steps | None:
         """Return what runs the steps as one kernel, if anything can."""
-        on_device = any(view.memory.on_device for view in views_in(steps))
-        machine = self.policy.machine(on_device)
-        if not (machine and all(_can_merge(step, machine, on_device) for step in all_steps(steps))):
+        machine = self.machines[place := place_of(views_in(steps))]
+        if not all(_can_merge(step, machine, place) for step in all_steps(steps)):
             return None
         if not any(isinstance(step, Launch) for step in all_steps(steps)):
             return None
         if isinstance(steps[0], Repeat):
-            return self.in_stretches(steps[0], machine, on_device)
+            return self.in_stretches(steps[0], machine, place)
         if (
             any(isinstance(x, Repeat) for x in all_steps(steps))
-            and nanoseconds(steps) > _LONGEST_LAUNCH
+            and nanoseconds(steps) > LONGEST_LAUNCH
         ):
             return None
         kernel = merged(steps, machine, self.shared(steps))
@@ -103,7 +92,7 @@ class _Chooser:
         """Plain launches that follow one another are one kernel too, which builds sooner."""
 
         def side(step: Step) -> object:
-            return step.on_device if isinstance(step, Launch) and step.is_plain else step
+            return step.place if isinstance(step, Launch) and step.is_plain else step
 
         for _, group in itertools.groupby(steps, side):
             run = tuple(group)
@@ -113,5 +102,5 @@ class _Chooser:
                 yield from (map_blocks(step, lambda x: tuple(self.block(x))) for step in run)
 
 
-def merge_steps(program: Program, policy: LaunchPolicy) -> Steps:
-    return tuple(_Chooser(program, policy).block(program.steps))
+def merge_steps(program: Program, machines: Machines) -> Steps:
+    return tuple(_Chooser(program, machines).block(program.steps))

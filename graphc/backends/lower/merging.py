@@ -235,4 +235,5 @@ def merged(
     views, sizes = dict(merger.pointers.values()), dict(merger.sizes.values())
     given = tuple(views[x] for x in kernel.pointers), tuple(sizes[x] for x in kernel.scalars)
     failures, count = tuple(merger.failures), stretch[:1] if stretch else ()
+    duration *= machine.costs.work_item_slowness
     return Merged(first.node, kernel, *given, 1, 1, duration, failures, steps=steps, progress=count)

@@ -14,10 +14,11 @@ from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Read, written_by
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints, moved
-from graphc.backends.ir.sizes import Size, derived
+from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.size_terms import scalar_terms
+from graphc.backends.machine import Place
 from graphc.graph import Apply, Constant, Variable
-from graphc.graph.interpreter import evaluate
 from graphc.scalar.fused import Lookup
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Elemwise
@@ -42,20 +43,18 @@ def scalar_sources(bounds: Sequence[Variable]) -> list[Variable]:
     return [x for x, is_source in found.items() if is_source]
 
 
-def _trial_length(
-    sources: list[Variable], bounds: list[Variable], *values: np.ndarray | None
-) -> int:
+def _trial_length(plan: Plan, bounds: Sequence[Variable]) -> Size:
     """Try a slice's bounds with two sets of values for what is not known. 0 means they disagree."""
-    lengths = set()
+    values = {x: known(plan.views[x]) for x in scalar_sources(bounds)}
+    lengths = []
     for base in (2, 7):
-        trial = [
-            np.array(base * (k + 1) if value is None else value, x.type.dtype)
-            for k, (x, value) in enumerate(zip(sources, values))
-        ]
-        with np.errstate(all="ignore"):
-            start, stop = evaluate(sources, bounds, trial)
-        lengths.add(int(stop) - int(start))
-    return lengths.pop() if len(lengths) == 1 else 0
+        trial = {
+            x: np.array(base * (k + 1), x.type.dtype) if value is None else value
+            for k, (x, value) in enumerate(values.items())
+        }
+        start, stop = scalar_terms(bounds, trial)
+        lengths.append(stop - start)
+    return lengths[0] if lengths[0] == lengths[1] else 0
 
 
 def _fits(
@@ -82,8 +81,7 @@ def _window(plan: Plan, cut: slice, size: Size) -> tuple[Phase, Size]:
     start, stop, outermost = cut.start, cut.stop, plan.outermost
     if not (isinstance(start, _Unknown) and isinstance(stop, _Unknown) and cut.step is None):
         raise NeedsHost(_CHANGES_LENGTH)
-    sources = scalar_sources(bounds := [start.variable, stop.variable])
-    length = derived(_trial_length, sources, bounds, *[known(plan.views[x]) for x in sources])
+    length = _trial_length(plan, [start.variable, stop.variable])
     if not 0 < length <= size:
         raise NeedsHost(_CHANGES_LENGTH)
     if any(storage.kind is Kind.ARGUMENT for storage in written_by(tuple(outermost.steps))):
@@ -107,7 +105,7 @@ def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View], spared: int
     phases = dict[int, Phase]()
     for axis, entry in enumerate(key):
         parts = (entry.start, entry.stop, entry.step) if isinstance(entry, slice) else ()
-        with plan.located(on_device=False):
+        with plan.located(Place.HOST):
             if isinstance(entry, _Unknown):
                 key[axis], phases[axis] = 0, _index(plan, entry.view, x.shape[axis])
             elif any(isinstance(part, _Unknown) for part in parts):

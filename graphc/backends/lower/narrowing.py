@@ -10,7 +10,7 @@ from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.program.rewriting import rewrite_blocks
 from graphc.backends.ir.program.steps import Multiply, Program, Repeat, Step, Steps, views_in
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
-from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.machine import Machines
 
 
 def _box(whole: View, part: View) -> tuple[slice, ...] | None:
@@ -49,7 +49,7 @@ def _narrowed(step: Multiply, views: list[View]) -> Multiply:
     return dataclasses.replace(step, loop=product.over(shape, product.depth, cut).loop())
 
 
-def narrow_products(program: Program, policy: LaunchPolicy) -> Steps:
+def narrow_products(program: Program, machines: Machines) -> Steps:
     views = collections.defaultdict[Storage, list[View]](list)
     for view in (*views_in(program.steps), *program.results):
         views[view.memory].append(view)

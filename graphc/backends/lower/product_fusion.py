@@ -27,9 +27,9 @@ from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex
 from graphc.backends.lower.cpu_products import stack_of
-from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.product_links import with_epilogue, with_prologue
 from graphc.backends.lower.products import suits_tiles
+from graphc.backends.machine import Machines, Place
 from graphc.backends.schedule.product_axes import Stack
 from graphc.graph.traversal import ancestors
 from graphc.scalar.fused import Lookup, Put, Reduce
@@ -83,8 +83,8 @@ def _absorbing(product: Compute, other: Compute, fused: Contraction) -> Compute:
 class _Fuser:
     """Each step of a block looks back for a partner among those that are ``done``."""
 
-    def __init__(self, policy: LaunchPolicy, uses: collections.Counter[Storage], in_loop: bool):
-        self.plan, self.done, self.uses = Plan(policy), list[Step](), uses
+    def __init__(self, machines: Machines, uses: collections.Counter[Storage], in_loop: bool):
+        self.plan, self.done, self.uses = Plan(machines), list[Step](), uses
         self.plan.is_repeated, self.seen = in_loop, collections.Counter[Storage]()
 
     def is_needed_later(self, view: View) -> bool:
@@ -92,14 +92,12 @@ class _Fuser:
         return storage.kind is not Kind.TEMPORARY or self.seen[storage] < self.uses[storage]
 
     def is_elementwise(self, step: Compute) -> bool:
-        is_loop = step.library is None and not step.loop.serial
-        return is_loop and _is_large_map(step.loop) and self.plan.policy.can_launch(step.loop)
+        return not step.loop.serial and _is_large_map(step.loop)
 
     def is_tiled(self, step: Compute) -> bool:
-        if not isinstance(step, Multiply) or step.writes[0].memory.on_device:
+        if not isinstance(step, Multiply) or step.writes[0].memory.place is Place.DEVICE:
             return False
-        is_launched = self.plan.policy.launches_alone(step.loop, step.saving)
-        return is_launched and suits_tiles(self.plan, Contraction.of(step.loop))
+        return suits_tiles(self.plan, Contraction.of(step.loop))
 
     def makers(self, reader: Step) -> Iterator[Compute]:
         """Yield the loops that feed a step, and could as well run just before it."""
@@ -148,16 +146,15 @@ class _Fuser:
         self.done.append(step)
 
 
-def fuse_products(program: Program, policy: LaunchPolicy) -> Steps:
-    machine = policy.machine(False)
-    if not machine or machine.is_gpu:
+def fuse_products(program: Program, machines: Machines) -> Steps:
+    if machines[Place.HOST].is_gpu:
         return program.steps
     uses = collections.Counter(x.memory for x in (*views_in(program.steps), *program.results))
 
     def fused(steps: Steps, loop: Repeat | None) -> list[Step] | Steps:
         if not any(isinstance(step, Multiply) for step in steps):
             return steps
-        fuser = _Fuser(policy, uses, loop is not None)
+        fuser = _Fuser(machines, uses, loop is not None)
         for step in steps:
             fuser.take(step)
         return fuser.done

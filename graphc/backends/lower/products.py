@@ -12,13 +12,12 @@ from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.cpu_products import launch_on_cpu
 from graphc.backends.lower.gpu_products import launch_on_gpu, suits_gpu_tiles
 from graphc.backends.lower.launches import is_plain, launch
-from graphc.backends.lower.matrices import Blend, MatrixProduct, adding, call_blas, flattened
+from graphc.backends.lower.matrices import Blend, MatrixProduct, adding, flattened
+from graphc.backends.machine import Place
 from graphc.backends.schedule import plain
 from graphc.backends.schedule.product_axes import Roles
 from graphc.scalar.type import ScalarVariable
 
-_SAVING = 10_000
-"""BLAS is about as quick, but its threads go on spinning on the cores that kernels need."""
 _LONG_SUM = 4096
 """Without tiles, more float32 terms than this are added in float64."""
 _TINY_PRODUCT, _TINY_AXIS = 64, 16
@@ -28,10 +27,8 @@ def contract(plan: Plan, product: Contraction) -> None:
     loop = product.loop()
     if not loop.size:
         plan.run(loop)
-    elif product.dtype.kind == "c" and not plan.on_device:
-        use_blas(plan, product)
     else:
-        plan.steps.append(Multiply(plan.node, loop, _SAVING))
+        plan.steps.append(Multiply(plan.node, loop))
 
 
 def multiply(plan: Plan, a: View, b: View, out: View, blend: Blend | None = None) -> None:
@@ -59,15 +56,8 @@ def _flatten(plan: Plan, product: Contraction) -> None:
         contract(plan, part)
 
 
-def use_blas(plan: Plan, product: Contraction) -> None:
-    if matrices := MatrixProduct.of(product):
-        call_blas(plan, matrices)
-    else:
-        _flatten(plan, product)
-
-
 def _is_batch_of_tiny(plan: Plan, product: Contraction) -> bool:
-    if plan.on_device or not MatrixProduct.of(product):
+    if plan.place is Place.DEVICE or not MatrixProduct.of(product):
         return False
     count, *sizes = product.shape
     is_tiny = count >= plain.LONG_BATCH and math.prod(sizes) <= _TINY_PRODUCT
@@ -89,14 +79,14 @@ def suits_tiles(plan: Plan, product: Contraction) -> bool:
     )
 
 
-def launch_product(plan: Plan, product: Contraction, is_steady: bool) -> None:
-    """``is_steady`` says that a loop's steps all have the same right factor."""
+def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) -> None:
+    """``is_loop_invariant`` says that a loop's steps all have the same right factor."""
     matrices = MatrixProduct.of(product)
     if matrices and _is_batch_of_tiny(plan, product):
         return plan.for_each([*matrices[:3], *(matrices.blend or ())], _launch_tiny)
     if suits_tiles(plan, product):
         if not plan.machine.is_gpu:
-            return launch_on_cpu(plan, product, is_steady)
+            return launch_on_cpu(plan, product, is_loop_invariant)
         if not matrices:
             return _flatten(plan, product)
         if suits_gpu_tiles(plan, matrices.a, matrices.b):

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from graphc.backends.ir.program.rewriting import redirected
 from graphc.backends.ir.program.steps import Compute, Program, Step, Steps, views_in, written_by
 from graphc.backends.ir.program.storage import Kind, Storage, View
-from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.tile_loops import CannotTile, Grid, tile_loop
+from graphc.backends.machine import Machines, Place
 from graphc.scalar import Composite
 
 _WORTH_TILING, _WORTH_RECOMPUTING = 1 << 21, 1 << 24
@@ -27,7 +27,7 @@ def _grid_of(step: Step) -> Grid | None:
     if not isinstance(step, Compute) or len(step.writes) != 1:
         return None
     (result,) = step.writes
-    if result.memory.kind is not Kind.TEMPORARY or result.memory.on_device:
+    if result.memory.kind is not Kind.TEMPORARY or result.memory.place is Place.DEVICE:
         return None
     sizes = [size for size in result.shape if size != 1]
     if len(sizes) < 2 or result.memory.nbytes <= _WORTH_TILING:
@@ -55,8 +55,8 @@ def _writing_only(step: Compute, storages: Sequence[Storage]) -> Compute:
 class _Rearranger:
     """Each write to a tiled storage gets a new one, so that any of them can be made again."""
 
-    def __init__(self, policy: LaunchPolicy, grid: Grid, kept: set[Storage]) -> None:
-        self.policy, self.grid, self.kept = policy, grid, kept
+    def __init__(self, machines: Machines, grid: Grid, kept: set[Storage]) -> None:
+        self.machines, self.grid, self.kept = machines, grid, kept
         self.done, self.waiting = list[Step](), list[Compute]()
         self.latest: dict[Storage, View] = {}
         self.makers: dict[Storage, Compute] = {}
@@ -81,7 +81,7 @@ class _Rearranger:
             self.recomputes |= not self.made.isdisjoint(makers)
             self.made.update(makers)
             steps = dict.fromkeys([*(self.first_runs.pop(x, x) for x in makers), *self.waiting])
-            self.done += tile_loop(self.policy, self.grid, list(steps), set(self.makers))
+            self.done += tile_loop(self.machines, self.grid, list(steps), set(self.makers))
             self.waiting = []
 
     def put_off(self, step: Compute, large: Sequence[View]) -> None:
@@ -124,7 +124,7 @@ class _Rearranger:
             self.make_way([step])
             self.done.append(step)
             return
-        if not isinstance(step, Compute) or step.library is not None or step.loop.serial:
+        if not isinstance(step, Compute) or step.loop.serial:
             raise CannotTile
         large = [y for y in step.writes if self.grid.fills(y) and y.memory not in self.kept]
         if any(y.memory in self.latest for y in step.writes if y not in large):
@@ -135,7 +135,7 @@ class _Rearranger:
             self.wait(redirected(step, self.latest))
 
 
-def _tiled(policy: LaunchPolicy, steps: Steps, kept: set[Storage], root: Step, grid: Grid) -> Steps:
+def _tiled(machines: Machines, steps: Steps, kept: set[Storage], root: Step, grid: Grid) -> Steps:
     """Other large temporaries with the same rows are tiled too, if they meet this one's."""
     family, roots = written_by((root,)), {root}
     for step in steps:
@@ -146,7 +146,7 @@ def _tiled(policy: LaunchPolicy, steps: Steps, kept: set[Storage], root: Step, g
             joining = [x for x in earlier if (own := _grid_of(x)) and own.is_like(grid)]
             family |= {y.memory for x in (*joining, step) for y in x.writes if grid.fills(y)} - kept
             roots.update(joining)
-    rearranger = _Rearranger(policy, grid, kept)
+    rearranger = _Rearranger(machines, grid, kept)
     for step in steps:
         rearranger.take(step, step in roots)
     rearranger.flush()
@@ -155,11 +155,10 @@ def _tiled(policy: LaunchPolicy, steps: Steps, kept: set[Storage], root: Step, g
     return tuple(rearranger.done)
 
 
-def tile_rows(program: Program, policy: LaunchPolicy) -> Steps:
+def tile_rows(program: Program, machines: Machines) -> Steps:
     steps, kept = program.steps, {view.memory for view in program.results}
-    machine = policy.machine(False)
-    for root in program.steps if machine and not machine.is_gpu and policy.is_forced else ():
+    for root in () if machines[Place.HOST].is_gpu else program.steps:
         if (grid := _grid_of(root)) and root in steps and kept.isdisjoint(written_by((root,))):
             with contextlib.suppress(CannotTile):
-                steps = _tiled(policy, steps, kept, root, grid)
+                steps = _tiled(machines, steps, kept, root, grid)
     return steps

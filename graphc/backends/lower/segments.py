@@ -5,22 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from graphc.backends.ir.program.failures import NeedsHost
-from graphc.backends.ir.program.steps import Check, Program
-from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import SizeTable, derived, fixed
-from graphc.backends.lower.arguments import Argument, argument_view, value
+from graphc.backends.ir.program.steps import Compute, Multiply, Program, Step, all_steps
+from graphc.backends.ir.program.storage import Symbolic, View
+from graphc.backends.ir.sizes import LEAVES, SizeTable
+from graphc.backends.lower.arguments import Argument, argument_view, known_argument
 from graphc.backends.lower.blocks import plan_blocks
-from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.builder import Plan, home_of
 from graphc.backends.lower.control import plan_choice, plan_loop, plan_stretch
+from graphc.backends.lower.kernel_forms import can_launch
 from graphc.backends.lower.partition import Partition, Segment
 from graphc.backends.lower.passes import finished
 from graphc.backends.lower.planners import planner_for
 from graphc.backends.lower.planners.indexing import check_bounds, indices_to_check
-from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.lower.planners.registry import Planner
 from graphc.backends.lower.size_arithmetic import is_known_count, plan_size_arithmetic
+from graphc.backends.machine import Machines, Place
 from graphc.control.blocks import ScanInBlocks, Stretch
 from graphc.control.inner import Conditional
 from graphc.control.loop import Scan
@@ -43,11 +43,32 @@ def _check_before(plan: Plan, barrier: int, node: Apply, inputs: Sequence[View])
     )
 
 
+def _lacks_kernel(step: Step, plan: Plan) -> bool:
+    """BLAS multiplies complex matrices faster than a loop does."""
+    if not isinstance(step, Compute) or step.place is not Place.HOST:
+        return False
+    is_complex_product = isinstance(step, Multiply) and step.writes[0].dtype.kind == "c"
+    return is_complex_product or not can_launch(step.loop, plan.machines[Place.HOST])
+
+
+def _planned_or_performed(
+    plan: Plan, node: Apply, planner: Planner, inputs: Sequence[View]
+) -> list[View]:
+    """Add a planner's steps, or if one of them can have no kernel, a call of the op's ``perform``."""
+    first = len(plan.steps)
+    made = planner.function(plan, node, *inputs)
+    results = made if isinstance(made, list) else [made]
+    if any(_lacks_kernel(step, plan) for step in all_steps(tuple(plan.steps[first:]))):
+        del plan.steps[first:]
+        plan.perform(inputs, results)
+    return results
+
+
 @dataclasses.dataclass
 class _GraphPlanner:
     partition: Partition
 
-    def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> View | list[View]:
+    def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> list[View]:
         if node.op.keeps_small and (
             node in self.partition.sizes or (plan.outer and is_known_count(node, inputs))
         ):
@@ -55,7 +76,7 @@ class _GraphPlanner:
         overwritten = [k for (k,) in node.op.destroy_map.values()]
         inputs = [plan.in_memory(x) if k in overwritten else x for k, x in enumerate(inputs)]
         if planner := planner_for(node):
-            return planner.function(plan, node, *inputs)
+            return _planned_or_performed(plan, node, planner, inputs)
         inner = [_GraphPlanner(g).plan_whole for g in self.partition.inlined[node]]
         how = next(how for kind, how in _CONTROL.items() if isinstance(node.op, kind))
         return how(plan, node, inner, *inputs)
@@ -67,12 +88,11 @@ class _GraphPlanner:
             if first_write is None and node in self.partition.tail:
                 first_write = len(plan.steps)
             inputs = [_view_of(plan, views, x) for x in node.inputs]
-            plan.node, plan.on_device = node, node.outputs[0].type.device != "host"
+            plan.node, plan.place = node, home_of(node.outputs[0])
             try:
                 if first_write is not None and self.partition.is_checked_early(node):
                     _check_before(plan, first_write, node, inputs)
-                made = self.plan_node(plan, node, inputs)
-                results = made if isinstance(made, list) else [made]
+                results = self.plan_node(plan, node, inputs)
                 for y, view in zip(node.outputs, results):
                     if any(
                         n is not None and n != size for n, size in zip(y.type.shape, view.shape)
@@ -105,52 +125,35 @@ def _view_of(plan: Plan, views: dict[Variable, View], x: Variable) -> View:
 
 def _handed_over(plan: Plan, y: Variable, view: View) -> View:
     """What leaves a program needs real memory on its own side, and a result needs its own."""
-    plan.node, plan.on_device = y.owner, y.type.device != "host"
-    is_borrowed = view.memory.kind in (Kind.CONSTANT, Kind.POSITIONS)
+    plan.node, plan.place, flat = y.owner, home_of(y), view.memory.elements
     is_viewed = any(not isinstance(reader, Apply) or reader.op.view_map for reader, _ in y.clients)
-    if not is_borrowed or not (plan.on_device or is_viewed):
+    # The driver copies out a constant that follows from sizes.
+    is_usable = isinstance(flat, Symbolic) or (flat is not None and not is_viewed)
+    if view.memory.is_placed or (is_usable and plan.place is Place.HOST):
         return view
     distinct = [n if step else min(n, 1) for n, step in zip(view.shape, view.steps)]
     copied = plan.copied(view.view(distinct, view.strides))
     return copied.view(view.shape, copied.steps)
 
 
-def _refuse(reason: str, node: Apply, culprit: Apply) -> None:
-    raise NeedsHost(reason, node, culprit)
-
-
-def _refusing(refusal: NeedsHost, parameters: tuple[View, ...], sizes: SizeTable) -> Program:
-    """Return the program that turns a whole class down. After an error, that has one layout."""
-    for term in sizes.terms[1:] if sizes and refusal.__cause__ else ():
-        if term.operands[0] is term.table.arguments:
-            fixed(derived(np.ndarray.tobytes, term) if term.function is value else term)
-    check = Check(None, _refuse, (refusal.reason, refusal.node, refusal.culprit))
-    return Program(parameters, (check,), (), sizes)
-
-
 def lower(
-    segment: Segment,
-    partition: Partition,
-    arguments: Sequence[Argument],
-    policy: LaunchPolicy,
+    segment: Segment, partition: Partition, arguments: Sequence[Argument], machines: Machines
 ) -> Program:
-    working = [
-        x for x in segment.nodes if not (x.op.view_map or x.op.virtual or x in partition.sizes)
-    ]
-    has_choice = any(node in partition.inlined for node in working)
-    policy = policy.for_work(partition.has_loop(working), has_choice or len(working) > 1)
-    plan, sizes = Plan(policy), SizeTable(arguments)
-    source = sizes.arguments
-    parameters = [
-        plan.constant(derived(value, source, position))
+    """Plan a segment and finish its program, or return one that refuses such arguments."""
+    plan, sizes = Plan(machines), SizeTable()
+    parameters = tuple(
+        known_argument(sizes, position, given)
         if x in segment.keyed
-        else argument_view(source, position, arguments[position], x.type.shape)
-        for position, x in enumerate(segment.inputs)
-    ]
+        else argument_view(sizes, position, given, x.type.shape)
+        for position, (x, given) in enumerate(zip(segment.inputs, arguments))
+    )
     views = dict(zip(segment.inputs, parameters))
     try:
         _GraphPlanner(partition).plan_nodes(plan, segment.nodes, views)
     except NeedsHost as refusal:
-        return _refusing(refusal, tuple(parameters), sizes)
+        for term in sizes.terms if refusal.__cause__ else ():  # an error holds for one layout
+            term.is_guard |= term.operator in LEAVES
+        without_frames = NeedsHost(refusal.reason, refusal.node, refusal.culprit)
+        return Program(parameters, (), (), sizes, without_frames)
     results = tuple(_handed_over(plan, y, views[y]) for y in segment.outputs)
-    return finished(Program(tuple(parameters), tuple(plan.steps), results, sizes), policy)
+    return finished(Program(parameters, tuple(plan.steps), results, sizes), machines)

@@ -1,63 +1,23 @@
-"""Planning the nodes whose results follow from shapes alone, which leave no steps."""
+"""Planning the nodes whose results follow from shapes alone: they become terms, and leave no steps."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphc import scalar
-from graphc.backends.ir.program.storage import Kind, View, known, known_ints
-from graphc.backends.ir.sizes import Size, are_plain, derived, larger, smaller
-from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.planners.loops import body_for
-from graphc.backends.lower.planners.views import plan_shuffle
-from graphc.graph import Apply, Constant
+from graphc.backends.ir.program.storage import Kind, Symbolic, View, known
+from graphc.backends.lower.bodies import body_for
+from graphc.backends.lower.builder import Plan, constant
+from graphc.backends.lower.planners.loops import domain_of
+from graphc.backends.lower.planners.registry import planner_for
+from graphc.backends.lower.size_terms import body_terms
+from graphc.graph import Apply
 from graphc.graph.interpreter import perform_purely
 from graphc.scalar.dtypes import discrete_dtypes
-from graphc.tensor import DimShuffle, Elemwise
-
-
-def _at_least(a: Size, b: Size) -> Size:
-    """A count that is kept from being negative seldom is, and then stays the term that it was."""
-    return max(a, b) if are_plain([b]) and b == 0 else larger(a, b)
-
-
-_ON_SIZES: dict[object, Callable[..., Size]] = {
-    scalar.add: operator.add,
-    scalar.sub: operator.sub,
-    scalar.mul: operator.mul,
-    scalar.neg: operator.neg,
-    scalar.minimum: smaller,
-    scalar.maximum: _at_least,
-}
-"""As terms, these take a hundredth of the time at a new shape, and equal ones need no guard."""
-_NEVER_OVERFLOWS = 1 << 24
-
-
-def _evaluate(node: Apply, position: int, *inputs: np.ndarray) -> np.ndarray:
-    return perform_purely(node, inputs)[position]
-
-
-@np.errstate(all="ignore")
-def _evaluate_scalars(node: Apply, position: int, *flats: np.ndarray) -> np.ndarray:
-    dtypes = tuple([y.dtype for y in node.outputs])
-    return np.array(node.op.scalar_op.evaluate(flats, dtypes)[position], dtypes[position], ndmin=1)
-
-
-def _on_sizes(node: Apply, inputs: Sequence[View]) -> list[Size] | None:
-    """Follow whole numbers through a scalar body, if all its steps have a form for sizes."""
-    body = body_for(node) if isinstance(node.op, Elemwise) and not node.outputs[0].ndim else None
-    if not body or any(x.op not in _ON_SIZES or x.out.dtype != "int64" for x in body.nodes):
-        return None
-    sizes = dict(zip(body.inputs, known_ints(inputs)))
-    sizes |= {x: int(x.data) for step in body.nodes for x in step.inputs if isinstance(x, Constant)}
-    if any(abs(size) >= _NEVER_OVERFLOWS for size in sizes.values() if are_plain([size])):
-        return None
-    for step in body.nodes:
-        sizes[step.out] = _ON_SIZES[step.op](*[sizes[x] for x in step.inputs])
-    return [sizes[y] for y in body.outputs]
+from graphc.tensor import Join
+from graphc.tensor.shaping.shapes import MakeVector
 
 
 def is_known_count(node: Apply, inputs: Sequence[View]) -> bool:
@@ -67,20 +27,30 @@ def is_known_count(node: Apply, inputs: Sequence[View]) -> bool:
     return are_counts and all(x.memory.kind is Kind.CONSTANT and not x.ndim for x in inputs)
 
 
+def _results(plan: Plan, node: Apply, inputs: Sequence[View]) -> Sequence[np.ndarray | None]:
+    arrays = [array for x in inputs if (array := known(x)) is not None]
+    if not any(isinstance(x.memory.elements, Symbolic) for x in inputs):
+        return perform_purely(node, arrays)
+    if body := body_for(node):
+        shape = domain_of(node, inputs)
+        made = body_terms(body, [np.broadcast_to(x, shape) for x in arrays])
+        if axes := getattr(node.op, "axis", None):
+            return [made[0].squeeze(axes)]
+        return [np.broadcast_to(y, shape) for y in made]
+    arrays = [x.astype(object) for x in arrays]
+    if isinstance(node.op, MakeVector):
+        return [np.stack(arrays)]
+    if isinstance(node.op, Join):
+        node.op.resolve([x.shape for x in arrays])
+        return [np.concatenate(arrays, node.op.axis)]
+    planner = planner_for(node)
+    assert planner is not None
+    view = planner.function(plan, node, *inputs)
+    assert not isinstance(view, list)
+    return [known(view)]
+
+
 def plan_size_arithmetic(plan: Plan, node: Apply, inputs: Sequence[View]) -> list[View]:
-    if sizes := _on_sizes(node, inputs):
-        return list(map(plan.size, sizes))
-    if isinstance(node.op, Elemwise) and all(
-        x.memory.nbytes == x.nbytes == x.dtype.itemsize for x in inputs
-    ):
-        flats, ones = [x.memory.elements for x in inputs], (1,) * node.outputs[0].ndim
-        return [
-            plan.element(derived(_evaluate_scalars, node, k, *flats), y.type.numpy_dtype).view(
-                ones, ones
-            )
-            for k, y in enumerate(node.outputs)
-        ]
-    if isinstance(node.op, DimShuffle):
-        return [plan_shuffle(plan, node, *inputs)]
-    given = [known(x) for x in inputs]
-    return [plan.constant(derived(_evaluate, node, k, *given)) for k in range(node.nout)]
+    """Return dense constants, of which any reshape is a view."""
+    pairs = zip(_results(plan, node, inputs), node.outputs)
+    return [constant(np.array(x, order="C"), y.type.numpy_dtype) for x, y in pairs]

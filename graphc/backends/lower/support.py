@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from graphc import scalar
+from graphc.backends.lower.bodies import body_for
+from graphc.backends.lower.kernel_forms import DOUBLES, has_kernel_form
 from graphc.backends.lower.planners import planner_anywhere
-from graphc.backends.lower.planners.loops import body_for
-from graphc.backends.lower.policy import DOUBLES, has_kernel_form
 from graphc.graph import Apply
 from graphc.scalar.dtypes import complex_dtypes
 from graphc.tensor import Assert

@@ -13,8 +13,8 @@ from graphc.backends.ir.program.storage import Kind, Storage, View, moved
 from graphc.backends.ir.sizes import Size, larger, smaller
 from graphc.backends.ir.strided import Shape
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.policy import LaunchPolicy
 from graphc.backends.lower.products import as_increment
+from graphc.backends.machine import Machines
 
 _TILE_BYTES_PER_UNIT = 1 << 19
 _GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
@@ -131,10 +131,10 @@ class _Member:
 
 
 def tile_loop(
-    policy: LaunchPolicy, grid: Grid, steps: Sequence[Compute], tiled: Set[Storage]
+    machines: Machines, grid: Grid, steps: Sequence[Compute], tiled: Set[Storage]
 ) -> list[Step]:
     """Return the steps in a nest of loops, in which each of ``tiled`` is only a tile."""
-    plan, members = Plan(policy), [_Member.of(step, grid, tiled) for step in steps]
+    plan, members = Plan(machines), [_Member.of(step, grid, tiled) for step in steps]
     for position, member in enumerate(members):
         members[position] = member = member.with_positions_in_memory(plan)
         if member.sums_rows:

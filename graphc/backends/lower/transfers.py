@@ -15,6 +15,7 @@ from graphc.backends.ir.program.steps import (
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
+from graphc.backends.machine import Place
 
 
 def _is_whole(x: View) -> bool:
@@ -30,7 +31,7 @@ def _without_round_trips(program: Program) -> Steps:
         for storage in written_by((step,)):
             twins.pop(storage, None)
         if isinstance(step, Transfer) and all(map(_is_whole, ends := [*step.reads, *step.writes])):
-            here, there = sorted(ends, key=lambda x: x.memory.on_device)
+            here, there = sorted(ends, key=lambda x: x.memory.place is Place.DEVICE)
             if writers[here.memory] == 1 and here.memory not in leaving:
                 if there.memory in twins:
                     homes[here.memory] = twins[there.memory]

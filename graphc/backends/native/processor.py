@@ -18,7 +18,7 @@ MOST_THREADS = 256
 _X86_LEVELS = {"avx512": ("x86-64-v4", 64), "avx2": ("x86-64-v3", 32), "sse2": ("x86-64", 16)}
 _X86_NEEDS = {"avx512": ("avx512bw", "avx512dq", "avx512vl"), "avx2": ("avx2", "fma"), "sse2": ()}
 _NEON_BYTES = 16
-COSTS = Costs(launch_nanoseconds=600, smallest_launch=0, threads_nanoseconds=15_000)
+COSTS = Costs(launch_nanoseconds=20, threads_nanoseconds=15_000)
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,27 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from graphc.backends.ir.commands import SCRATCH_BYTES, STATUS
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, unequal
-from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.native.expressions import LlvmExpressions, llvm_type, subroutine_name
 from graphc.backends.native.imports import address_name, imported
+from graphc.errors import KernelBuildError
 
 KERNEL_NAME, SHARE_OUT, LAPS = "kernel", "share_out", "laps"
 UNROLLED = '!{!"llvm.loop.unroll.full"}'
 _KEPT_ROLLED = '!{!"llvm.loop.unroll.disable"}'
 _SELDOM = ', !prof !{!"branch_weights", i32 1, i32 2000}'
+_LARGEST_ON_STACK, _ALIGNMENT = 1 << 10, 64
+# Touching each page of a frame finds the end of a stack. Windows has its own way.
+_ATTRIBUTES = "nounwind" + ' "probe-stack"="inline-asm"' * (sys.platform != "win32")
+_PARAMETERS = ["ptr", "ptr", "ptr", "i64", "i64"]
 _FOR_READING, _INTO_ALL_CACHES, _DATA = (("i32", str(number)) for number in (0, 3, 1))
 
 
@@ -72,7 +78,7 @@ class _Statements(LlvmExpressions):
         return f", !llvm.loop {node}"
 
     def _report(self, failure: int) -> None:
-        flag = self.emit(f"getelementptr i64, ptr %numbers, i64 {FAULT}")
+        flag = self.emit(f"getelementptr i64, ptr %registers, i64 {STATUS}")
         self.code.append(f"  store atomic i64 {failure}, ptr {flag} monotonic, align 8")
 
     def _spilled(self, name: str, values: Sequence[str]) -> str:
@@ -84,23 +90,25 @@ class _Statements(LlvmExpressions):
         return f"ptr %{name}"
 
     def _invoke(self, call: ir.Invoke) -> None:
-        slots = [(str(slot), "0") for slot in range(len(call.addresses))]
-        words = [f"i64 {x}" for x in numbers([*map(self.value, call.scalars)], slots)]
-        own = self._spilled("invoked.numbers", words)
-        storages = self._spilled(
-            "invoked.slots", [f"ptr {self.address(x)}" for x in call.addresses]
-        )
+        pointers = [x for k in range(len(call.addresses)) for x in (STATUS + 1 + k, 0)]
+        numbers = [f"i64 {x}" for x in (*map(self.value, call.scalars), *pointers)]
+        addresses = ["i64 0", *[f"ptr {self.address(x)}" for x in call.addresses]]
+        registers = self._spilled("invoked.registers", addresses)
+        given = f"{self._spilled('invoked.numbers', numbers)}, {registers}, ptr %spare"
         name = invoked_name(call.kernel)
-        self.declarations[name] = imported(name, "void", ["ptr", "ptr", "i64", "i64"])
-        self.declarations[SHARE_OUT] = imported(SHARE_OUT, "void", [*["ptr"] * 3, "i64", "i64"])
+        self.declarations[name] = imported(name, "void", _PARAMETERS)
+        self.declarations[SHARE_OUT] = imported(SHARE_OUT, "i32", [*["ptr"] * 4, *["i64"] * 4])
         if call.threads == ir.Literal(1):
-            self.code.append(f"  call void @{name}({own}, {storages}, i64 0, i64 1)")
+            self.code.append(f"  call void @{name}({given}, i64 0, i64 1)")
         else:
-            function = self.emit(f"load ptr, ptr @{address_name(name)}")
-            given = f"{own}, {storages}, {self.typed(call.tasks)}, {self.typed(call.threads)}"
-            self.code.append(f"  call void @{SHARE_OUT}(ptr {function}, {given})")
+            function, tasks = (
+                self.emit(f"load ptr, ptr @{address_name(name)}"),
+                self.typed(call.tasks),
+            )
+            shares = f"i64 0, {tasks}, {tasks}, {self.typed(call.threads)}"
+            self.emit(f"call i32 @{SHARE_OUT}(ptr {function}, {given}, {shares})")
         if call.kernel.may_fault:
-            flag = self.emit(f"getelementptr i64, {own}, i64 {FAULT}")
+            flag = self.emit(f"getelementptr i64, {registers}, i64 {STATUS}")
             fault = self.named(self.emit(f"load i64, ptr {flag}"), ir.INDEX)
             self.statement(ir.If(any_lane(unequal(fault, 0)), (ir.Abort(call.failure),)))
 
@@ -162,7 +170,13 @@ class _Statements(LlvmExpressions):
                     subroutine_name(called), result_type, kinds
                 )
                 needs.add(called)
-        lines = [f"define {header} nounwind {{", *self.frame, *self.code, f"  ret {result}", "}"]
+        lines = [
+            f"define {header} {_ATTRIBUTES} {{",
+            *self.frame,
+            *self.code,
+            f"  ret {result}",
+            "}",
+        ]
         return parts | {name: "\n".join(lines)}, needs
 
 
@@ -222,26 +236,53 @@ class _TimedStatements(_Statements):
         self.declarations[LAPS] = f"@{LAPS} = dso_local global {words} zeroinitializer"
 
 
+def _scratch_layout(kernel: ir.Kernel) -> tuple[dict[ir.Pointer, int], int]:
+    """Return where each array that is too large for a stack starts in scratch memory, and their end."""
+    starts, end = dict[ir.Pointer, int](), 0
+    for array in kernel.arrays:
+        if (nbytes := array.length * np.dtype(array.dtype).itemsize) > _LARGEST_ON_STACK:
+            starts[array], end = end, end + nbytes + -nbytes % _ALIGNMENT
+    return starts, end
+
+
+def _scratch_bytes(kernel: ir.Kernel) -> int:
+    return _scratch_layout(kernel)[1] + max(map(_scratch_bytes, kernel.invoked), default=0)
+
+
 def kernel_source(kernel: ir.Kernel, is_timed: bool = False) -> Source:
-    """Its one public function takes its numbers, the storages' addresses, and its share of tasks."""
+    """Print a module whose one public function runs task ``worker`` of ``workers``.
+
+    Its ``numbers`` are the scalars, and then for each pointer a register and bytes to add to that.
+    It reports a fault in the register ``STATUS``.
+    """
+    if _scratch_bytes(kernel) > SCRATCH_BYTES:
+        raise KernelBuildError(f"a kernel's private arrays take more than {SCRATCH_BYTES:,} bytes")
     loops = [x for x in ir.statements(kernel.body) if isinstance(x, ir.For)]
     printer = (_TimedStatements if is_timed else _Statements)(
         any(x.kind is ir.LoopKind.UNROLLED for x in loops)
     )
-    pairs = [(f"{p.name}_slot", f"{p.name}_offset") for p in kernel.pointers]
-    for position, name in enumerate(numbers([x.name for x in kernel.scalars], pairs)):
-        if isinstance(name, str):
-            place = printer.emit(f"getelementptr i64, ptr %numbers, i64 {position}")
-            printer.values[name] = printer.emit(f"load i64, ptr {place}")
-    for pointer, (slot, offset) in zip(kernel.pointers, pairs):
-        place = printer.emit(f"getelementptr ptr, ptr %storages, i64 {printer.values[slot]}")
-        start, bits = printer.emit(f"load ptr, ptr {place}"), 8 * np.dtype(pointer.dtype).itemsize
-        element = f"getelementptr i{bits}, ptr {start}, i64 {printer.values[offset]}"
-        printer.code.append(f"  %{pointer.name} = {element}")
+
+    def word(array: str, position: int | str, kind: str = "i64") -> str:
+        place = printer.emit(f"getelementptr i64, ptr %{array}, i64 {position}")
+        return printer.emit(f"load {kind}, ptr {place}")
+
+    positions = itertools.count()
+    printer.values |= {x.name: word("numbers", next(positions)) for x in kernel.scalars}
+    for pointer in kernel.pointers:
+        base = word("registers", word("numbers", next(positions)), "ptr")
+        offset = word("numbers", next(positions))
+        printer.code.append(f"  %{pointer.name} = getelementptr i8, ptr {base}, i64 {offset}")
     printer.block(kernel.body)
+    starts, end = _scratch_layout(kernel)
     for array in kernel.arrays:
-        kind = llvm_type(ir.ValueType(array.dtype))
-        printer.frame.append(f"  %{array.name} = alloca [{array.length} x {kind}], align 64")
+        kind = f"[{array.length} x {llvm_type(ir.ValueType(array.dtype))}]"
+        in_scratch = f"getelementptr i8, ptr %scratch, i64 {starts.get(array)}"
+        place = in_scratch if array in starts else f"alloca {kind}, align {_ALIGNMENT}"
+        printer.frame.append(f"  %{array.name} = {place}")
+    printer.frame.append(f"  %spare = getelementptr i8, ptr %scratch, i64 {end}")
     printer.frame += [f"  %{x} = alloca [{count} x i64]" for x, count in printer.spills.items()]
-    header = f"void @{KERNEL_NAME}(ptr %numbers, ptr %storages, i64 %worker, i64 %workers)"
+    scratch = f"ptr noalias align {_ALIGNMENT} %scratch"
+    header = (
+        f"void @{KERNEL_NAME}(ptr %numbers, ptr %registers, {scratch}, i64 %worker, i64 %workers)"
+    )
     return _source(*printer.function(KERNEL_NAME, header, "void"))

@@ -10,21 +10,24 @@ import functools
 import os
 import string
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable
 from importlib import resources
-from typing import cast
 
 import numpy as np
 
-from graphc.backends.ir.program.arguments import FAULT, packed
+from graphc.backends.device import Builtins
+from graphc.backends.ir import commands
 from graphc.backends.native import compiler
 from graphc.backends.native.imports import imported
 from graphc.backends.native.processor import MOST_THREADS, processor_for
+from graphc.pool import reserved
 
 ANY = -(2**63)
 _PATIENCE = 4096
 """The turns for which a worker looks for another job before it sleeps: some 100 microseconds."""
-_MEMBER_WORDS, _SLEEPS, _LOCK = 8, 1, 2
+_MEMBER_WORDS, _SLEEPS, _LOCK, _SCRATCH = 8, 1, 2, 3
+_STACK_BYTES = 1 << 23
 _FAST_CALL = 0x80
 _IMPORTS = {
     "PyThread_acquire_lock": ("i32", ["ptr", "i32"]),
@@ -32,6 +35,7 @@ _IMPORTS = {
     "PyEval_SaveThread": ("ptr", []),
     "PyEval_RestoreThread": ("void", ["ptr"]),
     "PyLong_FromLongLong": ("ptr", ["i64"]),
+    "PyLong_AsLongLong": ("i64", ["ptr"]),
     "yield": ("i32", []),
 }
 _ADDRESS = ctypes.c_void_p
@@ -60,56 +64,56 @@ def _address_of(name: str) -> int:
     return ctypes.cast(function, _ADDRESS).value or 0
 
 
+def _source() -> str:
+    names = ("arrays.ll", "threads.ll", "replay.ll")
+    text = "".join((resources.files(__package__) / name).read_text("utf-8") for name in names)
+    constants = vars(commands) | {opcode.name: opcode.value for opcode in commands.Opcode}
+    own = {"MOST_THREADS": MOST_THREADS, "PATIENCE": _PATIENCE, "ANY": ANY}
+    head_words = object.__basicsize__ // commands.WORD - 1
+    text = string.Template(text).substitute(constants | own, HEAD_WORDS=head_words)
+    return text + "".join(imported(name, *types) for name, types in _IMPORTS.items())
+
+
 class Runtime:
     def __init__(self) -> None:
-        files = (resources.files(__package__) / name for name in ("threads.ll", "calls.ll"))
-        source = string.Template("".join(file.read_text("utf-8") for file in files)).substitute(
-            MOST_THREADS=MOST_THREADS,
-            PATIENCE=_PATIENCE,
-            HEAD_WORDS=object.__basicsize__ // 8 - 1,
-            ANY=ANY,
-            FAULT=FAULT,
-        )
-        source += "".join(imported(name, *types) for name, types in _IMPORTS.items())
         addresses = {name: _address_of(name) for name in _IMPORTS}
-        self.code, _ = compiler.load(source, processor_for("auto"), addresses)
-        self.methods = [
-            _Method(name.encode(), self.code.address(name), _FAST_CALL)
-            for name in ("run", "differs")
+        self.code, _ = compiler.load(_source(), processor_for("auto"), addresses)
+        self._methods = [
+            _Method(name.encode(), self.code.address(name), _FAST_CALL) for name in Builtins._fields
         ]
-        self.members = self.code.words("members", MOST_THREADS * _MEMBER_WORDS).reshape(
-            -1, _MEMBER_WORDS
-        )
-        self.threads, self._state = (
-            1,
-            [self.code.words(name) for name in ("open", "joined", "busy")],
-        )
         new = _python("PyCFunction_NewEx", ctypes.py_object, _ADDRESS, _ADDRESS, _ADDRESS)
-        self.run, self.differs = (
-            cast(Callable[..., int], new(ctypes.addressof(method), None, None))
-            for method in self.methods
-        )
+        functions = (new(ctypes.addressof(method), None, None) for method in self._methods)
+        self.builtins = Builtins._make(functions)
+        self.threads = ctypes.c_int64(1)
+        """How many members the pool has, the caller among them."""
+        words = self.code.words("members", MOST_THREADS * _MEMBER_WORDS)
+        self._members, self._scratch = words.reshape(-1, _MEMBER_WORDS), dict[int, np.ndarray]()
+        self._state = [self.code.words(name) for name in ("open", "joined", "busy")]
         # Workers never end, so their code must outlive the interpreter.
         _python("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
-        self.threads, self.members[:, _SLEEPS] = 1, 0
+        self.threads.value, self._members[:, _SLEEPS] = 1, 0
         for word in self._state:
             word[0] = 0
 
     def start_workers(self, threads: int) -> None:
-        """If the system refuses a thread, the others take its tasks."""
-        if threads <= self.threads:
-            return
+        """Grow the pool to so many members. If the system refuses a thread, the others take its tasks."""
+        start = _python("PyThread_start_new_thread", ctypes.c_ulong, _ADDRESS, _ADDRESS)
         with compiler.lock:
-            for member in range(self.threads, threads):
-                self.members[member, _LOCK] = lock = _python("PyThread_allocate_lock", _ADDRESS)()
-                _python("PyThread_acquire_lock", ctypes.c_int, _ADDRESS, ctypes.c_int)(lock, 0)
-                start = _python("PyThread_start_new_thread", ctypes.c_ulong, _ADDRESS, _ADDRESS)
-                start(self.code.address("worker"), member)
-                self.threads = member + 1
+            users = threading.stack_size(_STACK_BYTES)
+            try:
+                for member in range(self.threads.value, threads):
+                    lock = _python("PyThread_allocate_lock", _ADDRESS)()
+                    _python("PyThread_acquire_lock", ctypes.c_int, _ADDRESS, ctypes.c_int)(lock, 0)
+                    self._scratch[member] = scratch = reserved(commands.SCRATCH_BYTES)
+                    self._members[member, [_LOCK, _SCRATCH]] = lock, scratch.ctypes.data
+                    start(self.code.address("worker"), member)
+                    self.threads.value = member + 1
+            finally:
+                threading.stack_size(users)
 
 
 @functools.cache
@@ -120,19 +124,3 @@ def _runtime() -> Runtime:
 def runtime() -> Runtime:
     with compiler.lock:
         return _runtime()
-
-
-Pattern = tuple[np.dtype, Sequence[int | None], Sequence[int | None]]
-"""A dtype, a shape and strides in bytes, where ``None`` fits any number."""
-
-
-def packed_patterns(patterns: Sequence[Pattern]) -> np.ndarray:
-    """Return what ``differs`` compares plain arrays with. The caller must keep the dtypes alive.
-
-    It takes a dtype that is equal to the pattern's, but not the same object, for another.
-    """
-    numbers = []
-    for dtype, shape, strides in patterns:
-        numbers += [id(np.ndarray), id(dtype), len(shape)]
-        numbers += [ANY if n is None else n for pair in zip(shape, strides) for n in pair]
-    return packed(numbers)

@@ -4,9 +4,10 @@
 ; and then helps with the others' ranges. The caller is member 0. It waits only for workers that have
 ; joined, so one that the system does not schedule holds nothing up.
 
-; A member has a cache line: the next task of its range, whether it sleeps, and the lock it sleeps on.
-%Member = type { i64, i64, ptr, [5 x i64] }
-%Job = type { ptr, ptr, ptr, i64, i64 } ; kernel, numbers, storages, tasks, members
+; A member has a cache line: the next task of its range, whether it sleeps, the lock it sleeps on,
+; and its scratch memory.
+%Member = type { i64, i64, ptr, ptr, [4 x i64] }
+%Job = type { ptr, ptr, ptr, i64, i64, i64, i64 } ; kernel, numbers, frame, first, count, tasks, members
 
 @members = dso_local global [$MOST_THREADS x %Member] zeroinitializer, align 64
 @job = internal global %Job zeroinitializer, align 64
@@ -28,20 +29,22 @@ done:
   ret void
 }
 
-define internal void @take_tasks(i64 %me) {
+define internal void @take_tasks(i64 %me, ptr %scratch) {
 entry:
   %job = load %Job, ptr @job
   %kernel = extractvalue %Job %job, 0
   %numbers = extractvalue %Job %job, 1
-  %storages = extractvalue %Job %job, 2
-  %tasks = extractvalue %Job %job, 3
-  %members = extractvalue %Job %job, 4
+  %frame = extractvalue %Job %job, 2
+  %first = extractvalue %Job %job, 3
+  %count = extractvalue %Job %job, 4
+  %tasks = extractvalue %Job %job, 5
+  %members = extractvalue %Job %job, 6
   %wanted = icmp slt i64 %me, %members
   br i1 %wanted, label %range, label %done
 range:
   %owner = phi i64 [%me, %entry], [%neighbour, %exhausted]
   %after = add i64 %owner, 1
-  %scaled = mul i64 %after, %tasks
+  %scaled = mul i64 %after, %count
   %end = udiv i64 %scaled, %members
   %next = getelementptr %Member, ptr @members, i64 %owner, i32 0
   br label %claim
@@ -50,7 +53,8 @@ claim:
   %found = icmp slt i64 %task, %end
   br i1 %found, label %work, label %exhausted
 work:
-  call void %kernel(ptr %numbers, ptr %storages, i64 %task, i64 %tasks)
+  %number = add i64 %first, %task
+  call void %kernel(ptr %numbers, ptr %frame, ptr %scratch, i64 %number, i64 %tasks)
   br label %claim
 exhausted:
   %neighbour = urem i64 %after, %members
@@ -66,6 +70,8 @@ entry:
   %sleeps = getelementptr %Member, ptr @members, i64 %me, i32 1
   %lock.at = getelementptr %Member, ptr @members, i64 %me, i32 2
   %lock = load ptr, ptr %lock.at
+  %scratch.at = getelementptr %Member, ptr @members, i64 %me, i32 3
+  %scratch = load ptr, ptr %scratch.at
   br label %idle
 idle:
   %seen = phi i64 [0, %entry], [%offer, %leave], [%seen, %sleep], [%seen, %stay_up]
@@ -98,7 +104,7 @@ join:
   %in_time = icmp eq i64 %still, %offer
   br i1 %in_time, label %help, label %leave
 help:
-  call void @take_tasks(i64 %me)
+  call void @take_tasks(i64 %me, ptr %scratch)
   br label %leave
 leave:
   atomicrmw sub ptr @joined, i64 1 seq_cst
@@ -127,9 +133,12 @@ done:
   ret void
 }
 
-; Run all tasks. While another thread has the pool, the caller runs them alone.
-define void @share_out(ptr %kernel, ptr %numbers, ptr %storages, i64 %tasks, i64 %members) {
+; Run so many of a kernel's tasks, and return its fault. While another thread has the pool, the
+; caller runs them alone.
+define i32 @share_out(ptr %kernel, ptr %numbers, ptr %frame, ptr %scratch,
+                      i64 %first, i64 %count, i64 %tasks, i64 %members) {
 entry:
+  %end = add i64 %first, %count
   %is_shared = icmp sgt i64 %members, 1
   br i1 %is_shared, label %reserve, label %alone
 reserve:
@@ -137,30 +146,35 @@ reserve:
   %reserved = extractvalue { i64, i1 } %attempt, 1
   br i1 %reserved, label %deal, label %alone
 alone:
-  call void %kernel(ptr %numbers, ptr %storages, i64 0, i64 1)
-  ret void
+  %task = phi i64 [%first, %entry], [%first, %reserve], [%next_task, %alone]
+  call void %kernel(ptr %numbers, ptr %frame, ptr %scratch, i64 %task, i64 %tasks)
+  %next_task = add i64 %task, 1
+  %goes_on = icmp slt i64 %next_task, %end
+  br i1 %goes_on, label %alone, label %report
 deal:
   %k = phi i64 [0, %reserve], [%after, %deal]
-  %scaled = mul i64 %k, %tasks
-  %first = udiv i64 %scaled, %members
+  %scaled = mul i64 %k, %count
+  %start = udiv i64 %scaled, %members
   %next = getelementptr %Member, ptr @members, i64 %k, i32 0
-  store atomic i64 %first, ptr %next monotonic, align 8
+  store atomic i64 %start, ptr %next monotonic, align 8
   %after = add i64 %k, 1
   %more = icmp slt i64 %after, %members
   br i1 %more, label %deal, label %offer
 offer:
   %job.0 = insertvalue %Job poison, ptr %kernel, 0
   %job.1 = insertvalue %Job %job.0, ptr %numbers, 1
-  %job.2 = insertvalue %Job %job.1, ptr %storages, 2
-  %job.3 = insertvalue %Job %job.2, i64 %tasks, 3
-  %job.4 = insertvalue %Job %job.3, i64 %members, 4
-  store %Job %job.4, ptr @job
+  %job.2 = insertvalue %Job %job.1, ptr %frame, 2
+  %job.3 = insertvalue %Job %job.2, i64 %first, 3
+  %job.4 = insertvalue %Job %job.3, i64 %count, 4
+  %job.5 = insertvalue %Job %job.4, i64 %tasks, 5
+  %job.6 = insertvalue %Job %job.5, i64 %members, 6
+  store %Job %job.6, ptr @job
   %last = load i64, ptr @jobs
   %number = add i64 %last, 1
   store i64 %number, ptr @jobs
   store atomic i64 %number, ptr @open seq_cst, align 8
   call void @wake(i64 %members)
-  call void @take_tasks(i64 0)
+  call void @take_tasks(i64 0, ptr %scratch)
   store atomic i64 0, ptr @open seq_cst, align 8
   br label %await
 await:
@@ -174,5 +188,9 @@ wait:
   br label %await
 done:
   store atomic i64 0, ptr @busy release, align 8
-  ret void
+  br label %report
+report:
+  %fault = call i64 @word(ptr %frame, i64 $STATUS)
+  %status = trunc i64 %fault to i32
+  ret i32 %status
 }

@@ -1,71 +1,93 @@
 """How a launch's arguments reach a kernel.
 
-A kernel takes its program's ``status``, the block of all ``numbers`` and the place of its own there,
-and then a buffer and an offset for each pointer. Before its numbers lie a mask of its gates, and what
-those must hold. A routine finds a slot among the buffers and an offset in its numbers.
+A kernel takes its program's ``status``, a struct of ``numbers``, and a buffer for each pointer. The
+numbers are the ``HEADER``, the kernel's scalars, and each pointer's offset in bytes.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from graphc.backends.ir.commands import WORD, Value
 from graphc.backends.ir.kernel.nodes import Kernel
-from graphc.backends.ir.program.arguments import FAULT, numbers
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.opencl.dialect import element_type, index_type
 
-ROUTINE_PARAMETERS = "global long *numbers, global char **buffers, long worker, long workers"
 FAULTED, HALTED, GATES, ZERO = 0, 1, 2, 4
 """The ints of ``status``: the number of the first failure, a copy of it that makes kernels do
 nothing, a byte for each gate, and 0."""
-STATUS, BLOCK, START, FIRST_POINTER = range(4)
+STATUS, NUMBERS, FIRST_BUFFER = range(3)
+
+
+class Header(NamedTuple):
+    first_group: Value
+    groups: Value
+    earlier_failures: Value
+    may_be_skipped: Value
+    gate_mask: Value
+    gates_wanted: Value
 
 
 class Entry(NamedTuple):
-    """A kernel as a module holds it: by itself, or as a routine that the dispatcher calls."""
+    """A kernel, with what its OpenCL source depends on in a launch."""
 
     kernel: Kernel
-    is_routine: bool
-    team: int = 0
-    """The size of a work-group, if the kernel relies on it."""
+    group_size: int = 0
+    """The size of a work-group if the kernel relies on it, or is to run alone; else 0."""
+    has_numbers_in_memory: bool = False
+    """Whether they would not fit among its arguments."""
 
     @classmethod
-    def of(cls, launch: Launch) -> Entry:
-        return cls(launch.kernel, launch.is_routine, launch.group_size * launch.kernel.has_teams)
+    def of(cls, launch: Launch, argument_bytes: int = 2**31) -> Entry:
+        kernel, size = launch.kernel, launch.group_size
+        words = 1 + len(Header._fields) + len(kernel.scalars) + 2 * len(kernel.pointers)
+        return cls(kernel, size * (kernel.has_teams or size == 1), WORD * words > argument_bytes)
+
+    @property
+    def is_outlined(self) -> bool:
+        """Whether the work is a function. PoCL compiles that once, and a kernel's own code thrice."""
+        return self.group_size == 1 and not self.kernel.has_teams
 
 
 def prologue(entry: Entry, name: str) -> list[str]:
-    """Return a function's header, and the lines that name its scalars and pointers."""
+    """Return a kernel's header, and the lines that name its scalars and pointers."""
     kernel, index = entry.kernel, index_type(entry.kernel)
-    pairs = [(f"{p.name}_memory", f"{p.name}_offset") for p in kernel.pointers]
-    names = numbers([x.name for x in kernel.scalars], pairs if entry.is_routine else ())
-    lines = [f"const {index} {x} = numbers[{k}];" for k, x in enumerate(names) if k != FAULT]
-    parameters = [
-        "global int *status, global const long *restrict all_numbers, const long first_number"
-    ]
-    for pointer, (memory, offset) in zip(kernel.pointers, pairs):
-        kind = f"{element_type(pointer)} *"
-        start = f"({kind})buffers[{memory}]" if entry.is_routine else memory
-        lines.append(f"{kind}{pointer.name} = {start} + {offset};")
-        parameters.append(f"{kind}{memory}, const long {offset}")
-    if entry.is_routine:
-        return [f"OUTLINE void {name}({ROUTINE_PARAMETERS})", *lines]
-    team = f"__attribute__((reqd_work_group_size({entry.team}, 1, 1)))\n" * bool(entry.team)
+    fields = [*Header._fields, *(x.name for x in kernel.scalars)]
+    fields += [f"{x.name}_offset" for x in kernel.pointers]
+    kind, given = f"{name}_numbers", "numbers->" if entry.has_numbers_in_memory else "numbers."
+    numbers = (
+        f"global const {kind} *numbers" if entry.has_numbers_in_memory else f"const {kind} numbers"
+    )
+    buffers = [f"global char *{x.name}_buffer" for x in kernel.pointers]
+    size = f"__attribute__((reqd_work_group_size({entry.group_size}, 1, 1)))\n"
+    header = f"typedef struct {{ long {', '.join(fields)}; }} {kind};\n{size * kernel.has_teams}"
+    gates = f"(*(global long *)(status + {GATES}) & {given}gate_mask) == {given}gates_wanted"
     return [
-        f"{team}kernel void {name}(" + ",\n        ".join(parameters) + ")",
-        "global const long *numbers = all_numbers + first_number;",
-        f"const long gates = *(global long *)(status + {GATES}) & numbers[-2];",
-        f"const bool is_live = !status[{HALTED}] & (gates == numbers[-1]);",
-        "DISMISS_TEAM(!is_live);" if entry.team else "if (!is_live) return;",
-        f"const {index} worker = get_global_id(0), workers = get_global_size(0);",
-        *lines,
+        f"{header}kernel void {name}({', '.join(['global int *status', numbers, *buffers])})",
+        f"const bool is_live = !{given}may_be_skipped || (!status[{HALTED}] && {gates});",
+        "DISMISS_GROUP(!is_live);" if kernel.has_teams else "if (!is_live) return;",
+        f"const {index} group = {given}first_group + get_group_id(0), group_size = get_local_size(0);",
+        f"const {index} worker = group * group_size + get_local_id(0);",
+        f"const {index} workers = {given}groups * group_size;",
+        *[f"const {index} {x.name} = {given}{x.name};" for x in kernel.scalars],
+        *[
+            f"{element_type(x)} *{x.name} = ({element_type(x)} *)({x.name}_buffer + {given}{x.name}_offset);"
+            for x in kernel.pointers
+        ],
+        *["int fault[1] = {0};"] * (kernel.may_fault or bool(kernel.invoked) or entry.is_outlined),
     ]
 
 
-def invoked_prologue(kernel: Kernel, name: str) -> list[str]:
-    """The same for a kernel that another calls. It sets its caller's fault."""
+def epilogue(entry: Entry) -> list[str]:
+    """Return the line that reports a kernel's fault, if it can have one."""
+    earlier = f"numbers{'->' if entry.has_numbers_in_memory else '.'}earlier_failures"
+    report = f"atomic_cmpxchg(status + {FAULTED}, 0, (int){earlier} + *fault);"
+    return [f"if (is_live && *fault) {report}"] * entry.kernel.may_fault
+
+
+def function_header(kernel: Kernel, name: str) -> str:
+    """Return the header of a function that does a kernel's work, and sets its caller's fault."""
     parameters = [f"{element_type(pointer)} *{pointer.name}" for pointer in kernel.pointers]
-    parameters += [
-        f"const long {x}" for x in (*(x.name for x in kernel.scalars), "worker", "workers")
-    ]
-    return [f"OUTLINE void {name}(global long *numbers, {', '.join(parameters)})"]
+    scalars = (*(x.name for x in kernel.scalars), "worker", "workers")
+    parameters += [f"const {index_type(kernel)} {x}" for x in scalars]
+    return f"OUTLINE void {name}(int *fault, {', '.join(parameters)})"

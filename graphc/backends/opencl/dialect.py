@@ -29,15 +29,15 @@ PREAMBLE = """\
 #define OUTLINE static __attribute__((noinline))
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address))
 #define SELDOM(x) __builtin_expect(x, 0)
-// PoCL miscompiles a return before a barrier, so there a team only leaves out its stores.
-#define DISMISS_TEAM(x)
+// PoCL miscompiles a return before a barrier, so there a work-group only leaves out its stores.
+#define DISMISS_GROUP(x)
 #else
 #define ROOT(x) sqrt(x)
 #define INLINE
 #define OUTLINE
 #define PREFETCH(address)
 #define SELDOM(x) (x)
-#define DISMISS_TEAM(x) if (x) return
+#define DISMISS_GROUP(x) if (x) return
 #endif
 #if defined(ON_CPU) && defined(__x86_64__)
 #define STREAM(p, v) __builtin_nontemporal_store(v, p)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
     from pyopencl.array import Array
 
-    from graphc.backends.opencl.device import Device
+    from graphc.backends.opencl.device import OpenCLDevice
 
 _ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU (pip install 'pyopencl[pocl]' and the "
@@ -105,7 +105,7 @@ def candidates(request: str) -> list[DeviceInfo]:
     return sorted(devices(), key=_preference)
 
 
-_opened: dict[str, Device] = {}
+_opened: dict[str, OpenCLDevice] = {}
 _lock = new_lock()
 
 
@@ -130,9 +130,9 @@ def _spread(workers: set[int], units: int) -> None:
                 os.sched_setaffinity(worker, {cores[position % len(cores)]})
 
 
-def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> Device | None:
+def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> OpenCLDevice | None:
     """This process may number the devices otherwise than the probe, so the description decides."""
-    from graphc.backends.opencl.device import Device
+    from graphc.backends.opencl.device import OpenCLDevice
 
     if info.id not in _opened:
         number, position = map(int, info.position)
@@ -144,9 +144,9 @@ def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> D
         }
         if not alike:
             return None
-        device, twin = alike.get((number, position)) or next(iter(alike.values()))
+        device, _ = alike.get((number, position)) or next(iter(alike.values()))
         with probe.uninterrupted():
-            opened = Device.open(info, device, twin, shares_memory and info.kind == "cpu")
+            opened = OpenCLDevice.open(info, device, shares_memory and info.kind == "cpu")
             _opened[info.id] = opened
             if info.kind == "cpu" and is_pocl(info.platform):
                 _spread(_native_threads() - earlier_threads, opened.limits.units)
@@ -196,7 +196,7 @@ def _list_holds(request: str) -> bool:
 
 
 @functools.cache
-def choose(request: str) -> tuple[Device | None, str]:
+def choose(request: str) -> tuple[OpenCLDevice | None, str]:
     """Return the first allowed device that works, or ``None``; and the reason for that choice."""
     if request == "cpu":
         return None, "config.device is cpu"
@@ -228,11 +228,29 @@ def is_requested(request: str) -> bool:
 
 
 @functools.cache
-def default_gpu() -> tuple[Device | None, str]:
-    """Return the GPU to use unasked, or ``None``, and why. Without one, no runtime is loaded."""
-    # Linux shows each GPU as a file, which spares even the probe.
+def gpus() -> list[DeviceInfo]:
+    """List the GPUs. Linux shows each as a file, which spares even the probe if there is none."""
     has_files = sys.platform != "linux" or any(map(glob.glob, _GPU_FILES))
-    if not (has_files and candidates("gpu")):
+    return candidates("gpu") if has_files else []
+
+
+def gpu_speeds() -> Speeds | None:
+    """Return the figures of the first GPU that passes its trial. If none does, warn once."""
+    working = next((info for info in gpus() if _trial(info)[1] is None), None)
+    if working is None and (gpu := default_gpu()[0]):
+        working = gpu.info
+    return speeds_of(working) if working else None
+
+
+def are_lost() -> bool:
+    """Say whether this process was forked from one that had loaded a runtime, and so can use none."""
+    return any(device.is_lost for device in _opened.values())
+
+
+@functools.cache
+def default_gpu() -> tuple[OpenCLDevice | None, str]:
+    """Return the GPU to use unasked, or ``None``, and why. Without one, no runtime is loaded."""
+    if not gpus():
         return None, "there is no GPU with an OpenCL driver"
     device, reason = choose("gpu")
     if device is None:
@@ -240,7 +258,7 @@ def default_gpu() -> tuple[Device | None, str]:
     return device, "it is the first GPU that works" if device else reason
 
 
-def device_for(request: str, required: bool = False) -> Device | None:
+def device_for(request: str, required: bool = False) -> OpenCLDevice | None:
     """Return the device for a value of ``config.device``; only ``auto`` may fall back to none."""
     if request in _opened:
         return _opened[request]
@@ -252,19 +270,19 @@ def device_for(request: str, required: bool = False) -> Device | None:
     return device
 
 
-def adopt(queue: cl.CommandQueue) -> Device:
+def adopt(queue: cl.CommandQueue) -> OpenCLDevice:
     """Return the device that works in a queue of the user's own, or if need be beside it."""
-    from graphc.backends.opencl.device import Device
+    from graphc.backends.opencl.device import OpenCLDevice
 
     with _lock:
         for device in _opened.values():
             if queue in (device.queue, device.unordered_queue):
                 return device
         info = DeviceInfo(f"adopted{len(_opened)}", **probe.describe(queue.device))
-        return _opened.setdefault(info.id, Device.adopting(info, queue))
+        return _opened.setdefault(info.id, OpenCLDevice.adopting(info, queue))
 
 
-def holder_of(array: Array) -> Device:
+def holder_of(array: Array) -> OpenCLDevice:
     """Return the device whose context holds a ``pyopencl.array.Array``."""
     with _lock:
         known = [device for device in _opened.values() if device.context == array.context]

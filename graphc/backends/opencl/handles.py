@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, TypeGuard
 
-from graphc.backends.opencl.arrays import DeviceArray, DeviceMemory
+from graphc.backends.device import DeviceArray
+from graphc.backends.opencl import discovery
+from graphc.backends.opencl.buffers import OpenCLBuffer
 
 if TYPE_CHECKING:
     from pyopencl.array import Array
 
-    from graphc.backends.opencl.device import Device
+    from graphc.backends.opencl.device import OpenCLDevice
+
+
+def is_device_array(value: object) -> TypeGuard[Array]:
+    """Nothing can be one before PyOpenCL's arrays are imported, which is slow."""
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
 def to_handle(array: DeviceArray) -> Array:
     import pyopencl.array
 
-    device, item = array.memory.device, array.dtype.itemsize
-    queue = device.queue_for()
+    memory = array.memory
+    assert isinstance(memory, OpenCLBuffer)
+    device, item = memory.device, array.dtype.itemsize
+    queue = device.queue
     # The buffer leaves the pool for good: views of the handle keep only the buffer alive.
-    device.pool.disown(array.memory)
+    device.pool.disown(memory)
     strides = tuple(stride * item for stride in array.strides)
     handle = pyopencl.array.Array(
         queue,
         array.shape,
         array.dtype,
-        data=array.memory.buffer,
+        data=memory.buffer,
         offset=array.offset * item,
         strides=strides,
     )
@@ -32,7 +42,7 @@ def to_handle(array: DeviceArray) -> Array:
     return handle
 
 
-def from_handle(handle: Array, device: Device) -> DeviceArray:
+def from_handle(handle: Array, device: OpenCLDevice) -> DeviceArray:
     """View a handle's memory, once the work that writes it has finished."""
     item = handle.dtype.itemsize
     if (
@@ -44,10 +54,10 @@ def from_handle(handle: Array, device: Device) -> DeviceArray:
     for queue in (handle.queue, device.unordered_queue):
         if queue is not None and queue != device.queue:
             queue.finish()
-    buffer = handle.base_data if handle.base_data is not None else device.placeholder
+    data = handle.base_data
     strides = tuple(stride // item for stride in handle.strides)
     return DeviceArray(
-        DeviceMemory(device, buffer),
+        device.allocate(0) if data is None else OpenCLBuffer(device, data),
         handle.dtype,
         tuple(handle.shape),
         strides,
@@ -55,10 +65,8 @@ def from_handle(handle: Array, device: Device) -> DeviceArray:
     )
 
 
-def device_of(handles: list[Array]) -> Device:
+def device_of(handles: list[Array]) -> OpenCLDevice:
     """Return the one device that holds all the arrays."""
-    from graphc.backends.opencl import discovery
-
     found = list(dict.fromkeys(discovery.holder_of(handle) for handle in handles))
     if len(found) > 1:
         raise ValueError(

@@ -1,17 +1,14 @@
-"""Building modules, once for each source, and keeping their binaries."""
+"""Building OpenCL programs, once for each source, and keeping their binaries."""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
+from cachetools import LRUCache
 
 from graphc.backends.cache import cache, key_for
-from graphc.backends.opencl import dispatcher
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.probe import uninterrupted
 from graphc.backends.opencl.renderer import module_source
@@ -22,81 +19,38 @@ from graphc.forking import new_lock
 if TYPE_CHECKING:
     import pyopencl as cl
 
-    from graphc.backends.opencl.device import Device
+    from graphc.backends.opencl.device import OpenCLDevice
 
 _REMEMBERED = 4096
-_MODULES_PER_ENTRY = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Module:
-    """What OpenCL calls a program, once it is built, and the number that each entry has in it."""
-
-    handle: cl.Program
-    numbers: dict[Entry, int]
-    buffers: int = 0
-    """How many its dispatcher takes."""
-
-    def name_of(self, entry: Entry) -> str:
-        """Name the kernel that runs an entry."""
-        return dispatcher.NAME if entry.is_routine else f"k{self.numbers[entry]}"
 
 
 class Modules:
-    """The modules of one device."""
+    """The programs that have been built for one device."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: OpenCLDevice) -> None:
         self.device, self.lock = device, new_lock()
-        self.built: collections.OrderedDict[object, list[Module]] = collections.OrderedDict()
-        """The modules that hold each entry, or that a user's source gave, on each target."""
+        self.built = LRUCache[object, tuple["cl.Program", str]](_REMEMBERED)
+        """For each entry or user's source, the program that holds it and its name there."""
         self.unsaved: list[tuple[str, cl.Program]] = []
 
-    def _find(self, entries: Sequence[Entry], buffers: int, target: cl.Device) -> Module | None:
-        modules = [m for m in self.built.get((entries[0], target), ()) if m.buffers >= buffers]
-        return next((m for m in modules if all(entry in m.numbers for entry in entries)), None)
-
-    def holding(
-        self, groups: Sequence[Sequence[Entry]], buffers: int, queue: cl.CommandQueue
-    ) -> list[Module]:
-        """Return a module that holds each group of entries. Those not yet built share a new one."""
+    def holding(self, entries: Sequence[Entry]) -> dict[Entry, tuple[cl.Program, str]]:
+        """Return each entry's program and name. Those not yet built share a new program."""
         with self.lock:
-            found = [self._find(entries, buffers, queue.device) for entries in groups]
-            if all(found):
-                return list(filter(None, found))
-            missing = [entry for entries, old in zip(groups, found) if not old for entry in entries]
-            new = self._module_of(list(dict.fromkeys(missing)), buffers, queue)
-            return [old or new for old in found]
+            found = {entry: self.built[entry] for entry in entries if entry in self.built}
+            if missing := [entry for entry in dict.fromkeys(entries) if entry not in found]:
+                with uninterrupted():
+                    program = self.build(module_source(missing), self.device.build_options)
+                for number, entry in enumerate(missing):
+                    found[entry] = self.built[entry] = program, f"k{number}"
+            return found
 
-    def _module_of(self, entries: Sequence[Entry], buffers: int, queue: cl.CommandQueue) -> Module:
-        source = module_source(entries, buffers)
-        with uninterrupted():
-            handle = self.build(source, self.device.build_options, queue.device)
-            if any(entry.is_routine for entry in entries):
-                self._rehearse(handle, queue)
-        new = Module(handle, {entry: number for number, entry in enumerate(entries)}, buffers)
-        for entry in entries:
-            modules = self.built.setdefault((entry, queue.device), [])
-            modules[:] = [*modules[1 - _MODULES_PER_ENTRY :], new]
-        while len(self.built) > _REMEMBERED:
-            self.built.popitem(last=False)
-        return new
-
-    def _rehearse(self, program: cl.Program, queue: cl.CommandQueue) -> None:
-        """Run an empty script: PoCL ends a build at the first launch, which a call must not share."""
-        cl = self.device.cl
-        kernel = cl.Kernel(program, dispatcher.NAME)
-        script = self.device.wrap(np.array(dispatcher.EMPTY_SCRIPT, "int64"))
-        for position in range(kernel.num_args):
-            kernel.set_arg(position, script)
-        cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
-
-    def from_source(self, source: str, options: Sequence[str], target: cl.Device) -> cl.Program:
+    def from_source(self, source: str, options: Sequence[str]) -> cl.Program:
         """Return the program of a source that the user wrote."""
         with self.lock:
-            if (key := (source, tuple(options), target)) not in self.built:
+            if (key := (source, tuple(options))) not in self.built:
                 with uninterrupted():
-                    self.built[key] = [Module(self.build(source, options, target), {})]
-            return self.built[key][0].handle
+                    self.built[key] = self.build(source, options), ""
+            return self.built[key][0]
 
     def key(self, source: str, options: Sequence[str], target: cl.Device) -> str:
         identity = (
@@ -107,10 +61,10 @@ class Modules:
         )
         return key_for(source, tuple(options), identity)
 
-    def build(self, source: str, options: Sequence[str], target: cl.Device) -> cl.Program:
+    def build(self, source: str, options: Sequence[str]) -> cl.Program:
         """Build a program, or load its binary from the disk cache."""
         self.device.surroundings.check()
-        cl, context = self.device.cl, self.device.context
+        cl, context, target = self.device.cl, self.device.context, self.device.queue.device
         key, flags = self.key(source, options, target), " ".join(options).encode()
         if config.opencl.source_dir:
             Path(config.opencl.source_dir).mkdir(parents=True, exist_ok=True)
@@ -142,8 +96,7 @@ class Modules:
         with self.lock:
             while self.unsaved:
                 key, program = self.unsaved.pop()
-                for queue in self.device.queues:
-                    queue.finish()
+                self.device.queue.finish()
                 try:
                     self.device.surroundings.check()  # giving a binary out is a build too
                 except DeviceError:

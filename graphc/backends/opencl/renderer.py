@@ -7,24 +7,18 @@ from collections.abc import Iterator, Sequence
 
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import subroutines
-from graphc.backends.ir.program.arguments import FAULT
-from graphc.backends.opencl import dialect, dispatcher
-from graphc.backends.opencl.arguments import FAULTED, Entry, invoked_prologue, prologue
+from graphc.backends.opencl import dialect
+from graphc.backends.opencl.arguments import Entry, epilogue, function_header, prologue
 from graphc.backends.opencl.dialect import c_type
 from graphc.backends.opencl.expressions import USUAL_MASK, CExpressions, held_as, subroutine_name
 
 
 class _Statements(CExpressions):
-    def __init__(self, helpers: dict[str, str], invoked: Sequence[ir.Kernel] = ()) -> None:
+    def __init__(self, helpers: dict[str, str], functions: Sequence[ir.Kernel] = ()) -> None:
         super().__init__(helpers)
-        self.invoked = {kernel: f"c{number}" for number, kernel in enumerate(invoked)}
-        self.has_status = False
-        """Whether it reports a fault to its program's status, and not in its own numbers."""
-        self.is_team = False
-
-    def _report(self, failure: int) -> str:
-        number = f"(int)numbers[{FAULT}] + {failure}"
-        return "if (is_live) " * self.is_team + f"atomic_cmpxchg(status + {FAULTED}, 0, {number});"
+        self.functions = {kernel: f"c{number}" for number, kernel in enumerate(functions)}
+        """The names of the functions that do some kernels' work."""
+        self.has_groups = False
 
     def block(self, header: str, body: ir.Block, *after: str) -> Iterator[str]:
         yield f"{header} {{"
@@ -54,7 +48,7 @@ class _Statements(CExpressions):
         stop = f"({stop})" if " " in stop else stop
         match loop.kind:
             case ir.LoopKind.GROUP:
-                yield f"const {self.index} {i} = get_group_id(0);"
+                yield f"const {self.index} {i} = group;"
                 yield from (line for statement in loop.body for line in self.lines(statement))
                 return
             case ir.LoopKind.PARALLEL:
@@ -73,7 +67,7 @@ class _Statements(CExpressions):
             case ir.Assign(var, value):
                 yield f"{var.name} = {self.value(value)};"
             case ir.Store(target, value, streams):
-                is_guarded = self.is_team and target.pointer.space is ir.Space.GLOBAL
+                is_guarded = self.has_groups and target.pointer.space is ir.Space.GLOBAL
                 yield "if (is_live) " * is_guarded + self._store(target, self.value(value), streams)
             case ir.For():
                 yield from self._loop(statement)
@@ -84,18 +78,15 @@ class _Statements(CExpressions):
             case ir.If(condition, body, otherwise):
                 yield from self.block(f"if ({self.value(condition)})", body)
                 yield from self.block("else", otherwise) if otherwise else ()
-            case ir.Fault() if self.has_status:
-                yield self._report(1)
             case ir.Fault():
-                yield f"atomic_or((volatile global int *)(numbers + {FAULT}), 1);"
+                yield "*fault = 1;"
             case ir.Abort(failure):
-                yield self._report(failure) if self.has_status else f"numbers[{FAULT}] = {failure};"
-                yield "return;"
+                yield from (f"*fault = {failure};", "return;")
             case ir.Invoke(kernel, addresses, scalars, failure=failure):
                 given = [*map(self.address, addresses), *map(self.value, scalars)]
-                yield f"{self.invoked[kernel]}(numbers, {', '.join(given)}, 0, 1);"
+                yield f"{self.functions[kernel]}(fault, {', '.join(given)}, 0, 1);"
                 if kernel.may_fault:
-                    yield from self.block(f"if (numbers[{FAULT}])", (ir.Abort(failure),))
+                    yield from self.block("if (*fault)", (ir.Abort(failure),))
             case ir.Barrier():
                 yield "barrier(CLK_LOCAL_MEM_FENCE);"
             case ir.Fence():
@@ -123,41 +114,51 @@ def _subroutine(called: ir.Subroutine) -> dict[str, str]:
     return {**printer.helpers, name: text}
 
 
-def _kernel(printer: _Statements, entry: Entry, header: str, *opening: str) -> str:
-    kernel, printer.has_status, printer.is_team = entry.kernel, not entry.is_routine, entry.team > 0
+def _body(printer: _Statements, kernel: ir.Kernel, header: str, *opening: str) -> list[str]:
+    printer.has_groups = kernel.has_teams
     printer.index, printer.is_aligned = dialect.index_type(kernel), kernel.is_aligned
     arrays = [
         f"{dialect.element_type(p)} {p.name}[{p.length}] __attribute__((aligned(64)));"
         for p in kernel.arrays
     ]
-    body = [line for statement in kernel.body for line in printer.lines(statement)]
-    return _function(header, *arrays, *opening, *body)
+    return [header, *arrays, *opening, *[x for each in kernel.body for x in printer.lines(each)]]
+
+
+def _entry(printer: _Statements, entry: Entry, name: str) -> str:
+    kernel, opening = entry.kernel, prologue(entry, name)
+    if not entry.is_outlined:
+        return _function(*_body(printer, kernel, *opening), *epilogue(entry))
+    given = [
+        "fault",
+        *(x.name for x in kernel.pointers),
+        *(x.name for x in kernel.scalars),
+        "worker",
+        "workers",
+    ]
+    return _function(
+        *opening, f"{printer.functions[kernel]}({', '.join(given)});", *epilogue(entry)
+    )
 
 
 def entry_source(entry: Entry, name: str) -> str:
-    """Print one kernel or routine, without what it calls."""
-    return _kernel(_Statements({}, entry.kernel.invoked), entry, *prologue(entry, name))
+    """Print one kernel's own work, without what it calls."""
+    printer = _Statements({}, entry.kernel.invoked)
+    if entry.is_outlined:
+        return _function(*_body(printer, entry.kernel, function_header(entry.kernel, name)))
+    return _entry(printer, entry, name)
 
 
-def module_source(entries: Sequence[Entry], buffers: int = dispatcher.FEWEST_BUFFERS) -> str:
+def module_source(entries: Sequence[Entry]) -> str:
     """Print ``k0``, ``k1``, ... Multiply-adds contract in subroutines, never across users' ops."""
     helpers: dict[str, str] = {}
     for called in subroutines(entry.kernel for entry in entries):
         helpers |= _subroutine(called)
-    invoked = list(dict.fromkeys(x for entry in entries for x in entry.kernel.invoked))
-    printer = _Statements(helpers, invoked)
+    called_kernels = (x for e in entries for x in (*e.kernel.invoked, *[e.kernel] * e.is_outlined))
+    printer = _Statements(helpers, list(dict.fromkeys(called_kernels)))
     parts = [
-        _kernel(printer, Entry(x, True), *invoked_prologue(x, name))
-        for x, name in printer.invoked.items()
+        _function(*_body(printer, x, function_header(x, name)))
+        for x, name in printer.functions.items()
     ]
-    for number, entry in enumerate(entries):
-        opening, kernel = prologue(entry, f"k{number}"), entry.kernel
-        if entry.is_routine and (name := printer.invoked.get(kernel)):  # it is built only once
-            given = ", ".join([x.name for x in kernel.pointers] + [x.name for x in kernel.scalars])
-            parts.append(_function(*opening, f"{name}(numbers, {given}, worker, workers);"))
-        else:
-            parts.append(_kernel(printer, entry, *opening))
-    if routines := [number for number, entry in enumerate(entries) if entry.is_routine]:
-        parts.append(dispatcher.dispatcher_source(routines, buffers))
+    parts += [_entry(printer, entry, f"k{number}") for number, entry in enumerate(entries)]
     on, off = (f"#pragma OPENCL FP_CONTRACT {setting}\n" for setting in ("ON", "OFF"))
     return "\n".join([dialect.PREAMBLE, on, *helpers.values(), off, *parts])

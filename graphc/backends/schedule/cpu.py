@@ -7,9 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
-from graphc.backends.ir.sizes import are_plain, larger, smaller
-from graphc.backends.machine import Machine
-from graphc.backends.schedule.cpu_tiles import if_threaded, nanoseconds, tile_spans, traffic
+from graphc.backends.ir.sizes import are_plain, ceil_div, larger, smaller
+from graphc.backends.machine import LONGEST_LAUNCH, Machine
+from graphc.backends.schedule.cpu_tiles import (
+    if_threaded,
+    nanoseconds,
+    task_count,
+    tile_spans,
+    traffic,
+)
 from graphc.backends.schedule.cpu_vectors import (
     LATENCY_BOUND,
     LONG_AXIS,
@@ -19,7 +25,7 @@ from graphc.backends.schedule.cpu_vectors import (
 )
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.backends.schedule.signature import Signature, index_along
-from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
+from graphc.backends.schedule.tiling import Schedule, Tiling
 from graphc.backends.schedule.transforms.base import Transform
 from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, FetchLater, Stream
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
@@ -27,7 +33,6 @@ from graphc.backends.schedule.transforms.placement import Hoist
 from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 
-_TASKS_PER_UNIT = 8
 _ROWS_PER_UNIT = 2
 """With fewer rows than this, whole rows would leave cores idle."""
 _CACHED_BYTES = 1 << 19
@@ -138,8 +143,11 @@ class CpuSchedule(Schedule):
 
 def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
     """Say whether whole rows, one after another, keep all cores busy and read adjacent memory."""
-    has_few_rows = nest.loop.size // nest.extent(row) < _ROWS_PER_UNIT * machine.units
-    if has_few_rows and nanoseconds(nest, machine) > machine.costs.threads_nanoseconds:
+    rows, duration = nest.loop.size // nest.extent(row), nanoseconds(nest, machine)
+    has_few_rows = rows < _ROWS_PER_UNIT * machine.units
+    if (has_few_rows and duration > machine.costs.threads_nanoseconds) or (
+        duration > rows * LONGEST_LAUNCH
+    ):
         return nest.extent(row) <= LONG_AXIS
     return (
         vector_axis(nest, row, machine) in row
@@ -225,12 +233,10 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
     if (vector := schedule.vector) is None:
         return Tiling(schedule)
     duration = nanoseconds(nest, machine)
-    spans = tile_spans(
-        nest, schedule, if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
-    )
+    spans = tile_spans(nest, schedule, task_count(duration, machine))
     # For its last vector to step back, the last tile must hold a whole one.
     spare = {vector: schedule.lanes - 1} if schedule.steps_back else {}
-    counts = {k: pieces(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
+    counts = {k: ceil_div(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
     scalars = {_span(k): spans[k] for k in spans} | {_count(k): counts[k] for k in spans}
     if schedule.may_stream:
         cache_bytes = min(machine.cache_bytes, _CACHE_PER_UNIT * machine.units)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from graphc.backends.ir.sizes import Size, derived, larger, smaller
-from graphc.backends.machine import Machine
+from graphc.backends.ir.sizes import Size, ceil_div, choose, is_less, larger, smaller, truncated
+from graphc.backends.machine import LONGEST_LAUNCH, Machine
 from graphc.backends.schedule.nest import Nest, widest_bytes
-from graphc.backends.schedule.tiling import Schedule, pieces
+from graphc.backends.schedule.tiling import Schedule
 
-_MOST_TASKS = 60_000
+_TASKS_PER_UNIT, _MOST_TASKS = 8, 60_000
+_LONGEST_TASK = LONGEST_LAUNCH // 4
 _TRANSPOSED_TILE = 64
 _FAR_APART = 16
 """Elements this far apart lie in different lines of the cache."""
@@ -25,23 +26,28 @@ def traffic(nest: Nest) -> Size:
 
 
 def nanoseconds(nest: Nest, machine: Machine) -> float:
-    """Estimate the time that one core takes."""
+    """Estimate the time that one core of a CPU takes, or a whole GPU."""
     loop, costs = nest.loop, machine.costs
     moved = sum(smaller(x.size, loop.size) * x.dtype.itemsize for x in nest.views)
-    computed = loop.size * (1 + loop.body.cost) * widest_bytes(loop.body)
+    width = widest_bytes(loop.body)
+    computed = loop.size * (
+        (1 + loop.body.cost) * width * (costs.double_slowness if width > 4 else 1)
+    )
     return (
         moved / costs.memory_bytes_per_nanosecond + computed / costs.arithmetic_bytes_per_nanosecond
     )
 
 
-def _if_longer(duration: float, threshold: float, tasks: int) -> int:
-    return tasks if duration > threshold else 1
-
-
 def if_threaded(duration: float, machine: Machine, tasks: Size) -> Size:
-    """Return ``tasks`` if work of this length pays for threads, and else 1; with no guard."""
-    threshold = machine.costs.threads_nanoseconds
-    return derived(_if_longer, duration, threshold, tasks) if machine.units > 1 else 1
+    """Return ``tasks`` if work of this length is worth cutting up, and else 1; with no guard."""
+    threshold = machine.costs.threads_nanoseconds if machine.units > 1 else LONGEST_LAUNCH
+    return choose(is_less(threshold, duration), tasks, 1)
+
+
+def task_count(duration: float, machine: Machine) -> Size:
+    """Return how many tasks keep all cores busy, and each of them short."""
+    tasks = larger(_TASKS_PER_UNIT * machine.units, truncated(duration / _LONGEST_TASK))
+    return if_threaded(duration, machine, tasks)
 
 
 def _crossing(nest: Nest, vector: int) -> set[int]:
@@ -61,7 +67,7 @@ def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
     partial = frozenset().union(*[fold for fold in nest.folds if fold != schedule.row])
 
     def count() -> Size:
-        return math.prod(pieces(shape[axis], span) for axis, span in spans.items())
+        return math.prod(ceil_div(shape[axis], span) for axis, span in spans.items())
 
     crossing = _crossing(nest, vector) - schedule.row if vector is not None else set()
     if crossing and vector in spans and not partial and not crossing & serial:
@@ -73,6 +79,6 @@ def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
     for axis, whole in spans.items():
         grain = _STEPS_PER_COPY if axis in partial else 1
         grain = _VECTORS_PER_TILE * schedule.lanes if axis == vector else grain
-        spans[axis] = smaller(pieces(whole, tasks * grain) * grain, whole)
-        tasks = pieces(tasks, pieces(whole, spans[axis]))
+        spans[axis] = smaller(ceil_div(whole, tasks * grain) * grain, whole)
+        tasks = ceil_div(tasks, ceil_div(whole, spans[axis]))
     return spans

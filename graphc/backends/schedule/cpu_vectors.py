@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import derived, fixed
+from graphc.backends.ir.sizes import ceil_div, is_less
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
-from graphc.backends.schedule.tiling import pieces
 from graphc.scalar.fused import Lookup
 
 LONG_AXIS = 64
@@ -32,15 +31,13 @@ def _plain_lanes(nest: Nest, machine: Machine) -> int:
     return machine.vector_bytes // widest_bytes(nest.loop.body)
 
 
-def _counts_as_long(size: int, total: int) -> bool:
-    return size >= LONG_AXIS or total <= _NEGLIGIBLE or (size >= _SHORT_LANES and total <= _SMALL)
-
-
 def is_long(nest: Nest, axis: int) -> bool:
     """A small loop gains too little from a kernel of its own, which a new shape would wait for."""
     if nest.is_repeated or nest.loop.body.cost > _HEAVY or len(nest.views) > _MANY_VIEWS:
         return nest.shape[axis] >= LONG_AXIS
-    return fixed(derived(_counts_as_long, nest.shape[axis], nest.loop.size))
+    size, total = nest.shape[axis], nest.loop.size
+    is_small = is_less(_SHORT_LANES - 1, size) * is_less(total, _SMALL + 1)
+    return bool(is_less(LONG_AXIS - 1, size) + is_less(total, _NEGLIGIBLE + 1) + is_small)
 
 
 def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
@@ -92,7 +89,7 @@ def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) 
         work += (registers if is_dense else strided) / reuse
     work += costs.gather * lanes * _varying_indices(nest, axis)
     folding = costs.fold * len(nest.folds) / min(nest.extent(row), _LONG_ROW) if axis in row else 0
-    return work * pieces(shape[axis], lanes) / shape[axis] + folding
+    return work * ceil_div(shape[axis], lanes) / shape[axis] + folding
 
 
 def vector_axis(nest: Nest, row: frozenset[int], machine: Machine) -> int | None:

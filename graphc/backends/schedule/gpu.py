@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from graphc.backends.ir.kernel.nodes import Literal, LoopKind, Var
 from graphc.backends.ir.program.storage import Kind, View, motion
-from graphc.backends.ir.sizes import Size, smaller
+from graphc.backends.ir.sizes import Size, ceil_div, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
-from graphc.backends.machine import Machine
+from graphc.backends.machine import Machine, Place
 from graphc.backends.schedule.nest import Nest, has_indices
 from graphc.backends.schedule.signature import Signature, index_along
-from graphc.backends.schedule.tiling import Schedule, Tiling, pieces
+from graphc.backends.schedule.tiling import Schedule, Tiling
 from graphc.backends.schedule.transforms.accesses import Align, Narrow
 from graphc.backends.schedule.transforms.base import Transform
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
@@ -113,7 +113,7 @@ def spread(tasks: Size, machine: Machine, most: int = _LARGE_GROUP) -> tuple[Siz
     """Return how many groups take some independent tasks, and their size."""
     is_many = tasks >= _ITEMS_PER_UNIT * machine.units
     size = _power_of_two(min(most if is_many else _SMALL_GROUP, machine.group_limit))
-    return smaller(pieces(tasks, size), _MOST_GROUPS), size
+    return smaller(ceil_div(tasks, size), _MOST_GROUPS), size
 
 
 def is_too_serial(tasks: Size, steps: Size, machine: Machine) -> bool:
@@ -140,7 +140,11 @@ def _suits_vectors(
 def _lanes(nest: Nest, axis: int, machine: Machine) -> int:
     """A vector pays only as one access to memory, so all must be known to be aligned."""
     loop, body = nest.loop, nest.loop.body
-    if has_indices(body) or body.cost > _MOST_VECTOR_COST or not loop.results[0].memory.on_device:
+    if (
+        has_indices(body)
+        or body.cost > _MOST_VECTOR_COST
+        or loop.results[0].memory.place is Place.HOST
+    ):
         return 1
     widest = max(x.dtype.itemsize for x in nest.views if loop.steps(x)[axis])
     lanes = min(WIDEST_LOAD // widest, _MOST_LANES)
@@ -170,7 +174,7 @@ def _transposing(schedule: GpuSchedule, nest: Nest, machine: Machine) -> Tiling 
         if side <= machine.group_limit and 2 * side * (side + 1) * each <= machine.local_bytes:
             team = _power_of_two(min(_LARGE_GROUP, machine.group_limit, side * side))
             sizes = [
-                pieces(n, side) if k in (down, across) else n for k, n in enumerate(nest.shape)
+                ceil_div(n, side) if k in (down, across) else n for k, n in enumerate(nest.shape)
             ]
             turning = replace(schedule, team=team, turned=turned, down=down, side=side)
             return Tiling(turning, math.prod(sizes), team)
@@ -185,7 +189,7 @@ def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuS
     if free and not (is_series and nest.loop.size < _ITEM_SERIES * _ITEMS_PER_UNIT * machine.units):
         schedule = _with_vectors(schedule, nest, free[-1], machine)
     spans = [schedule.lanes if axis == schedule.vector else 1 for axis in free]
-    return schedule, math.prod(pieces(nest.shape[k], span) for k, span in zip(free, spans))
+    return schedule, math.prod(ceil_div(nest.shape[k], span) for k, span in zip(free, spans))
 
 
 def _by_teams(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedule | None:
@@ -208,19 +212,19 @@ def _pieces_of_rows(
     """If a reduction's rows are too few and long to fill the device: the axes to cut, with spans."""
     members, busy = schedule.team or 1, _ITEMS_PER_UNIT * machine.units
     length, items = nest.extent(schedule.inner), tasks * members
-    groups = tasks if schedule.team else pieces(tasks, _SMALL_GROUP)
+    groups = tasks if schedule.team else ceil_div(tasks, _SMALL_GROUP)
     is_long = items < busy and length > _LONG_SERIES * members
     if not (is_long or (nest.loop.size >= _LARGE_LOOP and groups < 2 * machine.units)):
         return {}
     series = _TEAM_SERIES * members if schedule.team else _ITEM_SERIES
-    wanted, spans = smaller(pieces(busy, items), pieces(length, series)), dict[int, Size]()
+    wanted, spans = smaller(ceil_div(busy, items), ceil_div(length, series)), dict[int, Size]()
     for axis in sorted(schedule.inner, key=lambda axis: axis == schedule.shared):
         grain = members * schedule.lanes if axis == schedule.shared else 1
-        if (span := pieces(nest.shape[axis], wanted * grain) * grain) < nest.shape[axis]:
+        if (span := ceil_div(nest.shape[axis], wanted * grain) * grain) < nest.shape[axis]:
             spans[axis] = span
         if nest.shape[axis] >= wanted:
             break
-        wanted = pieces(wanted, nest.shape[axis])
+        wanted = ceil_div(wanted, nest.shape[axis])
     return spans
 
 
@@ -246,7 +250,7 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
             return None
         schedule, count = (
             replace(schedule, cut=(*schedule.cut, axis)),
-            pieces(nest.shape[axis], span),
+            ceil_div(nest.shape[axis], span),
         )
         scalars.update(zip(cut_along(axis)[1:], (span, count)))
         tasks *= count

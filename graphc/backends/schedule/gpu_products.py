@@ -16,12 +16,11 @@ import numpy as np
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, between, count_up, first_lane, load
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.ir.sizes import Size, smaller
+from graphc.backends.ir.sizes import Size, ceil_div, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine, ProductTile
 from graphc.backends.maths.sums import add_product
 from graphc.backends.schedule.matrices import Matrices
-from graphc.backends.schedule.tiling import pieces
 from graphc.backends.schedule.transforms.accesses import Align, Narrow
 from graphc.backends.schedule.transforms.base import apply_all
 from graphc.backends.schedule.transforms.loops import Parallelize, Unroll
@@ -191,7 +190,7 @@ def tiles_for(shape: tuple[Size, ...], dtype: str, machine: Machine) -> list[Pro
 
 def groups_for(shape: tuple[Size, ...], tile: ProductTile) -> Size:
     count, rows, _, columns = shape
-    return count * pieces(rows, tile.width) * pieces(columns, tile.width)
+    return count * ceil_div(rows, tile.width) * ceil_div(columns, tile.width)
 
 
 def choose(shape: tuple[Size, ...], dtype: str, machine: Machine) -> tuple[ProductTile, Size]:
@@ -206,8 +205,8 @@ def choose(shape: tuple[Size, ...], dtype: str, machine: Machine) -> tuple[Produ
         if groups >= busy:
             break
         # Each part's sums cross memory twice, which a larger tile must have the depth to pay for.
-        most = pieces(depth, _SHALLOWEST_PART if is_last else 4 * tile.width)
+        most = ceil_div(depth, _SHALLOWEST_PART if is_last else 4 * tile.width)
         if may_split and (is_last or groups * most >= 2 * busy):
-            parts = smaller(pieces(2 * busy, groups), most)
-            return tile, pieces(depth, parts * tile.depth) * tile.depth
+            parts = smaller(ceil_div(2 * busy, groups), most)
+            return tile, ceil_div(depth, parts * tile.depth) * tile.depth
     return tile, depth

@@ -34,7 +34,7 @@ def suits(loop: Loop) -> bool:
     return are_plain(loop.shape) and (loop.size == 1 or is_tiny(loop.size * (1 + loop.body.cost)))
 
 
-def nanoseconds(operations: Size) -> float:
+def nanoseconds(operations: float) -> float:
     return operations * _OPERATION_NANOSECONDS
 
 

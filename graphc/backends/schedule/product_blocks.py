@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
-import operator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from graphc.backends.ir.contraction import Contraction
-from graphc.backends.ir.sizes import Size, derived, fixed
+from graphc.backends.ir.sizes import GCD, Size, apply, ceil_div, choose, is_less, larger, smaller
 from graphc.backends.schedule.product_axes import Roles, dense_run
 from graphc.backends.schedule.register_tiles import TALL, RegisterTiles
-from graphc.backends.schedule.tiling import pieces
 
 MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 1026, 512, 1024
 _BYTES_PER_VECTOR = 1 << 16
@@ -34,7 +31,7 @@ class Blocks(NamedTuple):
 
 
 def _evenly(size: int, cuts: int, grain: int) -> int:
-    return pieces(size, cuts * grain) * grain
+    return ceil_div(size, cuts * grain) * grain
 
 
 class Blocking(NamedTuple):
@@ -49,9 +46,40 @@ class Blocking(NamedTuple):
 
     def blocks(self, sizes: list[Size], threads: Size) -> tuple[Blocks, Size]:
         """Return the number of tasks too, for the sizes of the four roles."""
-        found = derived(_blocks, self, threads, *sizes)
-        *each, tasks = (cast(Size, derived(operator.getitem, found, k)) for k in range(4))
-        return Blocks(*each), tasks
+        lanes, width, capacity, waiting, _ = self
+        count, rows, depth, columns = sizes
+        panels = smaller(ceil_div(columns, width), _FEWEST_PANELS)
+        deepest = smaller(capacity // (panels * width) // lanes * lanes, MOST_DEPTH)
+        layers = choose(is_less(MOST_DEPTH, depth), ceil_div(depth, deepest), 1)
+        block_depth = _evenly(depth, layers, lanes)
+        across = ceil_div(columns, smaller(capacity // block_depth // width * width, MOST_COLUMNS))
+        kept_rows = smaller(waiting // _evenly(columns, across, width) // TALL * TALL, MOST_ROWS)
+        down = ceil_div(rows, choose(is_less(block_depth, depth), kept_rows, MOST_ROWS))
+        down, across = self._for_threads(sizes, threads, down, across)
+        block_rows, block_columns = _evenly(rows, down, TALL), _evenly(columns, across, width)
+        tasks = count * ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
+        return Blocks(block_rows, block_depth, block_columns), tasks
+
+    def _for_threads(
+        self, sizes: list[Size], threads: Size, down: Size, across: Size
+    ) -> tuple[Size, Size]:
+        """Raise the counts of blocks, if they are few, until the threads get equal shares."""
+        (count, rows, depth, columns), enough = sizes, _TASKS_PER_UNIT * threads
+
+        def balanced(cuts: Size, others: Size) -> Size:
+            return _evenly(cuts, 1, threads // apply(GCD, threads, others))
+
+        is_few = is_less(count * down * across, enough) + is_less(count, 2)
+        # A thread that keeps its rows from one step to the next finds them in its cache.
+        is_cached = is_less(depth * columns, self.cached + 1) + is_less(columns, rows + 1)
+        by_rows = is_less(threads * _FEWEST_OWN_ROWS, rows + 1) * is_cached
+        by_rows += is_less(columns, self.width + 1)
+        wider = smaller(balanced(across, count * down), ceil_div(columns, self.width))
+        taller = choose(is_less(wider * down * count, enough), balanced(down, count * wider), down)
+        return (
+            choose(is_few, choose(by_rows, balanced(down, count), taller), down),
+            choose(is_few, choose(by_rows, across, wider), across),
+        )
 
 
 @functools.cache
@@ -62,55 +90,26 @@ def blocking_for(tiles: RegisterTiles) -> Blocking:
     return Blocking(tiles.lanes, tiles.width, capacity, waiting, _CACHED_BYTES // size)
 
 
-def _blocks(
-    blocking: Blocking, threads: int, count: int, rows: int, depth: int, columns: int
-) -> tuple[int, int, int, int]:
-    lanes, width, capacity, waiting, cached = blocking
-    whole_depth, whole_columns = depth + -depth % lanes, columns + -columns % width
-    is_within = rows <= MOST_ROWS and depth <= MOST_DEPTH and columns <= MOST_COLUMNS
-    if threads == 1 and is_within and whole_depth * whole_columns <= capacity:
-        return rows + -rows % TALL, whole_depth, whole_columns, count
-    panels = min(pieces(columns, width), _FEWEST_PANELS)
-    deepest = min(capacity // (panels * width) // lanes * lanes, MOST_DEPTH)
-    block_depth = _evenly(depth, 1 if depth <= MOST_DEPTH else pieces(depth, deepest), lanes)
-    widest = min(capacity // block_depth // width * width, MOST_COLUMNS)
-    across = pieces(columns, widest)
-    kept_rows = waiting // _evenly(columns, across, width) // TALL * TALL
-    down = pieces(rows, MOST_ROWS if depth <= block_depth else min(kept_rows, MOST_ROWS))
-    if count * down * across < _TASKS_PER_UNIT * threads or count == 1:
-        # A thread that keeps its rows from one step to the next finds them in its cache.
-        by_rows = rows >= threads * _FEWEST_OWN_ROWS and (
-            depth * columns <= cached or rows >= columns
-        )
-        if by_rows or columns <= width:
-            down = _evenly(down, 1, threads // math.gcd(threads, count))
-        else:
-            across = _evenly(across, 1, threads // math.gcd(threads, count * down))
-            across = min(across, pieces(columns, width))
-            if across * down * count < _TASKS_PER_UNIT * threads:
-                down = _evenly(down, 1, threads // math.gcd(threads, count * across))
-    block_rows, block_columns = _evenly(rows, down, TALL), _evenly(columns, across, width)
-    tasks = count * pieces(rows, block_rows) * pieces(columns, block_columns)
-    return block_rows, block_depth, block_columns, tasks
-
-
-def _moving(lanes: int, run: int, each_vector: float) -> float:
-    return min(each_vector / lanes + 3 / run, 1.5) if run else 1.5
+def _moving(lanes: int, run: Size, each_vector: float) -> float:
+    """Estimate the cycles to move an element that lies in a dense run of this length, or in none."""
+    return smaller(each_vector / lanes + 3 / larger(run, 1), 1.5)
 
 
 def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ...]) -> float:
     """``runs`` are the right factor's dense ones along the columns and the depth, and the result's."""
     across, down, written = runs
-    summing = rows * depth * max(pieces(columns, lanes), 1.5) / 2
-    packing = min(_moving(lanes, across, 1.5), _moving(lanes, down, 5)) * pieces(rows, MOST_ROWS)
+    summing = rows * depth * larger(ceil_div(columns, lanes) * 1.0, 1.5) / 2
+    packing = smaller(_moving(lanes, across, 1.5), _moving(lanes, down, 5)) * ceil_div(
+        rows, MOST_ROWS
+    )
     return summing + columns * (depth * packing + rows * _moving(lanes, written, 1.5))
 
 
 def _is_worth_turning(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
-    if rows * depth * max(columns, 2 * lanes) < _WORTH_TURNING:
-        return False
+    is_large = is_less(_WORTH_TURNING - 1, rows * depth * larger(columns, 2 * lanes))
     cycles = _cycles(lanes, rows, depth, columns, runs[:3])
-    return _cycles(lanes, columns, depth, rows, runs[3:]) < _TURNING_GAIN * cycles
+    gains = is_less(_cycles(lanes, columns, depth, rows, runs[3:]), _TURNING_GAIN * cycles)
+    return bool(is_large * gains)
 
 
 def oriented(product: Contraction, lanes: int) -> Contraction:
@@ -125,4 +124,4 @@ def oriented(product: Contraction, lanes: int) -> Contraction:
         for run in [dense_run(view, axes)]
     ]
     sizes = roles.sizes(product.shape)[1:]
-    return product.turned() if fixed(derived(_is_worth_turning, lanes, *sizes, *runs)) else product
+    return product.turned() if _is_worth_turning(lanes, *sizes, *runs) else product

@@ -67,11 +67,6 @@ class Tiling:
     """The operands that are first copied, to be dense along the vectors."""
 
 
-def pieces(size: Size, span: Size) -> Size:
-    """Count the pieces of this span that it takes to cover a size."""
-    return (size + (span - 1)) // span
-
-
 @functools.lru_cache(maxsize=4096)
 def kernel_for(signature: Signature, schedule: Schedule) -> Kernel:
     kernel = apply_all(unscheduled(signature), schedule.transforms(signature))

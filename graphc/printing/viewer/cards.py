@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from graphc.compile.shapes import Shapes
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Apply, Constant, SharedVariable, Variable
 from graphc.graph.trace import line_of, printable
 from graphc.printing.notation import Formula, composite_of, number, wrapped
 from graphc.printing.viewer.formulas import WIDTH, lines_of, title_of
 from graphc.printing.viewer.names import Names
-from graphc.printing.viewer.shapes import Shapes
 from graphc.tensor import (
     BatchedDot,
     CAReduce,

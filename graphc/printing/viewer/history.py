@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from graphc.compile import Function
 from graphc.compile.linking import link
+from graphc.compile.shapes import Shapes
 from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.traversal import toposort
 from graphc.opt.log import RewriteLog
@@ -14,7 +15,6 @@ from graphc.printing.viewer.cards import Card
 from graphc.printing.viewer.names import Names, Outline
 from graphc.printing.viewer.running import input_shapes
 from graphc.printing.viewer.scenes import Scenes
-from graphc.printing.viewer.shapes import Shapes
 from graphc.tensor import DimShuffle
 
 _DRAWN_OF_A_RULE = 20

@@ -9,12 +9,11 @@ from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.program.printer import steps_text
 from graphc.backends.ir.program.steps import Step, Steps, launches_in
-from graphc.backends.opencl.arguments import Entry
-from graphc.backends.opencl.renderer import entry_source
+from graphc.backends.registry import opencl_listing
 from graphc.compile import Function
+from graphc.compile.shapes import Sizes
 from graphc.graph import Apply
 from graphc.printing.viewer.scenes import Run
-from graphc.printing.viewer.shapes import Sizes
 
 
 def input_shapes(function: Function) -> dict[int, Sizes]:
@@ -36,13 +35,12 @@ def _by_node(steps: Steps) -> dict[Apply, list[Step]]:
 
 
 def _listings(function: Function) -> dict[Apply, dict[str, str]]:
-    entries = dict.fromkeys(map(Entry.of, function.launches()))
-    names = {entry.kernel: f"k{number}" for number, entry in enumerate(entries)}
+    names, launches_of = function.kernel_names(), {x.kernel: x for x in function.launches()}
 
     @functools.cache
     def texts(kernel: Kernel) -> tuple[str, str]:
         name = names[kernel]
-        return kernel_text(kernel, name), entry_source(Entry(kernel, is_routine=False), name)
+        return kernel_text(kernel, name), opencl_listing(launches_of[kernel], name)
 
     listings = {}
     for program in function.programs():

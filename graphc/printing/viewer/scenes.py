@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphc.compile.linking import Linked
+from graphc.compile.shapes import Shapes, loop_inputs
 from graphc.control.blocks import ScanInBlocks
 from graphc.control.inner import Conditional, InnerGraph, InnerGraphOp
 from graphc.control.loop import Scan
@@ -17,7 +18,6 @@ from graphc.printing.notation import Formula
 from graphc.printing.viewer.cards import Card, Dealer
 from graphc.printing.viewer.layout import Layout
 from graphc.printing.viewer.names import Names
-from graphc.printing.viewer.shapes import Shapes, loop_inputs
 
 _LETTERS = "tsrqp"
 """For the unnamed values at each depth of nesting."""

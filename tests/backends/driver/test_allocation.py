@@ -1,18 +1,18 @@
 from graphc.backends.driver.allocation import Allocation, Arena
 from graphc.backends.driver.lifetimes import lifetimes
-from graphc.backends.driver.runtimes import Runtimes
 from graphc.backends.ir.program.counters import Counter
-from graphc.backends.ir.program.steps import Check, Program, Repeat
+from graphc.backends.ir.program.steps import HostCall, Program, Repeat
+from graphc.backends.ir.sizes import SizeTable
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.policy import LaunchPolicy
+from graphc.backends.machine import Machine, Place
 
 
 def temporaries(*sizes):
-    return [Plan(LaunchPolicy()).allocate([size], "uint8") for size in sizes]
+    return [Plan({}).allocate([size], "uint8") for size in sizes]
 
 
 def using(*views):
-    return Check(None, print, views)
+    return HostCall(None, views, ())
 
 
 def repeating(*steps, stop=None):
@@ -20,7 +20,9 @@ def repeating(*steps, stop=None):
 
 
 def allocate(steps, results=()):
-    return Allocation(Program((), tuple(steps), tuple(results)), Runtimes())
+    return Allocation(
+        Program((), tuple(steps), tuple(results), SizeTable()), dict.fromkeys(Place, Machine())
+    )
 
 
 def overlap(allocation, a, b):

@@ -30,4 +30,6 @@ def test_only_kernels_spare_the_cube_of_differences_and_the_profile_knows(where,
     distances, peak = with_megabytes(f, u, v)
     np.testing.assert_allclose(distances, np.linalg.norm(u[:, None] - v, axis=2), 1e-5)
     assert (peak < 1.2e-6 * distances.nbytes) == bool(f.launches()) == (where == "auto")
-    assert f.profile.peak_bytes / 1e6 == pytest.approx(peak, 0.15)
+    if where == "auto":
+        assert f.profile.peak_bytes / 1e6 == pytest.approx(peak, 0.15)
+    assert ("peak working memory" in str(f.profile)) == (where == "auto")

@@ -7,11 +7,11 @@ from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.steps import Branch, HandOver, Program, Repeat, Transfer
 from graphc.backends.ir.program.storage import row_at
 from graphc.backends.ir.program.verifier import verify_program
+from graphc.backends.ir.sizes import SizeTable
 from graphc.backends.ir.verification import MalformedIR
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.policy import LaunchPolicy
 
-PLAN, STEP = Plan(LaunchPolicy()), Counter()
+PLAN, STEP = Plan({}), Counter()
 ONES, FLAG = PLAN.constant(np.ones(3)), PLAN.constant(True)
 ROW, ROWS = PLAN.allocate([3], "float64"), PLAN.allocate([4, 3], "float64")
 FILL = HandOver(None, ROW, ONES)
@@ -34,9 +34,9 @@ FLAWS = {
 @pytest.mark.parametrize("flaw", FLAWS)
 def test_the_verifier_finds(flaw):
     sound = Repeat(None, STEP, 4, (filling(4),)), Branch(None, FLAG, (FILL,), (FILL,))
-    verify_program(Program((), sound, (ROW, ROWS)))
+    verify_program(Program((), sound, (ROW, ROWS), SizeTable()))
     with pytest.raises(MalformedIR, match=flaw):
-        verify_program(Program((), tuple(FLAWS[flaw]), ()))
+        verify_program(Program((), tuple(FLAWS[flaw]), (), SizeTable()))
 
 
 def test_the_printed_form():

@@ -3,19 +3,18 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from graphc.backends.driver.resizing import evaluator
-from graphc.backends.ir.sizes import SizeTable, derived, larger, smaller
+from graphc.backends.ir.sizes import ELEMENT, SizeTable, choose, is_less, larger, smaller
 
 
 def traced(function, *arguments):
-    table = SizeTable(arguments)
-    sizes = [derived(lambda given, k: given[k], table.arguments, k) for k in range(len(arguments))]
-    result = function(*sizes)
-    table.close()
-    return table, result
+    table = SizeTable()
+    return table, function(
+        *[table.leaf(ELEMENT, k, np.array(x), 0) for k, x in enumerate(arguments)]
+    )
 
 
 def evaluate(table, arguments, **wanted):
-    return evaluator(table, wanted, range(len(arguments)))(arguments)
+    return evaluator(table, wanted, range(len(arguments)))([*map(np.array, arguments)])
 
 
 def tiles(rows, columns):
@@ -52,9 +51,11 @@ def test_an_error_at_other_sizes_is_a_failed_guard():
 
 def test_only_what_follows_from_the_arguments_that_move_is_evaluated():
     table, (first, both) = traced(lambda a, b: (a + 1, a * b), 6, 3)
-    assert evaluator(table, {"first": first, "both": both}, {1})((None, 5)) == {"both": 30}
+    assert evaluator(table, {"first": first, "both": both}, {1})((None, np.array(5))) == {
+        "both": 30
+    }
 
 
-def test_a_table_lets_go_of_the_arguments():
-    table, _ = traced(lambda x: derived(len, x), np.zeros(3))
-    assert table.arguments.hint is None
+def test_a_choice_between_terms_leaves_no_guard():
+    table, least = traced(lambda a, b: choose(is_less(a, b), a, b), 3, 4)
+    assert (least.hint, evaluate(table, (9, 7), least=least)) == (3, {"least": 7})

@@ -9,7 +9,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.backends.ir.kernel.printer import kernel_text
-from graphc.backends.opencl.device import Device
+from graphc.backends.machine import Place
 from graphc.scalar import SCALAR_OPS
 from tests.backends.families import FAMILIES, compare
 
@@ -131,14 +131,13 @@ def test_a_device_without_doubles(schedule, device, monkeypatch):
         f = graphc.function([x, y], [x.sum(1), x.T.sum(), T.exp(y)], mode=mode)
         rows, total, powers = f(np.tile(np.float32([2**25, 1, 1, 1, -(2**25), 1]), (3, 20)), [0.0])
     assert (rows.tolist(), total, powers) == ([80] * 3, 240, 1)
-    kernels = [kernel_text(x.kernel, "k") for x in f.launches() if x.on_device]
+    kernels = [kernel_text(x.kernel, "k") for x in f.launches() if x.place is Place.DEVICE]
     assert kernels and not any("float64" in text for text in kernels)
 
 
 def test_running_out_of_device_memory(device):
-    assert isinstance(device, Device)
     with pytest.raises(MemoryError, match="cannot allocate"):
-        device.allocate(device.limits.largest_allocation + 4096)
+        device.allocate(2 * device.queue.device.global_mem_size)
 
 
 OCLGRIND = """

@@ -5,7 +5,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.ir.program.steps import Branch, Compute, Launch, Repeat, all_steps
+from graphc.backends.ir.program.steps import Branch, HostCall, Launch, Repeat, Step, all_steps
 from graphc.backends.ir.program.storage import motion
 from graphc.ifelse import ifelse
 
@@ -45,12 +45,11 @@ def test_a_known_class_still_reports_shapes_that_do_not_fit():
         f(np.ones(9), np.ones(9))
 
 
-def test_small_loops_launch_only_if_together_they_pay():
-    x = T.dvector()
-    alone, chained = graphc.function([x], -x), graphc.function([x], T.exp(T.exp(x)[::-1]))
-    alone(np.ones(5)), chained(np.ones(5))
-    assert (len(steps_of(alone, Compute)), len(steps_of(alone, Launch))) == (1, 0)
-    assert (len(steps_of(chained, Compute)), len(steps_of(chained, Launch))) == (0, 2)
+def test_only_an_op_with_no_kernel_needs_python():
+    z = T.zmatrix()
+    f = graphc.function([z], -(z @ z))
+    assert f([[1j]]) == 1
+    assert [type(step) for step in steps_of(f, Step)] == [HostCall, Launch]
 
 
 def recurrent(xs, w, start, kept):

@@ -148,7 +148,7 @@ def test_error_bounds(dtype, kernel_mode, rng):
 @pytest.fixture
 def rebuilt(device, monkeypatch):
     """The device, with no kernel that was built before, and none that outlives the test."""
-    monkeypatch.setattr(device.modules, "built", type(device.modules.built)())
+    monkeypatch.setattr(device.modules, "built", {})
     monkeypatch.setattr(renderer, "_subroutine", renderer._subroutine.__wrapped__)
     with graphc.change_flags(mode="OPENCL"):
         yield device

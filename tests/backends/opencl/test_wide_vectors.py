@@ -36,7 +36,7 @@ def check_built_in_calls(source, device):
     for_others = for_cpu.replace("#if defined(__clang__) &&", "#if 0 &&")
     assert for_others != for_cpu
     for text in (for_cpu, for_others):
-        device.modules.build(text, ["-w"], device.queue.device)
+        device.modules.build(text, ["-w"])
 
 
 @pytest.mark.parametrize(

@@ -5,19 +5,18 @@ import dataclasses
 import numpy as np
 import pytest
 
-import graphc
 from graphc import scalar
-from graphc.backends.driver.binding import Executable
-from graphc.backends.driver.runtimes import Runtimes
-from graphc.backends.driver.source import Code
-from graphc.backends.driver.workspace import Workspace
+from graphc.backends import registry
+from graphc.backends.device import Devices
+from graphc.backends.driver.executable import Executable
 from graphc.backends.ir.kernel.nodes import LANE, Literal, LoopKind, Pointer, ValueType, Var
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.failures import Failure, out_of_range
+from graphc.backends.ir.program.rewriting import bound
 from graphc.backends.ir.program.steps import Launch, Program
+from graphc.backends.ir.sizes import SizeTable
 from graphc.backends.lower.arguments import argument_view
-from graphc.backends.native.scripts import Host
 from graphc.backends.schedule.nest import nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
 from graphc.backends.schedule.transforms.base import apply_all
@@ -71,17 +70,20 @@ PARTIAL_SUMS = dataclasses.replace(ROW_SUMS, row=(), dtype="float64")
 
 
 @pytest.fixture(params=["native", "opencl"])
-def runtimes(request):
-    is_native = request.param == "native"
-    return Runtimes(host=Host.now()) if is_native else Runtimes(graphc.opencl.current_device())
+def devices(request):
+    if request.param == "native":
+        return Devices(registry.host())
+    return Devices(registry.host(), request.getfixturevalue("device"), offloads=True)
 
 
 @pytest.fixture
-def launch(runtimes):
+def launch(devices):
     """Run a loop's nest after some transforms, and return the kernel as those left it."""
 
     def launch(shape, body, arrays, row, transforms, groups=1, group_size=1):
-        views = [argument_view(arrays, k, x) for k, x in enumerate(arrays)]
+        sizes = SizeTable()
+        given = tuple(argument_view(sizes, k, x) for k, x in enumerate(arrays))
+        views = bound(Program(given, (), (), sizes)).arguments
         result = views[0] if arrays[-1] is arrays[0] else views[-1]
         result = result[..., 0] if result.ndim > len(shape) else result  # the first of its copies
         nest = nest_of(Loop(shape, body, tuple(views[: body.nin]), (result,)))
@@ -91,8 +93,8 @@ def launch(runtimes):
         pointed = {access.pointer: view for access, view in zip(signature.accesses, nest.views)}
         given = tuple(map(pointed.get, kernel.pointers)), tuple(map(scalars.get, kernel.scalars))
         step = Launch(None, kernel, *given, groups, group_size, 0, (Failure(out_of_range, ()),))
-        program = Program(tuple(views), (step,), ())
-        Executable(program, Code(), runtimes, Workspace()).runner({})(*arrays)
+        program = Program(tuple(views), (step,), (), sizes)
+        Executable(program, devices).runner({})(*arrays)
         return shaped
 
     return launch
@@ -215,7 +217,7 @@ def test_hints_to_the_cache(transform, check):
 
 
 @pytest.mark.parametrize("case", [SOFTMAX, ROW_SUMS], ids=["softmax", "sum"])
-@pytest.mark.parametrize("runtimes", ["opencl"], indirect=True)
+@pytest.mark.parametrize("devices", ["opencl"], indirect=True)
 def test_share(case, check):
     teams = Parallelize((i0,), LoopKind.GROUP), Vectorize(i1, 2), Share(4)
     check(case, *teams, groups=ROWS, group_size=4)

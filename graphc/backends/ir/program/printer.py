@@ -10,16 +10,13 @@ import numpy as np
 from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.counters import Counter, Moving, Phase
-from graphc.backends.ir.program.storage import Kind, Storage
-from graphc.backends.ir.sizes import SIGNS, Term
+from graphc.backends.ir.program.storage import Kind, Storage, Symbolic
+from graphc.backends.ir.sizes import Term
 from graphc.backends.ir.strided import Strided
+from graphc.backends.machine import Place
 
 _LETTERS = {Kind.ARGUMENT: "a", Kind.CONSTANT: "c", Kind.TEMPORARY: "t", Kind.POSITIONS: "range"}
 _LONGEST_UNNAMED = 20
-
-
-def _function_name(function: object) -> str:
-    return str(getattr(function, "__name__", type(function).__name__)).strip("_")
 
 
 class _Printer:
@@ -40,22 +37,21 @@ class _Printer:
         return ", ".join(map(self.text, parts))
 
     def operand(self, part: object) -> str:
-        is_sum = isinstance(part, Term) and part.function in SIGNS
-        return f"({text})" if " " in (text := self.text(part)) and is_sum else text
+        text = self.text(part)
+        is_infix = isinstance(part, Term) and part.operator.template.startswith("{")
+        return f"({text})" if " " in text and is_infix else text
 
     def term(self, term: Term) -> str:
-        if term.operands[0] is term.table.arguments:
-            position, *axis = term.operands[1:]
-            return f"a{position}.{_function_name(term.function)}{axis or ''}"
-        if term.function in SIGNS:
-            return f" {SIGNS[term.function]} ".join(map(self.operand, term.operands))
-        return f"{_function_name(term.function)}({self.listed(term.operands)})"
+        template = term.operator.template
+        return template.format(
+            *map(self.operand if template[0] == "{" else self.text, term.operands)
+        )
 
     def size(self, root: Term) -> str:
         pending = [root]
         while id(root) not in self.names:
             term = pending[-1]
-            terms = [x for x in term.operands if isinstance(x, Term) and x.number]
+            terms = [x for x in term.operands if isinstance(x, Term)]
             if missing := [x for x in terms if id(x) not in self.names]:
                 pending.append(missing[0])
                 continue
@@ -66,7 +62,10 @@ class _Printer:
 
     def storage(self, storage: Storage) -> str:
         if id(storage) not in self.names and storage.kind in (Kind.TEMPORARY, Kind.CONSTANT):
-            is_constant, where = storage.kind is Kind.CONSTANT, "device " * storage.on_device
+            is_constant, where = (
+                storage.kind is Kind.CONSTANT,
+                "device " * (storage.place is Place.DEVICE),
+            )
             held = self.text(storage.elements if is_constant else storage.nbytes)
             held = held if is_constant else f"{where}memory({held})"
             self.definitions.append(f"{self.name(storage, _LETTERS[storage.kind])} = {held}")
@@ -91,6 +90,8 @@ class _Printer:
                 return f"{count} % {self.operand(period)}" if is_ring else count
             case Counter():
                 return self.name(part, "step")
+            case Symbolic(_, values):
+                return f"[{self.listed(values)}]"
             case tuple():
                 return f"({self.listed(part)})"
             case np.ndarray():
@@ -108,10 +109,6 @@ class _Printer:
                 return f"{self.text(counter)} = {inputs}"
             case ir.Compute(_, loop):
                 return f"{results} = compute {loop.body}({inputs})"
-            case ir.LibraryCall(_, function, arguments):
-                return f"{results} = library {_function_name(function)}({self.listed(arguments)})"
-            case ir.Check(_, function, arguments):
-                return f"check {_function_name(function)}({self.listed(arguments)})"
             case ir.HostCall(node) | ir.SourceLaunch(node) if node:
                 how = "perform" if isinstance(step, ir.HostCall) else "launch"
                 return f"{results} = {how} {node.op}({inputs})"
@@ -138,8 +135,9 @@ def program_text(program: ir.Program, kernels: Mapping[Kernel, str], guards: boo
     """A view lists each axis as ``size by stride``. ``kernels`` gives each kernel's name."""
     printer = _Printer(program, kernels)
     header, *body = printer.block(f"program({printer.listed(program.arguments)})", program.steps)
-    body.append(f"  return {printer.listed(program.results)}")
-    terms = program.sizes.terms if program.sizes and guards else []
+    refusal = program.refusal and f"  refuse, as {program.refusal.reason}"
+    body.append(refusal or f"  return {printer.listed(program.results)}")
+    terms = program.sizes.terms if guards else []
     checks = [f"  guard {printer.text(term)} is {term.hint}" for term in terms if term.is_guard]
     return "\n".join([header, *[f"  {line}" for line in printer.definitions], *checks, *body])
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar, cast
+
+import numpy as np
 
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.counters import Moving, Phase
 from graphc.backends.ir.program.steps import Branch, Program, Repeat, Step, Steps
-from graphc.backends.ir.program.storage import Storage, View
-from graphc.backends.ir.sizes import Term
+from graphc.backends.ir.program.storage import Storage, Symbolic, View
+from graphc.backends.ir.sizes import SizeTable, Term
 from graphc.backends.ir.strided import Strided
 
 Part = TypeVar("Part")
@@ -65,18 +67,25 @@ def redirected(part: Part, homes: Mapping[Storage, View]) -> Part:
     return map_parts(part, rule) if homes else part
 
 
-def bound(program: Program, values: Sequence[object]) -> Program:
-    """Return the program for one layout, from the value of each of its terms."""
+def bound(program: Program) -> Program:
+    """Return the program with plain numbers, for the layout that it was planned for."""
     storages: dict[Storage, Storage] = {}
 
     def value_of(x: object) -> object:
         if type(x) is Term:
-            return values[x.number]
+            return x.hint
         if type(x) is not Storage:
             return x
         if x not in storages:
-            nbytes, elements = map_parts((x.nbytes, x.elements), value_of)
-            storages[x] = dataclasses.replace(x, nbytes=nbytes, elements=elements)
+            flat = x.elements
+            if isinstance(flat, Symbolic):
+                flat = np.array([*map(value_of, flat.values)], flat.dtype)
+            storages[x] = dataclasses.replace(
+                x, nbytes=map_parts(x.nbytes, value_of), elements=flat
+            )
         return storages[x]
 
-    return Program(*map_parts((program.arguments, program.steps, program.results), value_of))
+    arguments, steps, results = map_parts(
+        (program.arguments, program.steps, program.results), value_of
+    )
+    return Program(arguments, steps, results, SizeTable(), program.refusal)

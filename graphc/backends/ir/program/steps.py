@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.counters import Counter
-from graphc.backends.ir.program.failures import Error, Failure, out_of_range
+from graphc.backends.ir.program.failures import Error, Failure, NeedsHost, out_of_range
 from graphc.backends.ir.program.storage import Storage, View
 from graphc.backends.ir.sizes import Size, SizeTable
-from graphc.backends.ir.strided import Strided
+from graphc.backends.machine import Place
 from graphc.graph import Apply
 
 
@@ -40,12 +40,9 @@ Steps = tuple[Step, ...]
 
 @dataclass(frozen=True, eq=False)
 class Compute(Step):
-    """A loop. Passes turn it into launches, or into its ``library`` steps; else ufuncs run it."""
+    """A loop, which passes turn into launches. A finished program has none."""
 
     loop: Loop
-    saving: float
-    """By how many nanoseconds a kernel that is already running is thought to be quicker."""
-    library: Steps | None = None
     error: Error = out_of_range
     """What it raises if the body meets an index that is out of range."""
     absorbed: tuple[Apply, ...] = ()
@@ -59,9 +56,13 @@ class Compute(Step):
     def writes(self) -> Sequence[View]:
         return self.loop.results
 
+    @property
+    def place(self) -> Place:
+        return self.loop.results[0].memory.place
+
 
 class Multiply(Compute):
-    """A loop that sums products of matrices, which has kernels of its own, and BLAS."""
+    """A loop that sums products of matrices, which has kernels of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ class Launch(Step):
     groups: Size
     group_size: int
     nanoseconds: float
-    """Roughly, on one core."""
+    """Roughly, on one core of a CPU or on a whole GPU."""
     failures: tuple[Failure, ...]
     is_plain: bool = False
     """Whether it is scalar code of a few steps, which a loop's kernel may write out in full."""
@@ -91,18 +92,13 @@ class Launch(Step):
         return [x for x, p in zip(self.views, self.kernel.pointers) if p in self.kernel.written]
 
     @functools.cached_property
-    def on_device(self) -> bool:
-        """If not, it works on the host's memory, and must finish before the next step."""
-        return any(view.memory.on_device for view in self.views)
+    def place(self) -> Place:
+        return place_of(self.views)
 
     @property
-    def is_routine(self) -> bool:
-        """Whether each of its tasks is a plain function call on the host's memory."""
-        return self.group_size == 1 and not (self.kernel.has_teams or self.on_device)
-
-    @property
-    def is_threaded(self) -> bool:
-        return not self.is_routine or self.groups > 1
+    def is_serial(self) -> bool:
+        """Whether one call of a plain function can do all its work."""
+        return self.group_size == 1 and not self.kernel.has_teams and self.groups <= 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,38 +141,7 @@ class SourceLaunch(_WholeNode):
 
 
 class HostCall(_WholeNode):
-    """Runs the node's ``perform``, whose results have known shapes."""
-
-
-@dataclass(frozen=True, eq=False)
-class Check(Step):
-    """Calls a function that only raises or not. It gets an array for each view."""
-
-    function: Callable[..., object]
-    arguments: tuple[object, ...]
-
-    @property
-    def reads(self) -> Sequence[View]:
-        return [x for x in self.arguments if isinstance(x, Strided)]
-
-
-@dataclass(frozen=True, eq=False)
-class LibraryCall(Step):
-    """Calls a function of NumPy or BLAS, with an array for each view, to fill ``result``."""
-
-    function: Callable[..., object]
-    arguments: tuple[object, ...]
-    result: View
-    returns_result: bool = False
-    """If not, the result is among the arguments."""
-
-    @property
-    def reads(self) -> Sequence[View]:
-        return [x for x in self.arguments if isinstance(x, Strided)]
-
-    @property
-    def writes(self) -> Sequence[View]:
-        return (self.result,)
+    """Runs the node's ``perform``, whose results have known shapes. No other step needs Python."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,12 +217,19 @@ class Branch(Step):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """It holds for all arguments that pass the guards in ``sizes``; with none, for one layout."""
+    """It holds for all arguments that pass the guards in ``sizes``."""
 
     arguments: tuple[View, ...]
     steps: Steps
     results: tuple[View, ...]
-    sizes: SizeTable | None = None
+    sizes: SizeTable
+    refusal: NeedsHost | None = None
+    """Why it has no steps, if no one program can serve such arguments."""
+
+
+def place_of(views: Iterable[View]) -> Place:
+    """Return the place of some views that are all in one, but for constants."""
+    return next((x.memory.place for x in views if x.memory.is_placed), Place.HOST)
 
 
 def all_steps(steps: Steps) -> Iterator[Step]:
@@ -266,6 +238,14 @@ def all_steps(steps: Steps) -> Iterator[Step]:
         yield step
         for block in step.blocks:
             yield from all_steps(block)
+
+
+def dispatched(steps: Steps) -> Iterator[Step]:
+    """Yield all steps but those within a merged launch, which its kernel takes."""
+    for step in steps:
+        yield step
+        for block in () if isinstance(step, Merged) else step.blocks:
+            yield from dispatched(block)
 
 
 def views_in(steps: Steps) -> Iterator[View]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from graphc.backends.ir.program.counters import Moving, Phase
 from graphc.backends.ir.program.failures import NeedsHost
-from graphc.backends.ir.sizes import Size, Term, derived, identity
+from graphc.backends.ir.sizes import Size, fixed, identity
 from graphc.backends.ir.strided import Strided
+from graphc.backends.machine import Place
 
 
 class Kind(enum.Enum):
@@ -22,15 +23,28 @@ class Kind(enum.Enum):
     POSITIONS = "holds, at each position, that position; kernels compute it"
 
 
+class Symbolic(NamedTuple):
+    """The elements of a small constant that follows from sizes."""
+
+    dtype: np.dtype
+    values: tuple[Size, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Storage:
     kind: Kind
     nbytes: Size
-    on_device: bool = False
-    elements: np.ndarray | None = None
-    """A constant's flat array, which may be a term."""
+    place: Place = Place.HOST
+    """A constant is wherever it is read, and positions are nowhere."""
+    elements: np.ndarray | Symbolic | None = None
+    """A constant's, flat."""
     is_aligned: bool = True
     """Only an argument on a device may start in the middle of a vector."""
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether it has memory of its own, which steps may write."""
+        return self.kind in (Kind.ARGUMENT, Kind.TEMPORARY)
 
 
 View = Strided[Storage]
@@ -74,31 +88,26 @@ def may_overlap(a: View, b: View) -> bool:
     )
 
 
-def boxed(size: Size) -> np.ndarray:
-    """Return the elements of the constant that holds a size."""
-    return np.array([size], "int64")
-
-
-def elements(flat: np.ndarray, dtype: np.dtype, offset: int, *layout: int) -> np.ndarray:
-    rank = len(layout) // 2
-    return Strided(None, dtype, layout[:rank], layout[rank:], offset).array_in(flat)
-
-
 def known(view: View) -> np.ndarray | None:
-    """Return a constant's array, which may be a term."""
-    if view.memory.kind is not Kind.CONSTANT:
+    """Return a constant's array. One that follows from sizes is an array of terms."""
+    if (flat := view.memory.elements) is None:
         return None
-    flat = view.memory.elements
-    return derived(elements, flat, view.dtype, view.offset, *view.shape, *view.strides)
+    shape, strides = (tuple(map(fixed, x)) for x in (view.shape, view.strides))
+    layout = Strided(None, view.dtype, shape, strides, fixed(view.offset))
+    if not isinstance(flat, Symbolic):
+        return layout.array_in(flat)
+    positions = np.indices(shape).T @ np.array(strides, int) + layout.offset
+    return np.fromiter(flat.values, object)[positions.T, ...]
 
 
 def known_ints(views: Iterable[View]) -> list[Size]:
+    """Return the integers that some scalars are, or raise ``NeedsHost`` if one is not a constant."""
+
     def known_int(view: View) -> Size:
-        flat: object = view.memory.elements
-        if isinstance(flat, Term) and flat.function is boxed:
-            return cast(Size, flat.operands[0])
-        if flat is None:
+        if isinstance(flat := view.memory.elements, Symbolic):
+            return flat.values[view.offset]
+        if (array := known(view)) is None:
             raise NeedsHost("a size in it changes from step to step")
-        return derived(int, known(view))
+        return int(array)
 
     return list(map(known_int, views))

@@ -9,21 +9,24 @@ from graphc.backends.ir.program.gates import is_gated, is_queued
 from graphc.backends.ir.program.rewriting import bound
 from graphc.backends.ir.program.storage import Kind, Storage, View, all_rows, motion
 from graphc.backends.ir.verification import MalformedIR, require
+from graphc.backends.machine import Place
 
 
 def _verify_view(view: View, counters: set[Counter]) -> None:
     require(all(p.counter in counters for p in motion(view).phases), "a counter has no loop here")
     low, high = all_rows(view).span()
     is_inside = low >= 0 and high * view.dtype.itemsize <= view.memory.nbytes
-    is_inside |= view.memory.kind is Kind.ARGUMENT and view.memory.on_device  # it has an offset
+    is_inside |= (
+        view.memory.kind is Kind.ARGUMENT and view.memory.place is Place.DEVICE
+    )  # it has an offset
     require(is_inside or not view.size, "a view reaches outside its storage")
 
 
 def _verify_step(step: ir.Step) -> None:
-    sides = {view.memory.on_device for view in (*step.reads, *step.writes) if _is_placed(view)}
+    sides = {view.memory.place for view in (*step.reads, *step.writes) if view.memory.is_placed}
     match step:
         case ir.Transfer(_, destination, source):
-            require(destination.memory.on_device != source.memory.on_device, "it crosses nothing")
+            require(len(sides) == 2, "it crosses nothing")
             require(destination.is_dense() and source.is_dense(), "only dense views can cross")
         case ir.HandOver(_, destination, source):
             require(destination.shape == source.shape, "the shapes of a copy differ")
@@ -38,12 +41,8 @@ def _verify_step(step: ir.Step) -> None:
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
         case ir.Branch() | ir.Repeat() if is_gated(step):
             require(all(map(is_queued, step.blocks)), "the device cannot skip the host's steps")
-        case ir.Check() | ir.LibraryCall() | ir.HostCall():
-            require(True not in sides, "the host cannot reach the device's memory")
-
-
-def _is_placed(view: View) -> bool:
-    return view.memory.kind in (Kind.ARGUMENT, Kind.TEMPORARY)
+        case ir.HostCall():
+            require(Place.DEVICE not in sides, "the host cannot reach the device's memory")
 
 
 def _require_written(view: View, written: set[Storage]) -> None:
@@ -55,7 +54,7 @@ def _verify_block(steps: ir.Steps, counters: set[Counter], written: set[Storage]
     for step in steps:
         try:
             for view in step.writes:
-                require(_is_placed(view), "a constant is written")
+                require(view.memory.is_placed, "a constant is written")
                 written.add(view.memory)
             for view in () if isinstance(step, ir.Repeat) else (*step.reads, *step.writes):
                 _verify_view(view, counters)
@@ -74,8 +73,7 @@ def _verify_block(steps: ir.Steps, counters: set[Counter], written: set[Storage]
 
 def verify_program(program: ir.Program) -> None:
     """Raise ``MalformedIR`` at the first flaw that shows at the sizes it was planned for."""
-    if program.sizes:
-        program = bound(program, program.sizes.hints)
+    program = bound(program)
     _verify_block(program.steps, set(), written := set[Storage]())
     for view in program.results:
         _verify_view(view, set())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from graphc.backends.ir.program.gates import is_gated
 from graphc.backends.ir.program.steps import (
     Branch,
@@ -15,11 +13,12 @@ from graphc.backends.ir.program.steps import (
     views_in,
     written_by,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View
+from graphc.backends.ir.program.storage import Kind, Storage
+from graphc.backends.machine import Place
 
 _FAULT, _OPEN_FAULT = "a fault that the host has not seen", "a fault that halts nothing yet"
-_Pending = frozenset[str | Storage]
-"""With the storages that downloads are still filling."""
+_Pending = frozenset[str | Storage | tuple[Storage]]
+"""With the storages that downloads are still filling and, in tuples, those that uploads read."""
 
 
 def writes_state(step: Step) -> bool:
@@ -29,8 +28,9 @@ def writes_state(step: Step) -> bool:
     return any(storage.kind is Kind.ARGUMENT for storage in written)
 
 
-def _touches(views: Iterable[View], pending: _Pending) -> bool:
-    return any(view.memory in pending for view in views)
+def _meets_transfer(step: Step, pending: _Pending) -> bool:
+    is_early = any(view.memory in pending for view in views_in((step,)))
+    return is_early or any((storage,) in pending for storage in written_by((step,)))
 
 
 class Waits:
@@ -49,12 +49,12 @@ class Waits:
         return pending
 
     def _step(self, step: Step, pending: _Pending) -> _Pending:
-        if isinstance(step, Launch) and step.on_device:
+        if isinstance(step, Launch) and step.place is Place.DEVICE:
             if _OPEN_FAULT in pending and writes_state(step):
                 self.halts.add(step)
                 pending -= {_OPEN_FAULT}
             return pending | {_FAULT, _OPEN_FAULT} if step.kernel.may_fault else pending
-        if _touches(views_in((step,)), pending) or (_FAULT in pending and writes_state(step)):
+        if _meets_transfer(step, pending) or (_FAULT in pending and writes_state(step)):
             self.steps.add(step)
             pending = frozenset()
         match step:
@@ -64,6 +64,8 @@ class Waits:
                 return self._block((*step.if_true, *step.if_false), pending)
             case Branch():
                 return self._block(step.if_true, pending) | self._block(step.if_false, pending)
-            case Transfer(_, destination, source) if source.memory.on_device:
+            case Transfer(_, destination, source) if source.memory.place is Place.DEVICE:
                 return pending | {destination.memory}
+            case Transfer(_, _, source):
+                return pending | {(source.memory,)}
         return pending

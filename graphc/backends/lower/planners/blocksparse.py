@@ -7,6 +7,7 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
+from graphc.backends.machine import Place
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put, Reduce
 from graphc.scalar.type import ScalarVariable
@@ -59,7 +60,7 @@ def plan_block_product(plan: Plan, node: Apply, *inputs: View) -> View:
     operands = tuple(map(in_domain, (result, *inputs[1:]), op.axes))
     loop = Loop(shape, body, operands, operands[:1], (0, 1, 2) if is_outer else ())
     if loop.size:
-        plan.choose(loop, loop.size - 1e5, lambda: plan.perform(inputs, [result]))
-    elif not plan.on_device:  # it still checks the indices
+        plan.run(loop)
+    elif plan.place is Place.HOST:  # it still checks the indices
         plan.perform(inputs, [result])
     return result

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from graphc import scalar
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.program.storage import Kind, View, known_ints
-from graphc.backends.ir.sizes import Size, fixed
+from graphc.backends.ir.sizes import Size, ceil_div, fixed
 from graphc.backends.ir.strided import Entry, Shape
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.matrices import adding
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.lower.products import contract
-from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply, Variable
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Elemwise, Region
@@ -160,7 +159,7 @@ class _Phase:
 def _phases(taps: int, step: int, dilation: int) -> Iterator[_Phase]:
     shared = math.gcd(step, dilation)
     for first in range(min(period := step // shared, taps)):
-        count = pieces(taps - first, period)
+        count = ceil_div(taps - first, period)
         yield _Phase(slice(first, None, period), count, dilation // shared, first * dilation, step)
 
 

@@ -9,10 +9,10 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan, copying, layout_order
+from graphc.backends.lower.kernel_forms import DOUBLES
 from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.policy import DOUBLES
-from graphc.backends.machine import Machine
+from graphc.backends.machine import Machine, Place
 from graphc.backends.schedule import gpu
 from graphc.graph import Apply
 from graphc.scalar import Composite, Primitive
@@ -66,11 +66,10 @@ def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
     # A piece's product of floats may overflow where the running one is 0, which would make it nan.
     may_regroup = op.scalar_op == scalar.add or x.dtype.kind in "biu"
-    if x.size and may_regroup and plan.on_device and plan.machine.is_gpu:
+    if x.size and may_regroup and plan.place is Place.DEVICE and plan.machine.is_gpu:
         axes = [op.axis, *(axis for axis in range(x.ndim) if axis != op.axis)]
         machine = machine_for(plan, x.dtype.name not in DOUBLES)
         _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes), machine)
     elif x.size:
-        loop = _running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis)
-        plan.choose(loop, x.size - 1e5, lambda: plan.assign(result, op.accumulate, x))
+        plan.run(_running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis))
     return result

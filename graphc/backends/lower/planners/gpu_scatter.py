@@ -11,9 +11,9 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, larger
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.kernel_forms import DOUBLES
 from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.sorting import sorted_rows
-from graphc.backends.lower.policy import DOUBLES
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import gpu, gpu_scatter
 from graphc.backends.schedule.gpu_scatter import FAN

@@ -7,19 +7,16 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.launches import launch
 from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
 from graphc.backends.lower.planners.registry import indices_on_device, planner
+from graphc.backends.machine import Place
 from graphc.graph import Apply
 from graphc.scalar.fused import Lookup, Put
-from graphc.scalar.indexing import check_indices
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter, Subtensor
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, LastPicks, picked_shape
@@ -56,23 +53,9 @@ def _aligned(table: View, indices: Sequence[View]) -> tuple[View, list[View]]:
     return table[(*[slice(None)] * count, *[None] * rank)], [index[trailing] for index in indices]
 
 
-def _gather(table: np.ndarray, out: np.ndarray, *indices: np.ndarray) -> None:
-    if len(indices) == 1 and indices[0].dtype != np.uint64 and out.size:
-        table.take(indices[0], 0, out)
-    else:
-        check_indices(table.shape, indices)
-        out[...] = table[indices]
-
-
-def _check(shape: Sequence[int], *indices: np.ndarray) -> None:
-    check_indices(shape, indices)
-
-
 def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> None:
     """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
-    if not (plan.on_device or plan.policy.is_forced):
-        plan.check(_check, tuple(shape), *indices)
-    elif all(index.size for index in indices):
+    if all(index.size for index in indices):
         for size, index in zip(shape, indices):
             table = plan.constant(False).view([size, *[1] * index.ndim], [0] * (index.ndim + 1))
             body = body_of(Lookup(), table.dtype, index.dtype)
@@ -85,8 +68,7 @@ def _gathered(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ..
         shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
     )
     if result.size:
-        saving = 1000 + result.size / 10
-        plan.choose(loop, saving, lambda: plan.call(_gather, x, result, *indices, result=result))
+        plan.run(loop)
     else:
         check_bounds(plan, x.shape, indices)
     return result
@@ -104,14 +86,7 @@ def _scatter(
     (table, places), rank = _aligned(x, indices), indices[0].ndim
     body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
     loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(rank)))
-    saving = 1500 + (1 if x.ndim == 1 else 10) * loop.size  # NumPy is quick only on a flat table
-
-    def with_numpy() -> None:
-        if any(index.dtype == np.uint64 for index in indices):
-            check_bounds(plan, x.shape, indices)
-        plan.call(op.write, x, y, *indices, result=x)
-
-    is_on_gpu = plan.on_device and plan.machine.is_gpu
+    is_on_gpu = plan.place is Place.DEVICE and plan.machine.is_gpu
     is_exact = op.set_instead_of_inc or x.dtype.name not in ROUNDED_DTYPES
     if not loop.size:
         check_bounds(plan, x.shape, indices)
@@ -120,11 +95,9 @@ def _scatter(
     elif is_on_gpu and x.dtype.kind != "c" and math.prod(shape[:rank]) > _FEW_PICKS:
         scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
     elif is_exact or _are_distinct(indices, shape[:rank]):
-        plan.choose(loop, saving, with_numpy)
-    elif plan.policy.launches_alone(loop, saving):
-        _add_with_remainders(plan, x, y, indices, shape)
+        plan.run(loop)
     else:
-        with_numpy()
+        _add_with_remainders(plan, x, y, indices, shape)
 
 
 def _are_distinct(indices: Sequence[View], picks: tuple[int, ...]) -> bool:
@@ -179,8 +152,7 @@ def _add_with_remainders(
     (table, places), (spare, spots) = _aligned(x, indices), _aligned(remainders, slots)
     operands = (table, spare, y, *places, *spots)
     body = body_of(_compensated_put(count), *[v.dtype for v in operands])
-    loop = Loop(shape, body, operands, (table, spare), tuple(range(rank)))
-    launch(plan, loop)
+    plan.run(Loop(shape, body, operands, (table, spare), tuple(range(rank))))
 
 
 @planner(Scatter)

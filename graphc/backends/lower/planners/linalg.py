@@ -11,15 +11,15 @@ import numpy as np
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import Size, fixed
+from graphc.backends.ir.sizes import Size, ceil_div, fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.planners.views import transferred
+from graphc.backends.lower.planners.views import moved_to
+from graphc.backends.machine import Place
 from graphc.backends.schedule import blocked, factorizations, gpu, plain
-from graphc.backends.schedule.cpu_tiles import if_threaded
+from graphc.backends.schedule.cpu_tiles import if_threaded, task_count
 from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.register_tiles import RegisterTiles
-from graphc.backends.schedule.tiling import pieces
 from graphc.graph import Apply
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Reduce
@@ -30,8 +30,7 @@ from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, Symmetr
 
 _LARGEST_ORDER, _LARGEST_ON_DEVICE, _MOST_MINORS = 32, 8, 7
 _TINY_WORK = 256
-_TASKS_PER_UNIT, _THREADED_BLOCKS = 8, 8
-_CALL_NANOSECONDS = 10_000
+_THREADED_BLOCKS = 8
 _TRIANGULAR = {
     "lower_triangular": factorizations.solve_lower,
     "upper_triangular": factorizations.solve_upper,
@@ -47,22 +46,20 @@ def _working_dtype(
     plan: Plan, node: Apply, *operands: View, is_blocked: bool = False
 ) -> str | None:
     """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
-    machine, dtype = plan.policy.machine(plan.on_device), node.outputs[0].dtype
-    if machine and plan.on_device:
-        has_kernel = machine.fp64 and dtype.startswith("float") and _suits_a_device(*operands)
-        return "float64" if has_kernel else None
-    if not (machine and machine.shares_memory and machine.fp64 and dtype.startswith("float")):
+    is_real = node.outputs[0].type.numpy_dtype.kind == "f"
+    if not (plan.machine.fp64 and is_real and all(x.size for x in operands)):
         return None
-    has_kernel = (is_blocked and machine.nests_threads) or _is_small(operands[0])
-    pays = plan.policy.pays(operands[0].size, _CALL_NANOSECONDS)
-    return "float64" if has_kernel and pays and all(x.size for x in operands) else None
+    if plan.place is Place.DEVICE:
+        return "float64" if _suits_a_device(*operands) else None
+    has_kernel = (is_blocked and plan.machine.nests_threads) or _is_small(operands[0])
+    return "float64" if has_kernel else None
 
 
 def _suits_a_device(a: View, *others: View) -> bool:
     """A work-item takes a whole matrix, which beats a wait only if that is tiny or they are many."""
     count, sides = math.prod(a.shape[:-2]), [n for x in (a, *others) for n in x.shape[a.ndim - 2 :]]
     largest = _LARGEST_ORDER if count >= plain.LONG_BATCH else _LARGEST_ON_DEVICE
-    return all(x.size for x in (a, *others)) and all(n <= largest for n in sides)
+    return all(n <= largest for n in sides)
 
 
 def _is_small(a: View) -> bool:
@@ -91,19 +88,19 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     (a, b), machine = _stacked(plan, a, b), plan.machine
     count, order, _ = a.shape
     each = order * order * (order + columns)
-    if count >= plain.LONG_BATCH and each <= _TINY_WORK and not plan.on_device:
+    if count >= plain.LONG_BATCH and each <= _TINY_WORK and plan.place is Place.HOST:
         return plan.for_each(
             [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
         )
     is_plain = plan.is_repeated and plain.is_tiny(count * each)
     duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}
-    tasks = 1 if is_plain else if_threaded(duration, machine, _TASKS_PER_UNIT * machine.units)
-    is_spread = plan.on_device and machine.is_gpu and not is_plain
-    span = 1 if is_spread else pieces(count, tasks)
+    tasks = 1 if is_plain else task_count(duration, machine)
+    is_spread = plan.place is Place.DEVICE and machine.is_gpu and not is_plain
+    span = 1 if is_spread else ceil_div(count, tasks)
     scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
     is_narrow = is_spread and gpu.is_narrow([a, b], count)
     kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain, is_narrow)
-    groups = gpu.spread(count, machine) if is_spread else (pieces(count, span), 1)
+    groups = gpu.spread(count, machine) if is_spread else (ceil_div(count, span), 1)
     plan.launch(kernel, stacks, scalars, duration, *groups, is_plain)
 
 
@@ -121,10 +118,10 @@ def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> 
 def _with_lapack(
     plan: Plan, node: Apply, inputs: Sequence[View], shape: Sequence[Size]
 ) -> list[View]:
-    given = [transferred(plan, x, to_device=False) if x.memory.on_device else x for x in inputs]
-    with plan.located(on_device=False):
+    given = [moved_to(plan, x, Place.HOST) for x in inputs]
+    with plan.located(Place.HOST):
         plan.perform(given, results := [plan.allocate(shape, y.dtype) for y in node.outputs])
-    return [transferred(plan, y, to_device=True) if plan.on_device else y for y in results]
+    return [moved_to(plan, y, plan.place) for y in results]
 
 
 @planner(Cholesky)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
+from graphc.backends.lower.bodies import body_for
 from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.planners.registry import planner
 from graphc.graph import Apply
-from graphc.scalar import Composite, Primitive, ScalarType
+from graphc.scalar import Composite, Primitive
 from graphc.scalar.fused import Reduce, check_not_empty
-from graphc.scalar.op import ScalarOp
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import CAReduce, Elemwise, Region
 from graphc.tensor.elemwise import broadcast_shapes
@@ -21,36 +21,7 @@ from graphc.tensor.lowered.region import from_domain, to_domain
 from graphc.tensor.reductions.reduction import ArgExtremum, without_axes
 
 
-@functools.lru_cache(maxsize=4096)
-def _traced(
-    op: ScalarOp | None,
-    inputs: tuple[str, ...],
-    outputs: tuple[str, ...],
-    fold: Reduce | None = None,
-) -> Composite:
-    """Wrap a scalar op, keeping the node's own output dtypes, and reduce it if there is a fold."""
-    scalars = results = [ScalarType(dtype).make_variable() for dtype in inputs]
-    if op is not None:
-        results = Apply(
-            op, scalars, [ScalarType(dtype).make_variable() for dtype in outputs]
-        ).outputs
-    return Composite(scalars, [fold(*results)] if fold else results)
-
-
-def body_for(node: Apply) -> Composite | None:
-    """Return the scalar body of a node that has one."""
-    op, dtypes = node.op, tuple(x.dtype for x in node.inputs if hasattr(x.type, "dtype"))
-    if isinstance(op, Elemwise):
-        if isinstance(op.scalar_op, Composite):
-            return op.scalar_op
-        return _traced(op.scalar_op, dtypes, tuple(y.dtype for y in node.outputs))
-    if isinstance(op, CAReduce):
-        before = op.pre_scalar_op
-        return _traced(before, dtypes, before.output_dtypes(*dtypes) if before else (), op.fold())
-    return op.body if isinstance(op, Region) else None
-
-
-def _domain(node: Apply, operands: Sequence[View]) -> tuple[int, ...]:
+def domain_of(node: Apply, operands: Sequence[View]) -> tuple[int, ...]:
     return broadcast_shapes([x.broadcastable for x in node.inputs], [x.shape for x in operands])
 
 
@@ -76,7 +47,7 @@ def _run_body(
 
 @planner(Elemwise)
 def plan_elemwise(plan: Plan, node: Apply, *operands: View) -> list[View]:
-    shape = _domain(node, operands)
+    shape = domain_of(node, operands)
     return _run_body(plan, node, shape, operands, [shape] * node.nout)
 
 
@@ -90,7 +61,7 @@ def _dropped(value: View, axes: Sequence[int]) -> View:
 
 @planner(CAReduce)
 def plan_reduction(plan: Plan, node: Apply, *operands: View) -> View:
-    shape = _domain(node, operands)
+    shape = domain_of(node, operands)
     (result,) = _run_body(plan, node, shape, operands, [_kept(shape, node.op.axis)])
     return _dropped(result, node.op.axis)
 
@@ -126,8 +97,6 @@ def plan_arg_extremum(plan: Plan, node: Apply, x: View) -> View:
     loop = Loop(
         x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,)
     )
-    # NumPy is quick along the fastest axis, and slow across it.
-    saving = 0 if x.is_dense() and x.ndim - 1 in axes else 2 * x.size
     if x.size:
-        plan.choose(loop, saving, lambda: plan.assign(_dropped(result, axes), node.op.locate, x))
+        plan.run(loop)
     return _dropped(result, axes)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from graphc.backends.ir.program.steps import Transfer
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints
-from graphc.backends.ir.sizes import derived, fixed
 from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.planners.registry import planner
+from graphc.backends.machine import Place
 from graphc.graph import Apply
 from graphc.graph.aliasing import Copy
 from graphc.tensor import (
@@ -74,8 +74,8 @@ def plan_positions(plan: Plan, node: Apply, model: View) -> View:
 
 @planner(Assert)
 def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
-    fixed(derived(node.op.check, *[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT]))
-    with plan.located(on_device=False):
+    node.op.check(*[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT])
+    with plan.located(Place.HOST):
         for condition in (c for c in conditions if c.memory.kind is not Kind.CONSTANT):
             plan.require(condition, node.op.exception)
     return x
@@ -120,17 +120,15 @@ def plan_join(plan: Plan, node: Apply, *parts: View) -> View:
     return result
 
 
-def transferred(plan: Plan, x: View, to_device: bool) -> View:
-    """Copy a value to the other side; only its own elements cross."""
+def moved_to(plan: Plan, x: View, place: Place) -> View:
+    """Return a value in a place: itself, or a copy for which only its own elements cross."""
+    if x.memory.place is place:
+        return x
     order = layout_order([x])
-    with plan.located(not to_device):
-        if (
-            not x.is_dense(order)
-            or x.memory.on_device == to_device
-            or x.memory.kind is Kind.POSITIONS
-        ):
+    if not x.is_dense(order):
+        with plan.located(x.memory.place):
             x = plan.copied(x, order)
-    with plan.located(to_device):
+    with plan.located(place):
         result = plan.allocate(x.shape, x.dtype, order)
     if x.size:
         plan.steps.append(Transfer(plan.node, result.transpose(order), x.transpose(order)))
@@ -139,8 +137,7 @@ def transferred(plan: Plan, x: View, to_device: bool) -> View:
 
 @planner(ToDevice, ToHost)
 def plan_transfer(plan: Plan, node: Apply, x: View) -> View:
-    if plan.on_device and (x.memory.on_device or x.memory.kind is Kind.CONSTANT):
+    """A kernel anywhere can read a constant, or compute positions."""
+    if x.memory.place is plan.place or not x.memory.is_placed:
         return plan.writable(x, in_place=False)
-    if not plan.on_device and not x.memory.on_device:  # a constant, or positions
-        return plan.writable(x, in_place=False)
-    return transferred(plan, x, plan.on_device)
+    return moved_to(plan, x, plan.place)

@@ -1,4 +1,4 @@
-"""The shapes of a graph's values in a function's last call, worked out without running it."""
+"""The shapes of a graph's values, from those of its inputs, worked out without running it."""
 
 from __future__ import annotations
 

@@ -1,0 +1,31 @@
+"""Estimating how long a program's steps take."""
+
+from __future__ import annotations
+
+from graphc.backends.ir.program.steps import Launch, Repeat, Step, Steps, Transfer
+from graphc.backends.ir.sizes import smaller
+from graphc.backends.machine import Machines, Place
+
+
+def own_nanoseconds(step: Step, machines: Machines) -> float:
+    """Estimate a launch or a transfer, from start to end. Any other step counts as nothing."""
+    if isinstance(step, Transfer):
+        costs = machines[Place.DEVICE].costs
+        return costs.launch_nanoseconds + step.source.nbytes / costs.bus_bytes_per_nanosecond
+    if not isinstance(step, Launch):
+        return 0
+    machine = machines[step.place]
+    cores = 1 if machine.is_gpu else smaller(step.groups, machine.units)
+    return machine.costs.launch_nanoseconds + step.nanoseconds / cores
+
+
+def nanoseconds(steps: Steps, machines: Machines) -> float:
+    """Estimate the most that some steps take: all steps of each loop, and both sides of each branch."""
+    total: float = 0
+    for step in steps:
+        if isinstance(step, Launch) or not step.blocks:
+            total += own_nanoseconds(step, machines)
+        else:
+            inside = sum((nanoseconds(block, machines) for block in step.blocks), 1)
+            total += inside * step.count if isinstance(step, Repeat) else inside
+    return total

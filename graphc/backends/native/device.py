@@ -1,0 +1,121 @@
+"""The host's own processor as a device."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphc.backends.device import Builtins, Dispatch, Host, Pattern, Recorder
+from graphc.backends.ir.commands import FRAME, SCRATCH, CommandList, Operand, Stop
+from graphc.backends.ir.program.failures import Failure
+from graphc.backends.ir.program.steps import Launch, all_steps
+from graphc.backends.ir.sizes import Size, are_plain, larger, smaller
+from graphc.backends.machine import Machine
+from graphc.backends.native.kernels import load_kernel
+from graphc.backends.native.processor import Processor, machine_of, processor_for, thread_count
+from graphc.backends.native.renderer import KERNEL_NAME, LAPS, SHARE_OUT
+from graphc.backends.native.runtime import ANY, runtime
+from graphc.config import config
+
+
+def _raise(failures: Sequence[Failure], stop: Stop) -> None:
+    raise failures[stop.status - 1].exception()
+
+
+def _launches_within(steps: Sequence[Launch]) -> list[Launch]:
+    return [x for x in all_steps(tuple(steps)) if isinstance(x, Launch)]
+
+
+class _Recorder(Recorder):
+    def __init__(
+        self,
+        device: NativeDevice,
+        launches: Sequence[Launch],
+        commands: CommandList,
+        is_timed: bool,
+    ) -> None:
+        self.threads, self.commands = device.threads, commands
+        self.code = {
+            x: load_kernel(x.kernel, device.processor, is_timed and bool(x.blocks))
+            for x in launches
+        }
+        tasks = [
+            self.threads if x.kernel.shares_tasks and not x.blocks else x.groups
+            for x in _launches_within(launches)
+        ]
+        most = smaller(self.threads, functools.reduce(larger, tasks, 1))
+        if not (are_plain([most]) and most == 1):
+            self._start_workers(most)
+
+    def _start_workers(self, most: Size) -> None:
+        """They start when a call first needs them, and so again in a forked child."""
+        commands, wanted = self.commands, self.commands.data([most])
+        with commands.if_less(commands.load(ctypes.addressof(runtime().threads)), most):
+            commands.stop(lambda stop: runtime().start_workers(*stop.read(wanted, 1)))
+
+    def launch(self, dispatch: Dispatch) -> None:
+        commands, launch = self.commands, dispatch.launch
+        pointers = [commands.add(*location) for location in dispatch.locations]
+        numbers = [*launch.scalars, *(word for x in pointers for word in (x.register, x.constant))]
+        commands.call(
+            runtime().code.address(SHARE_OUT),
+            self.code[launch].address(KERNEL_NAME),
+            commands.data(numbers),
+            Operand(FRAME),
+            SCRATCH,
+            dispatch.first,
+            dispatch.groups,
+            launch.groups,
+            smaller(self.threads, launch.groups),
+            on_failure=functools.partial(_raise, dispatch.failures),
+        )
+
+    def laps(self, launch: Launch) -> np.ndarray:
+        if not (count := sum(not x.is_plain for x in _launches_within([launch])[1:])):
+            return super().laps(launch)
+        words = self.code[launch].words(LAPS, 2 * count)
+        laps, words[:] = words.reshape(count, 2).copy(), 0
+        return laps
+
+
+@dataclass(frozen=True)
+class NativeDevice(Host):
+    """The processor as the settings offered it when a function was compiled."""
+
+    vectors: str
+    threads: int
+
+    @classmethod
+    def now(cls) -> NativeDevice:
+        return cls(config.native.vectors, thread_count())
+
+    @property
+    def processor(self) -> Processor:
+        return processor_for(self.vectors)
+
+    @functools.cached_property
+    def machine(self) -> Machine:
+        return machine_of(self.processor, self.threads)
+
+    @functools.cached_property
+    def builtins(self) -> Builtins:
+        return runtime().builtins
+
+    def build(self, launches: Sequence[Launch], commands: CommandList, is_timed: bool) -> Recorder:
+        return _Recorder(self, launches, commands, is_timed)
+
+    def pattern_words(self, patterns: Sequence[Pattern]) -> list[Size]:
+        """A dtype that is equal to the pattern's, but not the same object, does not fit."""
+        words: list[Size] = []
+        for dtype, shape, strides in patterns:
+            words += [id(np.ndarray), id(dtype), len(shape)]
+            words += [ANY if n is None else n for pair in zip(shape, strides) for n in pair]
+        return words
+
+    def __str__(self) -> str:
+        name = f"{self.processor.name}, {self.processor.vectors}"
+        return f"native code ({name}, {self.threads} thread{'s' * (self.threads > 1)})"
