@@ -51,7 +51,7 @@ _ARITHMETIC = {
     "and": operator.and_,
     "shr": operator.rshift,
     "select": lambda condition, a, b: a if condition else b,
-    "member": lambda: 0,
+    "local_id": lambda: 0,
 }
 
 

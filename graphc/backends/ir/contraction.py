@@ -59,7 +59,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class Contraction:
-    """``results = after(sum of left * right along depth, ...)``, with views as in a ``Loop``.
+    """``results = epilogue(sum of left * right along depth, ...)``, with views as in a ``Loop``.
 
     Both factors and the sum have one dtype. No result shares memory with a factor.
     """
@@ -68,7 +68,7 @@ class Contraction:
     depth: tuple[int, ...]
     left: Formula
     right: Formula
-    after: Formula
+    epilogue: Formula
     results: tuple[View, ...]
 
     @classmethod
@@ -81,42 +81,42 @@ class Contraction:
     def of(cls, loop: Loop) -> Contraction:
         """Undo ``loop``."""
         depth, parts = _parted(loop.body)
-        left, right, after = (
+        left, right, epilogue = (
             Formula(body, tuple(loop.operands[k] for k in positions)) for body, positions in parts
         )
-        return cls(loop.shape, depth, left, right, after, loop.results)
+        return cls(loop.shape, depth, left, right, epilogue, loop.results)
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(self.after.body.inputs[0].dtype)
+        return np.dtype(self.epilogue.body.inputs[0].dtype)
 
     @property
     def views(self) -> tuple[View, ...]:
-        return *self.left.operands, *self.right.operands, *self.after.operands, *self.results
+        return *self.left.operands, *self.right.operands, *self.epilogue.operands, *self.results
 
     def loop(self, acc_dtype: str | None = None) -> Loop:
         wide = acc_dtype or ("float32" if self.dtype == "float16" else self.dtype.name)
-        body = _joined(self.left.body, self.right.body, self.after.body, self.depth, wide)
+        body = _joined(self.left.body, self.right.body, self.epilogue.body, self.depth, wide)
         return Loop(self.shape, body, self.views[: body.nin], self.results)
 
-    def turned(self) -> Contraction:
+    def swap_operands(self) -> Contraction:
         return dataclasses.replace(self, left=self.right, right=self.left)
 
     def over(
         self, shape: Sequence[int], depth: Sequence[int], change: Callable[[View], View]
     ) -> Contraction:
         """Return the same formulas on another domain, with each view changed to suit."""
-        left, right, after = (
+        left, right, epilogue = (
             Formula(x.body, tuple(map(change, x.operands)))
-            for x in (self.left, self.right, self.after)
+            for x in (self.left, self.right, self.epilogue)
         )
         results = tuple(map(change, self.results))
-        return Contraction(tuple(shape), tuple(depth), left, right, after, results)
+        return Contraction(tuple(shape), tuple(depth), left, right, epilogue, results)
 
     def bare(self, result: View) -> Contraction:
         """Return the one that only stores the sums."""
-        after = Formula(body_of(itself, self.dtype))
-        return dataclasses.replace(self, after=after, results=(result,))
+        epilogue = Formula(body_of(itself, self.dtype))
+        return dataclasses.replace(self, epilogue=epilogue, results=(result,))
 
     @property
     def result_shape(self) -> Shape:
@@ -124,17 +124,19 @@ class Contraction:
 
     def finishing(self, sums: View) -> Loop:
         """Return the loop that makes the results from sums that are in memory."""
-        return Loop(self.result_shape, self.after.body, (sums, *self.after.operands), self.results)
+        return Loop(
+            self.result_shape, self.epilogue.body, (sums, *self.epilogue.operands), self.results
+        )
 
 
 @functools.lru_cache(maxsize=1024)
 def _joined(
-    left: Composite, right: Composite, after: Composite, depth: tuple[int, ...], wide: str
+    left: Composite, right: Composite, epilogue: Composite, depth: tuple[int, ...], wide: str
 ) -> Composite:
-    inputs = [inputs_like(x) for x in (left.inputs, right.inputs, after.inputs[1:])]
+    inputs = [inputs_like(x) for x in (left.inputs, right.inputs, epilogue.inputs[1:])]
     (a,), (b,) = applied(left, inputs[0]), applied(right, inputs[1])
     total = Reduce(scalar.add, depth, a.dtype, wide)(scalar.cast(a, wide) * b)
-    return Composite([*itertools.chain(*inputs)], applied(after, [total, *inputs[2]]))
+    return Composite([*itertools.chain(*inputs)], applied(epilogue, [total, *inputs[2]]))
 
 
 _Part = tuple[Composite, list[int]]

@@ -62,7 +62,7 @@ class Pair:
     def scaled(self, factor: float) -> Pair:
         return Pair(self.re * like(self.re, factor), self.im * like(self.re, factor))
 
-    def turned(self) -> Pair:
+    def swap_operands(self) -> Pair:
         """Multiply by i."""
         return Pair(-self.im, self.re)
 
@@ -154,7 +154,7 @@ def _arctanh(z: Pair) -> Pair:
 
 
 def _rotated(function: Callable[[Pair], Pair]) -> Callable[[Pair], Pair]:
-    return lambda z: -function(z.turned()).turned()
+    return lambda z: -function(z.swap_operands()).swap_operands()
 
 
 _FORMS: dict[str, Callable[..., Number]] = {
@@ -191,7 +191,7 @@ _FORMS: dict[str, Callable[..., Number]] = {
     "cosh": _cosh,
     "tanh": _tanh,
     "sin": _rotated(_sinh),
-    "cos": lambda z: _cosh(z.turned()),
+    "cos": lambda z: _cosh(z.swap_operands()),
     "tan": _rotated(_tanh),
     "arcsin": _arcsin,
     "arccos": _arccos,

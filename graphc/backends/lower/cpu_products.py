@@ -19,7 +19,7 @@ from graphc.backends.schedule.register_tiles import RegisterTiles
 from graphc.scalar.fused import Reduce
 
 _LANES_PER_NANOSECOND = 4
-_WORTH_TURNING, _CACHED_BYTES = 384, 1 << 20
+_WORTH_TRANSPOSING, _CACHED_BYTES = 384, 1 << 20
 """For so many columns, a left factor larger than this is first given dense rows."""
 _FEW_SUMS, _SHARE_DEPTH, _MOST_SHARES = 1 << 14, 2048, 64
 """So few sums would leave cores idle, and so the depth is shared out."""
@@ -33,14 +33,14 @@ def _copied(plan: Plan, factor: Formula) -> Formula:
     return Formula.reading(plan.copied(factor.operands[0])) if factor.is_identity else factor
 
 
-def _with_dense_rows(plan: Plan, stack: Stack, steady: View | None) -> Stack:
+def _with_dense_rows(plan: Plan, stack: Stack, invariant: View | None) -> Stack:
     """Copy a transposed factor that would be read many times."""
     product, (_, _, depth, columns) = stack.product, stack.roles
     left, right = product.left.fullest, product.right.fullest
     is_large = len(depth) == 1 and left.steps[depth[0]] != 1 and left.nbytes > _CACHED_BYTES
-    if is_large and stack.sizes[3] >= _WORTH_TURNING:
+    if is_large and stack.sizes[3] >= _WORTH_TRANSPOSING:
         product = dataclasses.replace(product, left=_copied(plan, product.left))
-    if steady and right.memory is steady.memory and right.steps[columns[-1]] != 1:
+    if invariant and right.memory is invariant.memory and right.steps[columns[-1]] != 1:
         product = dataclasses.replace(product, right=_copied(plan, product.right))
     return Stack(product, stack.roles)
 
@@ -48,7 +48,7 @@ def _with_dense_rows(plan: Plan, stack: Stack, steady: View | None) -> Stack:
 def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_stride: Size) -> None:
     machine, (count, rows, depth, columns) = plan.machine, stack.sizes
     signature = ProductSignature.of(stack, machine)
-    work = count * rows * columns * (depth + stack.product.after.body.cost)
+    work = count * rows * columns * (depth + stack.product.epilogue.body.cost)
     duration = work / (signature.tiles.lanes * _LANES_PER_NANOSECOND)
     threads = if_threaded(duration, machine, machine.units)
     sizes = [count * shares, rows, share_depth, columns]
@@ -59,9 +59,9 @@ def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_str
     plan.launch(product_kernel(signature), views, scalars, duration, tasks)
 
 
-def launch_on_cpu(plan: Plan, product: Contraction, is_steady: bool) -> None:
-    steady = product.right.operands[0] if is_steady else None
-    stack = _with_dense_rows(plan, stack_of(product, plan.machine), steady)
+def launch_on_cpu(plan: Plan, product: Contraction, is_loop_invariant: bool) -> None:
+    invariant = product.right.operands[0] if is_loop_invariant else None
+    stack = _with_dense_rows(plan, stack_of(product, plan.machine), invariant)
     product, depth = stack.product, stack.sizes[2]
     if depth < 2 * _SHARE_DEPTH or product.results[0].size > _FEW_SUMS:
         return _launch(plan, stack, 1, depth, 0)
@@ -69,7 +69,7 @@ def launch_on_cpu(plan: Plan, product: Contraction, is_steady: bool) -> None:
     partial = plan.allocate([ceil_div(depth, share_depth), *product.result_shape], product.dtype)
     bare = Stack(product.bare(partial[0]), stack.roles)
     _launch(plan, bare, partial.shape[0], share_depth, partial.strides[0])
-    is_bare, dtype = product.after.is_identity and len(product.results) == 1, product.dtype.name
+    is_bare, dtype = product.epilogue.is_identity and len(product.results) == 1, product.dtype.name
     sums = product.results[0] if is_bare else plan.allocate(product.result_shape, dtype)
     body = body_of(Reduce(scalar.add, (0,), dtype, dtype), dtype)
     plan.run(Loop(partial.shape, body, (partial,), (sums[None],)))

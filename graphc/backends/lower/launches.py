@@ -30,7 +30,7 @@ from graphc.scalar.type import ScalarVariable
 
 _CONFLICTING_LINES = 8
 """Runs of a multiple of so many lines start in the same few sets of the cache."""
-_WORTH_A_TEAM = 64
+_WORTH_A_GROUP = 64
 
 
 def is_plain(plan: Plan, loop: Loop) -> bool:
@@ -116,7 +116,7 @@ def _in_two_stages(
     loop, rank, count = nest.loop, len(nest.shape), math.prod(counts)
     body = _unrounded(loop.body, nest.folds)
     vector, lanes = tiling.schedule.vector, tiling.schedule.lanes
-    is_along = count >= _WORTH_A_TEAM and vector not in tiling.schedule.outer
+    is_along = count >= _WORTH_A_GROUP and vector not in tiling.schedule.outer
 
     def room(result: View, dtype: str) -> View:
         """Each piece's totals start where a vector may."""

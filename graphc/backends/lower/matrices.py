@@ -44,7 +44,7 @@ def _blending(*operands: View) -> Formula:
 def adding(plan: Plan, product: Contraction, alpha: View | None = None) -> Contraction:
     """Return the contraction that adds its sums, or a multiple of them, to its result."""
     one = plan.constant(np.ones((1,) * len(product.shape), product.dtype))
-    return dataclasses.replace(product, after=_blending(*product.results, alpha or one, one))
+    return dataclasses.replace(product, epilogue=_blending(*product.results, alpha or one, one))
 
 
 class MatrixProduct(NamedTuple):
@@ -56,7 +56,7 @@ class MatrixProduct(NamedTuple):
     @classmethod
     def of(cls, product: Contraction) -> MatrixProduct | None:
         """Undo ``contraction``, if that could have made it."""
-        left, right, after = product.left, product.right, product.after
+        left, right, after = product.left, product.right, product.epilogue
         if (len(product.shape), product.depth, len(product.results)) != (4, (2,), 1):
             return None
         is_blend = len(after.operands) == 3 and after.body == _blending(*after.operands).body
@@ -79,7 +79,7 @@ class MatrixProduct(NamedTuple):
         product = Contraction.plain(a[..., None], b[:, None], out[:, :, None], (2,))
         if not blend:
             return product
-        return dataclasses.replace(product, after=_blending(*[x[:, :, None] for x in blend]))
+        return dataclasses.replace(product, epilogue=_blending(*[x[:, :, None] for x in blend]))
 
 
 def _parts(plan: Plan, product: Contraction, axis: int, span: Size) -> Iterator[Contraction]:
@@ -110,7 +110,7 @@ def flattened(plan: Plan, product: Contraction) -> Iterator[Contraction]:
         along(product.right.operands[0], batch, depth, columns),
     ]
     whole, shape = along(product.results[0], batch, rows, columns)
-    out = whole.reshaped(shape) if product.after.is_identity else None
+    out = whole.reshaped(shape) if product.epilogue.is_identity else None
     copied = [x.nbytes for x, shape in factors if not x.reshaped(shape)]
     excess = ceil_div(sum(copied), _DEVICE_BYTES if plan.place is Place.DEVICE else _HOST_BYTES)
     if not out:

@@ -65,7 +65,7 @@ def _packs_by_vectors(stack: Stack) -> bool:
 
 
 def _finishes_by_vectors(stack: Stack) -> bool:
-    views = *stack.product.after.operands, *stack.product.results
+    views = *stack.product.epilogue.operands, *stack.product.results
     streams = {x.memory for x in views if x.size == stack.product.results[0].size}
     return len(streams) <= _MOST_STREAMS and _runs_along(stack, stack.roles.columns[-1], views)
 
@@ -124,7 +124,7 @@ class _Fuser:
         if others or self.is_needed_later(made) or _storages(step)[made.memory] > 1:
             return step
         if product.right.operands[0].memory is made.memory:
-            product = product.turned()
+            product = product.swap_operands()
         cost, is_expanded = maker.loop.body.cost, all(x.size < made.size for x in maker.reads)
         is_dear = cost > _CHEAP or (cost and step.loop.size > _MOST_REUSE * made.size)
         if is_dear or is_expanded or not product.left.is_identity:

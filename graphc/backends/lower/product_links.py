@@ -108,7 +108,7 @@ def with_epilogue(product: Contraction, loop: Loop, needed: Sequence[bool]) -> C
     if any(may_overlap(x, y) for x in factors for y in loop.results):
         return None
     meetings = [(x, y) for x in (*loop.operands, *loop.results) for y in product.results]
-    meetings += [(x, y) for x in loop.results for y in product.after.operands]
+    meetings += [(x, y) for x in loop.results for y in product.epilogue.operands]
     if any(may_overlap(x, y) and not _is_same(x, y) for x, y in meetings):
         return None
 
@@ -120,7 +120,7 @@ def with_epilogue(product: Contraction, loop: Loop, needed: Sequence[bool]) -> C
         k for k, y in enumerate(product.results) if needed[k] and among(loop.results, y) is None
     ]
     others = [x for x, link in zip(loop.operands, links) if link is None]
-    body = _chained(product.after.body, loop.body, links, tuple(kept))
-    after = Formula(body, (*product.after.operands, *others))
+    body = _chained(product.epilogue.body, loop.body, links, tuple(kept))
+    epilogue = Formula(body, (*product.epilogue.operands, *others))
     results = *loop.results, *[product.results[k] for k in kept]
-    return dataclasses.replace(product, after=after, results=results)
+    return dataclasses.replace(product, epilogue=epilogue, results=results)

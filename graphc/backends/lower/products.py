@@ -43,10 +43,10 @@ def _scaled(z: ScalarVariable, beta: ScalarVariable) -> ScalarVariable:
 def as_increment(plan: Plan, loop: Loop) -> Loop:
     """Start a product's result off, and return the loop that adds the product, or any part, to it."""
     product, (out,) = Contraction.of(loop), loop.results
-    if product.after.is_identity:
+    if product.epilogue.is_identity:
         plan.fill(out, 0)
         return adding(plan, product).loop()
-    z, alpha, beta = product.after.operands
+    z, alpha, beta = product.epilogue.operands
     plan.apply(_scaled, out, z, beta)
     return adding(plan, product, alpha).loop()
 

@@ -50,7 +50,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class _Member:
+class _TiledStep:
     """A step, with the axes of its domain that the tiles cut."""
 
     step: Compute
@@ -58,7 +58,7 @@ class _Member:
     row: int
 
     @classmethod
-    def of(cls, step: Compute, grid: Grid, tiled: Set[Storage]) -> _Member:
+    def of(cls, step: Compute, grid: Grid, tiled: Set[Storage]) -> _TiledStep:
         loop = step.loop
         views = [x for x in (*loop.operands, *loop.results) if x.memory in tiled]
         if loop.serial or any(x.ndim != len(loop.shape) for x in views):
@@ -70,7 +70,7 @@ class _Member:
             raise CannotTile
         return cls(step, batch, row)
 
-    def with_positions_in_memory(self, plan: Plan) -> _Member:
+    def with_positions_in_memory(self, plan: Plan) -> _TiledStep:
         """A kernel is told where positions start, which cannot change from tile to tile."""
         loop, operands = self.step.loop, []
         for x in loop.operands:
@@ -134,23 +134,23 @@ def tile_loop(
     machines: Machines, grid: Grid, steps: Sequence[Compute], tiled: Set[Storage]
 ) -> list[Step]:
     """Return the steps in a nest of loops, in which each of ``tiled`` is only a tile."""
-    plan, members = Plan(machines), [_Member.of(step, grid, tiled) for step in steps]
-    for position, member in enumerate(members):
-        members[position] = member = member.with_positions_in_memory(plan)
-        if member.sums_rows:
-            plan.node = member.step.node
-            step = dataclasses.replace(member.step, loop=as_increment(plan, member.step.loop))
-            members[position] = dataclasses.replace(member, step=step)
+    plan, tiled_steps = Plan(machines), [_TiledStep.of(step, grid, tiled) for step in steps]
+    for position, each in enumerate(tiled_steps):
+        tiled_steps[position] = each = each.with_positions_in_memory(plan)
+        if each.sums_rows:
+            plan.node = each.step.node
+            step = dataclasses.replace(each.step, loop=as_increment(plan, each.step.loop))
+            tiled_steps[position] = dataclasses.replace(each, step=step)
     made = {y.memory: y.dtype.itemsize for x in steps for y in x.writes if y.memory in tiled}
     units, line = plan.machine.units, grid.columns * sum(made.values())
-    each = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
-    rows = smaller(each * units, grid.rows)
+    per_unit = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
+    rows = smaller(per_unit * units, grid.rows)
     tiles = {x: Storage(Kind.TEMPORARY, rows * grid.columns * size) for x, size in made.items()}
-    matrix = [Phase(Counter(), n) for n in max((x.batch_shape for x in members), key=len)]
+    matrix = [Phase(Counter(), n) for n in max((x.batch_shape for x in tiled_steps), key=len)]
     whole, rest = Phase(Counter(), grid.rows // rows), grid.rows % rows
-    body = tuple(x.on_tile(matrix, whole, rows, tiles) for x in members)
+    body = tuple(x.on_tile(matrix, whole, rows, tiles) for x in tiled_steps)
     nest: list[Step] = [Repeat(None, whole.counter, whole.period, body)]
-    nest += [x.on_tile(matrix, grid.rows - rest, rest, tiles) for x in members if rest]
+    nest += [x.on_tile(matrix, grid.rows - rest, rest, tiles) for x in tiled_steps if rest]
     for phase in reversed(matrix):
         nest = [Repeat(None, phase.counter, phase.period, tuple(nest))]
     return [*plan.steps, *nest]

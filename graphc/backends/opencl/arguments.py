@@ -41,12 +41,12 @@ class Entry(NamedTuple):
     def of(cls, launch: Launch, argument_bytes: int = 2**31) -> Entry:
         kernel, size = launch.kernel, launch.group_size
         words = 1 + len(Header._fields) + len(kernel.scalars) + 2 * len(kernel.pointers)
-        return cls(kernel, size * (kernel.has_teams or size == 1), WORD * words > argument_bytes)
+        return cls(kernel, size * (kernel.uses_groups or size == 1), WORD * words > argument_bytes)
 
     @property
     def is_outlined(self) -> bool:
         """Whether the work is a function. PoCL compiles that once, and a kernel's own code thrice."""
-        return self.group_size == 1 and not self.kernel.has_teams
+        return self.group_size == 1 and not self.kernel.uses_groups
 
 
 def prologue(entry: Entry, name: str) -> list[str]:
@@ -60,12 +60,12 @@ def prologue(entry: Entry, name: str) -> list[str]:
     )
     buffers = [f"global char *{x.name}_buffer" for x in kernel.pointers]
     size = f"__attribute__((reqd_work_group_size({entry.group_size}, 1, 1)))\n"
-    header = f"typedef struct {{ long {', '.join(fields)}; }} {kind};\n{size * kernel.has_teams}"
+    header = f"typedef struct {{ long {', '.join(fields)}; }} {kind};\n{size * kernel.uses_groups}"
     gates = f"(*(global long *)(status + {GATES}) & {given}gate_mask) == {given}gates_wanted"
     return [
         f"{header}kernel void {name}({', '.join(['global int *status', numbers, *buffers])})",
         f"const bool is_live = !{given}may_be_skipped || (!status[{HALTED}] && {gates});",
-        "DISMISS_GROUP(!is_live);" if kernel.has_teams else "if (!is_live) return;",
+        "DISMISS_GROUP(!is_live);" if kernel.uses_groups else "if (!is_live) return;",
         f"const {index} group = {given}first_group + get_group_id(0), group_size = get_local_size(0);",
         f"const {index} worker = group * group_size + get_local_id(0);",
         f"const {index} workers = {given}groups * group_size;",

@@ -202,6 +202,6 @@ class CExpressions:
                 )
             case "any", _:
                 return operand(0)
-            case "member", _:
+            case "local_id", _:
                 return f"({self.index})get_local_id(0)"
         raise TypeError(f"a finished kernel holds no {name}")

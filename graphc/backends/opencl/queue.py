@@ -117,8 +117,8 @@ class OpenCLQueue(Queue):
 
     def _set_numbers(self, kernel: cl.Kernel, entry: Entry, numbers: Sequence[Value]) -> None:
         if not entry.has_numbers_in_memory:
-            is_steady = all(operand(x).is_constant for x in numbers)
-            with self.commands.hoisted() if is_steady else contextlib.nullcontext():
+            is_loop_invariant = all(operand(x).is_constant for x in numbers)
+            with self.commands.hoisted() if is_loop_invariant else contextlib.nullcontext():
                 words = self._words(numbers)
                 self._call("clSetKernelArg", kernel.int_ptr, NUMBERS, WORD * len(numbers), words)
             return

@@ -115,7 +115,7 @@ def _subroutine(called: ir.Subroutine) -> dict[str, str]:
 
 
 def _body(printer: _Statements, kernel: ir.Kernel, header: str, *opening: str) -> list[str]:
-    printer.has_groups = kernel.has_teams
+    printer.has_groups = kernel.uses_groups
     printer.index, printer.is_aligned = dialect.index_type(kernel), kernel.is_aligned
     arrays = [
         f"{dialect.element_type(p)} {p.name}[{p.length}] __attribute__((aligned(64)));"

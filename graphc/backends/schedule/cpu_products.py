@@ -74,7 +74,7 @@ class ProductSignature:
     roles: Roles
     left: Traced
     right: Traced
-    after: Traced
+    epilogue: Traced
     results: tuple[Access, ...]
     is_transposed: bool
     """Whether the right factor is read along the depth."""
@@ -99,13 +99,13 @@ class ProductSignature:
         def traced(formula: Formula, vector: int | None) -> Traced:
             return Traced(formula.body, tuple(access(x, vector) for x in formula.operands))
 
-        is_chain = product.after.body.cost >= LATENCY_BOUND
+        is_chain = product.epilogue.body.cost >= LATENCY_BOUND
         return cls(
             tiles,
             roles,
             traced(product.left, None if product.left.is_identity else down),
             traced(product.right, down if is_transposed else across),
-            traced(product.after, across),
+            traced(product.epilogue, across),
             tuple(access(y, across) for y in product.results),
             is_transposed,
             min(tiles.lanes * (1 + is_chain), machine.lane_limit),
@@ -113,7 +113,7 @@ class ProductSignature:
 
     @property
     def accesses(self) -> tuple[Access, ...]:
-        return *self.left.accesses, *self.right.accesses, *self.after.accesses, *self.results
+        return *self.left.accesses, *self.right.accesses, *self.epilogue.accesses, *self.results
 
     def arguments(self, stack: Stack) -> tuple[dict[str, View], dict[ir.Var, Size]]:
         """Return the views and the sizes that a launch passes, but for the blocks and the shares."""
@@ -229,7 +229,7 @@ class _Task:
 
     def finish_tile(self) -> ir.Statement:
         """All is read before anything is stored, as a result may overwrite an operand."""
-        (body, operands), results = self.signature.after, self.signature.results
+        (body, operands), results = self.signature.epilogue, self.signature.results
         axes, line = self.roles.columns, _ROW + _LINE
         starts, places = self.line_starts((*operands, *results), "rows", line, axes, _WRITTEN)
         total = load(self.sums, _KEPT + _LINE * self.tiles.width + DONE + _WRITTEN)
@@ -263,7 +263,7 @@ class _Task:
 
     def tables(self) -> Iterator[ir.Statement]:
         signature, rows = self.signature, _table("rows", self.in_place)
-        by_rows = *signature.left.accesses, *signature.after.accesses, *signature.results
+        by_rows = *signature.left.accesses, *signature.epilogue.accesses, *signature.results
         yield from self.tabulate("rows", by_rows, _TOP, _HEIGHT)
         if signature.is_transposed:
             yield from self.tabulate("columns", signature.right.accesses, _SIDE, _SPAN)

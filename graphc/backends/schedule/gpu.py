@@ -1,4 +1,4 @@
-"""The GPU's schedule: neighbouring work-items take neighbouring elements, and teams share rows."""
+"""The GPU's schedule: neighbouring work-items take neighbouring elements, and work-groups share rows."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling
 from graphc.backends.schedule.transforms.accesses import Align, Narrow
 from graphc.backends.schedule.transforms.base import Transform
+from graphc.backends.schedule.transforms.groups import GroupReduce, TransposeViaLocal
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
 from graphc.backends.schedule.transforms.placement import Hoist
-from graphc.backends.schedule.transforms.teams import Share, Turn
 from graphc.backends.schedule.transforms.totals import Cut
 from graphc.backends.schedule.transforms.vectors import Vectorize
 
@@ -29,16 +29,16 @@ _WORTH_VECTORS = 1 << 16
 """Nor is a smaller loop, for which one program should serve all alignments."""
 _SMALL_GROUP, _LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
 _TOTAL_BYTES = 16
-"""The most local memory that a member needs for one reduction."""
+"""The most local memory that a work-item needs for one reduction."""
 _SHORT_ROW, _SHORT_LINE = 48, 16
-"""A shorter row is not worth a team, nor one of shorter runs of adjacent elements."""
-_TEAMS = ((512, 32), (8192, 128))
-"""The size of a team for rows below each length."""
+"""A shorter row is not worth a work-group, nor one of shorter runs of adjacent elements."""
+_GROUP_SIZES = ((512, 32), (8192, 128))
+"""The size of a work-group for rows below each length."""
 _ITEMS_PER_UNIT = 1024
 """So many work-items hide the latency of a unit's loads."""
 _LONG_SERIES, _LARGE_LOOP = 256, 1 << 19
-_TEAM_SERIES, _ITEM_SERIES = 8, 32
-"""The fewest terms that a team's member, or a lone work-item, adds up for one piece."""
+_GROUP_SERIES, _ITEM_SERIES = 8, 32
+"""The fewest terms that a work-item of a group, or a lone one, adds up for one piece."""
 _TILE_SIDES = (32, 16, 8)
 _NARROW_LIMIT = 1 << 30
 
@@ -50,35 +50,35 @@ def cut_along(axis: int) -> tuple[Var, Var, Var]:
 
 @dataclass(frozen=True)
 class GpuSchedule(Schedule):
-    """A work-item takes a point of the outer axes, a vector wide. Or a ``team`` takes it together."""
+    """A work-item takes a point of the outer axes, a vector wide. Or a group of ``group_size`` takes it together."""
 
     serial: tuple[int, ...] = ()
-    team: int = 0
+    group_size: int = 0
     shared: int | None = None
-    """The axis of a row that the team deals out."""
+    """The axis of a row that the work-group shares out."""
     cut: tuple[int, ...] = ()
     """The axes of a row that are cut into pieces, each with a total of its own."""
-    turned: tuple[int, ...] = ()
-    """The operands that a team reads into tiles of local memory, along the axis ``down``."""
+    transposed: tuple[int, ...] = ()
+    """The operands that a work-group reads into tiles of local memory, along the axis ``down``."""
     down: int = 0
     side: int = 0
     is_narrow: bool = False
 
     def transforms(self, signature: Signature) -> list[Transform]:
         steps = [*self.first_steps(signature), *self._tasks(signature)]
-        if self.turned:
-            pointers = tuple(signature.accesses[k].pointer for k in self.turned)
+        if self.transposed:
+            pointers = tuple(signature.accesses[k].pointer for k in self.transposed)
             axes = index_along(self.down), index_along(self.outer[-1])
-            steps.append(Turn(pointers, *axes, self.side, self.team))
-        steps += [] if self.turned else [Hoist()]
+            steps.append(TransposeViaLocal(pointers, *axes, self.side, self.group_size))
+        steps += [] if self.transposed else [Hoist()]
         if self.vector is not None:
             steps += [Vectorize(index_along(self.vector), self.lanes), Align()]
         if self.shared is not None:
-            steps.append(Share(self.team, index_along(self.shared)))
+            steps.append(GroupReduce(self.group_size, index_along(self.shared)))
         return steps + self.last_steps() + [Narrow()] * self.is_narrow
 
     def _spans(self) -> dict[int, int]:
-        if self.turned:
+        if self.transposed:
             return dict.fromkeys((self.down, self.outer[-1]), self.side)
         return {k: self.lanes for k in self.outer if k == self.vector}
 
@@ -96,7 +96,9 @@ class GpuSchedule(Schedule):
             yield Cut(index_along(axis), *cut_along(axis), totals, strides)
             tasks.insert(0, cut_along(axis)[0])
         if tasks:
-            yield Parallelize(tuple(tasks), LoopKind.GROUP if self.team else LoopKind.PARALLEL)
+            yield Parallelize(
+                tuple(tasks), LoopKind.GROUP if self.group_size else LoopKind.PARALLEL
+            )
 
 
 def is_narrow(views: Sequence[View], count: Size) -> bool:
@@ -168,21 +170,23 @@ def _transposing(schedule: GpuSchedule, nest: Nest, machine: Machine) -> Tiling 
     down = next((a for s in crossing.values() for a in range(across) if s[a] == 1), None)
     if down is None or nest.shape[down] < _TILE_SIDES[1] or nest.shape[across] < _TILE_SIDES[1]:
         return None
-    turned = tuple(k for k, s in crossing.items() if s[down] == 1)
-    each = sum(max(loop.operands[k].dtype.itemsize, 4) for k in turned)
+    transposed = tuple(k for k, s in crossing.items() if s[down] == 1)
+    each = sum(max(loop.operands[k].dtype.itemsize, 4) for k in transposed)
     for side in _TILE_SIDES:
         if side <= machine.group_limit and 2 * side * (side + 1) * each <= machine.local_bytes:
-            team = _power_of_two(min(_LARGE_GROUP, machine.group_limit, side * side))
+            group_size = _power_of_two(min(_LARGE_GROUP, machine.group_limit, side * side))
             sizes = [
                 ceil_div(n, side) if k in (down, across) else n for k, n in enumerate(nest.shape)
             ]
-            turning = replace(schedule, team=team, turned=turned, down=down, side=side)
-            return Tiling(turning, math.prod(sizes), team)
+            transposing = replace(
+                schedule, group_size=group_size, transposed=transposed, down=down, side=side
+            )
+            return Tiling(transposing, math.prod(sizes), group_size)
     return None
 
 
 def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuSchedule, Size]:
-    """Return the schedule that needs no teams, and its number of tasks."""
+    """Return the schedule that needs no work-groups, and its number of tasks."""
     free = [axis for axis in schedule.outer if axis not in schedule.serial]
     # A series of steps for each element leaves few tasks, and vectors would leave fewer.
     is_series = schedule.inner or schedule.serial
@@ -192,34 +196,37 @@ def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuS
     return schedule, math.prod(ceil_div(nest.shape[k], span) for k, span in zip(free, spans))
 
 
-def _by_teams(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedule | None:
-    """A team deals out the axis along which memory is dense, or any if there are very few rows."""
+def _by_groups(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedule | None:
+    """A work-group shares out the axis along which memory is dense, or any if there are very few rows."""
     long = [axis for axis in schedule.inner if nest.shape[axis] >= _SHORT_ROW]
     is_along = (last := len(nest.shape) - 1) in schedule.inner
     if is_along and nest.shape[last] >= _SHORT_LINE and nest.extent(schedule.inner) >= _SHORT_ROW:
         long.append(last)
-    if not long or not (is_along or nest.extent(schedule.outer) < _TEAMS[0][1] // 4):
+    if not long or not (is_along or nest.extent(schedule.outer) < _GROUP_SIZES[0][1] // 4):
         return None
     axis, room = long[-1], machine.local_bytes // (_TOTAL_BYTES * len(nest.folds))
-    wanted = next((team for length, team in _TEAMS if nest.shape[axis] < length), _LARGE_GROUP)
-    team = _power_of_two(min(wanted, machine.group_limit, room))
-    return _with_vectors(replace(schedule, team=team, shared=axis), nest, axis, machine)
+    wanted = next(
+        (group_size for length, group_size in _GROUP_SIZES if nest.shape[axis] < length),
+        _LARGE_GROUP,
+    )
+    group_size = _power_of_two(min(wanted, machine.group_limit, room))
+    return _with_vectors(replace(schedule, group_size=group_size, shared=axis), nest, axis, machine)
 
 
 def _pieces_of_rows(
     schedule: GpuSchedule, nest: Nest, tasks: Size, machine: Machine
 ) -> dict[int, Size]:
     """If a reduction's rows are too few and long to fill the device: the axes to cut, with spans."""
-    members, busy = schedule.team or 1, _ITEMS_PER_UNIT * machine.units
-    length, items = nest.extent(schedule.inner), tasks * members
-    groups = tasks if schedule.team else ceil_div(tasks, _SMALL_GROUP)
-    is_long = items < busy and length > _LONG_SERIES * members
+    size, busy = schedule.group_size or 1, _ITEMS_PER_UNIT * machine.units
+    length, items = nest.extent(schedule.inner), tasks * size
+    groups = tasks if schedule.group_size else ceil_div(tasks, _SMALL_GROUP)
+    is_long = items < busy and length > _LONG_SERIES * size
     if not (is_long or (nest.loop.size >= _LARGE_LOOP and groups < 2 * machine.units)):
         return {}
-    series = _TEAM_SERIES * members if schedule.team else _ITEM_SERIES
+    series = _GROUP_SERIES * size if schedule.group_size else _ITEM_SERIES
     wanted, spans = smaller(ceil_div(busy, items), ceil_div(length, series)), dict[int, Size]()
     for axis in sorted(schedule.inner, key=lambda axis: axis == schedule.shared):
-        grain = members * schedule.lanes if axis == schedule.shared else 1
+        grain = size * schedule.lanes if axis == schedule.shared else 1
         if (span := ceil_div(nest.shape[axis], wanted * grain) * grain) < nest.shape[axis]:
             spans[axis] = span
         if nest.shape[axis] >= wanted:
@@ -240,8 +247,10 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
     if tiling := _transposing(schedule, nest, machine):
         return tiling
     is_reduction = bool(row) and not loop.carries
-    teams = _by_teams(schedule, nest, machine) if is_reduction else None
-    schedule, tasks = (teams, nest.extent(outer)) if teams else _by_items(schedule, nest, machine)
+    grouped = _by_groups(schedule, nest, machine) if is_reduction else None
+    schedule, tasks = (
+        (grouped, nest.extent(outer)) if grouped else _by_items(schedule, nest, machine)
+    )
     scalars: dict[Var, Size] = {}
     for axis, span in (
         _pieces_of_rows(schedule, nest, tasks, machine).items() if is_reduction else ()
@@ -254,8 +263,8 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
         )
         scalars.update(zip(cut_along(axis)[1:], (span, count)))
         tasks *= count
-    if schedule.team:
-        return Tiling(schedule, tasks, schedule.team, scalars)
+    if schedule.group_size:
+        return Tiling(schedule, tasks, schedule.group_size, scalars)
     if not scalars and all(axis in loop.serial for axis in outer):
         return Tiling(schedule)
     return Tiling(schedule, *spread(tasks, machine, _SMALL_GROUP if row else _LARGE_GROUP), scalars)

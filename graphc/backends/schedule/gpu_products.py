@@ -71,7 +71,7 @@ class _Factor:
         tile = self.schedule.tile
         run = tile.depth if self.along_inner else tile.width
         for turn in range(tile.depth * tile.block // tile.side):
-            number = ir.MEMBER + turn * tile.side**2
+            number = ir.LOCAL_ID + turn * tile.side**2
             near, far = number & (run - 1), number >> (run.bit_length() - 1)
             depth, place = (near, far) if self.along_inner else (far, near)
             yield ir.Var(f"{self.name}_next{turn}", self.schedule.kind), depth, place
@@ -148,8 +148,8 @@ class ProductSchedule:
             *b.fetch(_START + tile.depth),
             count_up(_K, tile.depth, (*a.values(_Y), *b.values(_X), *additions)),
         )
-        yield ir.Let(_X, ir.MEMBER & (tile.side - 1))
-        yield ir.Let(_Y, ir.MEMBER >> (tile.side.bit_length() - 1))
+        yield ir.Let(_X, ir.LOCAL_ID & (tile.side - 1))
+        yield ir.Let(_Y, ir.LOCAL_ID >> (tile.side.bit_length() - 1))
         yield ir.Let(_FIRST, _PART * SPAN)
         yield ir.Let(_LAST, at_most(_FIRST + SPAN, _INNER))
         for var in (*sums.values(), *dict(carried)):

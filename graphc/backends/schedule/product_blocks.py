@@ -19,7 +19,7 @@ _FEWEST_PANELS = 3
 _FEWEST_OWN_ROWS = 48
 _CACHED_BYTES = 1 << 19
 _TASKS_PER_UNIT = 4
-_WORTH_TURNING, _TURNING_GAIN = 1 << 19, 0.85
+_WORTH_SWAPPING, _SWAPPING_GAIN = 1 << 19, 0.85
 
 
 class Blocks(NamedTuple):
@@ -105,10 +105,10 @@ def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ..
     return summing + columns * (depth * packing + rows * _moving(lanes, written, 1.5))
 
 
-def _is_worth_turning(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
-    is_large = is_less(_WORTH_TURNING - 1, rows * depth * larger(columns, 2 * lanes))
+def _is_worth_swapping(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
+    is_large = is_less(_WORTH_SWAPPING - 1, rows * depth * larger(columns, 2 * lanes))
     cycles = _cycles(lanes, rows, depth, columns, runs[:3])
-    gains = is_less(_cycles(lanes, columns, depth, rows, runs[3:]), _TURNING_GAIN * cycles)
+    gains = is_less(_cycles(lanes, columns, depth, rows, runs[3:]), _SWAPPING_GAIN * cycles)
     return bool(is_large * gains)
 
 
@@ -116,7 +116,10 @@ def oriented(product: Contraction, lanes: int) -> Contraction:
     """Vectors run along the result's dense axis, unless the other way round is far quicker."""
     roles, result = Roles.of(product), product.results[0]
     if dense_run(result, roles.rows):
-        product, roles = product.turned(), roles._replace(rows=roles.columns, columns=roles.rows)
+        product, roles = (
+            product.swap_operands(),
+            roles._replace(rows=roles.columns, columns=roles.rows),
+        )
     runs = [
         run
         for factor, own in ((product.right, roles.columns), (product.left, roles.rows))
@@ -124,4 +127,4 @@ def oriented(product: Contraction, lanes: int) -> Contraction:
         for run in [dense_run(view, axes)]
     ]
     sizes = roles.sizes(product.shape)[1:]
-    return product.turned() if _is_worth_turning(lanes, *sizes, *runs) else product
+    return product.swap_operands() if _is_worth_swapping(lanes, *sizes, *runs) else product

@@ -44,7 +44,7 @@ FLAWS = {
     "mul cannot take": [ir.Let(x, load(P, 0) * broadcast(load(P, 0), 4))],
     "expected": [ir.Store(load(P, 0), convert(load(P, 0), "float64"))],
     "q is not": [ir.Let(x, load(ir.Pointer("q", "float32"), 0))],
-    "barrier": [ir.If(ir.MEMBER < 3, (ir.Barrier(),))],
+    "barrier": [ir.If(ir.LOCAL_ID < 3, (ir.Barrier(),))],
 }
 
 

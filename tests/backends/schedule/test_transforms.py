@@ -24,9 +24,9 @@ from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, 
 from graphc.backends.schedule.transforms.calls import Outline
 from graphc.backends.schedule.transforms.compensation import Compensate
 from graphc.backends.schedule.transforms.expansion import Expand
+from graphc.backends.schedule.transforms.groups import GroupReduce
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split, Unroll
 from graphc.backends.schedule.transforms.placement import Hoist, Prune, Stage
-from graphc.backends.schedule.transforms.teams import Share
 from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.backends.schedule.unscheduled import unscheduled
@@ -219,7 +219,7 @@ def test_hints_to_the_cache(transform, check):
 @pytest.mark.parametrize("case", [SOFTMAX, ROW_SUMS], ids=["softmax", "sum"])
 @pytest.mark.parametrize("devices", ["opencl"], indirect=True)
 def test_share(case, check):
-    teams = Parallelize((i0,), LoopKind.GROUP), Vectorize(i1, 2), Share(4)
+    teams = Parallelize((i0,), LoopKind.GROUP), Vectorize(i1, 2), GroupReduce(4)
     check(case, *teams, groups=ROWS, group_size=4)
 
 

@@ -161,7 +161,7 @@ class Operation(Expression):
 
     ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``sqrt``, ``select``, ``convert``,
     ``bitcast``, ``muladd`` (which may round once or twice), ``broadcast`` (scalar to vector),
-    ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely) or ``member``
+    ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely) or ``local_id``
     (OpenCL's local id).
 
     Scheduling lowers two more: ``lane``, the number of the lane that evaluates it; and
@@ -404,7 +404,7 @@ class Kernel:
         return any(x.threads != Literal(1) for x in calls)
 
     @functools.cached_property
-    def has_teams(self) -> bool:
+    def uses_groups(self) -> bool:
         """Whether the work-items of a work-group cooperate."""
         kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}
         return any(x.space is Space.LOCAL for x in self.arrays) or LoopKind.GROUP in kinds
@@ -424,7 +424,7 @@ def written(block: Block) -> set[Pointer]:
     return {target.pointer for target in targets if isinstance(target, Load)}
 
 
-MEMBER, LANE = Operation("member", (), INDEX), Operation("lane", (), INDEX)
+LOCAL_ID, LANE = Operation("local_id", (), INDEX), Operation("lane", (), INDEX)
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 

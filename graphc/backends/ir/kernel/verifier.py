@@ -33,7 +33,7 @@ def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -
             return result == ir.ValueType(x.dtype)
         case "any", [x]:
             return x.kind == "b" and result == _BOOL
-        case "member" | "lane", []:
+        case "local_id" | "lane", []:
             return result == ir.INDEX
         case "checked", [index, size]:
             return index == size == result and result.dtype == "index"
@@ -99,7 +99,7 @@ class _Scope:
                 if kind is ir.LoopKind.UNROLLED:
                     require(variables(start, stop) <= self.unrolled, "no bound")
                     self.unrolled.add(var)
-                diverges = kind is ir.LoopKind.PARALLEL or ir.MEMBER in walk(start, stop)
+                diverges = kind is ir.LoopKind.PARALLEL or ir.LOCAL_ID in walk(start, stop)
                 self.block(body, is_uniform and not diverges, var)
             case ir.While(condition, body) | ir.If(condition, body):
                 self.expression(condition, _BOOL)

@@ -98,7 +98,7 @@ class Launch(Step):
     @property
     def is_serial(self) -> bool:
         """Whether one call of a plain function can do all its work."""
-        return self.group_size == 1 and not self.kernel.has_teams and self.groups <= 1
+        return self.group_size == 1 and not self.kernel.uses_groups and self.groups <= 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,10 @@ _IN_LANES = (ir.LoopKind.VECTOR, ir.LoopKind.TAIL)
 
 
 @dataclass(frozen=True)
-class Share(Transform):
-    """Deal the steps of each vector loop, and of each loop over ``var``, out to a team, whose size is a power of two.
+class GroupReduce(Transform):
+    """Distribute each vector loop, and each loop over ``var``, over a work-group of 2^k items.
 
-    Its totals are combined by a tree in local memory, and one member makes the other stores.
+    Its totals are combined by a tree in local memory, and one work-item makes the other stores.
     """
 
     size: int
@@ -39,23 +39,23 @@ class Share(Transform):
     def _shared(self, statement: ir.Statement) -> Iterator[ir.Statement]:
         match statement:
             case ir.For(var, start, _, step, _, kind) if kind in _IN_LANES or var == self.var:
-                first = start + ir.MEMBER * step
+                first = start + ir.LOCAL_ID * step
                 yield dataclasses.replace(statement, start=first, step=step * self.size)
             case ir.Let(var, ir.Fold() as fold):
                 yield from self._tree(var, fold)
             case ir.Store():
-                yield ir.If(equal(ir.MEMBER, 0), (statement,))
+                yield ir.If(equal(ir.LOCAL_ID, 0), (statement,))
             case _:
                 yield map_blocks(statement, self.rewritten)
 
     def _tree(self, var: ir.Var, fold: ir.Fold) -> Iterator[ir.Statement]:
         shared = ir.Pointer(f"{var.name}_shared", var.type.dtype, ir.Space.LOCAL, self.size)
-        own, level, apart = load(shared, ir.MEMBER), ir.Var("level"), ir.Var("apart")
+        own, level, apart = load(shared, ir.LOCAL_ID), ir.Var("level"), ir.Var("apart")
         part = ir.Var(f"{var.name}_part", var.type)
-        halve = ir.Accumulate(own, fold.combiner, load(shared, ir.MEMBER + apart))
+        halve = ir.Accumulate(own, fold.combiner, load(shared, ir.LOCAL_ID + apart))
         body = (
             ir.Let(apart, ir.Literal(self.size // 2) >> level),
-            ir.If(apart > ir.MEMBER, (halve,)),
+            ir.If(apart > ir.LOCAL_ID, (halve,)),
             ir.Barrier(),
         )
         yield from (ir.Let(part, fold), ir.Store(own, part), ir.Barrier())
@@ -64,10 +64,10 @@ class Share(Transform):
 
 
 @dataclass(frozen=True)
-class Turn(Transform):
+class TransposeViaLocal(Transform):
     """Read some operands along ``down`` into local memory, and then work along ``across``.
 
-    The two loops are directly nested, and take at most ``side`` steps, which a team shares.
+    The two loops are directly nested, and take at most ``side`` steps, which a work-group shares.
     """
 
     pointers: tuple[ir.Pointer, ...]
@@ -80,14 +80,14 @@ class Turn(Transform):
         return with_parameters(super().__call__(kernel))
 
     def rewritten(self, body: ir.Block) -> ir.Block:
-        return rewrite_loops(body, self.down, self._turned)
+        return rewrite_loops(body, self.down, self._transposed)
 
-    def _dealt(self, slow: ir.For, fast: ir.For, body: ir.Block) -> ir.For:
-        near, far = ir.MEMBER & (self.side - 1), ir.MEMBER >> (self.side.bit_length() - 1)
+    def _distributed(self, slow: ir.For, fast: ir.For, body: ir.Block) -> ir.For:
+        near, far = ir.LOCAL_ID & (self.side - 1), ir.LOCAL_ID >> (self.side.bit_length() - 1)
         line = between(fast.var, fast.start + near, fast.stop, *body, by=self.side)
         return between(slow.var, slow.start + far, slow.stop, line, by=self.size // self.side)
 
-    def _turned(self, down: ir.For) -> Iterator[ir.Statement]:
+    def _transposed(self, down: ir.For) -> Iterator[ir.Statement]:
         (across,) = down.body
         assert isinstance(across, ir.For)
         # The gap after each line spreads a column over the banks of local memory.
@@ -109,8 +109,8 @@ class Turn(Transform):
         def from_tile(x: ir.Expression) -> ir.Expression:
             return tiles.get(x, x) if isinstance(x, ir.Load) else x
 
-        yield self._dealt(across, down, tuple(ir.Store(tile, x) for x, tile in tiles.items()))
+        yield self._distributed(across, down, tuple(ir.Store(tile, x) for x, tile in tiles.items()))
         yield ir.Barrier()
-        yield self._dealt(
+        yield self._distributed(
             down, across, tuple(rewrite_expressions(x, from_tile) for x in across.body)
         )
