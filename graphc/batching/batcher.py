@@ -17,7 +17,7 @@ from graphc.tensor.shaping.shapes import ShapeAt, as_size, sizes_of
 
 Tensors = Sequence[TensorVariable]
 
-GRAPH_RULES: dict[type[Op], Callable[[Batcher, Apply], None]] = {}
+GRAPH_RULES: dict[type[Op], Callable[..., None]] = {}
 """The rules of ops that hold or choose graphs. Each ``record``s or ``defer``s a node's outputs."""
 
 

@@ -48,7 +48,7 @@ def _around(batcher: Batcher, loop: OpenScan, step: Batcher) -> OpenScan:
     )
 
 
-def batch_loop(batcher: Batcher, node: Apply) -> None:
+def batch_loop(batcher: Batcher, node: Apply[Scan]) -> None:
     loop, inputs = OpenScan.of(node.op, node.inputs), node.op.body.inputs
     if batcher.varies(loop.n_steps):
         batcher.defer(node)
@@ -74,7 +74,7 @@ def batch_loop(batcher: Batcher, node: Apply) -> None:
     batcher.record(node.outputs, [*finals.values(), *stacks])
 
 
-def _until_all_stop(batcher: Batcher, node: Apply, step: Batcher) -> None:
+def _until_all_stop(batcher: Batcher, node: Apply[Scan], step: Batcher) -> None:
     """Each example keeps the states at which it stopped. Its stacks have a length of their own."""
     loop = OpenScan.of(node.op, node.inputs)
     new = _around(batcher, loop, step)
@@ -100,7 +100,7 @@ def _until_all_stop(batcher: Batcher, node: Apply, step: Batcher) -> None:
         batcher.shortcuts[ShapeAt(0), output] = finals[count]
 
 
-def batch_packed_graph(batcher: Batcher, node: Apply) -> None:
+def batch_packed_graph(batcher: Batcher, node: Apply[OpFromGraph]) -> None:
     if node.op.has_own_gradient():
         batcher.record(node.outputs, _with_own_gradient(batcher, node))
         return
@@ -108,7 +108,7 @@ def batch_packed_graph(batcher: Batcher, node: Apply) -> None:
     batcher.record(node.outputs, inner(node.op.graph.outputs))
 
 
-def _with_own_gradient(batcher: Batcher, node: Apply) -> Tensors:
+def _with_own_gradient(batcher: Batcher, node: Apply[OpFromGraph]) -> Tensors:
     """Every operand is spread, so that each example's gradient is computed before they add up."""
     op, graph = node.op, node.op.graph
 

@@ -150,11 +150,11 @@ def _map_leading_axes(
 
 def _states_behind(outputs: Tensors, replaced: Collection[Variable]) -> list[TensorVariable]:
     """Find the random states of the draws, and of the loops, that depend on what is replaced."""
-    affected, states = set(replaced), {}
+    affected, states = set(replaced), dict[TensorVariable, None]()
     for node in toposort(outputs, replaced):
         if not affected.isdisjoint(node.inputs):
             affected.update(node.outputs)
-            own = [y.rng for y in node.outputs if hasattr(y, "rng")]
+            own = [vars(y)["rng"] for y in node.outputs if hasattr(y, "rng")]
             states.update(dict.fromkeys([*own, *filter(is_random_state, node.inputs)]))
     return list(states)
 

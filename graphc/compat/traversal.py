@@ -69,7 +69,7 @@ def inputs(
 def variables(i: Collection[Variable], o: Iterable[Variable]) -> list[Variable]:
     """Like ``ancestors``, with the other outputs of each node."""
 
-    def neighbours(x: Variable) -> list[Variable]:
+    def neighbours(x: Variable) -> Sequence[Variable]:
         return [*x.owner.inputs, *x.owner.outputs][::-1] if x.owner and x not in i else []
 
     return [x for x, _ in _search(o, neighbours, is_broad=False)]

@@ -107,7 +107,7 @@ def make_list(a: Sequence[object]) -> TypedListVariable:
     return ListMethod("make", TypedListType(items[0].type))(*items)
 
 
-def getitem(x: Variable, index: object) -> Variable:
+def getitem(x: Variable[TypedListType], index: object) -> Variable:
     key = make_slice(index) if isinstance(index, slice) else index
     if isinstance(key, Variable) and isinstance(key.type, SliceType):
         return ListMethod("getitem", x.type)(x, key)
@@ -130,7 +130,7 @@ def remove(x: Variable, toRemove: object) -> TypedListVariable:
     return ListMethod("remove", x.type)(x, _as_item(x, toRemove))
 
 
-def reverse(x: Variable) -> Variable:
+def reverse(x: Variable[TypedListType]) -> Variable:
     return getitem(x, slice(None, None, -1))
 
 
@@ -147,7 +147,7 @@ def length(x: Variable) -> Variable:
     return ListMethod("length", SIZE)(x)
 
 
-class TypedListVariable(Variable):
+class TypedListVariable(Variable[TypedListType]):
     """A symbolic list. Its methods return new lists."""
 
     __getitem__, __len__, ind = getitem, length, index_

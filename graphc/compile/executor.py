@@ -28,6 +28,7 @@ def perform_quietly(node: Apply, values: Sequence[object]) -> Sequence[object]:
 
 
 def _slice(node: Apply, values: Sequence[np.ndarray]) -> Sequence[object]:
+    assert isinstance(node.op, Subtensor)
     try:
         return [select(values[0], node.op.pattern, values[1:])]
     except (IndexError, ValueError) as error:

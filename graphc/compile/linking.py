@@ -21,6 +21,7 @@ from graphc.control.inner import InnerGraph, InnerGraphOp
 from graphc.control.loop import Scan
 from graphc.graph import Apply, FunctionGraph
 from graphc.graph.trace import add_node_context
+from graphc.graph.variable import applies
 from graphc.opt.log import RewriteLog
 from graphc.opt.pipeline import optimize
 from graphc.opt.placement import holds_values, place
@@ -82,7 +83,7 @@ def link(
 
     runners: dict[Apply, NodeRunner] = {}
     for node in fgraph.toposort():
-        if isinstance(node.op, InnerGraphOp):
+        if applies(node, InnerGraphOp):
             linked.inner[node], runners[node] = _link_inner(node, mode, request, backend, profile)
     if backend.devices and (mode.uses_kernels or moves):
         partitions = {
@@ -90,7 +91,7 @@ def link(
             for node, graphs in linked.inner.items()
             if all(inner.executor for inner in graphs)
         }
-        for node in [x for x in partitions if isinstance(x.op, Scan) and x.op.has_open_length]:
+        for node in [x for x in partitions if applies(x, Scan) and x.op.has_open_length]:
             stretch = _stretch(node, linked.inner[node][0], mode, request, profile)
             linked.inner[node].append(stretch)
             runners[node] = functools.partial(run_in_stretches, stretch.run)
@@ -108,7 +109,7 @@ def _inner_graph(op: InnerGraphOp, graph: InnerGraph) -> FunctionGraph:
     return fgraph
 
 
-def _on_device(node: Apply, graph: InnerGraph) -> FunctionGraph:
+def _on_device(node: Apply[InnerGraphOp], graph: InnerGraph) -> FunctionGraph:
     """Place a graph's inputs and outputs as the node's are. A loop's condition may be anywhere."""
     fgraph = _inner_graph(node.op, graph)
     given = node.inputs[node.nin - len(fgraph.inputs) :]
@@ -120,7 +121,7 @@ def _on_device(node: Apply, graph: InnerGraph) -> FunctionGraph:
 
 
 def _link_inner(
-    node: Apply, mode: Mode, request: str, backend: Backend, profile: Profile | None
+    node: Apply[InnerGraphOp], mode: Mode, request: str, backend: Backend, profile: Profile | None
 ) -> tuple[list[Linked], NodeRunner]:
     """Return a node's graphs, and what runs it if it does not become a step of a program."""
 
@@ -146,7 +147,7 @@ def _link_inner(
 
 
 def _stretch(
-    node: Apply, body: Linked, mode: Mode, request: str, profile: Profile | None
+    node: Apply[Scan], body: Linked, mode: Mode, request: str, profile: Profile | None
 ) -> Linked:
     """Link a part of a loop that stops, around the body that is linked already.
 
@@ -171,6 +172,7 @@ def _stretch(
 
 
 def _run_inner(graphs: Sequence[Runner], node: Apply, values: Sequence[object]) -> Sequence[object]:
+    assert isinstance(node.op, InnerGraphOp)
     try:
         return node.op.run(graphs, node, values)
     except Exception as error:

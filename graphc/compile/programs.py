@@ -27,7 +27,8 @@ from graphc.compile.collector import collector_paused
 from graphc.compile.profiling import Profile
 from graphc.config import config
 from graphc.forking import new_lock
-from graphc.graph import Apply, Variable
+from graphc.graph import Apply
+from graphc.tensor import TensorVariable
 
 Layout = tuple[tuple[object, ...], ...]
 """What a program's sizes depend on, in each argument."""
@@ -53,7 +54,7 @@ def _plain(x: Argument, dtype: np.dtype) -> Argument:
     return array if _is_plain(array, dtype) else array.copy()
 
 
-def _traits(x: Variable, segment: Segment) -> list[str]:
+def _traits(x: TensorVariable, segment: Segment) -> list[str]:
     """Name what an executable depends on in an input."""
     if x in segment.keyed:
         return ["shape", "tobytes()"]
@@ -143,7 +144,7 @@ class Programs:
             return []
         return [self.latest, *(x for piece in self.latest.pieces for x in piece.last_used())]
 
-    def last_shapes(self) -> dict[Variable, tuple[int, ...]]:
+    def last_shapes(self) -> dict[TensorVariable, tuple[int, ...]]:
         """Return the shapes that the segment's inputs had in the last call."""
         pairs = zip(self.segment.inputs, self.latest_layout)
         found = {x: cast(tuple[int, ...], traits[0]) if traits else () for x, traits in pairs}

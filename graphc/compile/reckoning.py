@@ -22,7 +22,7 @@ from graphc.compile.shapes import Shapes
 from graphc.control.inner import InnerGraphOp
 from graphc.forking import new_lock
 from graphc.graph import Constant, Variable
-from graphc.tensor import TensorType
+from graphc.tensor import TensorType, TensorVariable
 
 CLEAR_GAIN = 1.5
 _NEVER_WORTH_SECONDS = 30e-6
@@ -55,7 +55,7 @@ class Reckoning(NamedTuple):
         return f"the last call {verdict}: about {self.on_host * 1e3:.3g} ms on the host, {gpu}"
 
 
-def _stand_in(x: Variable, shape: Sequence[int]) -> Argument:
+def _stand_in(x: TensorVariable, shape: Sequence[int]) -> Argument:
     """Return an array with a dense layout and no memory, which must never be read."""
     dtype, strides = x.type.numpy_dtype, dense_strides(shape)
     if x.type.device != "host":

@@ -86,7 +86,7 @@ class Shapes:
             case Region():
                 return self._spread(node, [*op.input_axes, *op.output_axes])
             case Scan() | ScanInBlocks():
-                return self._of_loop(node)
+                return self._of_loop(node, op)
             case InnerGraphOp():
                 arms = [[*map(self.inside(node, g).__getitem__, g.outputs)] for g in op.graphs]
                 return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*arms)]
@@ -119,8 +119,8 @@ class Shapes:
         inferred = apply_shape_rule(node.op.infer_shape, node, given)
         return [None if sizes is None else tuple(map(worked_out, sizes)) for sizes in inferred]
 
-    def _of_loop(self, node: Apply) -> list[Sizes]:
-        op, (body,) = node.op, node.op.graphs
+    def _of_loop(self, node: Apply, op: Scan | ScanInBlocks) -> list[Sizes]:
+        (body,) = op.graphs
         inside, steps = self.inside(node, body), None if op.stops else self._size(node.inputs[0])
         states = [inside[x] for x in loop_inputs(node, body.inputs)[1]]
         stacks = [

@@ -11,7 +11,7 @@ from graphc.control.loop import Scan
 from graphc.graph import Apply, Variable
 from graphc.graph.op import parametrized
 from graphc.graph.trace import copy_trace
-from graphc.tensor import TensorType
+from graphc.tensor import TensorType, TensorVariable
 
 _PYTHON_BLOCK = 32
 _FIRST_STRETCH, _GROWTH = 16, 4
@@ -65,8 +65,8 @@ class ScanInBlocks(InnerGraphOp):
 
     @classmethod
     def around(
-        cls, node: Apply, rewrite: Callable[[Apply], list[Variable] | None]
-    ) -> list[Variable] | None:
+        cls, node: Apply[Scan], rewrite: Callable[[Apply[Scan]], Sequence[Variable] | None]
+    ) -> list[TensorVariable] | None:
         """Apply a rewrite to a block of a loop's steps, if it changes anything."""
         op, inputs = node.op, [x.type.make_variable(x.name) for x in node.inputs]
         for position in range(1, 1 + op.n_sequences):
@@ -109,7 +109,7 @@ class Stretch(Scan):
         keep = tuple(1 if keep == 1 else None for keep in op.keep)
         return cls(op.body, op.n_sequences, op.n_states, keep, stops=True)
 
-    def make_node(self, n_steps: Variable, *inputs: Variable) -> Apply:
+    def make_node(self, n_steps: Variable, *inputs: Variable) -> Apply[Scan]:
         node = super().make_node(n_steps, *inputs)
         kinds = [*(y.type for y in node.outputs), TensorType("int64", ()), TensorType("bool", ())]
         return Apply(self, node.inputs, [kind.make_variable() for kind in kinds])
@@ -122,7 +122,7 @@ class Stretch(Scan):
 
 
 def run_in_stretches(
-    stretch: Evaluator, node: Apply, values: Sequence[np.ndarray]
+    stretch: Evaluator, node: Apply[Scan], values: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
     """Run a loop that stops. Stretches grow, so memory follows the steps taken and not their limit."""
     blocks, span = _Blocks(node.op, values), _FIRST_STRETCH

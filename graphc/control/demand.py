@@ -31,7 +31,7 @@ class Demand:
     """A set of values is an integer here, with a bit for each value that the graph computes."""
 
     def __init__(self, outputs: Sequence[Variable], blockers: Collection[Variable] = ()) -> None:
-        computed = [y for node in toposort(outputs, blockers) for y in node.outputs]
+        computed: list[Variable] = [y for node in toposort(outputs, blockers) for y in node.outputs]
         self.choices = [y for y in computed if is_choice(y)]
         """The outputs of each ``ifelse``, in running order."""
         self._positions = {y: k for k, y in enumerate(computed)} if self.choices else {}
@@ -40,7 +40,7 @@ class Demand:
             if is_choice(y):
                 condition, if_true, if_false = (self._needs.get(x, 0) for x in sides(y))
                 self._needs[y] = 1 << position | condition | (if_true & if_false)
-            else:
+            elif y.owner:
                 siblings = sum(1 << self._positions[other] for other in y.owner.outputs)
                 self._needs[y] = siblings | self._needed_by(y.owner.inputs)
         self._always = self._needed_by(outputs)

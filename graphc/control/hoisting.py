@@ -19,6 +19,7 @@ from graphc.tensor import (
     Reshape,
     Subtensor,
     TensorType,
+    as_tensor_variable,
     zeros,
 )
 from graphc.tensor.flow.branching import ifelse
@@ -118,7 +119,7 @@ def if_any_step(
         return []
     leaves = [*known, *graph_inputs(work, known)]
     sizes = inferred_sizes(work, {x: own_sizes(x) for x in leaves}, {x: x for x in leaves}, True)
-    blanks = [zeros([size or 0 for size in sizes[y]], y.type.dtype) for y in work]
+    blanks = [zeros([size or 0 for size in sizes[y]], as_tensor_variable(y).dtype) for y in work]
     guarded = [y.type.filter_variable(blank) for y, blank in zip(work, blanks)]
     guarded = ifelse(loop.n_steps > 0, list(work), guarded)
     for y in guarded:

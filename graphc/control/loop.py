@@ -56,7 +56,7 @@ class Scan(KeepsMasks, InnerGraphOp):
         fgraph.updates = {state: self.n_sequences + state for state in range(self.n_states)}
         fgraph.borrowed = set(range(self.n_states, len(fgraph.outputs)))
 
-    def make_node(self, n_steps: Any, *inputs: Any) -> Apply:
+    def make_node(self, n_steps: Any, *inputs: Any) -> Apply[Scan]:
         states = self.body.inputs[self.n_sequences :][: self.n_states]
         emitted = self.body.outputs[self.n_states :][: len(self.keep)]
         stacks = [TensorType(y.dtype, shape=(None, *y.type.shape)) for y in emitted]

@@ -25,12 +25,14 @@ from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.trace import copy_trace
 from graphc.graph.traversal import ancestors, toposort
+from graphc.graph.variable import applies
 from graphc.scalar.dtypes import gradient_dtype
 from graphc.tensor import (
     DimShuffle,
     Elemwise,
     IncSubtensor,
     TensorType,
+    TensorVariable,
     constant,
     reshape,
     set_subtensor,
@@ -66,12 +68,12 @@ def _takes_a_mask(x: Variable) -> bool:
     return x.owner is not None and isinstance(x.owner.op, (Elemwise, KeepsMasks))
 
 
-def _flag_like(x: Variable) -> Variable:
+def _flag_like(x: TensorVariable) -> Variable:
     return x.type.clone(dtype="bool").make_variable()
 
 
-def _adds_to_last_row(node: Apply) -> bool:
-    is_sum = isinstance(node.op, IncSubtensor) and not node.op.set_instead_of_inc
+def _adds_to_last_row(node: Apply[IncSubtensor]) -> bool:
+    is_sum = not node.op.set_instead_of_inc
     return is_sum and node.op.pattern[:1] == (-1,) and uniform_value(node.inputs[0]) == 0
 
 
@@ -94,14 +96,14 @@ class _Reversal:
         self.carried = {state: Masked(state.type.make_variable()) for state in self.last}
         self.found = self._step_gradients()
 
-    def _without_last_step(self, y: Variable, g: Variable) -> Variable | None:
+    def _without_last_step(self, y: Variable, g: TensorVariable) -> TensorVariable | None:
         """Give a state the gradient for ``stack[-1]``, which spares a whole stack of zeros."""
         state = next((x for x in self.loop.initial if self.loop.following[x] is y), None)
         if state is None:
             return g
         others = []
         for term in terms_of_sum(g):
-            if (node := term.owner) and _adds_to_last_row(node):
+            if applies(node := term.owner, IncSubtensor) and _adds_to_last_row(node):
                 total = self.last.get(state) or zero_gradient(self.loop.initial[state])
                 add = IncSubtensor(node.op.pattern[1:])
                 self.last[state] = add(state.type.filter_variable(total), *node.inputs[1:])
@@ -150,7 +152,7 @@ class _Reversal:
                 # Unlike a fill, this keeps an elementwise body elementwise.
                 self._state(g.live, zeros_of(first, "bool"), (g.live & False) | live)
 
-    def sum_over_steps(self, x: Variable) -> Masked:
+    def sum_over_steps(self, x: TensorVariable) -> Masked:
         """Return an invariant's gradient, in terms of the states that collect it."""
         term, outer = self.found[x], self.loop.invariants[x]
         total = term.raw.type.make_variable()
@@ -243,5 +245,6 @@ def loop_gradient(
 
 
 def _no_gradient(x: Variable) -> Masked:
-    is_tensor = isinstance(x.type, TensorType)
-    return Masked(zeros_of(x, gradient_dtype(x.type.dtype)) if is_tensor else disconnected())
+    if not isinstance(x.type, TensorType):
+        return Masked(disconnected())
+    return Masked(zeros_of(x, gradient_dtype(x.type.dtype)))

@@ -64,7 +64,7 @@ def _stand_in(outer: Any) -> Any:
     return inner
 
 
-def element_of(sequence: Variable) -> TensorVariable:
+def element_of(sequence: TensorVariable) -> TensorVariable:
     """Make the body's variable for a sequence, with the test value of its first element."""
     kind = sequence.type.clone(shape=sequence.type.shape[1:])
     inner = standing_for(sequence, kind())

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from graphc import scalar
-from graphc.graph import Variable
-from graphc.tensor import Elemwise
+from graphc.tensor import Elemwise, TensorVariable
 
 
-def terms_of_sum(x: Variable) -> list[Variable]:
+def terms_of_sum(x: TensorVariable) -> list[TensorVariable]:
     """List the terms, each of its type, that a value adds up."""
     terms, pending = [], [x]
     while pending:

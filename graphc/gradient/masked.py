@@ -218,7 +218,7 @@ def masked_terms(node: Apply, gradients: Sequence[Masked | None]) -> Sequence[Ma
         return [Masked(raw, live.any(op.axes, keepdims=True))]
     extrema = scalar.maximum, scalar.minimum
     fold = op.scalar_op if isinstance(op, CAReduce) and op.pre_scalar_op is None else None
-    if fold in extrema or (fold == scalar.add and live is not None):
+    if isinstance(op, CAReduce) and (fold in extrema or (fold == scalar.add and live is not None)):
         (x,), raw = node.inputs, restore_axes(gradient.raw, op.axis)
         flags = [] if live is None else [restore_axes(live, op.axis)]
         if fold in extrema:

@@ -10,13 +10,13 @@ from graphc.graph import Apply, Variable
 from graphc.graph.eager import fill_test_values
 from graphc.graph.trace import mark_stable_form
 from graphc.graph.traversal import toposort
-from graphc.tensor import Elemwise
+from graphc.tensor import Elemwise, TensorVariable
 
 LINK = Elemwise(scalar.identity)
 """The op of a step from a stable form, or from inside an ``OpFromGraph``, to the variable that it stands for."""
 
 
-def link(source: Variable, y: Variable) -> Apply:
+def link(source: Variable, y: TensorVariable) -> Apply:
     """Make a step from ``source`` to ``y``, which keeps its owner."""
     step = Apply(LINK, [source], [])
     step.outputs = [y]

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphc.graph.fgraph import FunctionGraph
 from graphc.graph.op import Cells, Op
-from graphc.graph.variable import Apply
+from graphc.graph.variable import Apply, Variable
 
 
 def overwritten_inputs(fgraph: FunctionGraph) -> set[int]:
@@ -32,7 +32,7 @@ def memory_roots(fgraph: FunctionGraph, through_overwrites: bool = True) -> dict
     return roots
 
 
-def passes_through_virtual(x: Any) -> bool:
+def passes_through_virtual(x: Variable) -> bool:
     """Say whether a variable is, or is a view of, an output that has no memory of its own."""
     while x.owner is not None and not x.owner.op.virtual:
         if x.index not in x.owner.op.view_map:

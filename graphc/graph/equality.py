@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphc.graph.variable import Variable
+from graphc.graph.op import Op
+from graphc.graph.variable import Apply, TypeT, Variable
 
 _ARRAYS = np.ndarray, np.generic, list, tuple, numbers.Number
 
@@ -46,7 +47,7 @@ class Comparable:
     __hash__ = object.__hash__
 
 
-class Comparison(Variable):
+class Comparison(Variable[TypeT]):
     """The variable ``a == b`` or ``a != b``, whose truth value is ``a is b`` or ``a is not b``.
 
     Lists and old programs compare variables that do not fit each other, and want only that truth
@@ -67,7 +68,8 @@ class Comparison(Variable):
             assert result.owner is not None
             del self.pending
             vars(self).update(vars(result) | vars(self))
-            result.owner.outputs[0] = self
+            node: Apply[Op, Variable] = result.owner
+            node.outputs[0] = self
 
     def __bool__(self) -> bool:
         return self.truth

@@ -8,7 +8,7 @@ from typing import Any
 from graphc.forking import new_lock
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe, user_trace
-from graphc.graph.variable import Variable
+from graphc.graph.variable import TypeT, Variable
 
 
 class Container(Rebuilt):
@@ -39,7 +39,7 @@ class Container(Rebuilt):
             self.host, self.resident, self.lent = value, None, True
 
 
-class SharedVariable(Variable):
+class SharedVariable(Variable[TypeT]):
     """An implicit input of every function that uses it, which ``updates`` can change."""
 
     default_update: Any
@@ -48,7 +48,7 @@ class SharedVariable(Variable):
     def __init__(
         self,
         name: str | None,
-        type: Any,
+        type: TypeT,
         value: Any = None,
         strict: bool = False,
         allow_downcast: bool | None = None,

@@ -5,9 +5,34 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeGuard
 
 from graphc.graph.stable import Refilled, Superseded, current_pass
+
+if TYPE_CHECKING:  # typing's own TypeVar takes a default only from Python 3.13 on
+    from typing import Generic
+
+    from typing_extensions import TypeVar
+
+    from graphc.graph.op import Op
+    from graphc.graph.type import Type
+    from graphc.tensor.variable import TensorVariable
+
+    OpT = TypeVar("OpT", bound=Op, default=Op, covariant=True)
+    TypeT = TypeVar("TypeT", bound=Type, default=Type, covariant=True)
+    VariableT = TypeVar("VariableT", bound="Variable", default=TensorVariable, covariant=True)
+else:
+    OpT = TypeT = VariableT = object
+
+    class Generic:
+        """At run time, a class with any number of type parameters is just that class."""
+
+        def __class_getitem__(cls, parameters):
+            return cls
+
+
+Reader: TypeAlias = "Apply | Literal['output']"
+"""What reads a variable in a ``FunctionGraph``: a node, or the list of outputs."""
 
 _TRANSIENT = (
     "birth",
@@ -24,11 +49,11 @@ class Tag(Refilled, SimpleNamespace):
     """Free-form notes on a node, such as ``trace`` and ``test_value``."""
 
 
-class Variable(Refilled):
+class Variable(Refilled, Generic[TypeT]):
     """A symbolic value: an input of a graph, or output ``index`` of the node ``owner``."""
 
-    clients: list[tuple[Any, int]]
-    """Inside a ``FunctionGraph``: each (node, position) that reads it; ``"output"`` is a node."""
+    clients: list[tuple[Reader, int]]
+    """Inside a ``FunctionGraph``: each reader, and the position at which it reads this."""
 
     births = itertools.count()
     birth = -1
@@ -36,7 +61,7 @@ class Variable(Refilled):
 
     def __init__(
         self,
-        type: Any,
+        type: TypeT,
         owner: Apply | None = None,
         index: int | None = None,
         name: str | None = None,
@@ -90,10 +115,10 @@ class Variable(Refilled):
         return str(self)
 
 
-class Constant(Variable):
+class Constant(Variable[TypeT]):
     """A variable whose value, ``data``, never changes."""
 
-    def __init__(self, type: Any, data: Any, name: str | None = None) -> None:
+    def __init__(self, type: TypeT, data: Any, name: str | None = None) -> None:
         super().__init__(type, name=name)
         self.data = data
 
@@ -117,13 +142,17 @@ class Constant(Variable):
         return text if len(text) <= 24 else f"{text[:10]}..{text[-10:]}"
 
 
-class Apply(Refilled):
-    """One application of ``op`` to ``inputs``. It becomes the owner of ``outputs``."""
+class Apply(Refilled, Generic[OpT, VariableT]):
+    """One application of ``op`` to ``inputs``. It becomes the owner of ``outputs``.
 
-    def __init__(self, op: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    To a type checker, ``Apply[Dot]`` is a node of that op. Its variables count as tensors, unless
+    a second parameter names another class.
+    """
+
+    def __init__(self, op: OpT, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self.op = op
-        self.inputs = list(inputs)
-        self.outputs = list(outputs)
+        self.inputs: list[VariableT] = list(inputs)
+        self.outputs: list[VariableT] = list(outputs)
         self.tag = Tag()
         for variable in (*self.inputs, *self.outputs):
             if not isinstance(variable, Variable):
@@ -131,7 +160,7 @@ class Apply(Refilled):
         for index, output in enumerate(self.outputs):
             if output.owner is not None:
                 raise ValueError(f"{output} is already the output of {output.owner.op}")
-            output.owner, output.index = self, index
+            output.owner, output.index = self, index  # type: ignore[assignment]
 
     @property
     def nin(self) -> int:
@@ -142,7 +171,7 @@ class Apply(Refilled):
         return len(self.outputs)
 
     @property
-    def out(self) -> Any:
+    def out(self) -> VariableT:
         """The node's only output."""
         (output,) = self.outputs
         return output
@@ -182,3 +211,8 @@ class Apply(Refilled):
 
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(map(str, self.inputs))})"
+
+
+def applies(node: Apply[Op, VariableT] | None, kind: type[OpT]) -> TypeGuard[Apply[OpT, VariableT]]:
+    """Say whether there is a node, and its op is of this class."""
+    return node is not None and isinstance(node.op, kind)

@@ -187,7 +187,7 @@ def _starts_a_buffer(x: View) -> bool:
 
 
 @planner(KernelOp)
-def plan_kernel(plan: Plan, node: Apply, *inputs: View) -> list[View]:
+def plan_kernel(plan: Plan, node: Apply[KernelOp], *inputs: View) -> list[View]:
     shapes = [tuple(map(int, x.shape)) for x in inputs]  # the user's functions get plain numbers
     output_shapes = node.op.output_shapes(*shapes)
     results = [

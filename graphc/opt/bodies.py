@@ -11,6 +11,7 @@ from graphc.control.loop import OpenScan, Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.cloning import clone_graph, substitute
 from graphc.graph.traversal import ancestors, toposort
+from graphc.graph.variable import applies
 from graphc.opt.log import RewriteLog
 from graphc.tensor import Assert, CAReduce, DimShuffle, Elemwise, Gather, Rebroadcast, Subtensor
 from graphc.tensor.creation.ranges import positions
@@ -70,7 +71,7 @@ def _too_risky(results: Sequence[Variable], copies: Collection[Variable]) -> set
     return risky
 
 
-def _rewritten(node: Apply, rewrite: Rewrite, log: RewriteLog) -> list[Variable] | None:
+def _rewritten(node: Apply[Scan], rewrite: Rewrite, log: RewriteLog) -> list[Variable] | None:
     """Rewrite the body as one step of the unrolled loop would be. Work outside it stays outside."""
     loop, context, step = OpenScan.of(node.op, node.inputs), _Context(), SIZE.make_variable()
     elements = {x: context.copy(outer)[step] for x, outer in loop.sequences.items()}  # type: ignore[index]
@@ -111,7 +112,7 @@ def rewrite_bodies(fgraph: FunctionGraph, rewrite: Rewrite, log: RewriteLog) -> 
         rewrite(body, inner)
         rewrite_bodies(body, rewrite, inner)
 
-    for node in [node for node in fgraph.toposort() if isinstance(node.op, Scan)]:
+    for node in [node for node in fgraph.toposort() if applies(node, Scan)]:
         inner = RewriteLog()
         if node in fgraph.apply_nodes and (outputs := _rewritten(node, throughout, inner)):
             pairs = [(old, new) for old, new in zip(node.outputs, outputs) if old.clients]

@@ -18,6 +18,7 @@ from graphc import scalar
 from graphc.control import scan
 from graphc.gradient import disconnected_grad
 from graphc.graph import Apply
+from graphc.graph.variable import applies
 from graphc.opt.far_tails import NEVER_OVERFLOW, is_small, tail_of
 from graphc.opt.log_domain import (
     CAPS,
@@ -25,7 +26,7 @@ from graphc.opt.log_domain import (
     SELECTIONS,
     broadcast_like,
     chain_of,
-    fold_of,
+    is_fold,
     log_of_function,
     logarithm_of,
     number_of,
@@ -38,6 +39,7 @@ from graphc.scalar.op import like
 from graphc.tensor import (
     CAReduce,
     Dot,
+    Elemwise,
     Join,
     TensorVariable as Tensor,
     cast,
@@ -238,7 +240,7 @@ class Analysis:
                 _error(x, tail.applies & is_small(x)),
             )
             return Extended(x, weight, exponent, error, scalar_op_of(x) in NEVER_OVERFLOW)
-        if scalar_op_of(x):
+        if applies(node, Elemwise):
             return self._of_elementwise(x, node, depth)
         if isinstance(node.op, Det):
             return self._of_determinant(node)
@@ -251,17 +253,18 @@ class Analysis:
                 node.inputs[:1], functools.partial(_rebuilt, node), _shielded, depth
             )
         is_running_sum = isinstance(node.op, Cumulative) and node.op.scalar_op == scalar.add
-        if not is_running_sum and fold_of(node) not in (scalar.add, scalar.mul):
+        if not is_running_sum and not is_fold(node, scalar.add, scalar.mul):
             return None
         if (inner := self.of(node.inputs[0], depth)).error is None:
             return None
-        if is_running_sum:
-            return self._of_running_sum(x, node, inner)
-        return (
-            self._of_sum(node, inner) if fold_of(node) == scalar.add else self._of_prod(node, inner)
-        )
+        if is_fold(node, scalar.add):
+            return self._of_sum(node, inner)
+        if is_fold(node, scalar.mul):
+            return self._of_prod(node, inner)
+        assert applies(node, Cumulative)
+        return self._of_running_sum(x, node, inner)
 
-    def _of_elementwise(self, x: Tensor, node: Apply, depth: int) -> Extended | None:
+    def _of_elementwise(self, x: Tensor, node: Apply[Elemwise], depth: int) -> Extended | None:
         op, first = node.op.scalar_op, node.inputs[0]
         if op in (scalar.add, scalar.sub):
             return self._of_terms(x, node, depth)
@@ -299,7 +302,7 @@ class Analysis:
             inner.is_bounded and power > 0,
         )
 
-    def product(self, node: Apply, a: Extended, b: Extended) -> Extended:
+    def product(self, node: Apply[Elemwise], a: Extended, b: Extended) -> Extended:
         """Multiply or divide, as the node does."""
         written, divides = _rebuilt(node, a.written, b.written), node.op.scalar_op != scalar.mul
         if a.error is None and b.error is None:
@@ -324,7 +327,7 @@ class Analysis:
             written = switch(vanishes, 0, written)
         return Extended(written, weight, exponent, error, is_bounded)
 
-    def _of_terms(self, x: Tensor, node: Apply, depth: int) -> Extended | None:
+    def _of_terms(self, x: Tensor, node: Apply[Elemwise], depth: int) -> Extended | None:
         """A sum with a variable term that is no exponential is left alone, as it seldom overflows."""
         subtracts = node.op.scalar_op == scalar.sub
         first, nodes = (node.inputs[0], [node]) if subtracts else chain_of(x)
@@ -381,7 +384,7 @@ class Analysis:
             all(x.is_bounded for x in found),
         )
 
-    def _of_sum(self, node: Apply, inner: Extended) -> Extended:
+    def _of_sum(self, node: Apply[CAReduce], inner: Extended) -> Extended:
         (source,), axes, written = node.inputs, node.op.axis, _rebuilt(node, inner.written)
         size = broadcast_like(source, inner.size(self.dtype))
         top = _largest(size, axes)
@@ -396,7 +399,7 @@ class Analysis:
             inner.is_bounded,
         )
 
-    def _of_prod(self, node: Apply, inner: Extended) -> Extended | None:
+    def _of_prod(self, node: Apply[CAReduce], inner: Extended) -> Extended | None:
         """The weights join the exponents, but for zeros, whose gradient must still pass."""
         (source,), axes = node.inputs, node.op.axis
         weight, exponent, error = (broadcast_like(source, x) for x in inner.parts(self.dtype))
@@ -446,7 +449,7 @@ class Analysis:
         underflows = is_small(written) & (shift < 0)
         return self._where_lost(written, overflowed, underflows, node.op(*scaled), shift)
 
-    def _of_running_sum(self, x: Tensor, node: Apply, inner: Extended) -> Extended:
+    def _of_running_sum(self, x: Tensor, node: Apply[Cumulative], inner: Extended) -> Extended:
         """Each total needs a shift of its own, which takes a loop. It runs only if one is lost."""
         (source,), axis, dtype = node.inputs, node.op.axis, self.dtype
         terms = [moveaxis(broadcast_like(source, y), axis, 0) for y in inner.parts(dtype)[:2]]

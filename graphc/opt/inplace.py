@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from graphc.graph import Apply, FunctionGraph
+from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.aliasing import Copy, memory_roots, passes_through_virtual
 from graphc.graph.op import UpdateOp
 from graphc.tensor import Elemwise, Subtensor
@@ -14,26 +14,26 @@ from graphc.tensor.shaping.shapes import Shape, ShapeAt, size_arithmetic
 _SEARCH_LIMIT = 1000
 
 
-def _chain(update: Any, state: Any) -> list[tuple[Any, int]]:
-    """List the values from a state to its update that could each overwrite an input, and which."""
-    links, current = list[tuple[Any, int]](), update
-    while (node := current.owner) is not None:
-        candidates = [k for out, k in node.op.inplace_candidates(node) if out == current.index]
+def _chain(update: Variable, state: Variable) -> list[tuple[Apply, int, int]]:
+    """List the (node, output, input) from a state to its update that could each be one array."""
+    links, current = list[tuple[Apply, int, int]](), update
+    while (node := current.owner) is not None and (output := current.index) is not None:
+        candidates = [k for out, k in node.op.inplace_candidates(node) if out == output]
         for position in candidates:
             if node.inputs[position] is state:
-                return [(current, position), *reversed(links)]
+                return [(node, output, position), *reversed(links)]
         is_shared = len(node.inputs[0].clients) != 1 if node.inputs else True
         if candidates != [0] or (is_shared and not isinstance(node.op, UpdateOp)):
             break
-        links.append((current, 0))
+        links.append((node, output, 0))
         current = node.inputs[0]
     return []
 
 
-def _copy_rows(fgraph: FunctionGraph, update: Any, state: Any) -> None:
+def _copy_rows(fgraph: FunctionGraph, update: Variable, state: Variable) -> None:
     """Where a step writes to parts of its state, a copy of each part that it reads frees the whole."""
-    for y, _ in _chain(update, state):
-        readers = y.owner.inputs[0].clients if isinstance(y.owner.op, UpdateOp) else ()
+    for node, _, _ in _chain(update, state):
+        readers = node.inputs[0].clients if isinstance(node.op, UpdateOp) else ()
         for reader, position in list(readers):
             if isinstance(reader, Apply) and isinstance(reader.op, Subtensor) and not position:
                 clients, copied = list(reader.out.clients), Copy().make_node(reader.out).out
@@ -95,11 +95,11 @@ class _Overwriter:
 
     def update_state(self, update: Any, state: Any, is_carried: bool) -> None:
         """Overwrite the state at the start of the chain that updates it; a loop's, all along."""
-        for y, position in _chain(update, state)[: None if is_carried else 1]:
-            node, root = y.owner, self.root(y.owner.inputs[position])
-            if not (self.is_free(node, y.index, position) and self.can_run_last(node, root)):
+        for node, output, position in _chain(update, state)[: None if is_carried else 1]:
+            root = self.root(node.inputs[position])
+            if not (self.is_free(node, output, position) and self.can_run_last(node, root)):
                 return
-            self.overwrite(node, y.index, position)
+            self.overwrite(node, output, position)
 
     def reuse_temporaries(self) -> None:
         order = {node: k for k, node in enumerate(self.fgraph.toposort())}

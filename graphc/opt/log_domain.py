@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from graphc import scalar
 from graphc.gradient import disconnected_grad
 from graphc.graph import Apply
+from graphc.graph.variable import applies
 from graphc.opt.patterns import operands_of, unpadded
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
@@ -44,6 +45,7 @@ SELECTIONS = DimShuffle, Gather, Rebroadcast, Reshape, Subtensor
 MAX_DEPTH = 8
 """How many ops are looked behind. A long sum or product counts as one."""
 _MAX_OPERANDS = 4096
+_POWERS: dict[object, float] = {scalar.sqrt: 0.5, scalar.sqr: 2.0, scalar.inv: -1.0}
 CAPS = {"float32": 43.9375, "float64": 354.4375}
 """The largest exponents in the rules' own exponentials, whose squares are still finite. The rules
 also know those exponentials by them, and leave them alone."""
@@ -57,20 +59,18 @@ class Logarithm(NamedTuple):
 
 def scalar_op_of(x: TensorVariable) -> scalar.ScalarOp | None:
     """Return the scalar op of the elementwise node that computes a floating-point ``x``."""
-    is_elementwise = x.owner is not None and isinstance(x.owner.op, Elemwise)
-    return x.owner.op.scalar_op if x.owner and is_elementwise and x.dtype in float_dtypes else None
+    return x.owner.op.scalar_op if applies(x.owner, Elemwise) and x.dtype in float_dtypes else None
 
 
-def fold_of(node: Apply) -> scalar.ScalarOp | None:
-    """Return the scalar op of a plain reduction."""
-    is_plain = isinstance(node.op, CAReduce) and node.op.pre_scalar_op is None
-    return node.op.scalar_op if is_plain else None
+def is_fold(node: Apply | None, *ops: scalar.ScalarOp) -> TypeGuard[Apply[CAReduce]]:
+    """Say whether a node is a plain reduction by one of these scalar ops."""
+    return applies(node, CAReduce) and node.op.pre_scalar_op is None and node.op.scalar_op in ops
 
 
-def chain_of(x: TensorVariable) -> tuple[TensorVariable, list[Apply]]:
+def chain_of(x: TensorVariable) -> tuple[TensorVariable, list[Apply[Elemwise]]]:
     """Follow the first operands of a long sum or product. Return the first, and the nodes after it."""
-    op, nodes = scalar_op_of(x), list[Apply]()
-    while x.owner and scalar_op_of(x) == op and len(nodes) < _MAX_OPERANDS:
+    op, nodes = scalar_op_of(x), list[Apply[Elemwise]]()
+    while applies(x.owner, Elemwise) and scalar_op_of(x) == op and len(nodes) < _MAX_OPERANDS:
         nodes.append(x.owner)
         x = x.owner.inputs[0]
     return x, nodes[::-1]
@@ -87,9 +87,9 @@ def broadcast_like(model: TensorVariable, part: TensorVariable) -> TensorVariabl
 
 
 def power_of(node: Apply) -> float | None:
-    """Return the constant power that an elementwise node raises its first input to."""
-    op = node.op.scalar_op
-    power = {scalar.sqrt: 0.5, scalar.sqr: 2.0, scalar.inv: -1.0}.get(op)
+    """Return the constant power that a node raises its first input to, if it does."""
+    op = node.op.scalar_op if isinstance(node.op, Elemwise) else None
+    power = _POWERS.get(op)
     power = number_of(node.inputs[1]) if op == scalar.pow else power
     return power if power and math.isfinite(power) else None
 
@@ -152,7 +152,7 @@ def _of_mean(
     """Dividing before the logarithm spares the cancellation of ``logsumexp(x) - log(count)``."""
     is_cast = isinstance(scalar_op_of(count), Cast) and count.owner is not None
     source = count.owner.inputs[0] if is_cast and count.owner else count
-    if source.dtype != "int64" or total.owner is None or fold_of(total.owner) != scalar.add:
+    if source.dtype != "int64" or not is_fold(total.owner, scalar.add):
         return None
     (terms,), axes = total.owner.inputs, total.owner.op.axis
     if (inner := logarithm_of(terms, dtype, depth)) is None:
@@ -182,18 +182,18 @@ def _of_node(x: TensorVariable, node: Apply, dtype: str, depth: int) -> Logarith
         return Logarithm(node.op(*conditions, *values), is_probability) if parts else None
     power = power_of(node) if op else None
     is_widening = isinstance(op, Cast) and np.can_cast(source.dtype, x.dtype)
-    if not (power or is_widening or fold_of(node) or isinstance(node.op, SELECTIONS)):
+    is_total = is_fold(node, scalar.add, scalar.mul)
+    if not (power or is_widening or is_total or isinstance(node.op, SELECTIONS)):
         return None
     if (inner := logarithm_of(source, dtype, depth)) is None or is_widening:
         return inner
     if power:
         return Logarithm(inner.value * like(inner.value, power), inner.is_probability and power > 0)
     whole = broadcast_like(source, inner.value)
-    if fold_of(node) == scalar.add:
+    if is_fold(node, scalar.add):
         return Logarithm(logsumexp(whole, node.op.axis))
-    if fold_of(node):
-        is_product = fold_of(node) == scalar.mul and inner.is_probability
-        return Logarithm(whole.sum(node.op.axis), True) if is_product else None
+    if is_fold(node, scalar.mul):
+        return Logarithm(whole.sum(node.op.axis), True) if inner.is_probability else None
     return inner._replace(value=node.op(whole, *node.inputs[1:]))
 
 

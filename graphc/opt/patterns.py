@@ -29,7 +29,7 @@ def wildcard(name: str, ndim: int | None = None, dtype: str = "float64") -> Any:
     return variable
 
 
-def operands_of(x: Any, scalar_op: Any) -> list[Any] | None:
+def operands_of(x: TensorVariable, scalar_op: scalar.ScalarOp) -> list[TensorVariable] | None:
     """Return the inputs of the elementwise node that computes ``x``, if it applies this op."""
     node = x.owner
     if node is None or not isinstance(node.op, Elemwise) or node.op.scalar_op != scalar_op:

@@ -11,10 +11,20 @@ from graphc.control.inner import Conditional, InnerGraphOp
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph
 from graphc.graph.aliasing import Copy
+from graphc.graph.variable import Reader
 from graphc.opt.target import Target
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import discrete_dtypes
-from graphc.tensor import DimShuffle, Elemwise, Rebroadcast, Reshape, TensorType, ToDevice, ToHost
+from graphc.tensor import (
+    DimShuffle,
+    Elemwise,
+    Rebroadcast,
+    Reshape,
+    TensorType,
+    TensorVariable,
+    ToDevice,
+    ToHost,
+)
 from graphc.tensor.creation.filled import Extent, FlatIndex
 from graphc.tensor.indexing.gather import StretchIndex
 from graphc.tensor.indexing.slicing import SYMBOLIC, Slice, Subtensor
@@ -96,12 +106,14 @@ def _shows_nearly_all(view: Apply) -> bool:
     return sum(x.step is None for x in trims) == len(view.op.pattern)
 
 
-def _wanted_on_device(x: Any, target: Target, whole: bool = False) -> bool:
+def _wanted_on_device(x: TensorVariable, target: Target, whole: bool = False) -> bool:
     """Say whether a kernel reads the variable, or the ``whole`` of it, directly or through views."""
     stack = [x]
     while stack:
         for node, position in stack.pop().clients:
-            staying = _host_inputs(node, target) if isinstance(node, Apply) else None
+            if node == "output":
+                continue
+            staying = _host_inputs(node, target)
             if staying is not None and position not in staying:
                 if node.op.view_map:
                     stack.extend(node.outputs if not whole or _shows_nearly_all(node) else ())
@@ -119,7 +131,7 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
             x.type = x.type.clone(device="opencl")
     moved: dict[Any, Any] = {}
 
-    def need(reader: Any, position: int, x: Any, on_device: bool) -> None:
+    def need(reader: Reader, position: int, x: TensorVariable, on_device: bool) -> None:
         is_read_anywhere = (
             isinstance(x, Constant)
             and reader != "output"

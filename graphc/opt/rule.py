@@ -57,6 +57,7 @@ class Rule:
                 if not rest:
                     return result
                 (replacement,) = result if isinstance(result, (list, tuple)) else [result]
+                assert isinstance(node.op, Elemwise)
                 return joined(node.op.scalar_op, [replacement, *rest], node.out.dtype)
         return None
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Collection, Hashable, Sequence
+from typing import TypeGuard
 
 from graphc.control import OpFromGraph
 from graphc.control.loop import OpenScan, Scan
@@ -63,7 +64,7 @@ def _restored(views: Sequence[Variable], originals: dict[Variable, Variable]) ->
     return [made.get(view, originals.get(view, view)) for view in views]
 
 
-def _is_transparent(op: object) -> bool:
+def _is_transparent(op: object) -> TypeGuard[OpFromGraph]:
     """Say whether an op is an ``OpFromGraph`` whose derivatives are those of its graph."""
     return isinstance(op, OpFromGraph) and not (
         op.has_own_gradient() or op.has_own_tangents() or op.links
@@ -145,6 +146,7 @@ def stable_forms(
     reaches behind one of ``wrt`` or ``blockers``, where a derivative has to pass or to stop.
     """
     reached, opaque = set(wrt), {*wrt, *blockers}
+    originals: dict[Variable, Variable]
     originals = {x: x for node in nodes for x in (*node.inputs, *node.outputs)}
     views = {x: x.type.make_variable() for x in opaque if x.owner is not None}
     originals.update({view: x for x, view in views.items()})

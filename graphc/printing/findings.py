@@ -15,7 +15,7 @@ from graphc.graph import Apply, Constant, Variable
 from graphc.graph.trace import Site, printable, sites_of
 from graphc.graph.traversal import ancestors
 from graphc.printing.hosts import OnHost, op_name
-from graphc.tensor import DimShuffle, TensorType
+from graphc.tensor import DimShuffle, TensorType, TensorVariable
 
 _LARGE_BYTES, _EXPANSION = 1 << 24, 4
 _WIDENING = ("float64", "int32", "int64", "uint32", "uint64")
@@ -42,7 +42,7 @@ def _is_array(x: Variable, dtype: str) -> bool:
     )
 
 
-def _as_given(x: Variable) -> Variable:
+def _as_given(x: TensorVariable) -> TensorVariable:
     """Look behind the casts and new axes that an op adds to its operands."""
     while (node := x.owner) and (
         isinstance(node.op, DimShuffle) or isinstance(getattr(node.op, "scalar_op", 0), scalar.Cast)
@@ -51,7 +51,7 @@ def _as_given(x: Variable) -> Variable:
     return x
 
 
-def _named(x: Variable) -> str:
+def _named(x: TensorVariable) -> str:
     dtype = x.type.dtype
     if isinstance(x, Constant) and x.data.size == 1:
         return f"the {dtype} constant {x.data.item()!r}"

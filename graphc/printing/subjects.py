@@ -30,7 +30,7 @@ def running_order(subject: Any) -> dict[Apply, int]:
     )
 
 
-def marks(x: Any) -> list[str]:
+def marks(x: Variable) -> list[str]:
     """Say whether a variable overwrites or views an input, and whether it is on a device."""
     found = []
     for word, table in (("overwrites", "destroy_map"), ("views", "view_map")):

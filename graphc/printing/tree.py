@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
-from graphc.graph import Op
+from graphc.graph import Apply, Op, Variable
 from graphc.graph.trace import printable
+from graphc.graph.variable import applies
 from graphc.printing.notation import Formula, composite_of, unfolded, wrapped
 from graphc.printing.subjects import marks, outputs_of, running_order
 from graphc.scalar import Composite
@@ -37,7 +39,7 @@ class _Tree:
         self.stop_on_name = stop_on_name
         self.numbers: dict[Any, int] = {}
         self.expanded: set[Any] = set()
-        self.holders: list[Any] = []
+        self.holders: list[Apply[InnerGraphOp]] = []
         self.formulas: dict[Composite, str] = {}
         """The name of each fused formula that is too long for the tree."""
 
@@ -61,14 +63,14 @@ class _Tree:
         label = {"CHAR": _letters(number), "int": number, "id": id(item), "": None}[self.ids]
         return "" if label is None else f"[id {label}]"
 
-    def label(self, x: Any, order: dict[Any, int]) -> str:
+    def label(self, x: Variable, order: dict[Any, int]) -> str:
         node = x.owner
         head = str(x) if node is None else self.op_text(node.op) + f".{x.index}" * (node.nout > 1)
         parts = [head, self.identify(node or x), f"<{x.type}>" * self.print_type]
         parts += [repr(x.name) if node and x.name else "", *[f"({mark})" for mark in marks(x)]]
         return printable(" ".join(filter(None, [*parts, str(order.get(node, ""))])))
 
-    def write(self, outputs: list[Any], order: dict[Any, int], margin: str = "") -> None:
+    def write(self, outputs: Sequence[Variable], order: dict[Any, int], margin: str = "") -> None:
         stack = [(y, 0) for y in reversed(outputs)]
         while stack:
             x, level = stack.pop()
@@ -78,7 +80,7 @@ class _Tree:
             stops = level + 1 == self.depth or (self.stop_on_name and x.name and level)
             if x.owner is not None and not is_repeat and not stops:
                 self.expanded.add(x.owner)
-                self.holders += [x.owner] * isinstance(x.owner.op, InnerGraphOp)
+                self.holders += [x.owner] if applies(x.owner, InnerGraphOp) else []
                 stack += [(operand, level + 1) for operand in reversed(x.owner.inputs)]
 
 

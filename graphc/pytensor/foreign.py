@@ -17,7 +17,7 @@ from graphc.forking import new_lock
 from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import Cells
 from graphc.pytensor.variables import graphc_type
-from graphc.tensor import TensorType
+from graphc.tensor import TensorType, as_tensor_variable
 from graphc.tensor.shaping.views import pad_left
 
 
@@ -108,9 +108,9 @@ class Foreign(Op):
 def performed(node: theirs.Apply, *inputs: Variable, is_expected: bool = False) -> list[Variable]:
     """Leave a node to PyTensor. That of a scalar op is applied to each element of the inputs."""
     if isinstance(node.op, ScalarOp):
-        ndim = max(x.type.ndim for x in inputs)
-        inputs = tuple(pad_left(x, ndim) for x in inputs)
-        arrays = [tensor(dtype=x.type.dtype, shape=x.type.shape) for x in inputs]
+        ndim = max(as_tensor_variable(x).ndim for x in inputs)
+        inputs = padded = tuple(pad_left(x, ndim) for x in inputs)
+        arrays = [tensor(dtype=x.type.dtype, shape=x.type.shape) for x in padded]
         node = elemwise.Elemwise(node.op).make_node(*arrays)
     return Foreign(node, is_expected)(*inputs, return_list=True)
 

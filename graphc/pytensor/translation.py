@@ -14,7 +14,7 @@ from graphc.graph import Variable
 from graphc.pytensor.foreign import performed
 from graphc.pytensor.variables import graphc_constant, is_array
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
-from graphc.tensor import TensorType, addbroadcast, cast
+from graphc.tensor import TensorType, addbroadcast, as_tensor_variable, cast
 
 Node: TypeAlias = theirs.Apply
 
@@ -87,7 +87,7 @@ def _conformed(y: Variable, original: theirs.Variable) -> Variable:
     if not isinstance(y.type, TensorType):
         return y
     is_count = y.type.dtype == "int64" and original.type.dtype in discrete_dtypes
-    y = y if is_count else cast(y, original.type.dtype)
+    y = as_tensor_variable(y) if is_count else cast(y, original.type.dtype)
     # PyTensor declares a matrix for `lstsq` of a vector, gives a vector, and carries on with that.
     if isinstance(original.type, ScalarType) or original.type.ndim != y.type.ndim:
         return y

@@ -59,9 +59,10 @@ def _along_long_axis(data: np.ndarray) -> np.ndarray:
 def graphc_constant(x: theirs.Constant) -> Variable:
     """Vectors should run along the observations of a table, and not along its few columns."""
     kind = graphc_type(x.type)
-    is_matrix = isinstance(kind, TensorType) and kind.ndim == 2
-    if is_matrix and 1 < min(x.data.shape) < _FEW_COLUMNS and max(x.data.shape) >= _MANY_ROWS:
-        return TensorConstant(kind, _along_long_axis(x.data))
+    if isinstance(kind, TensorType) and kind.ndim == 2:
+        few, many = sorted(x.data.shape)
+        if 1 < few < _FEW_COLUMNS and many >= _MANY_ROWS:
+            return TensorConstant(kind, _along_long_axis(x.data))
     return kind.make_constant(x.data)
 
 

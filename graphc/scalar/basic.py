@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphc.config import config
-from graphc.graph import Apply, Constant, disconnected
+from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.scalar.dtypes import (
     complex_dtypes,
     discrete_dtypes,
@@ -252,7 +252,7 @@ class Cast(ScalarOp):
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         return list(output_grads)
 
-    def fails_on_values(self, node: Apply) -> bool:
+    def fails_on_values(self, node: Apply[Op, Variable]) -> bool:
         return False
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
-from graphc.graph import Apply, Constant
+from graphc.graph import Apply, Constant, Op, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import toposort
-from graphc.scalar.op import Dtypes, ScalarOp
+from graphc.scalar.op import Dtypes, ScalarNode, ScalarOp
+from graphc.scalar.type import ScalarVariable
 
 INFIX = {
     "add": "+", "sub": "-", "mul": "*", "true_div": "/", "int_div": "//", "mod": "%", "pow": "**",
@@ -21,9 +22,10 @@ class Composite(ScalarOp):
     """The scalar graph from ``inputs`` to ``outputs``, as one op. It is never nested."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.inputs, self.outputs = list(inputs), _flattened(inputs, outputs)
+        self.inputs: list[ScalarVariable] = list(inputs)
+        self.outputs: list[ScalarVariable] = _flattened(inputs, outputs)
         self.nin, self.nout = len(self.inputs), len(self.outputs)
-        self.nodes = toposort(self.outputs, blockers=self.inputs)
+        self.nodes = cast("list[ScalarNode]", toposort(self.outputs, blockers=self.inputs))
         self.cost = sum(node.op.cost for node in self.nodes)
         self.name = "Composite"
         self._structure = self._describe_structure()
@@ -63,7 +65,7 @@ class Composite(ScalarOp):
                     values.pop(variable, None)
         return [value_of(output) for output in self.outputs]
 
-    def fails_on_values(self, node: Apply) -> bool:
+    def fails_on_values(self, node: Apply[Op, Variable]) -> bool:
         return any(inner.op.fails_on_values(inner) for inner in self.nodes)
 
     def formula(self, names: Sequence[str] | None = None) -> str:

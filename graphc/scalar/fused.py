@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from graphc.graph import Apply
+from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import parametrized
 from graphc.scalar.indexing import check_indices
 from graphc.scalar.op import Dtypes, Primitive, ScalarOp
+from graphc.scalar.type import ScalarVariable
 
 
 def check_not_empty(what: object, shape: Sequence[int], axes: Sequence[int]) -> None:
@@ -60,8 +61,11 @@ class Reduce(ScalarOp):
         folded = ufunc.reduce(operands[0], self.axes, self.acc_dtype, None, True, start)
         return [np.asarray(folded, self.dtype)]
 
-    def fails_on_values(self, node: Apply) -> bool:
+    def fails_on_values(self, node: Apply[Op, Variable]) -> bool:
         return False
+
+
+ReduceNode = Apply[Reduce, ScalarVariable]
 
 
 def _places(table: np.ndarray, indices: Sequence[Any]) -> tuple[Any, ...]:

@@ -50,6 +50,9 @@ class ScalarOp(Op):
         for cell, value in zip(outputs, self.evaluate(inputs, dtypes)):
             cell[0] = value
 
+    def fails_on_values(self, node: Apply[Op, Variable]) -> bool:
+        return True
+
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
         for x in inputs:
             if isinstance(x, Variable) and not isinstance(x, ScalarVariable):
@@ -61,6 +64,10 @@ class ScalarOp(Op):
 
     def __str__(self) -> str:
         return self.name
+
+
+ScalarNode = Apply[ScalarOp, ScalarVariable]
+"""A node in the body of a ``Composite``."""
 
 
 class Primitive(ScalarOp):
@@ -134,7 +141,7 @@ class Primitive(ScalarOp):
             for position, partial in enumerate(self.partials)
         ]
 
-    def fails_on_values(self, node: Apply) -> bool:
+    def fails_on_values(self, node: Apply[Op, Variable]) -> bool:
         return False
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

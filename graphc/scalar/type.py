@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from graphc.graph import Constant, Type, Variable
 from graphc.graph.equality import Comparison
 from graphc.scalar.dtypes import dtype_name, literal
 from graphc.scalar.operators import SCALAR_OPS, Operators
+
+if TYPE_CHECKING:
+    from graphc.scalar.op import ScalarNode
 
 
 class ScalarType(Type):
@@ -45,15 +48,18 @@ class ScalarType(Type):
         return self.dtype
 
 
-class ScalarVariable(Operators, Variable):
+class ScalarVariable(Operators, Variable[ScalarType]):
     """A symbolic number."""
 
+    type: ScalarType
+    owner: ScalarNode | None  # type: ignore[assignment]
 
-class ScalarConstant(ScalarVariable, Constant):
+
+class ScalarConstant(ScalarVariable, Constant[ScalarType]):
     """A number known when the graph is built."""
 
 
-class ScalarComparison(Comparison, ScalarVariable):
+class ScalarComparison(Comparison[ScalarType], ScalarVariable):
     """What ``==`` and ``!=`` give for a symbolic number."""
 
     @staticmethod

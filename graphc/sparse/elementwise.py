@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from graphc import tensor
-from graphc.graph import Apply, Variable
+from graphc.graph import Apply
 from graphc.graph.op import parametrized
 from graphc.sparse.ops import Matrix, Pattern, SparseOp
 from graphc.sparse.storage import CSM, as_vector, coordinates, csm_properties, sum_duplicates
@@ -93,7 +93,9 @@ class SparseCompare(SparseOp):
 
     relation: str
 
-    def output_type(self, dtype: str, x: Variable, y: Variable) -> SparseType | TensorType:
+    def output_type(
+        self, dtype: str, x: SparseVariable, y: SparseVariable | TensorVariable
+    ) -> SparseType | TensorType:
         if (x.type.ndim, y.type.ndim) != (2, 2) or not (is_sparse(x) or is_sparse(y)):
             raise TypeError(f"expected a sparse matrix and a matrix, got {x.type} and {y.type}")
         is_dense = not (is_sparse(x) and is_sparse(y))

@@ -183,7 +183,9 @@ class TrueDot(SparseOp):
 class SampledDot(SparseOp):
     """The product of its last two inputs, at the places where the first stores an element."""
 
-    def output_type(self, dtype: str, places: Variable, x: Variable, y: Variable) -> SparseType:
+    def output_type(
+        self, dtype: str, places: SparseVariable, x: Variable, y: Variable
+    ) -> SparseType:
         return SparseType(places.type.format, dtype)
 
     def compute(self, places: Compressed, x: Matrix, y: Matrix) -> Matrix:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from graphc.graph import Constant, SharedVariable, Type, Variable
 from graphc.graph.equality import Comparable, Comparison
 from graphc.scalar.dtypes import dtype_name
-from graphc.tensor import TensorVariable, as_tensor_variable, shape
+from graphc.tensor import TensorType, TensorVariable, as_tensor_variable, shape
 from graphc.tensor.conversion import refuse_masked, to_array
 from graphc.tensor.dispatch.protocols import FunctionProtocol, boxed
 
@@ -61,7 +61,7 @@ class SymbolicSparseMatrix:
     """Stands for a sparse variable in a NumPy array, where any arithmetic on it raises."""
 
 
-class SparseVariable(Comparable, Variable, FunctionProtocol):
+class SparseVariable(Comparable, Variable[SparseType], FunctionProtocol):
     """A symbolic sparse matrix."""
 
     __array_ufunc__ = None
@@ -101,11 +101,11 @@ class SparseVariable(Comparable, Variable, FunctionProtocol):
 SparseLike: TypeAlias = SparseVariable | scipy.sparse.spmatrix | scipy.sparse.sparray
 
 
-class SparseConstant(SparseVariable, Constant):
+class SparseConstant(SparseVariable, Constant[SparseType]):
     """A sparse matrix known when the graph is built."""
 
 
-class SparseSharedVariable(SparseVariable, SharedVariable):
+class SparseSharedVariable(SparseVariable, SharedVariable[SparseType]):
     """A sparse matrix that persists between calls."""
 
 
@@ -113,13 +113,13 @@ def _compare(a: object, b: object, is_equality: bool) -> Variable:
     return _op("eq" if is_equality else "neq", module="elementwise")(a, b)
 
 
-class SparseComparison(Comparison, SparseVariable):
+class SparseComparison(Comparison[SparseType], SparseVariable):
     """What ``==`` and ``!=`` give for two sparse matrices."""
 
     compare = staticmethod(_compare)
 
 
-class MixedComparison(Comparison, TensorVariable):
+class MixedComparison(Comparison[TensorType], TensorVariable):
     """What ``==`` and ``!=`` give for a sparse matrix and a dense one."""
 
     compare = staticmethod(_compare)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.errors import NotScalarConstantError
-from graphc.graph import Constant
+from graphc.graph import Constant, Variable
 from graphc.tensor.elemwise import Elemwise
 from graphc.tensor.shaping.views import DimShuffle, Rebroadcast
 from graphc.tensor.variable import as_tensor_variable
@@ -24,7 +24,7 @@ def constant_value(x: Any) -> Any:
     return first
 
 
-def uniform_value(x: Any, depth: int = 6) -> Any:
+def uniform_value(x: Variable, depth: int = 6) -> Any:
     """Like ``constant_value``, but looks through ``depth`` fills, views and elementwise ops."""
     node = x.owner
     if node is None or not depth:
@@ -41,7 +41,7 @@ def uniform_value(x: Any, depth: int = 6) -> Any:
         if operands[-1] is None:
             return None
     with np.errstate(all="ignore"):
-        return np.asarray(node.op.scalar_op.evaluate(operands, (x.dtype,))[0])[()]
+        return np.asarray(node.op.scalar_op.evaluate(operands, (node.out.dtype,))[0])[()]
 
 
 def get_scalar_constant_value(x: Any, **_: Any) -> np.ndarray:

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 from graphc.scalar.operators import Operators
 from graphc.tensor.dispatch.protocols import ArrayProtocols
 
+if TYPE_CHECKING:
+    from graphc.tensor.type import TensorType
+
 
 def _library() -> Any:
     """The functions are built on tensor variables, so they are looked up when called."""
@@ -46,6 +49,8 @@ _PLAIN_METHODS = """
 
 
 class TensorMethods(Operators, ArrayProtocols):
+    type: TensorType
+
     astype = _method("cast")
     set = _method("set_subtensor")
     inc = _method("inc_subtensor")

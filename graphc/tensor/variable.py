@@ -19,20 +19,20 @@ from graphc.tensor.methods import TensorMethods
 from graphc.tensor.type import TensorType
 
 
-class TensorVariable(TensorMethods, Variable):
+class TensorVariable(TensorMethods, Variable[TensorType]):
     """A symbolic array."""
 
 
 # Neither of these is a TensorVariable: Theano's programs tell the three apart by isinstance.
-class TensorConstant(TensorMethods, Constant):
+class TensorConstant(TensorMethods, Constant[TensorType]):
     """An array known when the graph is built."""
 
 
-class TensorSharedVariable(TensorMethods, SharedVariable):
+class TensorSharedVariable(TensorMethods, SharedVariable[TensorType]):
     """An array that persists between calls."""
 
 
-class TensorComparison(Comparison, TensorVariable):
+class TensorComparison(Comparison[TensorType], TensorVariable):
     """What ``==`` and ``!=`` give for a symbolic array."""
 
     @staticmethod

@@ -75,7 +75,7 @@ def _values_of(op: ScalarOp, operands: Sequence[TensorVariable]) -> Sequence[Ten
 
 def _scalar_op_of(node: Apply) -> ScalarOp | None:
     """Elementwise ops call this module, so it knows them by their attributes."""
-    return node.op.scalar_op if hasattr(node.op, "inplace_pattern") else None
+    return getattr(node.op, "scalar_op", None) if hasattr(node.op, "inplace_pattern") else None
 
 
 def _sources(x: TensorVariable, node: Apply) -> Sequence[TensorVariable]:

@@ -13,7 +13,7 @@ from graphc.graph.interpreter import evaluate, perform_purely
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.log_domain import SELECTIONS
 from graphc.scalar.dtypes import float_dtypes
-from graphc.tensor import CAReduce, Dot, Elemwise, Join
+from graphc.tensor import CAReduce, Dot, Elemwise, Join, TensorVariable
 from graphc.tensor.reductions.cumulative import Cumulative
 from graphc.tensor.reductions.softmax import Normalizer
 
@@ -30,7 +30,7 @@ Arrays = Sequence[np.ndarray]
 class Rewrite(NamedTuple):
     """A graph as written, and what a rule makes of it."""
 
-    inputs: Sequence[Variable]
+    inputs: Sequence[TensorVariable]
     before: Sequence[Variable]
     after: Sequence[Variable]
 
@@ -39,7 +39,9 @@ def _is_float(x: Variable) -> bool:
     return getattr(x.type, "dtype", None) in float_dtypes
 
 
-def _with_gradients(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[Variable]:
+def _with_gradients(
+    inputs: Sequence[TensorVariable], outputs: Sequence[Variable]
+) -> list[Variable]:
     """No stable form reaches across a variable that a gradient is taken for, so all are."""
     wrt = list(filter(_is_float, inputs))
     everything = [*wrt, *[x for x in ancestors(outputs) if x.owner and _is_float(x)]]
@@ -48,7 +50,7 @@ def _with_gradients(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> 
     return [*outputs, *gradients[: len(wrt)]]
 
 
-def _arguments(inputs: Sequence[Variable], rng: np.random.Generator) -> Iterator[Arrays]:
+def _arguments(inputs: Sequence[TensorVariable], rng: np.random.Generator) -> Iterator[Arrays]:
     for draw in range(_DRAWS):
         arrays = []
         for x in inputs:
@@ -63,7 +65,7 @@ def _arguments(inputs: Sequence[Variable], rng: np.random.Generator) -> Iterator
 
 def _noisily(rewrite: Rewrite, arguments: Arrays, rng: np.random.Generator) -> list[np.ndarray]:
     """Compute the graph as written, with random errors of the size that float32 makes."""
-    values = dict(zip(rewrite.inputs, arguments))
+    values: dict[Variable, np.ndarray] = dict(zip(rewrite.inputs, arguments))
 
     def value_of(x: Variable) -> np.ndarray:
         return x.data if isinstance(x, Constant) else values[x]

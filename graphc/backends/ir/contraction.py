@@ -152,6 +152,7 @@ def _parted(body: Composite) -> tuple[tuple[int, ...], list[_Part]]:
         return Composite(new, substitute(outputs, dict(zip(old, new)))), positions
 
     (fold,) = reductions(body)
+    assert fold.inputs[0].owner is not None
     a, b = fold.inputs[0].owner.inputs
-    a = a if a.dtype == b.dtype else a.owner.inputs[0]
+    a = a.owner.inputs[0] if a.owner and a.dtype != b.dtype else a
     return fold.op.axes, [part([a]), part([b]), part(body.outputs, fold.out)]

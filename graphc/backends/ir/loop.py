@@ -13,9 +13,10 @@ from graphc.backends.ir.program.storage import View, may_overlap
 from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.strided import Shape
 from graphc.backends.ir.verification import require
-from graphc.graph import Apply, Constant
+from graphc.graph import Constant
+from graphc.graph.variable import applies
 from graphc.scalar import Composite, ScalarType
-from graphc.scalar.fused import Reduce
+from graphc.scalar.fused import Reduce, ReduceNode
 from graphc.scalar.type import ScalarVariable
 
 
@@ -58,13 +59,13 @@ class Loop:
         return view.steps[view.ndim - len(self.shape) :]
 
 
-def reductions(body: Composite) -> list[Apply]:
-    return [node for node in body.nodes if isinstance(node.op, Reduce)]
+def reductions(body: Composite) -> list[ReduceNode]:
+    return [node for node in body.nodes if applies(node, Reduce)]
 
 
 def fold_of(x: ScalarVariable) -> Reduce:
     """Return the ``Reduce`` that computes a value."""
-    assert x.owner is not None
+    assert applies(x.owner, Reduce)
     return x.owner.op
 
 

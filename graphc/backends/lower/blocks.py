@@ -10,6 +10,7 @@ from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, larger
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.control import GraphPlanner, repeat, stepping_of
+from graphc.control.blocks import ScanInBlocks
 from graphc.graph import Apply
 
 _SPARE_BYTES = 1 << 24
@@ -26,7 +27,7 @@ def _span(count: Size, trial: Plan, inputs: Sequence[View], outputs: Sequence[Vi
 
 
 def plan_blocks(
-    plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View
+    plan: Plan, node: Apply[ScanInBlocks], graphs: Sequence[GraphPlanner], *inputs: View
 ) -> list[View]:
     """The last block takes the steps that are left, and is never empty."""
     (graph,), loop, trial = graphs, stepping_of(plan, node, inputs), plan.inner(is_repeated=False)

@@ -21,9 +21,8 @@ def _traced(
     """Wrap a scalar op, keeping the node's own output dtypes, and reduce it if there is a fold."""
     scalars = results = [ScalarType(dtype).make_variable() for dtype in inputs]
     if op is not None:
-        results = Apply(
-            op, scalars, [ScalarType(dtype).make_variable() for dtype in outputs]
-        ).outputs
+        results = [ScalarType(dtype).make_variable() for dtype in outputs]
+        Apply(op, scalars, results)
     return Composite(scalars, [fold(*results)] if fold else results)
 
 

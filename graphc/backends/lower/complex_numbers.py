@@ -14,11 +14,11 @@ from graphc import scalar
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Strided
-from graphc.graph import Apply, Constant, Variable
+from graphc.graph import Constant, Variable
 from graphc.scalar import Cast, Composite, ScalarType, as_scalar, cast
 from graphc.scalar.dtypes import complex_dtypes, real_part
 from graphc.scalar.fused import Lookup, Put, Reduce
-from graphc.scalar.op import like
+from graphc.scalar.op import ScalarNode, like
 from graphc.scalar.type import ScalarVariable
 
 switch, eq = scalar.switch, scalar.eq
@@ -218,7 +218,7 @@ def _converted(x: Number, dtype: str) -> Number:
     return _each(lambda part: cast(part, real_part(dtype)), pair)
 
 
-def _lowered(node: Apply, operands: Sequence[Number]) -> Number:
+def _lowered(node: ScalarNode, operands: Sequence[Number]) -> Number:
     op, dtype = node.op, node.out.dtype
     if isinstance(op, Cast):
         return _converted(operands[0], dtype)
@@ -270,7 +270,7 @@ def real_body(body: Composite) -> Composite:
         if any(x.dtype in complex_dtypes for x in (*node.inputs, node.out)):
             values[node.out] = _lowered(node, operands)
         else:
-            values[node.out] = node.clone_with_new_inputs(operands).out
+            values[node.out] = ScalarNode(node.op, operands, [node.out.clone()]).out
     inputs, outputs = (
         [part for x in xs for part in _parts(value_of(x))] for xs in (body.inputs, body.outputs)
     )

@@ -32,6 +32,8 @@ from graphc.backends.lower.builder import Plan, home_of, layout_order, settled
 from graphc.backends.lower.interchange import interchanged
 from graphc.backends.lower.planners.views import moved_to
 from graphc.backends.machine import Place
+from graphc.control.blocks import ScanInBlocks
+from graphc.control.loop import Scan
 from graphc.graph import Apply
 
 GraphPlanner = Callable[[Plan, Sequence[View]], list[View]]
@@ -172,7 +174,7 @@ def repeat(plan: Plan, body: GraphPlanner, loop: Stepping, are_read: Sequence[bo
     return repetition.as_one_loop(are_read) or repetition.finish(are_read)
 
 
-def stepping_of(plan: Plan, node: Apply, inputs: Sequence[View]) -> Stepping:
+def stepping_of(plan: Plan, node: Apply[Scan | ScanInBlocks], inputs: Sequence[View]) -> Stepping:
     op, (count,) = node.op, known_ints(inputs[:1])
     first, last = 1 + op.n_sequences, 1 + op.n_sequences + op.n_states
     if count <= 0 or any(x.shape[0] < count for x in inputs[1:first]):
@@ -184,13 +186,15 @@ def stepping_of(plan: Plan, node: Apply, inputs: Sequence[View]) -> Stepping:
     return Stepping(count, sequences, inputs[first:last], inputs[last:], op.keep, op.stops)
 
 
-def plan_loop(plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View) -> list[View]:
+def plan_loop(
+    plan: Plan, node: Apply[Scan], graphs: Sequence[GraphPlanner], *inputs: View
+) -> list[View]:
     are_read = [bool(y.clients) for y in node.outputs]
     return repeat(plan, graphs[0], stepping_of(plan, node, inputs), are_read)
 
 
 def plan_stretch(
-    plan: Plan, node: Apply, graphs: Sequence[GraphPlanner], *inputs: View
+    plan: Plan, node: Apply[Scan], graphs: Sequence[GraphPlanner], *inputs: View
 ) -> list[View]:
     plan.fill(taken := plan.allocate((), "int64"), 0)
     repetition = _Repetition(plan, graphs[0], stepping_of(plan, node, inputs))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from graphc.backends.ir.loop import Loop, depths, reductions, value_shapes
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Shape
-from graphc.graph import Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
@@ -46,9 +45,12 @@ def part_of(
     return Loop(tuple(shape), body, tuple(given[x] for x in leaves), tuple(results))
 
 
-def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> set[Variable]:
+def _worth_keeping(loop: Loop, stages: Sequence[Sequence[ScalarVariable]]) -> set[ScalarVariable]:
     """Find the costly values that several stages need, if they would stay in the cache."""
-    folded, needs = {node.out for node in reductions(loop.body)}, collections.Counter[Variable]()
+    folded, needs = (
+        {node.out for node in reductions(loop.body)},
+        collections.Counter[ScalarVariable](),
+    )
     for outputs in stages:
         own = [y for y in outputs if y not in folded or outputs is not stages[-1]]
         needs.update(set(ancestors(own, folded - set(own))) - folded)

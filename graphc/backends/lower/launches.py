@@ -24,6 +24,7 @@ from graphc.backends.schedule.cpu_tiles import nanoseconds
 from graphc.backends.schedule.nest import Nest, nest_of
 from graphc.backends.schedule.signature import scalars_of, signature_of
 from graphc.backends.schedule.tiling import Tiling, kernel_for
+from graphc.graph.variable import applies
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce, identity_of
 from graphc.scalar.type import ScalarVariable
@@ -100,7 +101,7 @@ def _total(fold: Reduce, partial: View, result: View) -> Loop:
 def _unrounded(body: Composite, folds: tuple[frozenset[int], ...]) -> Composite:
     """Return a body that only reduces, with the given axes and its accumulators as outputs."""
     axes = dict(zip(reductions(body), folds))
-    steps = [y.owner for y in body.outputs]
+    steps = [y.owner for y in body.outputs if applies(y.owner, Reduce)]
     wide = [
         dataclasses.replace(n.op, axes=tuple(sorted(axes[n])), dtype=n.op.acc_dtype)(*n.inputs)
         for n in steps

@@ -21,20 +21,20 @@ from graphc.backends.machine import Place
 from graphc.graph import Apply, Constant, Variable
 from graphc.scalar.fused import Lookup
 from graphc.scalar.type import ScalarVariable
-from graphc.tensor import Elemwise
+from graphc.tensor import Elemwise, IncSubtensor, Subtensor, TensorVariable
 from graphc.tensor.indexing.slicing import fill_pattern
 
 _CHANGES_LENGTH = "the length of a slice in it changes from step to step"
 
 
 class _Unknown(NamedTuple):
-    variable: Variable
+    variable: TensorVariable
     view: View
 
 
-def scalar_sources(bounds: Sequence[Variable]) -> list[Variable]:
+def scalar_sources(bounds: Sequence[TensorVariable]) -> list[TensorVariable]:
     """List what some scalars are computed from by arithmetic on scalars."""
-    found, pending = dict[Variable, bool](), list(bounds)
+    found, pending = dict[TensorVariable, bool](), list(bounds)
     while pending:
         if (x := pending.pop()) not in found and not isinstance(x, Constant):
             is_arithmetic = x.owner and isinstance(x.owner.op, Elemwise)
@@ -43,12 +43,12 @@ def scalar_sources(bounds: Sequence[Variable]) -> list[Variable]:
     return [x for x, is_source in found.items() if is_source]
 
 
-def _trial_length(plan: Plan, bounds: Sequence[Variable]) -> Size:
+def _trial_length(plan: Plan, bounds: Sequence[TensorVariable]) -> Size:
     """Try a slice's bounds with two sets of values for what is not known. 0 means they disagree."""
     values = {x: known(plan.views[x]) for x in scalar_sources(bounds)}
     lengths = []
     for base in (2, 7):
-        trial = {
+        trial: dict[Variable, np.ndarray] = {
             x: np.array(base * (k + 1), x.type.dtype) if value is None else value
             for k, (x, value) in enumerate(values.items())
         }
@@ -92,7 +92,13 @@ def _window(plan: Plan, cut: slice, size: Size) -> tuple[Phase, Size]:
     return _read(plan, start.view, places), length
 
 
-def sliced(plan: Plan, node: Apply, x: View, bounds: Sequence[View], spared: int = 0) -> View:
+def sliced(
+    plan: Plan,
+    node: Apply[Subtensor | IncSubtensor],
+    x: View,
+    bounds: Sequence[View],
+    spared: int = 0,
+) -> View:
     """Return the part of a view that a node's pattern picks, with its last inputs as the bounds.
 
     The first ``spared`` axes stay whole.

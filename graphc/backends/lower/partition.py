@@ -19,7 +19,7 @@ from graphc.control.inner import Conditional
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
 from graphc.graph.aliasing import memory_roots
-from graphc.tensor import IncSubtensor, Subtensor, TensorType
+from graphc.tensor import IncSubtensor, Subtensor, TensorType, TensorVariable
 from graphc.tensor.indexing.slicing import fill_pattern
 from graphc.tensor.shaping.shapes import size_arithmetic
 
@@ -32,9 +32,9 @@ class Segment:
     """Nodes that one program covers."""
 
     nodes: list[Apply]
-    inputs: list[Variable]
-    outputs: list[Variable]
-    keyed: set[Variable]
+    inputs: list[TensorVariable]
+    outputs: list[TensorVariable]
+    keyed: set[TensorVariable]
     """The inputs whose values, not only their layouts, the program depends on."""
 
 
@@ -75,14 +75,14 @@ class Partition:
         sources = set(scalar_sources(needed))
         return {position for position, x in enumerate(self.fgraph.inputs) if x in sources}
 
-    def _needed_sizes(self, node: Apply) -> list[Variable]:
+    def _needed_sizes(self, node: Apply) -> list[TensorVariable]:
         if node not in self.inlined:
             planner = planner_for(node)
             return [node.inputs[k] for k in planner.sizes(node)] if planner else []
         graphs, op = self.inlined[node], node.op
         first = node.nin - len(graphs[0].fgraph.inputs)
         inside = {first + k for graph in graphs for k in graph.keyed_inputs}
-        if not isinstance(op, Conditional):
+        if isinstance(op, (Scan, ScanInBlocks)):
             inside = {0, *inside} - set(range(1, 1 + op.n_sequences + op.n_states))
         return [node.inputs[k] for k in sorted(inside)]
 

@@ -147,7 +147,7 @@ def lower(
         else argument_view(sizes, position, given, x.type.shape)
         for position, (x, given) in enumerate(zip(segment.inputs, arguments))
     )
-    views = dict(zip(segment.inputs, parameters))
+    views = dict[Variable, View](zip(segment.inputs, parameters))
     try:
         _GraphPlanner(partition).plan_nodes(plan, segment.nodes, views)
     except NeedsHost as refusal:

@@ -18,6 +18,7 @@ from graphc.graph.traversal import toposort
 from graphc.scalar import Composite, Primitive
 from graphc.scalar.fused import Reduce, identity_of
 from graphc.scalar.op import ScalarOp
+from graphc.scalar.type import ScalarVariable
 
 _NEVER_OVERFLOWS = 1 << 24
 
@@ -70,7 +71,7 @@ def body_terms(body: Composite, operands: Sequence[np.ndarray]) -> list[np.ndarr
     """Apply a body to arrays of terms. The operands of an op with no formula get guards."""
     values = dict(zip(body.inputs, operands))
 
-    def value(x: Variable) -> np.ndarray:
+    def value(x: ScalarVariable) -> np.ndarray:
         return np.asarray(x.data if isinstance(x, Constant) else values[x]).astype(object)
 
     for node in body.nodes:

@@ -27,9 +27,9 @@ from graphc.backends.maths import (
 )
 from graphc.backends.maths.floats import absolute, like
 from graphc.backends.maths.subroutines import Formula
-from graphc.graph import Apply
 from graphc.scalar import SCALAR_OPS, Cast, Primitive
 from graphc.scalar.fused import identity_of
+from graphc.scalar.op import ScalarNode
 
 _COMPARISONS = {"lt": "lt", "le": "le", "gt": "gt", "ge": "ge", "eq": "eq", "neq": "ne"}
 _SAME = ("identity", "conj", "real")
@@ -151,7 +151,7 @@ def cast(x: Expression, source: str, target: str) -> Expression:
 
 
 def primitive(name: str, *operands: Expression) -> Expression:
-    """Apply a scalar op to operands of the one dtype that it is computed in."""
+    """ScalarNode a scalar op to operands of the one dtype that it is computed in."""
     return _TABLES[operands[0].type.kind][name](*operands)
 
 
@@ -166,11 +166,12 @@ def _compared(name: str, a: Expression, b: Expression) -> Expression:
     return is_negative | usual if name[0] in (letter, "n") else ~is_negative & usual
 
 
-def _operand_dtypes(node: Apply) -> tuple[str, ...]:
+def _operand_dtypes(node: ScalarNode) -> tuple[str, ...]:
+    assert isinstance(node.op, Primitive)
     return node.op.operand_dtypes(tuple(x.dtype for x in node.inputs), node.out.dtype)
 
 
-def has_expression(node: Apply, fp64: bool) -> bool:
+def has_expression(node: ScalarNode, fp64: bool) -> bool:
     if not isinstance(node.op, Primitive):
         return isinstance(node.op, Cast)
     wanted, name = _operand_dtypes(node), node.op.name
@@ -178,7 +179,7 @@ def has_expression(node: Apply, fp64: bool) -> bool:
     return is_known and (fp64 or "float64" not in wanted)
 
 
-def expression_for(node: Apply, inputs: Sequence[Expression]) -> Expression:
+def expression_for(node: ScalarNode, inputs: Sequence[Expression]) -> Expression:
     result = node.out.dtype
     if isinstance(node.op, Cast):
         return cast(inputs[0], node.inputs[0].dtype, result)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
     from graphc.backends.opencl.device import OpenCLDevice
+    from graphc.graph import Apply
+    from graphc.opencl.kernel_op import KernelOp
 
 _INT = np.dtype("int32")
 _MOST_QUEUED = 4096
@@ -179,9 +181,9 @@ class OpenCLQueue(Queue):
         commands.atomic_add(total, commands.multiply_add(start, -1, end))
 
     def launch_source(self, step: SourceLaunch, buffers: Sequence[Operand]) -> None:
-        assert step.node is not None
+        node = cast("Apply[KernelOp]", step.node)
         shapes = [tuple(map(fixed, x.shape)) for x in step.inputs]
-        kernel, items, group = step.node.op.bound_kernel(self.device, shapes)
+        kernel, items, group = node.op.bound_kernel(self.device, shapes)
         if all(items):
             self._set_buffers(kernel, 0, buffers)
             self._enqueue_kernel(kernel, items, group)

@@ -10,8 +10,8 @@ from graphc.backends.ir.loop import reductions
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size
 from graphc.backends.schedule.nest import Nest
-from graphc.graph import Apply
 from graphc.scalar import Composite
+from graphc.scalar.fused import ReduceNode
 from graphc.scalar.type import ScalarVariable
 
 
@@ -60,7 +60,7 @@ class Signature:
     """The operands, and then the results."""
 
     @property
-    def axes_of(self) -> dict[Apply, frozenset[int]]:
+    def axes_of(self) -> dict[ReduceNode, frozenset[int]]:
         return dict(zip(reductions(self.body), self.folds))
 
     @property

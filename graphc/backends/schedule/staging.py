@@ -40,7 +40,9 @@ def stages(signature: Signature) -> Iterator[Stage]:
         for y, result in stores
         if y not in partial and not result.overwrites and len(result.axes) == signature.rank
     ]
-    terms = [y.owner.inputs[0] for y in folded if depth[y] == last - 1 and y not in partial]
+    terms = [
+        n.inputs[0] for n in signature.axes_of if depth[n.out] == last - 1 and n.out not in partial
+    ]
     results = [y for y, _ in stores]
     earlier = set(ancestors(terms, known)) & _changing_along_row(signature)
     for x in ancestors(results, known):

@@ -15,9 +15,11 @@ from graphc.backends.ir.loop import depths
 from graphc.backends.maths import scalar_ops
 from graphc.backends.maths.scalar_ops import cast, held_as
 from graphc.backends.schedule.signature import Access, Signature, extent_along, index_along
-from graphc.graph import Apply, Constant
+from graphc.graph import Constant
+from graphc.graph.variable import applies
 from graphc.scalar import Composite
-from graphc.scalar.fused import Lookup, Put
+from graphc.scalar.fused import Lookup, Put, Reduce, ReduceNode
+from graphc.scalar.op import ScalarNode
 from graphc.scalar.type import ScalarVariable
 
 _Stores = Sequence[tuple[ScalarVariable, Access]]
@@ -29,7 +31,7 @@ def names_in(body: Composite) -> dict[ScalarVariable, ir.Var]:
     return {x: ir.Var(f"v{number}", held_as(x.dtype)) for number, x in enumerate(values)}
 
 
-def _reads(node: Apply) -> list[ScalarVariable]:
+def _reads(node: ScalarNode) -> list[ScalarVariable]:
     """List the inputs whose values a node needs; tables and a fill's model are not among them."""
     skips_first = node.op == scalar.second or isinstance(node.op, (Lookup, Put))
     return node.inputs[skips_first:]
@@ -67,7 +69,7 @@ def evaluated(
     return [*map(ir.Let, names.values(), [*inputs, *values])], [*map(value, body.outputs)]
 
 
-def _combiner(node: Apply) -> str:
+def _combiner(node: ReduceNode) -> str:
     name = node.op.scalar_op.name
     return _ON_BOOLEANS.get(name, name) if node.op.acc_dtype == "bool" else name
 
@@ -91,7 +93,7 @@ class _Tracer:
     def value(self, x: ScalarVariable) -> ir.Expression:
         return scalar_ops.constant(x.data, x.dtype) if isinstance(x, Constant) else self.names[x]
 
-    def element(self, node: Apply) -> tuple[list[ir.Statement], ir.Expression]:
+    def element(self, node: ScalarNode) -> tuple[list[ir.Statement], ir.Expression]:
         """Check the indices of a ``Lookup`` or a ``Put``, and return where they lead."""
         table, checks = self.sources[node.inputs[0]], list[ir.Statement]()
         position = _position(table)
@@ -134,7 +136,7 @@ class _Tracer:
                 self.known.add(x)
         return block
 
-    def accumulate(self, total: ir.Var | ir.Load, node: Apply) -> ir.Statement:
+    def accumulate(self, total: ir.Var | ir.Load, node: ReduceNode) -> ir.Statement:
         (x,), dtype = node.inputs, node.op.acc_dtype
         term = cast(self.value(x), x.dtype, held_as(dtype).dtype)
         return ir.Accumulate(total, _combiner(node), cast(term, term.type.dtype, total.type.dtype))
@@ -145,7 +147,7 @@ class _Tracer:
         block = list[ir.Statement]()
         for y, result in stores:
             node = y.owner
-            if node and y in self.partial:
+            if applies(node, Reduce) and y in self.partial:
                 block += self.compute(node.inputs)
                 total = load(result.pointer, _position(result, self.partial[y]))
                 writes.append(self.accumulate(total, node))
@@ -161,11 +163,11 @@ class _Tracer:
                 writes.append(write(result, _position(result), self.value(y)))
         return block + writes
 
-    def total(self, node: Apply) -> ir.Var:
+    def total(self, node: ReduceNode) -> ir.Var:
         dtype = "int32" if node.op.acc_dtype == "bool" else node.op.acc_dtype
         return ir.Var(f"{self.names[node.out].name}_total", held_as(dtype))
 
-    def finish(self, node: Apply) -> list[ir.Statement]:
+    def finish(self, node: ReduceNode) -> list[ir.Statement]:
         total, name, dtype = self.total(node), self.names[node.out], node.out.dtype
         folded = value = ir.Var(f"{name.name}_folded", total.type)
         # float16 is reached through float32, as a device may have no float64 to round from.
@@ -176,7 +178,7 @@ class _Tracer:
             ir.Let(name, cast(cast(value, total.type.dtype, through), through, dtype)),
         ]
 
-    def one_pass(self, folds: Sequence[Apply], stores: _Stores) -> list[ir.Statement]:
+    def one_pass(self, folds: Sequence[ReduceNode], stores: _Stores) -> list[ir.Statement]:
         outside, row = self.known, self.signature.row
         self.known = set(outside) if row else outside
         work = self.compute([node.inputs[0] for node in folds])

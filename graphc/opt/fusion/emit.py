@@ -7,9 +7,10 @@ from typing import Any
 
 from graphc.graph import Apply
 from graphc.opt.fusion.group import Group, Read, is_literal, reads_of
-from graphc.scalar import Composite, ScalarType
+from graphc.scalar import Composite, ScalarOp, ScalarType
 from graphc.scalar.fused import Lookup, Reduce
-from graphc.tensor import CAReduce, Elemwise, Gather, Region
+from graphc.scalar.type import ScalarVariable
+from graphc.tensor import CAReduce, Elemwise, Region
 from graphc.tensor.lowered.region import Axes
 
 
@@ -32,7 +33,7 @@ def _body(group: Group, members: Sequence[Apply]) -> tuple[dict[Read, Any], dict
             folded = tuple(sorted(a for k in op.axis if (a := axes[k]) is not None))
             step: Any = Reduce(op.scalar_op, folded, op.dtype, op.acc_dtype, op.allow_empty)
         else:
-            step = Lookup() if isinstance(op, Gather) else op.scalar_op
+            step = op.scalar_op if isinstance(op, Elemwise) else Lookup()
         key = (step, *[scalar_for(*read) for read in reads_of(node, axes)])
         if key not in steps:
             kinds = [ScalarType(y.dtype).make_variable() for y in node.outputs]
@@ -54,11 +55,11 @@ def _aligned(reads: Sequence[Read], layout: Axes) -> list[Any]:
     ]
 
 
-def _as_one_op(inputs: Sequence[Any], output: Any) -> Any:
+def _as_one_op(inputs: Sequence[ScalarVariable], output: ScalarVariable) -> ScalarOp:
     step = output.owner
     return (
         step.op
-        if step.inputs == list(inputs) and step.op.nin == len(inputs)
+        if step and step.inputs == list(inputs) and step.op.nin == len(inputs)
         else Composite(inputs, [output])
     )
 

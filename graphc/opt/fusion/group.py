@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphc.graph import Apply, Constant, Variable
-from graphc.tensor import CAReduce, DimShuffle, Gather
+from graphc.tensor import CAReduce, DimShuffle, Gather, TensorVariable
 from graphc.tensor.lowered.region import Axes
 from graphc.tensor.reductions.reduction import without_axes
 
@@ -24,7 +24,7 @@ def is_literal(x: Any) -> bool:
     return isinstance(x, Constant) and all(x.broadcastable)  # type: ignore[attr-defined]
 
 
-def behind_shuffles(x: Any, axes: Axes) -> Read:
+def behind_shuffles(x: TensorVariable, axes: Axes) -> Read:
     """Trace a read back through the ``DimShuffle``s that lead to it."""
     axes = tuple([None if flag and (a or 0) >= 0 else a for flag, a in zip(x.broadcastable, axes)])
     while x.owner is not None and isinstance(x.owner.op, DimShuffle):

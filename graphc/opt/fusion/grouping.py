@@ -12,7 +12,7 @@ from graphc.opt.fusion.order import Order
 from graphc.opt.fusion.recomputation import Recomputation
 from graphc.opt.log import RewriteLog
 from graphc.opt.target import Target
-from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather
+from graphc.tensor import CAReduce, DimShuffle, Elemwise, Gather, TensorVariable
 from graphc.tensor.shaping.shapes import size_arithmetic
 
 _SIBLINGS_TRIED = 3
@@ -54,7 +54,7 @@ def _recompute_expansions(fgraph: FunctionGraph, fusable: set[Apply]) -> None:
                 fusable.add(twin)
 
 
-def _source(x: Any) -> Any:
+def _source(x: TensorVariable) -> TensorVariable:
     while x.owner is not None and isinstance(x.owner.op, DimShuffle):
         x = x.owner.inputs[0]
     return x

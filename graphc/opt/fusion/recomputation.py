@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphc.graph import Apply, FunctionGraph
+from graphc.graph.variable import applies
 from graphc.opt.fusion.group import Group, behind_shuffles, is_literal, reads_of, result_axes
 from graphc.tensor import Elemwise, Gather, TensorVariable
 from graphc.tensor.lowered.region import Axes
@@ -22,7 +23,7 @@ _MOST_COST = 12
 class _Recipe:
     """The members that make a value, each after its inputs, and what they start from."""
 
-    nodes: list[Apply] = field(default_factory=list)
+    nodes: list[Apply[Elemwise]] = field(default_factory=list)
     arrays: set[TensorVariable] = field(default_factory=set)
     """Those that are as large as the value."""
     smaller: set[TensorVariable] = field(default_factory=set)
@@ -40,7 +41,7 @@ def _recipe(group: Group, value: TensorVariable) -> _Recipe | None:
             recipe.smaller.add(source)
         elif is_stored:
             recipe.arrays.add(source)
-        elif x.owner and isinstance(x.owner.op, Elemwise) and x.owner.nout == 1:
+        elif applies(x.owner, Elemwise) and x.owner.nout == 1:
             if x.owner not in recipe.nodes:
                 recipe.nodes.append(x.owner)
                 pending += x.owner.inputs
@@ -101,8 +102,9 @@ class Recomputation:
             if not (recipe and self.has_room(group, recipe)):
                 continue
             if all(self.could_take(recipe, *client) for client in outside):
-                for client in outside:
-                    self.give_twins(recipe, *client)
+                for reader, position in outside:
+                    assert reader != "output"
+                    self.give_twins(recipe, reader, position)
                 del group.offers[node.out]
                 for x in (x for x in recipe.smaller if x.owner in group.members):
                     group.offers.setdefault(x, (_axes_of(group, x), 1))

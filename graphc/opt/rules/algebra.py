@@ -14,7 +14,7 @@ from graphc.opt.patterns import wildcard
 from graphc.opt.rule import exact_rule, rule
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, float_dtypes
 from graphc.scalar.op import like
-from graphc.tensor import cast, constant
+from graphc.tensor import Elemwise, cast, constant
 from graphc.tensor.known import constant_value
 
 X, Y = wildcard("x"), wildcard("y")
@@ -38,7 +38,7 @@ def remove_added_zero(node: Apply) -> Any:
 
 
 @rule(scalar.neg, examples=[lambda x: scalar.neg(-x)])
-def remove_double_negation(node: Apply) -> Any:
+def remove_double_negation(node: Apply[Elemwise]) -> Any:
     """``-(-x)`` is ``x``."""
     inner = node.inputs[0].owner
     return inner.inputs[0] if inner is not None and inner.op == node.op else None

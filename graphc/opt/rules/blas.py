@@ -8,14 +8,14 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
-from graphc.tensor import Dot, cast, constant, dot, outer
+from graphc.tensor import Dot, Elemwise, TensorVariable, cast, constant, dot, outer
 from graphc.tensor.blas import Dot22, Dot22Scalar, Gemm, Gemv, Ger
 
 _BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
 _TAGS = ("fast_run", "blas")
 
 
-def _peeled(x: Any) -> tuple[Any, list[Any]]:
+def _peeled(x: TensorVariable) -> tuple[Any, list[Any]]:
     """Split off the scalar factors of a value that nothing else reads. ``None`` is a minus sign."""
     factors: list[Any] = []
     while len(x.clients) == 1:
@@ -30,7 +30,7 @@ def _peeled(x: Any) -> tuple[Any, list[Any]]:
     return x, factors
 
 
-def _scaled(x: Any) -> tuple[Any, Any]:
+def _scaled(x: TensorVariable) -> tuple[Any, Any]:
     """Return the same value, and the product of its factors."""
     (x, factors), alpha = _peeled(x), constant(1, dtype=x.dtype)
     for factor in factors:
@@ -39,7 +39,7 @@ def _scaled(x: Any) -> tuple[Any, Any]:
 
 
 @rule(Dot, stage="specialize", tags=_TAGS, examples=[lambda x: dot(x, x.T)])
-def dot_to_dot22(node: Apply) -> Any:
+def dot_to_dot22(node: Apply[Dot]) -> Any:
     """A product of two floating-point matrices is a ``Dot22``."""
     if type(node.op) is not Dot or node.out.dtype not in _BLAS_DTYPES:
         return None
@@ -76,7 +76,7 @@ def _accumulated(z: Any, alpha: Any, x: Any, y: Any, beta: Any) -> Any:
         lambda x: x + outer(x.sum(1), x.sum(0)),
     ],
 )
-def accumulate_product(node: Apply) -> Any:
+def accumulate_product(node: Apply[Elemwise]) -> Any:
     """``beta * z + alpha * dot(x, y)`` is one ``Gemm``, ``Gemv`` or ``Ger``."""
     if node.out.dtype not in _BLAS_DTYPES or node.out.ndim not in (1, 2):
         return None

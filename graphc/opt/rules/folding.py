@@ -22,7 +22,7 @@ ALWAYS = ("fast_run", "fast_compile")
 
 
 @rule(Op, tags=ALWAYS, examples=[lambda x: x * scalar.exp(constant(2.0))])
-def constant_folding(node: Apply) -> Any:
+def constant_folding(node: Apply[Op]) -> Any:
     """A node whose inputs are all constant is computed now. One that raises is left to run."""
     if not all(isinstance(x, Constant) for x in node.inputs) or not node.op.do_constant_folding(
         node
@@ -36,7 +36,7 @@ def constant_folding(node: Apply) -> Any:
 
 
 @rule(OpFromGraph, tags=ALWAYS, examples=[lambda x: OpFromGraph([x], [x + 1])(x)])
-def inline_inner_graph(node: Apply) -> Any:
+def inline_inner_graph(node: Apply[OpFromGraph]) -> Any:
     """An ``OpFromGraph`` becomes the graph that it holds."""
     return node.op.graph.applied(node.inputs)
 
@@ -48,7 +48,7 @@ def remove_identity(node: Apply) -> Any:
 
 
 @rule(Elemwise, examples=[lambda x: x.astype("complex128").astype("complex64")])
-def merge_casts(node: Apply) -> Any:
+def merge_casts(node: Apply[Elemwise]) -> Any:
     """A cast to the same dtype is removed, and so is a lossless one before another."""
     if not isinstance(node.op.scalar_op, Cast):
         return None
@@ -70,7 +70,7 @@ def merge_casts(node: Apply) -> Any:
 def remove_true_assertion(node: Apply) -> Any:
     """An assertion whose conditions are known to hold is removed."""
 
-    def holds(condition: Any) -> bool:
+    def holds(condition: TensorVariable) -> bool:
         operands = condition.owner.inputs if condition.owner else []
         if getattr(condition.owner and condition.owner.op, "scalar_op", None) == scalar.eq:
             return operands[0] is operands[1] and operands[0].dtype == "int64"

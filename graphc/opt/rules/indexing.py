@@ -8,12 +8,15 @@ import numpy as np
 
 from graphc import scalar
 from graphc.graph import Apply
+from graphc.graph.variable import applies
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
 from graphc.tensor import (
+    Elemwise,
     IncSubtensor,
     Scatter,
     Subtensor,
+    TensorVariable,
     inc_subtensor,
     stack,
     zeros_like,
@@ -32,7 +35,7 @@ from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
         lambda x: x[: x.shape[0]],
     ],
 )
-def remove_whole_slice(node: Apply) -> Any:
+def remove_whole_slice(node: Apply[Subtensor]) -> Any:
     """A slice that takes everything is removed, and so are two reversals."""
     x, *bounds = node.inputs
     if x.owner is not None and x.owner.op == node.op and node.op.pattern == (Slice(step=-1),):
@@ -51,7 +54,7 @@ def remove_whole_slice(node: Apply) -> Any:
     Subtensor,
     examples=[lambda x: stack([x.sum(), x.size])[1], lambda x: stack([x.size, x.size + 1])[::-1]],
 )
-def pick_from_vector(node: Apply) -> Any:
+def pick_from_vector(node: Apply[Subtensor]) -> Any:
     """Indexing a vector that was made of scalars picks from those."""
     source = node.inputs[0].owner
     if (
@@ -67,17 +70,17 @@ def pick_from_vector(node: Apply) -> Any:
     return source.inputs[key] if -source.nin <= key < source.nin else None
 
 
-def sparse_increments(x: Any) -> list[Apply]:
+def sparse_increments(x: TensorVariable) -> list[Apply[IncSubtensor | Scatter]]:
     """List the nodes that compute ``x`` by adding to parts of an array of zeros, from the first."""
-    nodes: list[Apply] = []
-    while (node := x.owner) and isinstance(node.op, (IncSubtensor, Scatter)):
+    nodes: list[Apply[IncSubtensor | Scatter]] = []
+    while applies(node := x.owner, IncSubtensor) or applies(node, Scatter):
         if node.op.set_instead_of_inc or (nodes and len(x.clients) != 1):
             return []
         nodes, x = [node, *nodes], node.inputs[0]
     return nodes if uniform_value(x) == 0 else []
 
 
-def _scaled_increment(x: Any) -> tuple[list[Apply], Any]:
+def _scaled_increment(x: TensorVariable) -> tuple[list[Apply[IncSubtensor | Scatter]], Any]:
     for factor, other in (pair, pair[::-1]) if (pair := operands_of(x, scalar.mul)) else ():
         scale = constant_value(factor)
         if (
@@ -99,7 +102,7 @@ def _scaled_increment(x: Any) -> tuple[list[Apply], Any]:
         lambda x: x - 2 * inc_subtensor(zeros_like(x)[x.argsort(0)[:, :1].ravel()], 1),
     ],
 )
-def add_sparse_increment(node: Apply) -> Any:
+def add_sparse_increment(node: Apply[Elemwise]) -> Any:
     """Adding an array that is zero but for some parts touches only those parts."""
     subtracts = node.op.scalar_op == scalar.sub
     for base, change in (node.inputs, node.inputs[::-1])[: 2 - subtracts]:

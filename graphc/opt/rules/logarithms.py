@@ -30,7 +30,7 @@ from graphc.opt.rules.stability import (
 from graphc.scalar import switch
 from graphc.scalar.dtypes import float_dtypes
 from graphc.scalar.op import like
-from graphc.tensor import TensorVariable as Tensor, cast, logsumexp, stack
+from graphc.tensor import Elemwise, TensorVariable as Tensor, cast, logsumexp, stack
 from graphc.tensor.linalg.determinants import Det, LogOfDet, det
 from graphc.tensor.reductions.softmax import LogSoftmax, Softmax, softmax
 
@@ -160,7 +160,7 @@ def _root_of_square(x: Tensor) -> Tensor | None:
         lambda x: log(abs(det(x))),
     ],
 )
-def log_of_exponentials(node: Apply) -> Tensor | None:
+def log_of_exponentials(node: Apply[Elemwise]) -> Tensor | None:
     """The logarithm of sums and products of exponentials, probabilities, special functions and
     determinants is taken from their logarithms where they overflow or underflow.
     """
@@ -193,7 +193,7 @@ def _sums_exponentials(x: Tensor, analysis: Analysis) -> bool:
         lambda x, y: y * exp(x) / exp(x).sum(1, keepdims=True),
     ],
 )
-def share_of_exponentials(node: Apply) -> Tensor | None:
+def share_of_exponentials(node: Apply[Elemwise]) -> Tensor | None:
     """An exponential and the sum of several that divides it are shifted by the largest of those,
     where they overflow or underflow.
     """

@@ -15,12 +15,14 @@ from graphc.control.sums import terms_of_sum
 from graphc.gradient import grad
 from graphc.graph import Apply, Constant
 from graphc.graph.traversal import ancestors, toposort
+from graphc.graph.variable import applies
 from graphc.opt.rule import rule
 from graphc.tensor import (
     CAReduce,
     DimShuffle,
     Dot,
     Elemwise,
+    TensorVariable,
     dot,
     tensordot,
 )
@@ -44,7 +46,7 @@ def _for_all_steps(node: Apply, operands: list[Any], stepped: list[bool]) -> Any
     return tensordot(x, operands[1], 1) if isinstance(op, Dot) else None
 
 
-def _multiplied_before(node: Apply) -> Any:
+def _multiplied_before(node: Apply[Scan]) -> Any:
     loop = OpenScan.of(node.op, node.inputs)
     whole = dict(loop.sequences)
     products, demand = {}, Demand(loop.results())
@@ -77,14 +79,14 @@ def _multiplied_before(node: Apply) -> Any:
     tags=_TAGS,
     examples=[lambda x, y: scan(lambda row, h: h * dot(row, y.T), x, x.sum(1))[0]],
 )
-def hoist_sequence_work(node: Apply) -> Any:
+def hoist_sequence_work(node: Apply[Scan]) -> Any:
     """Products of a sequence's elements with an invariant become one before each block of steps."""
     return ScanInBlocks.around(node, _multiplied_before)
 
 
-def _transposed(x: Any) -> Any:
-    op = x.owner and x.owner.op
-    return x.owner.inputs[0] if isinstance(op, DimShuffle) and op.new_order == (1, 0) else x.T
+def _transposed(x: TensorVariable) -> TensorVariable:
+    node = x.owner
+    return node.inputs[0] if applies(node, DimShuffle) and node.op.new_order == (1, 0) else x.T
 
 
 def _weight_gradient(x: Any) -> Any:
@@ -92,7 +94,7 @@ def _weight_gradient(x: Any) -> Any:
     return grad(scan(lambda row, h: dot(h, weights) + row, x, x.sum(0))[0].sum(), weights)
 
 
-def _multiplied_after(node: Apply) -> Any:
+def _multiplied_after(node: Apply[Scan]) -> Any:
     loop = OpenScan.of(node.op, node.inputs)
     results, count = loop.results(), len(loop.emitted)
     reads = collections.Counter(
@@ -135,6 +137,6 @@ def _multiplied_after(node: Apply) -> Any:
 
 
 @rule(Scan, stage="specialize", tags=_TAGS, examples=[_weight_gradient])
-def multiply_after_loop(node: Apply) -> Any:
+def multiply_after_loop(node: Apply[Scan]) -> Any:
     """A state that only sums a product at each step becomes one product after each block of steps."""
     return ScanInBlocks.around(node, _multiplied_after)

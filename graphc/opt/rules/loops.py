@@ -14,6 +14,7 @@ from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.rule import rule
 from graphc.tensor import (
     Subtensor,
+    TensorVariable,
     dot,
 )
 from graphc.tensor.creation.filled import Extent
@@ -29,7 +30,7 @@ def _rebuilt(loop: OpenScan, states: list[Any], emitted: list[int | None]) -> li
     ]
 
 
-def _steps_read(stack: Any) -> int | None:
+def _steps_read(stack: TensorVariable) -> int | None:
     """How many of its last steps a stack's readers need; ``None`` means all."""
     counts = []
     for reader, position in stack.clients:
@@ -56,7 +57,7 @@ def _value_and_gradient(x: Any) -> Any:
 
 
 @rule(Scan, tags=("fast_run", "fast_compile"), examples=[_value_and_gradient])
-def merge_loops(node: Apply) -> Any:
+def merge_loops(node: Apply[Scan]) -> Any:
     """A loop gives way to its twin, which a gradient made to store more of the same steps."""
     op, end = node.op, node.nout
     for twin, _ in node.inputs[0].clients:
@@ -80,7 +81,7 @@ def _running_sum(x: Any) -> Any:
     tags=("fast_run", "fast_compile"),
     examples=[lambda x: _running_sum(x)[-2:]],
 )
-def prune_loop(node: Apply) -> Any:
+def prune_loop(node: Apply[Scan]) -> Any:
     """A loop drops the values that nothing needs, and stores only the steps that are read."""
     loop = OpenScan.of(node.op, node.inputs)
     states, stacks = list(loop.initial), node.outputs[node.op.n_states :]
@@ -113,10 +114,11 @@ def prune_loop(node: Apply) -> Any:
         lambda x: sum(scan(lambda row, h: [h, row, *[row * h] * 2], x, [x.sum(0), *[None] * 3])[0])
     ],
 )
-def remove_repeats(node: Apply) -> Any:
+def remove_repeats(node: Apply[Scan]) -> Any:
     """A loop stacks no value twice, nor a sequence's own elements, and carries no constant state."""
     loop = OpenScan.of(node.op, node.inputs)
     states, wanted = list(loop.initial), list(zip(loop.emitted, node.op.keep))
+    known: dict[tuple[Variable, int | None], Variable]
     known = {(x, None): outer for x, outer in loop.sequences.items() if loop.condition is None}
     distinct = [pair for pair in dict.fromkeys(wanted) if pair not in known]
     fixed = {state: loop.initial[state] for state in states if loop.following[state] is state}
@@ -139,7 +141,7 @@ def _unchanged_outputs(loop: OpenScan) -> list[Any]:
     stage="loops",
     examples=[lambda x, y: scan(lambda row: row * scalar.exp(y).sum() + scalar.exp(y).sum(), x)[0]],
 )
-def hoist_invariants(node: Apply) -> Any:
+def hoist_invariants(node: Apply[Scan]) -> Any:
     """Work that is the same at every step is done once, and constants move into the body."""
     loop = OpenScan.of(node.op, node.inputs)
     firsts = {outer: x for x, outer in reversed(loop.invariants.items())}
@@ -161,7 +163,7 @@ def _read_for_values(loop: OpenScan) -> set[Variable]:
 
 
 @rule(Scan, stage="loops", examples=[lambda x: scan(lambda row: row[1:].shape[0], x * x)[0]])
-def forget_measured_sequences(node: Apply) -> list[Variable] | None:
+def forget_measured_sequences(node: Apply[Scan]) -> list[Variable] | None:
     """A sequence that is read only for its shape is not computed, nor stored by an earlier loop."""
     loop = OpenScan.of(node.op, node.inputs)
     read = _read_for_values(loop)

@@ -45,7 +45,7 @@ def _without_root(x: TensorVariable, dtype: str, depth: int = 3) -> TensorVariab
         lambda x: abs(x) ** 2,
     ],
 )
-def square_of_norm(node: Apply) -> TensorVariable | None:
+def square_of_norm(node: Apply[Elemwise]) -> TensorVariable | None:
     """The square of a norm, of ``std`` or of ``abs`` takes no root, and so is smooth at 0."""
     x, other = node.inputs[0], node.inputs[-1]
     is_square = uniform_value(other) == 2 if node.op.scalar_op == scalar.pow else other is x
@@ -53,7 +53,7 @@ def square_of_norm(node: Apply) -> TensorVariable | None:
 
 
 @rule(RootSumSquares, stage="specialize", examples=[lambda x: std(cast(x, "float32"), 1)])
-def widen_norm(node: Apply) -> TensorVariable | None:
+def widen_norm(node: Apply[RootSumSquares]) -> TensorVariable | None:
     """The squares in a float32 norm are taken in float64, where they are all in range."""
     x, count = node.inputs
     if node.out.dtype != "float32":
@@ -62,7 +62,7 @@ def widen_norm(node: Apply) -> TensorVariable | None:
 
 
 @rule(RootSumSquares, stage="specialize", examples=[lambda x: norm(x, 2), lambda x: norm(x, 2, 1)])
-def expand_norm(node: Apply) -> TensorVariable:
+def expand_norm(node: Apply[RootSumSquares]) -> TensorVariable:
     """Any other norm is taken from one of three sums of squares, each at its own scale."""
     op, x, count = node.op, _at_least(node.inputs[0], "float32"), node.inputs[1]
     plain, source = op.mean_square(x, count), x

@@ -19,7 +19,7 @@ def _factors(x: TensorVariable) -> list[TensorVariable] | None:
 
 
 @rule(Subtensor, examples=[lambda x: dot(x, x.T)[1:, ::2], lambda x: dot(x.T, x)[:, :1]])
-def slice_factors(node: Apply) -> Variable | None:
+def slice_factors(node: Apply[Subtensor]) -> Variable | None:
     """A slice of a product is the product of slices."""
     if not (factors := _factors(node.inputs[0])):
         return None

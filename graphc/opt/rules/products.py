@@ -19,6 +19,7 @@ from graphc.opt.rules.stability import kept_sum_of_exp
 from graphc.scalar import Cast
 from graphc.scalar.dtypes import float_dtypes, upcast
 from graphc.tensor import (
+    Elemwise,
     Gather,
     Scatter,
     Subtensor,
@@ -175,7 +176,7 @@ def _quotient(x: Tensor | None, divisor: Tensor) -> Tensor | None:
         lambda x, y: ifelse(x.size > 2, y / sigmoid(x), x) * sigmoid(x),
     ],
 )
-def cancel_extreme_factors(node: Apply) -> Tensor | None:
+def cancel_extreme_factors(node: Apply[Elemwise]) -> Tensor | None:
     """Quotients of exponentials become sigmoids and softmaxes, and those cancel where they can."""
     if node.out.dtype not in float_dtypes:
         return None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphc import scalar
-from graphc.graph import Apply
+from graphc.graph import Apply, Variable
 from graphc.graph.op import apply_shape_rule
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
@@ -55,22 +55,22 @@ def shape_as_sizes(node: Apply) -> Any:
     return MakeVector("int64")(*sizes_of(x))
 
 
-def _inferred_size(x: Any, axis: int) -> Any:
+def _inferred_size(x: TensorVariable, axis: int) -> TensorVariable | None:
     node = x.owner
     if x.type.shape[axis] is not None:
         return as_size(x.type.shape[axis])
+    if node is None or x.index is None:
+        return None
     try:
-        shapes = node and [
-            sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs
-        ]
-        shape = node and apply_shape_rule(node.op.infer_shape, node, shapes)[x.index]
+        shapes = [sizes_of(v) if isinstance(v.type, TensorType) else None for v in node.inputs]
+        shape = apply_shape_rule(node.op.infer_shape, node, shapes)[x.index]
     except NotImplementedError:
         return None
     return None if shape is None or shape[axis] is None else as_size(shape[axis])
 
 
 @rule(ShapeAt, examples=[lambda x: scalar.exp(x).T.shape[0], lambda x: x[1:].shape[0]])
-def fold_size(node: Apply) -> Any:
+def fold_size(node: Apply[ShapeAt]) -> Any:
     """A size is computed from the sizes of the inputs, so ``f(x).shape`` does not compute ``f``."""
     x, axis, path = node.inputs[0], node.op.axis, []
     while True:
@@ -114,11 +114,12 @@ def _meets_its_variable(node: Apply) -> bool:
         return False
     if not all(reader and reader.op == ShapeAt(axis) for axis, reader in readers):
         return False
-    measured, pending = {reader.inputs[0] for _, reader in readers}, [node.out]
+    measured, pending = {reader.inputs[0] for _, reader in readers if reader}, [node.out]
     for value in itertools.islice(pending, _LONGEST_UPDATE) if len(measured) == 1 else ():
         for user, _ in value.clients:
-            op = user.op if isinstance(user, Apply) else None
-            if isinstance(op, Elemwise) and op.scalar_op not in (scalar.second, scalar.switch):
+            if user == "output" or not isinstance(user.op, Elemwise):
+                continue
+            if user.op.scalar_op not in (scalar.second, scalar.switch):
                 if not measured.isdisjoint(user.inputs):
                     return True
                 pending += user.outputs
@@ -158,14 +159,14 @@ def shape_check_as_fill(node: Apply) -> TensorVariable | None:
     return fill(Extent(gradient.broadcastable)(*sizes), gradient)
 
 
-def _is_extent(x: Any) -> bool:
+def _is_extent(x: Variable) -> bool:
     return x.owner is not None and isinstance(x.owner.op, Extent)
 
 
 @rule(
     Elemwise, examples=[lambda x, row: fill(scalar.exp(x), row), lambda x, row: ones_like(x) * row]
 )
-def lift_fill(node: Apply) -> Any:
+def lift_fill(node: Apply[Elemwise]) -> Any:
     """A fill moves after the arithmetic on it, and needs only the shape of its model."""
     if node.op.scalar_op == scalar.second:
         model, value = node.inputs
@@ -186,7 +187,7 @@ def _unfilled(x: Any) -> Any:
 
 
 @rule(DimShuffle, examples=[lambda x: x.T.T, lambda x: x.T[None], lambda x: ones_like(x).T])
-def merge_shuffles(node: Apply) -> Any:
+def merge_shuffles(node: Apply[DimShuffle]) -> Any:
     """Two shuffles of axes become one or none, and a shuffle moves inside a fill."""
     (x,), order = node.inputs, node.op.new_order
     if order == tuple(range(x.ndim)):
@@ -210,7 +211,7 @@ def merge_rebroadcasts(node: Apply) -> Any:
 
 
 @rule(Reshape, examples=[lambda x: x.flatten().reshape(x.shape[::-1])])
-def merge_reshapes(node: Apply) -> Any:
+def merge_reshapes(node: Apply[Reshape]) -> Any:
     """Of two reshapes in a row, the first is removed."""
     x, *sizes = node.inputs
     if x.owner is None or not isinstance(x.owner.op, Reshape):
@@ -219,7 +220,7 @@ def merge_reshapes(node: Apply) -> Any:
 
 
 @rule(CAReduce, examples=[lambda row: row.sum(0), lambda row: row.max(0)])
-def remove_trivial_reduction(node: Apply) -> Any:
+def remove_trivial_reduction(node: Apply[CAReduce]) -> Any:
     """Reducing only axes of size 1 just drops them."""
     x, op = node.inputs[0], node.op
     if op.pre_scalar_op is not None or not all(x.broadcastable[axis] for axis in op.axis):
@@ -228,7 +229,7 @@ def remove_trivial_reduction(node: Apply) -> Any:
 
 
 @rule(CAReduce, examples=[lambda x, row: fill(x, row * 0 + 2).sum(0), lambda x: ones_like(x).sum()])
-def sum_of_fill(node: Apply) -> Any:
+def sum_of_fill(node: Apply[CAReduce]) -> Any:
     """Summing a value along the axes that it was spread over is a multiplication."""
     x, op, value = node.inputs[0], node.op, _unfilled(node.inputs[0])
     if (
@@ -246,7 +247,7 @@ def sum_of_fill(node: Apply) -> Any:
 
 
 @rule(Alloc, stage="lower", examples=[lambda row: alloc(row, 3, row.shape[1])])
-def alloc_as_fill(node: Apply) -> Any:
+def alloc_as_fill(node: Apply[Alloc]) -> Any:
     """An allocation becomes a fill, which fuses into its readers."""
     value, *sizes = node.inputs
     if any(mine > theirs for mine, theirs in zip(node.out.broadcastable, value.broadcastable)):

@@ -8,6 +8,7 @@ from typing import Any
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.trace import is_in_stable_form
+from graphc.graph.variable import applies
 from graphc.opt.log_domain import SELECTIONS
 from graphc.opt.patterns import operands_of, wildcard
 from graphc.opt.rule import exact_rule, rule
@@ -15,6 +16,7 @@ from graphc.scalar.dtypes import float_dtypes
 from graphc.tensor import (
     CAReduce,
     DimShuffle,
+    Elemwise,
     TensorVariable,
     cast,
     logsumexp,
@@ -145,7 +147,7 @@ def log_add_exp(x: Any, y: Any) -> Any:
     return logaddexp(x, y) if _is_real(x) else None
 
 
-def behind_selections(x: Any) -> tuple[Any, list[Apply]]:
+def behind_selections(x: TensorVariable) -> tuple[TensorVariable, list[Apply]]:
     """Look behind selections, and also return their nodes in running order."""
     path = []
     while x.owner is not None and isinstance(x.owner.op, SELECTIONS):
@@ -167,15 +169,13 @@ def selected(x: Any, path: list[Apply]) -> Any:
     stage="stabilize",
     examples=[lambda x: 1 - sigmoid(x).flatten(), lambda x: scalar.log1p(-sigmoid(x)[:1])],
 )
-def complement_of_selected_sigmoid(node: Apply) -> TensorVariable | None:
+def complement_of_selected_sigmoid(node: Apply[Elemwise]) -> TensorVariable | None:
     """A sigmoid's complement does not cancel behind indexing or a reshape either."""
     is_logarithm = node.op.scalar_op == scalar.log1p
-    *one, chance = (
-        (operands_of(node.inputs[0], scalar.neg) or [None]) if is_logarithm else node.inputs
-    )
-    if chance is None or (one and constant_value(one[0]) != 1):
+    terms = operands_of(node.inputs[0], scalar.neg) if is_logarithm else node.inputs
+    if not terms or (not is_logarithm and constant_value(terms[0]) != 1):
         return None
-    source, path = behind_selections(chance)
+    source, path = behind_selections(terms[-1])
     operands = operands_of(source, sigmoid)
     if not (path and operands and _is_real(operands[0])):
         return None
@@ -183,11 +183,14 @@ def complement_of_selected_sigmoid(node: Apply) -> TensorVariable | None:
     return -softplus(x) if is_logarithm else sigmoid(-x)
 
 
-def summed_exponent(total: Any) -> tuple[Any, tuple[int, ...]] | None:
+def summed_exponent(total: TensorVariable) -> tuple[TensorVariable, tuple[int, ...]] | None:
     """For ``exp(x).sum(axes)``, return ``x`` and the axes."""
-    op = total.owner and total.owner.op
-    if isinstance(op, CAReduce) and op.scalar_op == scalar.add and _is_real(total):
-        powers = total.owner.inputs[0]
+    if (
+        applies(node := total.owner, CAReduce)
+        and node.op.scalar_op == scalar.add
+        and _is_real(total)
+    ):
+        op, powers = node.op, node.inputs[0]
         if op.pre_scalar_op is None and (operands := operands_of(powers, exp)) and _is_real(powers):
             return cast(operands[0], powers.dtype), op.axis
     return None
@@ -226,7 +229,7 @@ def log_of_normalizer(node: Apply) -> Any:
     stage="stabilize",
     examples=[lambda x: softmax(x - x.max(1, keepdims=True))],
 )
-def remove_softmax_shift(node: Apply) -> Any:
+def remove_softmax_shift(node: Apply[Softmax | LogSoftmax]) -> Any:
     """A softmax subtracts the maximum itself."""
     operands = operands_of(node.inputs[0], scalar.sub)
     shuffle = operands and operands[1].owner
@@ -250,7 +253,7 @@ def _total_of_shares(x: TensorVariable) -> TensorVariable:
 
 
 @rule(CAReduce, stage="stabilize", examples=[_total_of_shares])
-def sum_of_shares(node: Apply) -> TensorVariable | None:
+def sum_of_shares(node: Apply[CAReduce]) -> TensorVariable | None:
     """The shares ``x / sum(x)`` add up to exactly 1, which probability models test for."""
     operands = operands_of(node.inputs[0], scalar.true_div)
     if node.op.scalar_op != scalar.add or node.op.pre_scalar_op or not operands:
@@ -262,7 +265,7 @@ def sum_of_shares(node: Apply) -> TensorVariable | None:
     ):
         return None
     restored = restore_axes(total, node.op.axis)
-    if restored.owner is None or kept.owner.op != restored.owner.op:
+    if restored.owner is None or kept.owner is None or kept.owner.op != restored.owner.op:
         return None
     is_plain = scalar.neq(total, 0) & (abs(total) < math.inf)
     return scalar.switch(is_plain, 1, (x * scalar.inv(kept)).sum(node.op.axis))
@@ -273,6 +276,6 @@ def sum_of_shares(node: Apply) -> TensorVariable | None:
     stage="specialize",
     examples=[lambda x: softmax(x), lambda x: logsumexp(x, 0), lambda x: LogSoftmax((1,))(x)],
 )
-def expand_normalizer(node: Apply) -> Any:
+def expand_normalizer(node: Apply[Normalizer]) -> Any:
     """Softmax and its kin become elementwise ops and reductions, which fuse."""
     return node.op.expand(node.inputs[0])

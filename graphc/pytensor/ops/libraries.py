@@ -10,6 +10,7 @@ from __future__ import annotations
 from graphc.graph import Variable
 from graphc.pytensor.foreign import performed
 from graphc.pytensor.translation import Node, translates
+from graphc.tensor import TensorVariable
 
 _LIBRARY_CALLS = """
     Eig Eigh EighGrad Eigvalsh EigvalshGrad LU LUFactor LUFactorTridiagonal
@@ -26,7 +27,7 @@ def library_call(node: Node, *inputs: Variable) -> list[Variable]:
 
 
 @translates("Lstsq", props=None)
-def least_squares(node: Node, a: Variable, b: Variable, rcond: Variable) -> list[Variable]:
+def least_squares(node: Node, a: Variable, b: TensorVariable, rcond: Variable) -> list[Variable]:
     """The solution has as many axes as ``b``, though PyTensor always declares a matrix."""
     solution, *rest = node.outputs
     outputs = [solution.type.clone(shape=(None,) * b.type.ndim)(), *[y.type() for y in rest]]

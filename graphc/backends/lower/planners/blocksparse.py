@@ -43,7 +43,9 @@ def _block_outer(
 
 
 @planner(SparseBlockGemv, SparseBlockOuter)
-def plan_block_product(plan: Plan, node: Apply, *inputs: View) -> View:
+def plan_block_product(
+    plan: Plan, node: Apply[SparseBlockGemv | SparseBlockOuter], *inputs: View
+) -> View:
     op, start = node.op, inputs[0]
     sizes = op.sizes([x.shape for x in inputs])
     shape = tuple(sizes[letter] for letter in _BLOCK_AXES)

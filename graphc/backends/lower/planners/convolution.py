@@ -115,7 +115,7 @@ class _Layout:
 
 
 @planner(Correlate)
-def plan_correlation(plan: Plan, node: Apply, images: View, filters: View) -> View:
+def plan_correlation(plan: Plan, node: Apply[Correlate], images: View, filters: View) -> View:
     op = node.op
     shapes = op.checked_shapes(images.shape, filters.shape, ())
     layout = _Layout(plan, op, images, *shapes)
@@ -127,7 +127,9 @@ def plan_correlation(plan: Plan, node: Apply, images: View, filters: View) -> Vi
 
 
 @planner(CorrelateToFilters, first_size=2)
-def plan_filter_gradient(plan: Plan, node: Apply, images: View, maps: View, *space: View) -> View:
+def plan_filter_gradient(
+    plan: Plan, node: Apply[CorrelateToFilters], images: View, maps: View, *space: View
+) -> View:
     op = node.op
     shapes = op.checked_shapes(images.shape, maps.shape, tuple(known_ints(space)))
     layout, filters = _Layout(plan, op, maps, *shapes), plan.allocate(shapes[1], images.dtype)
@@ -164,7 +166,9 @@ def _phases(taps: int, step: int, dilation: int) -> Iterator[_Phase]:
 
 
 @planner(CorrelateToImages, first_size=2)
-def plan_image_gradient(plan: Plan, node: Apply, filters: View, maps: View, *space: View) -> View:
+def plan_image_gradient(
+    plan: Plan, node: Apply[CorrelateToImages], filters: View, maps: View, *space: View
+) -> View:
     """Each phase correlates the padded maps backward. Small maps are added in, tap by tap."""
     op, places = node.op, maps.shape[2:]
     shapes = op.checked_shapes(filters.shape, maps.shape, tuple(known_ints(space)))
@@ -207,7 +211,7 @@ def _is_spent(x: Variable, value: View) -> bool:
 
 
 @planner(OverlapAdd, first_size=1)
-def plan_overlap_add(plan: Plan, node: Apply, windows: View, *geometry: View) -> View:
+def plan_overlap_add(plan: Plan, node: Apply[OverlapAdd], windows: View, *geometry: View) -> View:
     numbers, rank = known_ints(geometry), node.op.rank
     sizes, steps, extents = numbers[:rank], numbers[rank : 2 * rank], numbers[2 * rank :]
     lead = windows.ndim - 2 * rank

@@ -62,7 +62,7 @@ def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View, machine: Ma
 
 
 @planner(Cumulative)
-def plan_cumulative(plan: Plan, node: Apply, x: View) -> View:
+def plan_cumulative(plan: Plan, node: Apply[Cumulative], x: View) -> View:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
     # A piece's product of floats may overflow where the running one is 0, which would make it nan.
     may_regroup = op.scalar_op == scalar.add or x.dtype.kind in "biu"

@@ -28,14 +28,16 @@ _FEW_PICKS = 32
 
 
 @planner(Subtensor, first_size=1)
-def plan_slice(plan: Plan, node: Apply, x: View, *bounds: View) -> View:
+def plan_slice(plan: Plan, node: Apply[Subtensor], x: View, *bounds: View) -> View:
     count = indices_on_device(node)
     part = sliced(plan, node, x, bounds[count:], count)
     return _gathered(plan, part, bounds[:count], part.shape[count:]) if count else part
 
 
 @planner(IncSubtensor, first_size=2)
-def plan_slice_write(plan: Plan, node: Apply, x: View, y: View, *bounds: View) -> View:
+def plan_slice_write(
+    plan: Plan, node: Apply[IncSubtensor], x: View, y: View, *bounds: View
+) -> View:
     count, result = indices_on_device(node), plan.writable(x, node.op.inplace)
     part, overwrites = sliced(plan, node, result, bounds[count:], count), node.op.set_instead_of_inc
     check_update(y.shape, shape := part.shape[count:])
@@ -156,7 +158,7 @@ def _add_with_remainders(
 
 
 @planner(Scatter)
-def plan_scatter(plan: Plan, node: Apply, x: View, y: View, *indices: View) -> View:
+def plan_scatter(plan: Plan, node: Apply[Scatter], x: View, y: View, *indices: View) -> View:
     shape = picked_shape(node.inputs[2:], [index.shape for index in indices], x.shape)
     check_update(y.shape, shape)
     result = plan.writable(x, node.op.inplace)

@@ -125,7 +125,7 @@ def _with_lapack(
 
 
 @planner(Cholesky)
-def plan_cholesky(plan: Plan, node: Apply, a: View) -> View | list[View]:
+def plan_cholesky(plan: Plan, node: Apply[Cholesky], a: View) -> View | list[View]:
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a, is_blocked=True)):
         return _with_lapack(plan, node, [a], a.shape)
@@ -164,7 +164,7 @@ def _solved(plan: Plan, a: View, b: View, structure: str) -> View:
 
 
 @planner(Solve)
-def plan_solve(plan: Plan, node: Apply, a: View, b: View) -> View | list[View]:
+def plan_solve(plan: Plan, node: Apply[Solve], a: View, b: View) -> View | list[View]:
     _check_square(a)
     lead = a.ndim - 2
     if a.shape[-1] != b.shape[lead]:

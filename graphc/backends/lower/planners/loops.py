@@ -60,14 +60,14 @@ def _dropped(value: View, axes: Sequence[int]) -> View:
 
 
 @planner(CAReduce)
-def plan_reduction(plan: Plan, node: Apply, *operands: View) -> View:
+def plan_reduction(plan: Plan, node: Apply[CAReduce], *operands: View) -> View:
     shape = domain_of(node, operands)
     (result,) = _run_body(plan, node, shape, operands, [_kept(shape, node.op.axis)])
     return _dropped(result, node.op.axis)
 
 
 @planner(Region)
-def plan_region(plan: Plan, node: Apply, *inputs: View) -> list[View]:
+def plan_region(plan: Plan, node: Apply[Region], *inputs: View) -> list[View]:
     op = node.op
     operands = [to_domain(x, axes, op.ndim) for x, axes in zip(inputs, op.input_axes)]
     shape = op.domain(operands)
@@ -89,7 +89,7 @@ def _locating_body(op: Primitive, axes: tuple[int, ...], dtype: str) -> Composit
 
 
 @planner(ArgExtremum)
-def plan_arg_extremum(plan: Plan, node: Apply, x: View) -> View:
+def plan_arg_extremum(plan: Plan, node: Apply[ArgExtremum], x: View) -> View:
     axes = node.op.axis
     check_not_empty(node.op.scalar_op, x.shape, axes)
     result = plan.allocate(_kept(x.shape, axes), "int64")

@@ -31,7 +31,7 @@ def plan_scaled_dot(plan: Plan, node: Apply, x: View, y: View, alpha: View) -> V
 
 @planner(Accumulation)
 def plan_accumulation(
-    plan: Plan, node: Apply, z: View, alpha: View, x: View, y: View, beta: View
+    plan: Plan, node: Apply[Accumulation], z: View, alpha: View, x: View, y: View, beta: View
 ) -> View:
     x, y = node.op.factors(x, y)
     node.op.check(z.shape, x.shape, y.shape)

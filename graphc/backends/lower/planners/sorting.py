@@ -36,7 +36,7 @@ def sorted_rows(plan: Plan, keys: View, with_order: bool) -> dict[str, View]:
 
 
 @planner(Sort, ArgSort, on_host=False)
-def plan_sort(plan: Plan, node: Apply, x: View) -> View:
+def plan_sort(plan: Plan, node: Apply[Sort | ArgSort], x: View) -> View:
     if not x.size:
         return plan.allocate(x.shape, node.out.dtype)
     axis, with_order = node.op.axis, isinstance(node.op, ArgSort)

@@ -28,17 +28,17 @@ from graphc.tensor.shaping.windows import Windows, window_layout
 
 
 @planner(Shape, ShapeAt)
-def plan_shape(plan: Plan, node: Apply, x: View) -> View:
+def plan_shape(plan: Plan, node: Apply[Shape | ShapeAt], x: View) -> View:
     return plan.size(x.shape[node.op.axis]) if isinstance(node.op, ShapeAt) else plan.sizes(x.shape)
 
 
 @planner(DimShuffle)
-def plan_shuffle(plan: Plan, node: Apply, x: View) -> View:
+def plan_shuffle(plan: Plan, node: Apply[DimShuffle], x: View) -> View:
     return x.view(node.op.rearrange(x.shape, 1), node.op.rearrange(x.strides, 0))
 
 
 @planner(Rebroadcast)
-def plan_rebroadcast(plan: Plan, node: Apply, x: View) -> View:
+def plan_rebroadcast(plan: Plan, node: Apply[Rebroadcast], x: View) -> View:
     node.op.check(x.shape)
     return x
 
@@ -49,13 +49,13 @@ def plan_reshape(plan: Plan, node: Apply, x: View, *sizes: View) -> View:
 
 
 @planner(Windows, first_size=1)
-def plan_windows(plan: Plan, node: Apply, x: View, *geometry: View) -> View:
+def plan_windows(plan: Plan, node: Apply[Windows], x: View, *geometry: View) -> View:
     numbers, rank = known_ints(geometry), node.op.rank
     return x.view(*window_layout(x.shape, x.strides, numbers[:rank], numbers[rank:]))
 
 
 @planner(StretchIndex, first_size=1)
-def plan_stretched_index(plan: Plan, node: Apply, index: View, *sizes: View) -> View:
+def plan_stretched_index(plan: Plan, node: Apply[StretchIndex], index: View, *sizes: View) -> View:
     shape = known_ints(sizes)
     node.op.check(index.shape, shape)
     axes = zip(index.shape, shape, index.strides)
@@ -73,7 +73,7 @@ def plan_positions(plan: Plan, node: Apply, model: View) -> View:
 
 
 @planner(Assert)
-def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
+def plan_assertion(plan: Plan, node: Apply[Assert], x: View, *conditions: View) -> View:
     node.op.check(*[known(c) for c in conditions if c.memory.kind is Kind.CONSTANT])
     with plan.located(Place.HOST):
         for condition in (c for c in conditions if c.memory.kind is not Kind.CONSTANT):
@@ -82,7 +82,9 @@ def plan_assertion(plan: Plan, node: Apply, x: View, *conditions: View) -> View:
 
 
 @planner(CheckGradientShape, first_size=1)
-def plan_gradient_shape(plan: Plan, node: Apply, gradient: View, *sizes: View) -> View:
+def plan_gradient_shape(
+    plan: Plan, node: Apply[CheckGradientShape], gradient: View, *sizes: View
+) -> View:
     node.op.check(gradient.shape, known_ints(sizes))
     return gradient
 
@@ -100,7 +102,7 @@ def plan_alloc(plan: Plan, node: Apply, value: View, *sizes: View) -> View:
 
 
 @planner(MakeVector)
-def plan_vector(plan: Plan, node: Apply, *items: View) -> View:
+def plan_vector(plan: Plan, node: Apply[MakeVector], *items: View) -> View:
     result = plan.allocate([len(items)], node.op.dtype)
     for position, item in enumerate(items):
         plan.copy(result[position], item)
@@ -108,7 +110,7 @@ def plan_vector(plan: Plan, node: Apply, *items: View) -> View:
 
 
 @planner(Join)
-def plan_join(plan: Plan, node: Apply, *parts: View) -> View:
+def plan_join(plan: Plan, node: Apply[Join], *parts: View) -> View:
     shape = node.op.resolve([part.shape for part in parts])
     result = plan.allocate(
         shape, parts[0].dtype, fresh_order(plan, shape) if node.op.axis else None
