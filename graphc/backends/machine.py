@@ -40,6 +40,8 @@ class Costs:
     """How many times as long a byte of float64 takes in arithmetic as one of float32."""
     work_item_slowness: float = 1
     """How many times as long one work-item takes over serial work as a core of the host."""
+    fewest_fused_elements: int = 1 << 12
+    """Do not fuse a product below this size: the result fits in L1, and unfused kernels are reused."""
     strided_load: float = 2
     """Instructions for each lane, like the next two."""
     strided_store: float = 3
@@ -57,6 +59,7 @@ class Costs:
             bus_bytes_per_nanosecond=speeds.bus_bytes_per_second / 1e9,
             double_slowness=max(speeds.float32_flops / (2 * speeds.float64_flops or 1), 1),
             work_item_slowness=30,
+            fewest_fused_elements=1,
         )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from graphc.backends.machine import PRODUCT_TILES, ProductTile
 from graphc.backends.opencl import tuned
 from graphc.backends.opencl.device import OpenCLDevice
-from graphc.backends.schedule.gpu_products import fits
+from graphc.backends.schedule.gpu_tiles import fits
 from graphc.compile import function, get_mode
 from graphc.errors import DeviceError
 from graphc.opencl.runtime import current_device

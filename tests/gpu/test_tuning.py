@@ -8,7 +8,7 @@ import graphc
 from graphc.backends.machine import PRODUCT_TILES
 from graphc.backends.opencl import tuned
 from graphc.backends.opencl.device import OpenCLDevice
-from graphc.backends.schedule.gpu_products import fits
+from graphc.backends.schedule.gpu_tiles import fits
 from graphc.cli import main
 
 

@@ -36,9 +36,10 @@ class _Writer:
         self.code, self.variables = Code(), dict[int, str]()
 
     def text(self, x: object) -> str:
-        if isinstance(x, VARYING):
-            return self.variables.get(id(x)) or self.text(x.hint)
-        return f"({x})" if type(x) in (int, bool) else self.code.name(x)
+        if variable := self.variables.get(id(x)):
+            return variable
+        value = x.hint if isinstance(x, VARYING) else x
+        return f"({value})" if type(value) in (int, bool) else self.code.name(value)
 
     def changes(self, x: Term | PerLayout) -> bool:
         return any(id(y) in self.variables for y in x.operands)

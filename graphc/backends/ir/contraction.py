@@ -79,8 +79,8 @@ class Contraction:
 
     @classmethod
     def of(cls, loop: Loop) -> Contraction:
-        """Undo ``loop``."""
-        depth, parts = _parted(loop.body)
+        """Split a sum-of-products loop into its operands and its epilogue."""
+        depth, parts = _split(loop.body)
         left, right, epilogue = (
             Formula(body, tuple(loop.operands[k] for k in positions)) for body, positions in parts
         )
@@ -95,11 +95,13 @@ class Contraction:
         return *self.left.operands, *self.right.operands, *self.epilogue.operands, *self.results
 
     def loop(self, acc_dtype: str | None = None) -> Loop:
+        """Join the formulas into one loop, whose sums accumulate in ``acc_dtype``."""
         wide = acc_dtype or ("float32" if self.dtype == "float16" else self.dtype.name)
         body = _joined(self.left.body, self.right.body, self.epilogue.body, self.depth, wide)
         return Loop(self.shape, body, self.views[: body.nin], self.results)
 
     def swap_operands(self) -> Contraction:
+        """Return the same product with its factors exchanged, so that rows become columns."""
         return dataclasses.replace(self, left=self.right, right=self.left)
 
     def over(
@@ -122,11 +124,19 @@ class Contraction:
     def result_shape(self) -> Shape:
         return tuple(1 if axis in self.depth else size for axis, size in enumerate(self.shape))
 
-    def finishing(self, sums: View) -> Loop:
-        """Return the loop that makes the results from sums that are in memory."""
-        return Loop(
-            self.result_shape, self.epilogue.body, (sums, *self.epilogue.operands), self.results
+    def summing(self, parts: View) -> Loop:
+        """Return the loop that makes the results from partial sums, along a new first axis."""
+        operands, results = (
+            [x[None] for x in views] for views in (self.epilogue.operands, self.results)
         )
+        return Loop(parts.shape, _summed(self.epilogue.body), (parts, *operands), tuple(results))
+
+
+@functools.lru_cache(maxsize=1024)
+def _summed(epilogue: Composite) -> Composite:
+    part, *others = inputs = inputs_like(epilogue.inputs)
+    total = Reduce(scalar.add, (0,), part.dtype, part.dtype)(part)
+    return Composite(inputs, applied(epilogue, [total, *others]))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -143,7 +153,7 @@ _Part = tuple[Composite, list[int]]
 
 
 @functools.lru_cache(maxsize=1024)
-def _parted(body: Composite) -> tuple[tuple[int, ...], list[_Part]]:
+def _split(body: Composite) -> tuple[tuple[int, ...], list[_Part]]:
     def part(outputs: Sequence[ScalarVariable], *given: ScalarVariable) -> _Part:
         read = set(ancestors(outputs, given))
         positions = [k for k, x in enumerate(body.inputs) if x in read]

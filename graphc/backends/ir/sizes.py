@@ -71,26 +71,39 @@ class ScalarFunction(NamedTuple):
 
 
 def _arithmetic(how: Operator, is_reflected: bool = False) -> Callable[..., object]:
-    neutral = None if is_reflected and how not in (ADD, MUL) else _NEUTRAL.get(how)
+    commutes = how in (ADD, MUL)
+    neutral = None if is_reflected and not commutes else _NEUTRAL.get(how)
 
     def method(term: Term, other: object) -> object:
         if type(other) is int and (other == neutral or (other == 0 and how is MUL)):
             return term if other == neutral else 0
         if not isinstance(other, _NUMBERS):
             return NotImplemented
-        return term.table.term(how, *((other, term) if is_reflected else (term, other)))
+        swaps = type(other) is Term and other.key < term.key if commutes else is_reflected
+        return term.table.term(how, *((other, term) if swaps else (term, other)))
 
     return method
 
 
+def _unify(a: Term, b: Term) -> None:
+    """Let terms that a guard makes equal stand for each other, so that fewer follow from them."""
+    larger_class, smaller_class = sorted((a.equals, b.equals), key=len, reverse=True)
+    larger_class += smaller_class
+    for term in smaller_class:
+        term.equals, term.key = larger_class, larger_class[0].key
+
+
 def _comparison(how: Operator, is_reflected: bool = False) -> Callable[..., bool]:
     def method(term: Term, other: object) -> bool:
-        if other is term:
+        if type(other) is Term and other.equals is term.equals:
             return bool(how.function(0, 0))
         if not isinstance(other, _NUMBERS):
             return NotImplemented
         operands = (other, term) if is_reflected else (term, other)
-        return bool(term.table.term(how, *operands).fixed())
+        holds = bool(term.table.term(how, *operands).fixed())
+        if holds and how is EQUAL and type(other) is Term:
+            _unify(term, other)
+        return holds
 
     return method
 
@@ -98,7 +111,7 @@ def _comparison(how: Operator, is_reflected: bool = False) -> Callable[..., bool
 class Term:
     """An operator applied to other terms and to plain numbers."""
 
-    __slots__ = ("hint", "is_guard", "number", "operands", "operator", "table")
+    __slots__ = ("equals", "hint", "is_guard", "key", "number", "operands", "operator", "table")
     __array_ufunc__ = None
 
     def __init__(
@@ -110,6 +123,8 @@ class Term:
     ) -> None:
         self.table, self.operator, self.operands, self.hint = table, how, operands, hint
         self.number, self.is_guard = len(table.terms), False
+        self.equals, self.key = [self], (self.number,)
+        """The terms that are known to equal it, and what they share in the table's keys."""
         table.terms.append(self)
 
     def fixed(self) -> object:
@@ -164,7 +179,7 @@ class SizeTable:
 
     def term(self, how: Operator | ScalarFunction, *operands: object) -> Term:
         """Return the one term for an operator and its operands."""
-        key = how, *[x.number if type(x) is Term else (type(x), x) for x in operands]
+        key = how, *[x.key if type(x) is Term else (type(x), x) for x in operands]
         if (found := self._known.get(key)) is None:
             value = how.function(*[x.hint if type(x) is Term else x for x in operands])
             found = self._known[key] = Term(self, how, operands, value)

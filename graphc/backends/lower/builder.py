@@ -233,10 +233,12 @@ class Plan:
         loop = Loop((), body, (table, condition), (unread,))
         self.steps.append(Compute(self.node, loop, error))
 
-    def for_each(self, stacks: Sequence[View], add_steps: Callable[..., object]) -> None:
+    def for_each(
+        self, count: Size, stacks: Sequence[View], add_steps: Callable[..., object]
+    ) -> None:
         """Add a loop over the first axis. The function gets its plan, and stacks of one element."""
         inner, counter = self.inner(is_repeated=True), Counter()
-        phase, inner.error = Phase(counter, stacks[0].shape[0]), self.error
+        phase, inner.error = Phase(counter, count), self.error
         add_steps(inner, *[settled(row_at(x, phase) if x.steps[0] else x[0])[None] for x in stacks])
         self.steps.append(Repeat(self.node, counter, phase.period, tuple(inner.steps)))
 

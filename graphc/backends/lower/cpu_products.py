@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from graphc import scalar
 from graphc.backends.ir.contraction import Contraction, Formula
-from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size, ceil_div, larger
 from graphc.backends.lower.builder import Plan
@@ -16,7 +14,6 @@ from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.product_axes import Stack
 from graphc.backends.schedule.product_blocks import blocking_for, oriented
 from graphc.backends.schedule.register_tiles import RegisterTiles
-from graphc.scalar.fused import Reduce
 
 _LANES_PER_NANOSECOND = 4
 _WORTH_TRANSPOSING, _CACHED_BYTES = 384, 1 << 20
@@ -53,7 +50,7 @@ def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_str
     threads = if_threaded(duration, machine, machine.units)
     sizes = [count * shares, rows, share_depth, columns]
     blocks, tasks = blocking_for(signature.tiles).blocks(sizes, threads)
-    views, scalars = signature.arguments(stack)
+    views, scalars = signature.product.arguments(stack)
     scalars.update(zip((*BLOCKS, *SHARING), (*blocks, shares, share_depth, share_stride)))
     tasks = if_threaded(duration, machine, tasks)
     plan.launch(product_kernel(signature), views, scalars, duration, tasks)
@@ -69,9 +66,4 @@ def launch_on_cpu(plan: Plan, product: Contraction, is_loop_invariant: bool) -> 
     partial = plan.allocate([ceil_div(depth, share_depth), *product.result_shape], product.dtype)
     bare = Stack(product.bare(partial[0]), stack.roles)
     _launch(plan, bare, partial.shape[0], share_depth, partial.strides[0])
-    is_bare, dtype = product.epilogue.is_identity and len(product.results) == 1, product.dtype.name
-    sums = product.results[0] if is_bare else plan.allocate(product.result_shape, dtype)
-    body = body_of(Reduce(scalar.add, (0,), dtype, dtype), dtype)
-    plan.run(Loop(partial.shape, body, (partial,), (sums[None],)))
-    if not is_bare:
-        plan.run(product.finishing(sums))
+    plan.run(product.summing(partial))

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from graphc.backends.ir.loop import Loop, reductions
-from graphc.backends.ir.program.counters import Phase
-from graphc.backends.ir.program.steps import Compute, Step
+from graphc.backends.ir.program.counters import Counter, Phase
+from graphc.backends.ir.program.steps import Compute, Repeat, Step
 from graphc.backends.ir.program.storage import Storage, View, layout_key, motion, moved
+from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.strided import Shape
 from graphc.backends.lower.builder import Plan
-from graphc.backends.machine import Place
+from graphc.backends.lower.kernel_forms import can_launch
+from graphc.backends.machine import LONGEST_LAUNCH, Place
+from graphc.backends.schedule import plain
 from graphc.backends.schedule.nest import has_indices
 from graphc.graph.cloning import substitute
 from graphc.scalar import Composite, ScalarType
@@ -19,8 +22,6 @@ from graphc.scalar.type import ScalarVariable
 
 _NARROW = 32
 """A wider stack is written faster a whole step at a time."""
-_MOST_OPERATIONS = 1 << 32
-"""One launch takes all the steps, and cannot be interrupted."""
 _MOST_OPERANDS = 24
 
 
@@ -85,12 +86,40 @@ def interchanged(
         return None
     body = Composite(list(operands), [values[_key(y)] for y in wanted])
     size, is_stacked = states[0][1].size, any(is_whole for _, is_whole in outputs)
-    is_long = step.period * size * (1 + body.cost) > _MOST_OPERATIONS
     is_wide = is_stacked and plan.place is Place.HOST and size > _NARROW
-    if is_long or is_wide or len(operands) + len(outputs) > _MOST_OPERANDS or not size:
+    if is_wide or len(operands) + len(outputs) > _MOST_OPERANDS or not size:
         return None
     stacks = [plan.allocate([step.period if whole else 1, *shape], y.dtype) for y, whole in outputs]
     carries = tuple(range(len(states)))
     loop = Loop((step.period, *shape), body, tuple(operands.values()), tuple(stacks), (0,), carries)
-    plan.run(loop)
+    if not can_launch(loop, plan.machine):
+        return None
+    each = plain.chain_nanoseconds(1 + body.cost, plan.machine)
+    if step.period <= (span := max(int(LONGEST_LAUNCH / each), 1)):
+        plan.run(loop)
+    else:
+        _run_in_stretches(plan, loop, span)
     return stacks
+
+
+def _run_in_stretches(plan: Plan, loop: Loop, span: int) -> None:
+    """Take ``span`` steps in each launch, with the states in memory in between."""
+    count, carries = loop.shape[0], len(loop.carries)
+    states = [plan.allocate([1, *loop.shape[1:]], x.dtype) for x in loop.operands[:carries]]
+    for state, first in zip(states, loop.operands):
+        plan.copy(state, first)
+    body = Composite(loop.body.inputs, [*loop.body.outputs, *loop.body.outputs[:carries]])
+
+    def stretch(length: Size, shifted: Callable[[View], View]) -> Loop:
+        def part(x: View) -> View:
+            return shifted(x.view([length, *x.shape[1:]], x.strides)) if x.steps[0] else x
+
+        operands = *states, *map(part, loop.operands[carries:])
+        results = *map(part, loop.results), *states
+        return Loop((length, *loop.shape[1:]), body, operands, results, (0,), loop.carries)
+
+    phase = Phase(Counter(), (count - 1) // span)
+    whole = stretch(span, lambda x: moved(x, phase, span * x.strides[0]))
+    plan.steps.append(Repeat(plan.node, phase.counter, phase.period, (Compute(plan.node, whole),)))
+    done = phase.period * span
+    plan.run(stretch(count - done, lambda x: x.view(x.shape, x.strides, done * x.strides[0])))

@@ -161,6 +161,20 @@ def _copies(plan: Plan, tiling: Tiling, fold: Reduce, axes: frozenset[int], resu
     return partial
 
 
+def _nanoseconds(nest: Nest, tiling: Tiling, machine: Machine) -> float:
+    """Estimate a launch by its throughput, or by its longest chain of work if that takes longer."""
+    loop, cost = nest.loop, 1 + nest.loop.body.cost
+    if isinstance(tiling.schedule, plain.PlainSchedule):
+        return plain.nanoseconds(loop.size * cost)
+    duration = nanoseconds(nest, machine)
+    if loop.carries:
+        return larger(duration, plain.chain_nanoseconds(nest.extent(loop.serial) * cost, machine))
+    if not machine.is_gpu:
+        return duration
+    each = loop.size * cost / (tiling.groups * tiling.group_size)
+    return larger(duration, plain.nanoseconds(each) * machine.costs.work_item_slowness)
+
+
 def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
     loop, schedule = nest.loop, tiling.schedule
     operands, results, unfinished = list(loop.operands), list(loop.results), []
@@ -177,13 +191,8 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
     signature = signature_of(nest := Nest(loop, nest.folds), schedule.row)
     kernel, scalars = kernel_for(signature, schedule), scalars_of(nest, signature) | tiling.scalars
     views = {access.pointer.name: view for access, view in zip(signature.accesses, nest.views)}
-    if is_written_out := isinstance(schedule, plain.PlainSchedule):
-        duration = plain.nanoseconds(loop.size * (1 + loop.body.cost))
-    else:
-        duration = nanoseconds(nest, plan.machine)
-    if plan.machine.is_gpu and not is_written_out:  # a few work-items cannot use the whole device
-        each = loop.size * (1 + loop.body.cost) / (tiling.groups * tiling.group_size)
-        duration = larger(duration, plain.nanoseconds(each) * plan.machine.costs.work_item_slowness)
+    is_written_out = isinstance(schedule, plain.PlainSchedule)
+    duration = _nanoseconds(nest, tiling, plan.machine)
     plan.launch(kernel, views, scalars, duration, tiling.groups, tiling.group_size, is_written_out)
     for fold, partial, result in unfinished:
         plan.run(_total(fold, partial, result))

@@ -1,4 +1,4 @@
-"""Choosing the elementwise loops that a CPU's product takes in, before its sums and after them.
+"""Choosing the elementwise loops that a product takes in, as its prologues and its epilogue.
 
 The earlier of two steps always waits for the later, so no write to shared state comes sooner.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.loop import Loop
@@ -29,25 +29,25 @@ from graphc.backends.lower.complex_numbers import is_complex
 from graphc.backends.lower.cpu_products import stack_of
 from graphc.backends.lower.product_links import with_epilogue, with_prologue
 from graphc.backends.lower.products import suits_tiles
-from graphc.backends.machine import Machines, Place
+from graphc.backends.machine import Machine, Machines
 from graphc.backends.schedule.product_axes import Stack
 from graphc.graph.traversal import ancestors
 from graphc.scalar.fused import Lookup, Put, Reduce
 
-_FEWEST_ELEMENTS = 1 << 12
-"""Fewer stay in the nearest cache, and two kernels that others share are built sooner than one."""
 _LONGEST_WAIT = 64
 _CHEAP, _MOST_REUSE = 8, 1024
 """A factor is computed again for each block of the other."""
+_OPERAND_BYTES = 32
 _MOST_STREAMS, _SHORTEST_RUN = 8, 8
 
 
-def _is_large_map(loop: Loop) -> bool:
+def _is_large_map(loop: Loop, machine: Machine) -> bool:
     body = loop.body
     if is_complex(body) or any(isinstance(x.op, (Reduce, Lookup, Put)) for x in body.nodes):
         return False
     reads_all = set(body.inputs) <= set(ancestors(body.outputs))
-    return reads_all and all(y.size == loop.size >= _FEWEST_ELEMENTS for y in loop.results)
+    fewest = machine.costs.fewest_fused_elements
+    return reads_all and all(y.size == loop.size >= fewest for y in loop.results)
 
 
 def _runs_along(stack: Stack, axis: int, views: tuple[View, ...]) -> bool:
@@ -92,12 +92,20 @@ class _Fuser:
         return storage.kind is not Kind.TEMPORARY or self.seen[storage] < self.uses[storage]
 
     def is_elementwise(self, step: Compute) -> bool:
-        return not step.loop.serial and _is_large_map(step.loop)
+        return not step.loop.serial and _is_large_map(step.loop, self.plan.machine)
 
-    def is_tiled(self, step: Compute) -> bool:
-        if not isinstance(step, Multiply) or step.writes[0].memory.place is Place.DEVICE:
+    def is_fusible(self, step: Compute) -> bool:
+        """Say whether a step is a product that gains by fusion. On a GPU, each saves a launch."""
+        if not isinstance(step, Multiply) or is_complex(step.loop.body):
             return False
-        return suits_tiles(self.plan, Contraction.of(step.loop))
+        return self.plan.machine.is_gpu or suits_tiles(self.plan, Contraction.of(step.loop))
+
+    def suits(self, fused: Contraction, by_vectors: Callable[[Stack], bool]) -> bool:
+        """Say whether a fused product's arguments fit, and a CPU still moves it by vectors."""
+        machine = self.plan.machine
+        if (len(fused.views) + 1) * _OPERAND_BYTES > machine.argument_bytes:
+            return False
+        return machine.is_gpu or by_vectors(stack_of(fused, machine))
 
     def makers(self, reader: Step) -> Iterator[Compute]:
         """Yield the loops that feed a step, and could as well run just before it."""
@@ -111,10 +119,10 @@ class _Fuser:
             written |= results
 
     def take_epilogue(self, step: Compute) -> Compute:
-        for maker in filter(self.is_tiled, self.makers(step)):
+        for maker in filter(self.is_fusible, self.makers(step)):
             needed = [*map(self.is_needed_later, maker.writes)]
             fused = with_epilogue(Contraction.of(maker.loop), step.loop, needed)
-            if fused and _finishes_by_vectors(stack_of(fused, self.plan.machine)):
+            if fused and self.suits(fused, _finishes_by_vectors):
                 self.done.remove(maker)
                 return _absorbing(maker, step, fused)
         return step
@@ -130,25 +138,24 @@ class _Fuser:
         if is_dear or is_expanded or not product.left.is_identity:
             return step
         fused = with_prologue(product, maker.loop)
-        if fused and _packs_by_vectors(stack_of(fused, self.plan.machine)):
+        if fused and self.suits(fused, _packs_by_vectors):
             self.done.remove(maker)
             return _absorbing(step, maker, fused)
         return step
 
     def take(self, step: Step) -> None:
         self.seen += _storages(step)
+        self.plan.place = step.place if isinstance(step, Compute) else self.plan.place
         if isinstance(step, Compute) and self.is_elementwise(step):
             step = self.take_epilogue(step)
         # In a loop, a factor that is the same at each step is better made once, before it.
-        elif isinstance(step, Compute) and self.is_tiled(step) and not self.plan.is_repeated:
+        elif isinstance(step, Compute) and self.is_fusible(step) and not self.plan.is_repeated:
             makers = [*filter(self.is_elementwise, self.makers(step))]
             step = functools.reduce(self.take_prologue, makers, step)
         self.done.append(step)
 
 
 def fuse_products(program: Program, machines: Machines) -> Steps:
-    if machines[Place.HOST].is_gpu:
-        return program.steps
     uses = collections.Counter(x.memory for x in (*views_in(program.steps), *program.results))
 
     def fused(steps: Steps, loop: Repeat | None) -> list[Step] | Steps:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
-from graphc.backends.ir.contraction import Contraction
-from graphc.backends.ir.loop import Loop
+import numpy as np
+
+from graphc.backends.ir.contraction import Contraction, Formula
+from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.steps import Multiply
 from graphc.backends.ir.program.storage import Kind, View
+from graphc.backends.ir.sizes import fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.cpu_products import launch_on_cpu
-from graphc.backends.lower.gpu_products import launch_on_gpu, suits_gpu_tiles
+from graphc.backends.lower.gpu_products import launch_on_gpu
 from graphc.backends.lower.launches import is_plain, launch
-from graphc.backends.lower.matrices import Blend, MatrixProduct, adding, flattened
-from graphc.backends.machine import Place
-from graphc.backends.schedule import plain
+from graphc.backends.schedule import gpu_tiles, plain
 from graphc.backends.schedule.product_axes import Roles
 from graphc.scalar.type import ScalarVariable
 
@@ -23,21 +25,44 @@ _LONG_SUM = 4096
 _TINY_PRODUCT, _TINY_AXIS = 64, 16
 
 
-def contract(plan: Plan, product: Contraction) -> None:
-    loop = product.loop()
-    if not loop.size:
-        plan.run(loop)
-    else:
-        plan.steps.append(Multiply(plan.node, loop))
-
-
-def multiply(plan: Plan, a: View, b: View, out: View, blend: Blend | None = None) -> None:
-    """Add the steps for ``out = a @ b``, for matrices or equally long stacks of them."""
-    contract(plan, MatrixProduct(a, b, out, blend).contraction())
-
-
 def _scaled(z: ScalarVariable, beta: ScalarVariable) -> ScalarVariable:
     return beta * z
+
+
+def _gemm(
+    product: ScalarVariable, z: ScalarVariable, alpha: ScalarVariable, beta: ScalarVariable
+) -> ScalarVariable:
+    return beta * z + alpha * product
+
+
+def _with_gemm_epilogue(product: Contraction, z: View, alpha: View, beta: View) -> Contraction:
+    epilogue = Formula(body_of(_gemm, *[z.dtype] * 4), (z, alpha, beta))
+    return dataclasses.replace(product, epilogue=epilogue)
+
+
+def adding(plan: Plan, product: Contraction, alpha: View | None = None) -> Contraction:
+    """Return the contraction that adds its sums, or a multiple of them, to its result."""
+    one = plan.constant(np.ones((1,) * len(product.shape), product.dtype))
+    return _with_gemm_epilogue(product, product.results[0], alpha or one, one)
+
+
+def contract(plan: Plan, product: Contraction) -> None:
+    if (loop := product.loop()).size:
+        plan.steps.append(Multiply(plan.node, loop))
+    else:
+        plan.run(loop)
+
+
+def multiply(plan: Plan, a: View, b: View, out: View, *gemm: View) -> None:
+    """Add ``out = a @ b``, for matrices or equally long stacks of them.
+
+    With ``z``, ``alpha`` and ``beta`` after those, add ``out = beta * z + alpha * a @ b``.
+    """
+    a, b, out, *others = (x[(None,) * (3 - x.ndim)] for x in (a, b, out, *gemm))
+    product = Contraction.plain(a[..., None], b[:, None], out[:, :, None], (2,))
+    contract(
+        plan, _with_gemm_epilogue(product, *[x[:, :, None] for x in others]) if gemm else product
+    )
 
 
 def as_increment(plan: Plan, loop: Loop) -> Loop:
@@ -51,13 +76,9 @@ def as_increment(plan: Plan, loop: Loop) -> Loop:
     return adding(plan, product, alpha).loop()
 
 
-def _flatten(plan: Plan, product: Contraction) -> None:
-    for part in flattened(plan, product):
-        contract(plan, part)
-
-
 def _is_batch_of_tiny(plan: Plan, product: Contraction) -> bool:
-    if plan.place is Place.DEVICE or not MatrixProduct.of(product):
+    """Say whether a CPU had better loop over the batch, with one product written out in full."""
+    if plan.machine.is_gpu or (len(product.shape), product.depth) != (4, (2,)):
         return False
     count, *sizes = product.shape
     is_tiny = count >= plain.LONG_BATCH and math.prod(sizes) <= _TINY_PRODUCT
@@ -65,34 +86,41 @@ def _is_batch_of_tiny(plan: Plan, product: Contraction) -> bool:
     return is_tiny and is_placed and all(size <= _TINY_AXIS for size in sizes)
 
 
-def _launch_tiny(plan: Plan, a: View, b: View, out: View, *blend: View) -> None:
-    launch(plan, MatrixProduct(a, b, out, Blend(*blend) if blend else None).contraction().loop())
+def _launch_each(plan: Plan, loop: Loop) -> None:
+    def launch_one(inner: Plan, *views: View) -> None:
+        shape, count = (1, *map(fixed, loop.shape[1:])), len(loop.operands)
+        launch(inner, Loop(shape, loop.body, views[:count], views[count:]))
+
+    plan.for_each(loop.shape[0], [*loop.operands, *loop.results], launch_one)
 
 
 def suits_tiles(plan: Plan, product: Contraction) -> bool:
     """Thin and tiny products, and those that are not of real floats, are loops like any other."""
+    roles, machine, dtype = Roles.of(product), plan.machine, product.dtype
     return (
-        product.dtype.name in ("float32", "float64")
-        and not Roles.of(product).is_thin
+        dtype in (np.float32, np.float64)
+        and not roles.is_thin
         and not _is_batch_of_tiny(plan, product)
         and not is_plain(plan, product.loop())
+        and not (
+            machine.is_gpu
+            and not gpu_tiles.tiles_for(roles.sizes(product.shape), dtype.name, machine)
+        )
     )
 
 
 def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) -> None:
     """``is_loop_invariant`` says that a loop's steps all have the same right factor."""
-    matrices = MatrixProduct.of(product)
-    if matrices and _is_batch_of_tiny(plan, product):
-        return plan.for_each([*matrices[:3], *(matrices.blend or ())], _launch_tiny)
-    if suits_tiles(plan, product):
-        if not plan.machine.is_gpu:
-            return launch_on_cpu(plan, product, is_loop_invariant)
-        if not matrices:
-            return _flatten(plan, product)
-        if suits_gpu_tiles(plan, matrices.a, matrices.b):
-            return launch_on_gpu(plan, *matrices[:3], matrices.blend or ())
-    is_long = math.prod(product.shape[axis] for axis in product.depth) > _LONG_SUM
-    is_widened = (
-        product.dtype == "float32" and plan.machine.fp64 and plan.machine.has_fast_fp64 and is_long
-    )
-    launch(plan, product.loop("float64" if is_widened else None))
+    machine = plan.machine
+    if _is_batch_of_tiny(plan, product):
+        _launch_each(plan, product.loop())
+    elif not suits_tiles(plan, product):
+        is_long = math.prod(product.shape[axis] for axis in product.depth) > _LONG_SUM
+        is_widened = (
+            product.dtype == np.float32 and machine.fp64 and machine.has_fast_fp64 and is_long
+        )
+        launch(plan, product.loop("float64" if is_widened else None))
+    elif machine.is_gpu:
+        launch_on_gpu(plan, product)
+    else:
+        launch_on_cpu(plan, product, is_loop_invariant)

@@ -20,11 +20,11 @@ from graphc.backends.schedule.cpu_products import (
     BLOCKS,
     SHARING,
     ProductSignature,
-    Traced,
     product_kernel,
 )
 from graphc.backends.schedule.factorizations import COLUMNS, COUNT, ORDER, checked_factor
 from graphc.backends.schedule.matrices import Matrices
+from graphc.backends.schedule.product_accesses import ProductAccesses, Traced
 from graphc.backends.schedule.product_axes import Roles
 from graphc.backends.schedule.product_blocks import MOST_DEPTH
 from graphc.backends.schedule.register_tiles import RegisterTiles
@@ -51,9 +51,9 @@ def _subtracting(tiles: RegisterTiles) -> ProductSignature:
     strides = (None, None, 0), (0, None, 1), (None, 0, 1), (None, 0, 1)
     a, b, old, new = (Access(k, tiles.dtype, own) for k, own in enumerate(strides))
     left, right = (Traced(body_of(itself, tiles.dtype), (x,)) for x in (a, b))
-    after = Traced(body_of(_taken_from, tiles.dtype, tiles.dtype), (old,))
-    roles = Roles((), (0,), (1,), (2,))
-    return ProductSignature(tiles, roles, left, right, after, (new,), False, tiles.lanes)
+    epilogue = Traced(body_of(_taken_from, tiles.dtype, tiles.dtype), (old,))
+    product = ProductAccesses(Roles((), (0,), (1,), (2,)), left, right, epilogue, (new,))
+    return ProductSignature(tiles, product, False, tiles.lanes)
 
 
 def _by_blocks(*block: ir.Statement) -> ir.Statement:
@@ -79,7 +79,7 @@ def _by_rows(
         _BOTTOM - _TOP, _TOP, end - first, _BLOCK, MOST_DEPTH, product.width, 1, _TOP, 0
     )
     scalars = dict(zip((*map(extent_along, range(3)), *BLOCKS, *SHARING), sizes))
-    for access, own in zip(signature.accesses, strides):
+    for access, own in zip(signature.product.every, strides):
         scalars |= {access.parameter("s", axis): x for axis, x in enumerate(own)}
     kernel, tasks = product_kernel(signature), (end - first + (product.width - 1)) / product.width
     given = (

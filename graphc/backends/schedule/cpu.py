@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
-from graphc.backends.ir.sizes import are_plain, ceil_div, larger, smaller
+from graphc.backends.ir.sizes import are_plain, ceil_div, is_less, larger, smaller
 from graphc.backends.machine import LONGEST_LAUNCH, Machine
 from graphc.backends.schedule.cpu_tiles import (
     if_threaded,
@@ -144,10 +144,9 @@ class CpuSchedule(Schedule):
 def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
     """Say whether whole rows, one after another, keep all cores busy and read adjacent memory."""
     rows, duration = nest.loop.size // nest.extent(row), nanoseconds(nest, machine)
-    has_few_rows = rows < _ROWS_PER_UNIT * machine.units
-    if (has_few_rows and duration > machine.costs.threads_nanoseconds) or (
-        duration > rows * LONGEST_LAUNCH
-    ):
+    has_few_rows = is_less(rows, _ROWS_PER_UNIT * machine.units)
+    idles_cores = has_few_rows * is_less(machine.costs.threads_nanoseconds, duration)
+    if idles_cores + is_less(rows * LONGEST_LAUNCH, duration):
         return nest.extent(row) <= LONG_AXIS
     return (
         vector_axis(nest, row, machine) in row

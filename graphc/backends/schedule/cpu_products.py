@@ -7,22 +7,18 @@ by one that all products share. Tables of offsets let any number of axes serve a
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from graphc.backends.ir.contraction import Formula
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, between, convert, count_up, equal, load, select
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import Size
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.cpu_vectors import LATENCY_BOUND
-from graphc.backends.schedule.product_axes import Axes, Roles, Stack
+from graphc.backends.schedule.product_accesses import ProductAccesses, Traced, offset, stride
+from graphc.backends.schedule.product_axes import Axes, Stack
 from graphc.backends.schedule.product_blocks import (
     MOST_COLUMNS,
     MOST_DEPTH,
@@ -37,13 +33,12 @@ from graphc.backends.schedule.register_tiles import (
     rows_taken,
 )
 from graphc.backends.schedule.runs import DONE, LENGTH, for_runs, indices_at
-from graphc.backends.schedule.signature import Access, extent_along, index_along
+from graphc.backends.schedule.signature import Access
 from graphc.backends.schedule.transforms.base import apply_all
 from graphc.backends.schedule.transforms.loops import Parallelize
 from graphc.backends.schedule.transforms.placement import Hoist
 from graphc.backends.schedule.transforms.vectors import Vectorize
 from graphc.backends.schedule.unscheduled import evaluated, read, write
-from graphc.scalar import Composite
 
 BLOCKS = tuple(map(ir.Var, ("block_rows", "block_depth", "block_columns")))
 SHARING = tuple(map(ir.Var, ("shares", "share_depth", "share_stride")))
@@ -61,21 +56,10 @@ _TABLE_LENGTHS = {"rows": MOST_ROWS + ROWS_AHEAD, "depth": MOST_DEPTH, "columns"
 _SHORTEST_RUN, _LINE_BYTES = 8, 64
 
 
-class Traced(NamedTuple):
-    """What a kernel's code depends on in a formula."""
-
-    body: Composite
-    accesses: tuple[Access, ...]
-
-
 @dataclass(frozen=True)
 class ProductSignature:
     tiles: RegisterTiles
-    roles: Roles
-    left: Traced
-    right: Traced
-    epilogue: Traced
-    results: tuple[Access, ...]
+    product: ProductAccesses
     is_transposed: bool
     """Whether the right factor is read along the depth."""
     finishing_lanes: int
@@ -83,56 +67,14 @@ class ProductSignature:
     @classmethod
     def of(cls, stack: Stack, machine: Machine) -> ProductSignature:
         product, roles = stack.product, stack.roles
-        tiles, numbers = RegisterTiles.of(product.dtype, machine), iter(range(len(product.views)))
+        tiles = RegisterTiles.of(product.dtype, machine)
         across, down, right = roles.columns[-1], roles.depth[-1], product.right.fullest.steps
         has_long_runs = len(roles.depth) == 1 or product.shape[down] >= _SHORTEST_RUN
         is_transposed = right[across] != 1 and right[down] == 1 and has_long_runs
-
-        def access(view: View, vector: int | None) -> Access:
-            strides = [
-                1 if axis == vector and step == 1 else None if step else 0
-                for axis, step in enumerate(view.steps)
-            ]
-            is_positions = view.memory.kind is Kind.POSITIONS
-            return Access(next(numbers), view.dtype.name, tuple(strides), (), is_positions)
-
-        def traced(formula: Formula, vector: int | None) -> Traced:
-            return Traced(formula.body, tuple(access(x, vector) for x in formula.operands))
-
+        axes = None if product.left.is_identity else down, down if is_transposed else across
         is_chain = product.epilogue.body.cost >= LATENCY_BOUND
-        return cls(
-            tiles,
-            roles,
-            traced(product.left, None if product.left.is_identity else down),
-            traced(product.right, down if is_transposed else across),
-            traced(product.epilogue, across),
-            tuple(access(y, across) for y in product.results),
-            is_transposed,
-            min(tiles.lanes * (1 + is_chain), machine.lane_limit),
-        )
-
-    @property
-    def accesses(self) -> tuple[Access, ...]:
-        return *self.left.accesses, *self.right.accesses, *self.epilogue.accesses, *self.results
-
-    def arguments(self, stack: Stack) -> tuple[dict[str, View], dict[ir.Var, Size]]:
-        """Return the views and the sizes that a launch passes, but for the blocks and the shares."""
-        pairs = list(zip(self.accesses, stack.product.views))
-        scalars = {extent_along(axis): size for axis, size in enumerate(stack.product.shape)}
-        for access, view in pairs:
-            scalars |= {access.parameter("s", axis): x for axis, x in enumerate(view.steps)}
-            scalars[access.parameter("start")] = view.offset
-        return {access.pointer.name: view for access, view in pairs}, scalars
-
-
-def _stride(access: Access, axis: int) -> ir.Expression:
-    known = access.strides[axis]
-    return access.parameter("s", axis) if known is None else ir.Literal(known)
-
-
-def _offset(access: Access, axes: Axes, along_last: ir.Operand = 0) -> ir.Expression:
-    start = sum((index_along(axis) * _stride(access, axis) for axis in axes), ir.Literal(0))
-    return start + along_last * _stride(access, axes[-1]) if axes else start
+        lanes = min(tiles.lanes * (1 + is_chain), machine.lane_limit)
+        return cls(tiles, ProductAccesses.of(stack, *axes), is_transposed, lanes)
 
 
 def _table(role: str, access: Access | None = None) -> ir.Pointer:
@@ -140,35 +82,33 @@ def _table(role: str, access: Access | None = None) -> ir.Pointer:
     return ir.Pointer(name, "int64", ir.Space.PRIVATE, _TABLE_LENGTHS[role])
 
 
-def _set(table: ir.Pointer, position: ir.Operand, offset: ir.Expression) -> ir.Store:
-    return ir.Store(load(table, position), convert(offset, "int64"))
+def _set(table: ir.Pointer, position: ir.Operand, value: ir.Expression) -> ir.Store:
+    return ir.Store(load(table, position), convert(value, "int64"))
 
 
 class _Task:
     """Each of a block's rows, columns and steps of depth is numbered from the block's first."""
 
     def __init__(self, signature: ProductSignature) -> None:
-        self.signature, self.roles, self.tiles = signature, signature.roles, signature.tiles
+        self.signature, self.product, self.tiles = signature, signature.product, signature.tiles
+        self.roles = self.product.roles
         blocking, array = blocking_for(self.tiles), self.tiles.array
         self.block, self.sums = array("panels", blocking.capacity), array("sums", blocking.waiting)
         self.strip = array("strip", max(self.tiles.lanes, TALL) * _PITCH)
-        (first, *_), body = signature.left.accesses, signature.left.body
+        (first, *_), body = self.product.left.accesses, self.product.left.body
         self.in_place = first if body.outputs == body.inputs and not first.is_positions else None
         """The left factor, if it is read where it lies."""
 
-    def size(self, role: str) -> ir.Expression:
-        return math.prod(map(extent_along, getattr(self.roles, role)), start=ir.Literal(1))
-
     def base(self, access: Access) -> ir.Expression:
         start = access.parameter("start") if access.is_positions else 0
-        is_result = access in self.signature.results
-        return _offset(access, self.roles.batch) + (_SHARE * _SHARE_STRIDE if is_result else start)
+        is_result = access in self.product.results
+        return offset(access, self.roles.batch) + (_SHARE * _SHARE_STRIDE if is_result else start)
 
     def tabulate(
         self, role: str, accesses: Sequence[Access], first: ir.Var, count: ir.Var
     ) -> ir.Block:
         axes = getattr(self.roles, role)
-        entries = tuple(_set(_table(role, x), DONE + _N, _offset(x, axes, _N)) for x in accesses)
+        entries = tuple(_set(_table(role, x), DONE + _N, offset(x, axes, _N)) for x in accesses)
         return (for_runs(axes, first, count, count_up(_N, LENGTH, entries)),) if entries else ()
 
     def line_starts(
@@ -177,9 +117,9 @@ class _Task:
         """Name where a run starts in a line that a role's tables list, and place its elements."""
         starts, places = list[ir.Statement](), list[ir.Expression]()
         for x in accesses:
-            start = self.base(x) + entry(_table(role, x), line) + _offset(x, axes)
+            start = self.base(x) + entry(_table(role, x), line) + offset(x, axes)
             starts.append(ir.Let(var := x.parameter("run"), start))
-            places.append(var + along * _stride(x, axes[-1]))
+            places.append(var + along * stride(x, axes[-1]))
         return starts, places
 
     def copy_run(
@@ -200,12 +140,12 @@ class _Task:
 
     def pack_panel(self) -> Iterator[ir.Statement]:
         """No lane of a vector keeps a stray number, which could slow the sums."""
-        tiles, right, panel = self.tiles, self.signature.right, _LEFT * _BLOCK_DEPTH
+        tiles, right, panel = self.tiles, self.product.right, _LEFT * _BLOCK_DEPTH
         if self.signature.is_transposed:
             strip, lanes = ir.Address(self.strip, ir.Literal(0)), tiles.lanes
             fill = self.fill_strip(right, "columns", _LEFT + _N, lanes, _SPAN)
-            turn = tiles.transpose(strip, ir.Address(self.block, panel + _N), _DEPTH, _PITCH)
-            yield between(_N, 0, _WIDTH, fill, turn, by=lanes)
+            transpose = tiles.transpose(strip, ir.Address(self.block, panel + _N), _DEPTH, _PITCH)
+            yield between(_N, 0, _WIDTH, fill, transpose, by=lanes)
             return
         line, ragged = panel + _LINE * tiles.width, _WIDTH & (tiles.lanes - 1)
         last = tiles.vector(self.block, line + _WIDTH - ragged)
@@ -229,7 +169,7 @@ class _Task:
 
     def finish_tile(self) -> ir.Statement:
         """All is read before anything is stored, as a result may overwrite an operand."""
-        (body, operands), results = self.signature.epilogue, self.signature.results
+        (body, operands), results = self.product.epilogue, self.product.results
         axes, line = self.roles.columns, _ROW + _LINE
         starts, places = self.line_starts((*operands, *results), "rows", line, axes, _WRITTEN)
         total = load(self.sums, _KEPT + _LINE * self.tiles.width + DONE + _WRITTEN)
@@ -244,7 +184,7 @@ class _Task:
         zero, in_place = ir.Literal(0), self.in_place
         yield ir.Let(_TAKEN, rows_taken(_HEIGHT - _ROW))
         if not in_place:
-            yield self.fill_strip(self.signature.left, "rows", _ROW, TALL, _HEIGHT)
+            yield self.fill_strip(self.product.left, "rows", _ROW, TALL, _HEIGHT)
         left = (in_place.pointer, self.base(in_place)) if in_place else (self.strip, zero)
         arrays = {
             "left": ir.Address(*left),
@@ -263,10 +203,14 @@ class _Task:
 
     def tables(self) -> Iterator[ir.Statement]:
         signature, rows = self.signature, _table("rows", self.in_place)
-        by_rows = *signature.left.accesses, *signature.epilogue.accesses, *signature.results
+        by_rows = (
+            *self.product.left.accesses,
+            *self.product.epilogue.accesses,
+            *self.product.results,
+        )
         yield from self.tabulate("rows", by_rows, _TOP, _HEIGHT)
         if signature.is_transposed:
-            yield from self.tabulate("columns", signature.right.accesses, _SIDE, _SPAN)
+            yield from self.tabulate("columns", self.product.right.accesses, _SIDE, _SPAN)
         if self.in_place:
             yield count_up(_N, ROWS_AHEAD, (_set(rows, _HEIGHT + _N, entry(rows, _HEIGHT - 1)),))
         else:
@@ -277,14 +221,14 @@ class _Task:
         signature = self.signature
         yield from (ir.Let(*pair) for pair in indices_at(self.roles.batch, _WHICH))
         yield ir.Let(_TOP, _DOWN * _BLOCK_ROWS)
-        yield ir.Let(_HEIGHT, at_most(self.size("rows") - _TOP, _BLOCK_ROWS))
+        yield ir.Let(_HEIGHT, at_most(self.product.size("rows") - _TOP, _BLOCK_ROWS))
         yield ir.Let(_SIDE, _ACROSS * _BLOCK_COLUMNS)
-        yield ir.Let(_SPAN, at_most(self.size("columns") - _SIDE, _BLOCK_COLUMNS))
+        yield ir.Let(_SPAN, at_most(self.product.size("columns") - _SIDE, _BLOCK_COLUMNS))
         yield ir.Let(_FRONT, _SHARE * _SHARE_DEPTH)
-        yield ir.Let(_BACK, at_most(_FRONT + _SHARE_DEPTH, self.size("depth")))
+        yield ir.Let(_BACK, at_most(_FRONT + _SHARE_DEPTH, self.product.size("depth")))
         yield from self.tables()
         by_depth = [self.in_place] if self.in_place else []
-        by_depth += () if signature.is_transposed else signature.right.accesses
+        by_depth += () if signature.is_transposed else self.product.right.accesses
         yield between(
             _START,
             _FRONT,
@@ -302,10 +246,10 @@ class _Task:
 def product_kernel(signature: ProductSignature) -> ir.Kernel:
     task = _Task(signature)
     counts = {
-        _WHICH: task.size("batch"),
+        _WHICH: signature.product.size("batch"),
         _SHARE: _SHARES,
-        _DOWN: (task.size("rows") + _BLOCK_ROWS - 1) / _BLOCK_ROWS,
-        _ACROSS: (task.size("columns") + _BLOCK_COLUMNS - 1) / _BLOCK_COLUMNS,
+        _DOWN: (signature.product.size("rows") + _BLOCK_ROWS - 1) / _BLOCK_ROWS,
+        _ACROSS: (signature.product.size("columns") + _BLOCK_COLUMNS - 1) / _BLOCK_COLUMNS,
     }
     body = tuple(task.statements())
     for var, count in reversed(counts.items()):

@@ -46,7 +46,9 @@ def if_threaded(duration: float, machine: Machine, tasks: Size) -> Size:
 
 def task_count(duration: float, machine: Machine) -> Size:
     """Return how many tasks keep all cores busy, and each of them short."""
-    tasks = larger(_TASKS_PER_UNIT * machine.units, truncated(duration / _LONGEST_TASK))
+    tasks = larger(
+        _TASKS_PER_UNIT * machine.units, smaller(truncated(duration / _LONGEST_TASK), _MOST_TASKS)
+    )
     return if_threaded(duration, machine, tasks)
 
 

@@ -1,89 +1,139 @@
-"""The GPU's matrix product: tiles in local memory, and a square block of sums in each work-item.
+"""The GPU's product: tiles in local memory, and a square block of sums in each work-item.
 
 While a group multiplies one pair of tiles, the next pair is on its way through registers to the
-other half of local memory. So each step has one barrier, and waits for no load.
+other half of local memory. So each step has one barrier, and waits for no load. Any number of axes
+may serve as rows, depth or columns, so a convolution's windows are read where they lie.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import at_most, between, count_up, first_lane, load
+from graphc.backends.ir.kernel.build import (
+    at_most,
+    between,
+    count_up,
+    equal,
+    first_lane,
+    load,
+    scoped,
+    select,
+)
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.ir.sizes import Size, ceil_div, smaller
-from graphc.backends.ir.strided import WIDEST_LOAD
-from graphc.backends.machine import Machine, ProductTile
+from graphc.backends.machine import ProductTile
+from graphc.backends.maths.scalar_ops import held_as
 from graphc.backends.maths.sums import add_product
-from graphc.backends.schedule.matrices import Matrices
+from graphc.backends.schedule.gpu_tiles import lanes_of
+from graphc.backends.schedule.product_accesses import ProductAccesses, Traced, stride
+from graphc.backends.schedule.runs import indices_at
+from graphc.backends.schedule.signature import Access
 from graphc.backends.schedule.transforms.accesses import Align, Narrow
 from graphc.backends.schedule.transforms.base import apply_all
 from graphc.backends.schedule.transforms.loops import Parallelize, Unroll
+from graphc.backends.schedule.unscheduled import evaluated, read, write
 
-_USUAL_TILES = {"float32": ProductTile(16, 8, 8), "float64": ProductTile(16, 4, 8)}
-_SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
-_LAST_RESORTS = [ProductTile(8, 4, 8), *[ProductTile(side, 2, 4) for side in (8, 4, 2, 1)]]
-_THIN = 4
-"""Up to this size along any axis, a plain loop does better."""
-_GROUPS_PER_UNIT = 2
-"""So many work-groups keep a unit busy, and should fit in its local memory."""
-_DEEP, _LARGE_FACTOR, _SHALLOWEST_PART = 256, 1 << 19, 32
-
-SIZES = _COUNT, _ROWS, _INNER, _COLUMNS = tuple(map(ir.Var, ("count", "rows", "inner", "columns")))
-PARTS, SPAN, PART_STRIDE = map(ir.Var, ("parts", "span", "c_part"))
+SPLIT = _PARTS, _SPAN, _PART_STRIDE = tuple(map(ir.Var, ("parts", "span", "part_stride")))
+"""The depth may be split into parts, each of which then has results of its own."""
 _PART, _WHICH, _DOWN, _ACROSS = map(ir.Var, ("part", "which", "down", "across"))
-_FIRST, _LAST, _START, _HALF = map(ir.Var, ("first", "last", "start", "stage"))
-_X, _Y, _K = map(ir.Var, "xyk")
+_FIRST, _LAST, _START, _STAGE = map(ir.Var, ("first", "last", "start", "stage"))
+_X, _Y, _K, _ROUND = map(ir.Var, ("x", "y", "k", "round"))
 
 
-def _lanes(tile: ProductTile, dtype: str) -> int:
-    return min(tile.block, WIDEST_LOAD // np.dtype(dtype).itemsize)
+def _offsets(
+    name: str, accesses: Sequence[Access], axes: Sequence[int], position: ir.Expression
+) -> tuple[list[ir.Statement], list[ir.Expression]]:
+    """Name the indices at a position that some axes number together, and return each offset there."""
+    at = ir.Var(name)
+    indices = {axis: ir.Var(f"{name}_{axis}") for axis in axes}
+    values = (value for _, value in indices_at(axes, at))
+    lets = [ir.Let(at, position), *map(ir.Let, reversed(indices.values()), values)]
+    terms = [[indices[axis] * stride(x, axis) for axis in axes] for x in accesses]
+    return [*lets], [sum(each, ir.Literal(0)) for each in terms]
+
+
+def _base(access: Access) -> ir.Var:
+    return access.parameter("base")
 
 
 @dataclass(frozen=True)
 class _Factor:
-    """One factor's way into local memory, where ``place`` runs along the rows of ``a`` or the columns of ``b``."""
+    """One factor's way into local memory. Its ``role`` is the rows or the columns.
+
+    A work-item fetches elements at one depth, so it takes one position of the depth apart each step.
+    """
 
     name: str
     schedule: ProductSchedule
+    traced: Traced
+    role: str
     origin: ir.Expression
-    size: ir.Var
-    along_inner: bool
+    along_depth: bool
 
     @property
-    def line(self) -> int:
+    def pitch(self) -> int:
         """The gap after each line spreads a column over the banks of local memory."""
         return self.schedule.tile.width + self.schedule.lanes
 
-    def shared(self, depth: ir.Expression, place: ir.Expression, lanes: int = 1) -> ir.Load:
-        length = 2 * self.schedule.tile.depth * self.line
-        pointer = ir.Pointer(f"{self.name}_tiles", self.schedule.dtype, ir.Space.LOCAL, length)
-        spread = ir.Ramp(ir.Literal(1), None, ir.ValueType("index", lanes)) if lanes > 1 else None
-        return load(pointer, (_HALF + depth) * self.line + place, spread)
+    @property
+    def pointer(self) -> ir.Pointer:
+        length = 2 * self.schedule.tile.depth * self.pitch
+        return ir.Pointer(f"{self.name}_tiles", self.schedule.kind.dtype, ir.Space.LOCAL, length)
 
-    def turns(self) -> Iterator[tuple[ir.Var, ir.Expression, ir.Expression]]:
-        """Yield each register in which a work-item carries an element, with its depth and place."""
-        tile = self.schedule.tile
-        run = tile.depth if self.along_inner else tile.width
-        for turn in range(tile.depth * tile.block // tile.side):
-            number = ir.LOCAL_ID + turn * tile.side**2
-            near, far = number & (run - 1), number >> (run.bit_length() - 1)
-            depth, place = (near, far) if self.along_inner else (far, near)
-            yield ir.Var(f"{self.name}_next{turn}", self.schedule.kind), depth, place
+    def shared(self, depth: ir.Expression, place: ir.Expression, lanes: int = 1) -> ir.Load:
+        spread = ir.Ramp(ir.Literal(1), None, ir.ValueType(ir.INDEX.dtype, lanes))
+        return load(
+            self.pointer, (_STAGE + depth) * self.pitch + place, spread if lanes > 1 else None
+        )
+
+    def slots(self) -> list[tuple[ir.Expression, ir.Expression]]:
+        """List the depth and the place in the tile of each element that a work-item fetches."""
+        tile, own = self.schedule.tile, ir.LOCAL_ID
+        depths = min(tile.depth, tile.side**2)
+        places = tile.side**2 // depths
+        if self.along_depth:
+            depth, place = own & (depths - 1), own >> (depths.bit_length() - 1)
+        else:
+            depth, place = own >> (places.bit_length() - 1), own & (places - 1)
+        steps = itertools.product(range(0, tile.depth, depths), range(0, tile.width, places))
+        return [(depth + deeper, place + further) for deeper, further in steps]
+
+    def registers(self, slot: int) -> list[ir.Var]:
+        accesses = self.traced.accesses
+        return [ir.Var(f"{self.name}_next{slot}_{x.number}", held_as(x.dtype)) for x in accesses]
+
+    def prepare(self) -> Iterator[ir.Statement]:
+        """Past the last row or column, that one is read again. Those sums are never stored."""
+        product, accesses = self.schedule.product, self.traced.accesses
+        for slot, (_, place) in enumerate(self.slots()):
+            position = at_most(self.origin + place, product.size(self.role) - 1)
+            axes = getattr(product.roles, self.role)
+            lets, offsets = _offsets(f"{self.name}_at{slot}", accesses, axes, position)
+            yield from lets
+            for x, own, register in zip(accesses, offsets, self.registers(slot)):
+                yield ir.Let(x.parameter("line", slot), _base(x) + own)
+                yield ir.Declare(register, ir.literal(0, register.type))
 
     def fetch(self, start: ir.Expression) -> Iterator[ir.Statement]:
-        """Beyond the factor's edges lie zeros."""
-        for register, depth, place in self.turns():
-            outer, inner = self.origin + place, start + depth
-            indices = (outer, inner) if self.name == "a" else (inner, outer)
-            element = self.schedule.matrices(self.name).at(*indices)
-            yield ir.Assign(register, ir.literal(0, register.type))
-            yield ir.If((outer < self.size) & (inner < _LAST), (ir.Assign(register, element),))
+        accesses, axes = self.traced.accesses, self.schedule.product.roles.depth
+        for depth, slots in itertools.groupby(enumerate(self.slots()), lambda x: x[1][0]):
+            lets, offsets = _offsets("deep", accesses, axes, at_most(start + depth, _LAST - 1))
+            loads = [
+                ir.Assign(register, read(x, x.parameter("line", slot) + own))
+                for slot, _ in slots
+                for x, own, register in zip(accesses, offsets, self.registers(slot))
+            ]
+            yield scoped((*lets, *loads))
+
+    def stage(self) -> Iterator[ir.Statement]:
+        """Apply the prologue to what was fetched, and store it. Past the depth lie zeros."""
+        for slot, (depth, place) in enumerate(self.slots()):
+            work, (value,) = evaluated(self.traced.body, self.registers(slot))
+            kept = select(_START + depth < _LAST, value, 0)
+            yield scoped((*work, ir.Store(self.shared(depth, place), kept)))
 
     def values(self, own: ir.Var) -> Iterator[ir.Let]:
         """Read a work-item's share of one line, a vector at a time."""
@@ -98,115 +148,113 @@ class _Factor:
 
 @dataclass(frozen=True)
 class ProductSchedule:
-    dtype: str
+    product: ProductAccesses
     tile: ProductTile
-    along_inner: tuple[bool, bool]
-    """For each factor, whether neighbouring work-items read along the inner axis."""
-    blends: bool
-    """Whether it stores ``beta * z + alpha * a @ b``."""
+    along_depth: tuple[bool, bool]
+    """For each factor, whether neighbouring work-items read along the depth."""
     is_narrow: bool
 
     @property
     def kind(self) -> ir.ValueType:
-        return ir.ValueType(self.dtype)
+        return held_as(self.product.epilogue.body.inputs[0].dtype)
 
     @property
     def lanes(self) -> int:
-        return _lanes(self.tile, self.dtype)
+        return lanes_of(self.tile, self.product.epilogue.body.inputs[0].dtype)
 
-    def matrices(self, name: str) -> Matrices:
-        return Matrices(name, self.dtype, _WHICH)
+    def place(self, own: ir.Expression, i: int | ir.Expression) -> ir.Expression:
+        """Return the line of a work-item's ``i``-th sum. Neighbours own neighbouring vectors."""
+        vector, lane = i >> (self.lanes.bit_length() - 1), i & (self.lanes - 1)
+        return own * self.lanes + (vector * (self.lanes * self.tile.side) + lane)
 
-    def place(self, own: ir.Var, i: int) -> ir.Expression:
-        """Neighbouring work-items own neighbouring vectors of a tile's line."""
-        return own * self.lanes + (i // self.lanes * self.lanes * self.tile.side + i % self.lanes)
+    def _sum(self, i: int, j: int) -> ir.Var:
+        return ir.Var(f"sum{i}_{j}", self.kind)
 
-    def store(self, row: ir.Expression, column: ir.Expression, total: ir.Expression) -> ir.If:
-        if self.blends:
-            z, alpha, beta = (self.matrices(x).at(row, column) for x in ("z", "alpha", "beta"))
-            alpha, beta = load(alpha.pointer, 0), load(beta.pointer, 0)
-            total = beta * z + alpha * total
-        c = self.matrices("c").at(row, column)
-        store = ir.Store(load(c.pointer, c.index + _PART * PART_STRIDE), total)
-        return ir.If((row < _ROWS) & (column < _COLUMNS), (store,))
+    def _finish_lines(self, staged: ir.Pointer, lines: int) -> Iterator[ir.Statement]:
+        """Apply the epilogue to some lines of sums. All loads come first, so that they overlap."""
+        tile, product, stores = self.tile, self.product, list[ir.Statement]()
+        (body, operands), results = product.epilogue, product.results
+        accesses, (rows, columns) = (*operands, *results), map(product.size, ("rows", "columns"))
+        for k in range(lines * tile.block):
+            element = ir.LOCAL_ID + k * tile.side**2
+            line = element >> (tile.width.bit_length() - 1)
+            i = _ROUND * lines + (line >> (tile.side.bit_length() - 1))
+            row = _DOWN * tile.width + self.place(line & (tile.side - 1), i)
+            column = _ACROSS * tile.width + (element & (tile.width - 1))
+            down = _offsets(f"row{k}", accesses, product.roles.rows, at_most(row, rows - 1))
+            across = _offsets(
+                f"column{k}", accesses, product.roles.columns, at_most(column, columns - 1)
+            )
+            places = [_base(x) + a + b for x, a, b in zip(accesses, down[1], across[1])]
+            given = [ir.Var(f"given{k}_{x.number}", held_as(x.dtype)) for x in operands]
+            yield from (*down[0], *across[0], *map(ir.Let, given, map(read, operands, places)))
+            work, values = evaluated(body, [load(staged, element), *given])
+            work += map(write, results, places[len(operands) :], values)
+            stores.append(ir.If((row < rows) & (column < columns), tuple(work)))
+        yield from stores
+
+    def _finish(self, staged: ir.Pointer) -> ir.Statement:
+        """The sums pass through local memory, so that neighbouring work-items store neighbours."""
+        tile = self.tile
+        lines = min(tile.block, 2 * tile.depth // tile.side)
+
+        def staging(first: int) -> Iterator[ir.Store]:
+            for i, j in itertools.product(range(lines), range(tile.block)):
+                place = (_Y + i * tile.side) * tile.width + self.place(_X, j)
+                yield ir.Store(load(staged, place), self._sum(first + i, j))
+
+        rounds = range(tile.block // lines)
+        choices = [ir.If(equal(_ROUND, k), tuple(staging(k * lines))) for k in rounds]
+        body = ir.Barrier(), *choices, ir.Barrier(), *self._finish_lines(staged, lines)
+        return count_up(_ROUND, len(rounds), body)
 
     def work(self) -> Iterator[ir.Statement]:
-        tile, kind, block = self.tile, self.kind, range(self.tile.block)
-        a = _Factor("a", self, _DOWN * tile.width, _ROWS, self.along_inner[0])
-        b = _Factor("b", self, _ACROSS * tile.width, _COLUMNS, self.along_inner[1])
-        sums = {(i, j): ir.Var(f"sum{i}_{j}", kind) for i, j in itertools.product(block, block)}
-        carried = [(own, x.shared(k, at)) for x in (a, b) for own, k, at in x.turns()]
+        tile, kind, product = self.tile, self.kind, self.product
+        a = _Factor("a", self, product.left, "rows", _DOWN * tile.width, self.along_depth[0])
+        b = _Factor("b", self, product.right, "columns", _ACROSS * tile.width, self.along_depth[1])
+        sums = {(i, j): self._sum(i, j) for i in range(tile.block) for j in range(tile.block)}
         additions = [
             ir.Assign(total, add_product(total, ir.Var(f"a{i}", kind), ir.Var(f"b{j}", kind)))
             for (i, j), total in sums.items()
         ]
-        step = (
-            ir.Let(_HALF, _START & tile.depth),
-            *[ir.Store(place, register) for register, place in carried],
+        lets, offsets = _offsets("matrix", product.every, product.roles.batch, _WHICH)
+        yield from lets
+        for x, own in zip(product.every, offsets):
+            start = x.parameter("start") if x.is_positions else 0
+            yield ir.Let(_base(x), own + (_PART * _PART_STRIDE if x in product.results else start))
+        yield ir.Let(_X, ir.LOCAL_ID & (tile.side - 1))
+        yield ir.Let(_Y, ir.LOCAL_ID >> (tile.side.bit_length() - 1))
+        yield ir.Let(_FIRST, _PART * _SPAN)
+        yield ir.Let(_LAST, at_most(_FIRST + _SPAN, product.size("depth")))
+        yield from (ir.Declare(total, ir.literal(0, kind)) for total in sums.values())
+        yield from (*a.prepare(), *b.prepare(), *a.fetch(_FIRST), *b.fetch(_FIRST))
+        yield between(
+            _START,
+            _FIRST,
+            _LAST,
+            ir.Let(_STAGE, _START & tile.depth),
+            *a.stage(),
+            *b.stage(),
             ir.Barrier(),
             *a.fetch(_START + tile.depth),
             *b.fetch(_START + tile.depth),
             count_up(_K, tile.depth, (*a.values(_Y), *b.values(_X), *additions)),
+            by=tile.depth,
         )
-        yield ir.Let(_X, ir.LOCAL_ID & (tile.side - 1))
-        yield ir.Let(_Y, ir.LOCAL_ID >> (tile.side.bit_length() - 1))
-        yield ir.Let(_FIRST, _PART * SPAN)
-        yield ir.Let(_LAST, at_most(_FIRST + SPAN, _INNER))
-        for var in (*sums.values(), *dict(carried)):
-            yield ir.Declare(var, ir.literal(0, kind))
-        yield from (*a.fetch(_FIRST), *b.fetch(_FIRST))
-        yield between(_START, _FIRST, _LAST, *step, by=tile.depth)
-        for (i, j), total in sums.items():
-            yield self.store(a.origin + self.place(_Y, i), b.origin + self.place(_X, j), total)
+        yield self._finish(a.pointer)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1024)
 def product_kernel(schedule: ProductSchedule) -> ir.Kernel:
-    """Return the kernel of ``c = a @ b`` for stacks of matrices, with a ``c`` for each part of the depth."""
-    body, width = tuple(schedule.work()), schedule.tile.width
-    counts = {_ACROSS: (_COLUMNS + (width - 1)) / width, _DOWN: (_ROWS + (width - 1)) / width}
-    counts |= {_WHICH: _COUNT, _PART: PARTS}
+    """Return the kernel in which each work-group takes one tile of results, for one part of the depth."""
+    body, width, size = tuple(schedule.work()), schedule.tile.width, schedule.product.size
+    counts = {
+        _ACROSS: (size("columns") + (width - 1)) / width,
+        _DOWN: (size("rows") + (width - 1)) / width,
+    }
+    counts |= {_WHICH: size("batch"), _PART: _PARTS}
     for var, count in counts.items():
         body = (count_up(var, count, body),)
     steps = [Parallelize(tuple(reversed(counts)), ir.LoopKind.GROUP), Unroll(_K), Align()]
     nest = with_parameters(ir.Kernel((), (), body))
     return apply_all(nest, steps + [Narrow()] * schedule.is_narrow)
-
-
-def fits(tile: ProductTile, dtype: str, machine: Machine) -> bool:
-    nbytes = 4 * tile.depth * (tile.width + _lanes(tile, dtype)) * np.dtype(dtype).itemsize
-    return tile.side**2 <= machine.group_limit and _GROUPS_PER_UNIT * nbytes <= machine.local_bytes
-
-
-def tiles_for(shape: tuple[Size, ...], dtype: str, machine: Machine) -> list[ProductTile]:
-    """List those that suit ``(count, rows, depth, columns)``, from the largest; none if a loop does better."""
-    if not machine.is_gpu or dtype not in _USUAL_TILES or any(n <= _THIN for n in shape[1:]):
-        return []
-    best = dict(machine.product_tiles).get(dtype, _USUAL_TILES[dtype])
-    tiles = [best, *[tile for tile in _SMALLER_TILES if tile.width < best.width]]
-    usable = [tile for tile in tiles if fits(tile, dtype, machine)]
-    return usable or [tile for tile in _LAST_RESORTS if fits(tile, dtype, machine)][:2]
-
-
-def groups_for(shape: tuple[Size, ...], tile: ProductTile) -> Size:
-    count, rows, _, columns = shape
-    return count * ceil_div(rows, tile.width) * ceil_div(columns, tile.width)
-
-
-def choose(shape: tuple[Size, ...], dtype: str, machine: Machine) -> tuple[ProductTile, Size]:
-    """Return the largest tile that fills the device, and the span of each part of the depth."""
-    count, rows, depth, columns = shape
-    busy, tiles = _GROUPS_PER_UNIT * machine.units, tiles_for(shape, dtype, machine)
-    may_split = depth >= _DEEP or any(count * n * depth >= _LARGE_FACTOR for n in (rows, columns))
-    for tile in tiles:
-        groups, is_last = groups_for(shape, tile), tile is tiles[-1]
-        if not is_last and (2 * rows <= tile.width or 2 * columns <= tile.width):
-            continue
-        if groups >= busy:
-            break
-        # Each part's sums cross memory twice, which a larger tile must have the depth to pay for.
-        most = ceil_div(depth, _SHALLOWEST_PART if is_last else 4 * tile.width)
-        if may_split and (is_last or groups * most >= 2 * busy):
-            parts = smaller(ceil_div(2 * busy, groups), most)
-            return tile, ceil_div(depth, parts * tile.depth) * tile.depth
-    return tile, depth

@@ -16,7 +16,7 @@ from graphc.backends.schedule.transforms.placement import Hoist
 LONG_BATCH = 256
 """From so many tiny matrices on, a loop over them is worth a kernel for their very size."""
 _MOST_OPERATIONS = 400
-_OPERATION_NANOSECONDS = 0.3
+_OPERATION_NANOSECONDS, _LATENCY = 0.3, 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ def suits(loop: Loop) -> bool:
 
 def nanoseconds(operations: float) -> float:
     return operations * _OPERATION_NANOSECONDS
+
+
+def chain_nanoseconds(operations: float, machine: Machine) -> float:
+    """Estimate the time of operations that each wait for the one before."""
+    return nanoseconds(operations) * (_LATENCY * machine.costs.work_item_slowness)
 
 
 def tile(nest: Nest, machine: Machine) -> Tiling | None:

@@ -15,9 +15,8 @@ from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.ir.sizes import Size, ceil_div, fixed
 from graphc.backends.ir.strided import Entry, Shape
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.matrices import adding
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.products import contract
+from graphc.backends.lower.products import adding, contract
 from graphc.graph import Apply, Variable
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Elemwise, Region
@@ -94,13 +93,14 @@ def _correlate(plan: Plan, windows: _Windows) -> None:
 
 
 class _Layout:
-    """The examples run fastest in memory, unless a map has long lines of adjacent pixels."""
+    """On a CPU, the examples run fastest in memory, unless a map has long lines of adjacent pixels."""
 
     def __init__(self, plan: Plan, op: CorrelationOp, given: View, *shapes: Shape) -> None:
         self.plan, self.groups, (_, filters, maps) = plan, op.groups, shapes
         is_pointwise = math.prod(filters[2:]) == math.prod(op.steps) == 1
         line = math.prod(maps[2:]) if is_pointwise else maps[-1] if op.steps[-1] == 1 else 1
-        self.examples_last = maps[0] >= _MANY_EXAMPLES and (
+        is_many = maps[0] >= _MANY_EXAMPLES and not plan.machine.is_gpu
+        self.examples_last = is_many and (
             given.strides[0] == 1 or line < min(_LONG_LINE, 2 * maps[0])
         )
         self.order = [*range(1, len(maps)), 0] if self.examples_last else None
@@ -177,7 +177,8 @@ def plan_image_gradient(
     weights = _grouped(filters, 0, op.groups).transpose([0, 2, 1, *range(3, filters.ndim + 1)])
     phases = [[*_phases(*axis)] for axis in zip(taps, op.steps, op.dilation)]
     margins = [each[0].overhang for each in phases]
-    is_wasteful = math.prod(map(sum, zip(places, margins))) > _MOST_WASTE * math.prod(places)
+    padded_size = math.prod(map(sum, zip(places, margins)))
+    is_wasteful = not plan.machine.is_gpu and padded_size > _MOST_WASTE * math.prod(places)
     if is_wasteful or math.prod(op.steps) > 1:
         plan.fill(images, 0)
     if is_wasteful:

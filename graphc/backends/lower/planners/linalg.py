@@ -90,7 +90,7 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     each = order * order * (order + columns)
     if count >= plain.LONG_BATCH and each <= _TINY_WORK and plan.place is Place.HOST:
         return plan.for_each(
-            [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
+            count, [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
         )
     is_plain = plan.is_repeated and plain.is_tiny(count * each)
     duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}

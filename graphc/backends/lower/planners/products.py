@@ -5,7 +5,6 @@ from __future__ import annotations
 from graphc import scalar
 from graphc.backends.ir.program.storage import View, known
 from graphc.backends.lower.builder import Plan, layout_order
-from graphc.backends.lower.matrices import Blend
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.lower.products import multiply
 from graphc.graph import Apply
@@ -40,5 +39,5 @@ def plan_accumulation(
     if z.dtype.kind == "c" and known(alpha) == known(beta) == 1:  # one times inf has a nan part
         plan.apply(scalar.add, new, old, plan_dot(plan, node, x, y))
     else:
-        multiply(plan, x, y, new, Blend(old, alpha, beta))
+        multiply(plan, x, y, new, old, alpha, beta)
     return result

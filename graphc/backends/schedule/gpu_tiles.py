@@ -1,0 +1,63 @@
+"""Choosing the tile of a GPU's product, and how its depth is split among work-groups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphc.backends.ir.sizes import Size, ceil_div, smaller
+from graphc.backends.ir.strided import WIDEST_LOAD
+from graphc.backends.machine import Machine, ProductTile
+
+_USUAL_TILES = {"float32": ProductTile(16, 8, 8), "float64": ProductTile(16, 4, 8)}
+_SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
+_LAST_RESORTS = [ProductTile(8, 4, 8), *[ProductTile(side, 2, 4) for side in (8, 4, 2, 1)]]
+_THIN = 4
+"""Up to this size along any axis, a plain loop does better."""
+_GROUPS_PER_UNIT = 2
+"""So many work-groups keep a unit busy, and should fit in its local memory."""
+_DEEP, _LARGE_FACTOR, _SHALLOWEST_PART = 256, 1 << 19, 32
+
+
+def lanes_of(tile: ProductTile, dtype: str) -> int:
+    return min(tile.block, WIDEST_LOAD // np.dtype(dtype).itemsize)
+
+
+def fits(tile: ProductTile, dtype: str, machine: Machine) -> bool:
+    nbytes = 4 * tile.depth * (tile.width + lanes_of(tile, dtype)) * np.dtype(dtype).itemsize
+    return tile.side**2 <= machine.group_limit and _GROUPS_PER_UNIT * nbytes <= machine.local_bytes
+
+
+def tiles_for(shape: Sequence[Size], dtype: str, machine: Machine) -> list[ProductTile]:
+    """List those that suit ``(count, rows, depth, columns)``, from the largest; none if a loop does better."""
+    if not machine.is_gpu or dtype not in _USUAL_TILES or any(n <= _THIN for n in shape[1:]):
+        return []
+    best = dict(machine.product_tiles).get(dtype, _USUAL_TILES[dtype])
+    tiles = [best, *[tile for tile in _SMALLER_TILES if tile.width < best.width]]
+    usable = [tile for tile in tiles if fits(tile, dtype, machine)]
+    return usable or [tile for tile in _LAST_RESORTS if fits(tile, dtype, machine)][:2]
+
+
+def groups_for(shape: Sequence[Size], tile: ProductTile) -> Size:
+    count, rows, _, columns = shape
+    return count * ceil_div(rows, tile.width) * ceil_div(columns, tile.width)
+
+
+def choose(shape: Sequence[Size], dtype: str, machine: Machine) -> tuple[ProductTile, Size]:
+    """Return the largest tile that fills the device, and the span of each part of the depth."""
+    count, rows, depth, columns = shape
+    busy, tiles = _GROUPS_PER_UNIT * machine.units, tiles_for(shape, dtype, machine)
+    may_split = depth >= _DEEP or any(count * n * depth >= _LARGE_FACTOR for n in (rows, columns))
+    for tile in tiles:
+        groups, is_last = groups_for(shape, tile), tile is tiles[-1]
+        if not is_last and (2 * rows <= tile.width or 2 * columns <= tile.width):
+            continue
+        if groups >= busy:
+            break
+        # Each part's sums cross memory twice, which a larger tile must have the depth to pay for.
+        most = ceil_div(depth, _SHALLOWEST_PART if is_last else 4 * tile.width)
+        if may_split and (is_last or groups * most >= 2 * busy):
+            parts = smaller(ceil_div(2 * busy, groups), most)
+            return tile, ceil_div(depth, parts * tile.depth) * tile.depth
+    return tile, depth
