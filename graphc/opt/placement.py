@@ -164,9 +164,10 @@ def place(fgraph: FunctionGraph, target: Target) -> None:
             for y in node.outputs:
                 y.type = y.type.clone(device="opencl")
     for position, y in enumerate(list(fgraph.outputs)):
-        is_resident = position in fgraph.updates and _on_device(
-            fgraph.inputs[fgraph.updates[position]]
-        )
+        state = fgraph.inputs[fgraph.updates[position]] if position in fgraph.updates else None
+        if state is not None and not state.clients and _on_device(y):
+            state.type = state.type.clone(device="opencl")  # it stays where it is computed
+        is_resident = state is not None and _on_device(state)
         if position not in fgraph.unplaced:
             need("output", position, y, is_resident or position in fgraph.resident)
 

@@ -211,3 +211,9 @@ def test_norms_ties_and_repeats_need_no_trip_to_the_host(counted, rng):
     assert_allclose(slope, plain(*given), 1e-5, 1e-6)
     assert waits == 1
     assert moved < 1.5 * slope.nbytes
+
+
+def test_a_shared_value_that_is_only_written_stays_on_the_device(counted):
+    x, y = (graphc.shared(np.zeros(1000, "float32")) for _ in range(2))
+    (f := graphc.function([], updates={y: x + 1}))()
+    assert counted(f)[1:] == (1, 0) and y.get_value().all()
