@@ -109,7 +109,7 @@ class Budget:
         self.launches += times
         self.entries[Entry.of(launch)] = None
         expressions = [x for x in walk(*kernel.body) if isinstance(x, ir.Expression)]
-        self.double_kernels += any(x.type.dtype == "float64" for x in expressions)
+        self.double_kernels += any(x.type.dtype.needs_fp64 for x in expressions)
         if isinstance(launch, program_ir.Merged) or launch.is_plain:
             return
         work = _accesses(kernel.body, dict(zip(kernel.scalars, launch.scalars)), items)

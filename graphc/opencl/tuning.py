@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.machine import PRODUCT_TILES, ProductTile
 from graphc.backends.opencl import tuned
 from graphc.backends.opencl.device import OpenCLDevice
@@ -48,7 +49,9 @@ def tune() -> Iterator[str]:
         values = np.random.default_rng(0).integers(-4, 5, (order, order)).astype(dtype)
         times = {}
         for tile in PRODUCT_TILES:
-            if fits(tile, dtype, device.limits) and (seconds := _seconds(device, tile, values)):
+            if fits(tile, DType.of(dtype), device.limits) and (
+                seconds := _seconds(device, tile, values)
+            ):
                 times[tile] = seconds
                 yield f"  {dtype}, {tile}: {2e-9 * order**3 / seconds:,.1f} GFLOP/s"
         if times:

@@ -38,10 +38,6 @@ _OPERATIONS = {
 }
 
 
-def _dtype(kind):
-    return np.dtype(str(kind.dtype).replace("index", "int64"))
-
-
 class _Abort(Exception):
     pass
 
@@ -67,14 +63,14 @@ class _Call:
             case ir.Swap(vector, distance):
                 result = self.value(vector)[np.arange(x.type.lanes) ^ distance]
             case ir.Operation("bitcast", (source,)):
-                return self.value(source).view(_dtype(x.type))
+                return self.value(source).view(x.type.dtype.numpy)
             case ir.Operation(name, operands):
                 result = _OPERATIONS[name](*map(self.value, operands))
             case ir.Call(called, arguments):
                 inner = _Call(dict(zip(called.parameters, map(self.value, arguments))))
                 inner.run(called.body)
                 return inner.value(called.result)
-        return np.asarray(result).astype(_dtype(x.type))[()]
+        return np.asarray(result).astype(x.type.dtype.numpy)[()]
 
     def run(self, block):
         for statement in block:
@@ -119,7 +115,7 @@ class _Queue(Queue):
         def run(*numbers):
             if tuple(self.gates[: len(dispatch.gates)]) != dispatch.gates:
                 return
-            values = {x: np.empty(x.length, _dtype(x)) for x in kernel.arrays}
+            values = {x: np.empty(x.length, x.dtype.numpy) for x in kernel.arrays}
             values |= zip(kernel.scalars, map(np.int64, numbers))
             values |= map(_memory, kernel.pointers, numbers[len(kernel.scalars) :])
             call = _Call(values)
@@ -166,7 +162,7 @@ class _Memory:
 
 
 def _memory(pointer, address):
-    return pointer, _Memory(_dtype(pointer), address)
+    return pointer, _Memory(pointer.dtype.numpy, address)
 
 
 class Interpreter(Accelerator):

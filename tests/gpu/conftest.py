@@ -2,7 +2,6 @@ import ctypes
 import dataclasses
 import re
 
-import numpy as np
 import pytest
 
 import graphc
@@ -77,7 +76,7 @@ def run(gpu):
         assert launches
         for launch in launches:
             local = [x for x in launch.kernel.arrays if x.space.name == "LOCAL"]
-            assert sum(x.length * np.dtype(x.dtype).itemsize for x in local) <= limits.local_bytes
+            assert sum(x.length * x.dtype.itemsize for x in local) <= limits.local_bytes
             assert launch.group_size <= limits.group_limit
         return results
 

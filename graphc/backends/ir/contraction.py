@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of, reductions
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Shape
@@ -96,7 +97,7 @@ class Contraction:
 
     def loop(self, acc_dtype: str | None = None) -> Loop:
         """Join the formulas into one loop, whose sums accumulate in ``acc_dtype``."""
-        wide = acc_dtype or ("float32" if self.dtype == "float16" else self.dtype.name)
+        wide = acc_dtype or DType.of(self.dtype).loaded.name
         body = _joined(self.left.body, self.right.body, self.epilogue.body, self.depth, wide)
         return Loop(self.shape, body, self.views[: body.nin], self.results)
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from graphc import scalar
 from graphc.backends.ir.contraction import itself
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
 from graphc.backends.ir.kernel.nodes import Kernel, Pointer, Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.counters import Counter, Phase
@@ -68,10 +69,10 @@ def settled(x: View) -> View:
 
 def _as_seen_by(pointer: Pointer, x: View) -> View:
     """A kernel with compensated sums finds two float32 in the room of a float64."""
-    if (pointer.dtype, x.dtype.name) != ("float32", "float64"):
+    if (pointer.dtype, DType.of(x.dtype)) != (FLOAT32, FLOAT64):
         return x
     strides = (*[2 * stride for stride in x.strides], 1)
-    return Strided(x.memory, np.dtype("float32"), (*x.shape, 2), strides, 2 * x.offset)
+    return Strided(x.memory, FLOAT32.numpy, (*x.shape, 2), strides, 2 * x.offset)
 
 
 def copying(destination: View, source: View) -> Loop:

@@ -11,12 +11,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Strided
 from graphc.graph import Constant, Variable
 from graphc.scalar import Cast, Composite, ScalarType, as_scalar, cast
-from graphc.scalar.dtypes import complex_dtypes, real_part
+from graphc.scalar.dtypes import real_part
 from graphc.scalar.fused import Lookup, Put, Reduce
 from graphc.scalar.op import ScalarNode, like
 from graphc.scalar.type import ScalarVariable
@@ -212,7 +213,7 @@ def _each(function: Callable[..., ScalarVariable], *operands: Number) -> Number:
 
 
 def _converted(x: Number, dtype: str) -> Number:
-    if dtype not in complex_dtypes:
+    if not DType.of(dtype).is_complex:
         return cast(x.re, "bool") | cast(x.im, "bool") if isinstance(x, Pair) else cast(x, dtype)
     pair = x if isinstance(x, Pair) else Pair(x, as_scalar(0))
     return _each(lambda part: cast(part, real_part(dtype)), pair)
@@ -246,7 +247,7 @@ def is_complex(body: Composite) -> bool:
         *body.outputs,
         *(x for node in body.nodes for x in (*node.inputs, node.out)),
     )
-    return any(x.dtype in complex_dtypes for x in values)
+    return any(DType.of(x.dtype).is_complex for x in values)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -256,18 +257,18 @@ def real_body(body: Composite) -> Composite:
     for x in body.inputs:
         parts = [
             ScalarType(real_part(x.dtype)).make_variable()
-            for _ in range(1 + (x.dtype in complex_dtypes))
+            for _ in range(1 + DType.of(x.dtype).is_complex)
         ]
         values[x] = Pair(*parts) if len(parts) == 2 else parts[0]
 
     def value_of(x: ScalarVariable) -> Number:
-        if isinstance(x, Constant) and x.type.dtype in complex_dtypes:
+        if isinstance(x, Constant) and DType.of(x.type.dtype).is_complex:
             return Pair(as_scalar(x.data.real), as_scalar(x.data.imag))
         return values.get(x, x)
 
     for node in body.nodes:
         operands = [value_of(x) for x in node.inputs]
-        if any(x.dtype in complex_dtypes for x in (*node.inputs, node.out)):
+        if any(DType.of(x.dtype).is_complex for x in (*node.inputs, node.out)):
             values[node.out] = _lowered(node, operands)
         else:
             values[node.out] = ScalarNode(node.op, operands, [node.out.clone()]).out
@@ -278,7 +279,7 @@ def real_body(body: Composite) -> Composite:
 
 
 def _halves(value: View) -> list[View]:
-    if value.dtype.kind != "c":
+    if not DType.of(value.dtype).is_complex:
         return [value]
     dtype = np.dtype(real_part(value.dtype.name))
     strides = tuple(2 * stride for stride in value.strides)

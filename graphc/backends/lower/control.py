@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import BOOL, DType
 from graphc.backends.ir.program.counters import Counter, Phase
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.gates import is_queued
@@ -226,7 +227,7 @@ def plan_choice(
         (*arm.steps, *[HandOver(node, *pair) for pair in zip(results, made)])
         for arm, made in zip(arms, (if_true, if_false))
     ]
-    if condition.memory.place is Place.DEVICE or condition.dtype != "bool":
+    if condition.memory.place is Place.DEVICE or DType.of(condition.dtype) is not BOOL:
         condition = _truth(plan, condition, _is_worth_skipping((*blocks[0], *blocks[1])))
     plan.steps.append(Branch(node, condition, *blocks))
     return results

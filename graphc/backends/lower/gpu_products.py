@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphc.backends.ir.contraction import Contraction
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.sizes import ceil_div
 from graphc.backends.lower.builder import Plan
 from graphc.backends.schedule import gpu, gpu_tiles
@@ -19,7 +20,7 @@ def launch_on_gpu(plan: Plan, product: Contraction) -> None:
         plan.machine.costs,
     )
     whole, sizes, (_, rows, depth, columns) = stack.product, stack.sizes, stack.roles
-    tile, span = gpu_tiles.choose(sizes, whole.dtype.name, plan.machine)
+    tile, span = gpu_tiles.choose(sizes, DType.of(whole.dtype), plan.machine)
     parts = None
     if span < sizes[2]:
         parts = plan.allocate([ceil_div(sizes[2], span), *whole.result_shape], whole.dtype)

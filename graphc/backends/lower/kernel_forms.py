@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop
 from graphc.backends.lower.complex_numbers import is_complex, real_body
 from graphc.backends.machine import Machine
 from graphc.backends.maths.scalar_ops import has_expression
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put, Reduce
-
-DOUBLES = ("float64", "complex128")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -23,11 +22,12 @@ def has_kernel_form(body: Composite, fp64: bool) -> bool:
         except NotImplementedError:
             return False
     values = [*body.inputs, *(x for node in body.nodes for x in (*node.inputs, node.out))]
-    if not fp64 and any(x.dtype in DOUBLES for x in values):
+    if not fp64 and any(DType.of(x.dtype).needs_fp64 for x in values):
         return False
     for node in body.nodes:
         if isinstance(node.op, Reduce):
-            if not fp64 and node.op.acc_dtype in DOUBLES and node.op.scalar_op != scalar.add:
+            is_double = DType.of(node.op.acc_dtype).needs_fp64
+            if is_double and not fp64 and node.op.scalar_op != scalar.add:
                 return False
         elif not isinstance(node.op, (Lookup, Put)) and not has_expression(node, fp64):
             return False

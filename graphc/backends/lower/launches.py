@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphc.backends.ir.dtypes import FLOAT64, DType
 from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
@@ -68,7 +69,7 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
         loop = real_loop(loop)
     machine = machine or machine_for(plan, has_kernel_form(loop.body, False))
     is_copy = not loop.carries and set(loop.stored) <= set(loop.body.inputs)
-    if is_copy and not machine.fp64 and loop.results[0].dtype == "float64":
+    if is_copy and not machine.fp64 and DType.of(loop.results[0].dtype) is FLOAT64:
         loop = _as_bits(loop)
     for node in loop.body.nodes:
         if isinstance(node.op, (Lookup, Put)):

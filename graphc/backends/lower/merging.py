@@ -12,6 +12,7 @@ from typing import cast
 
 import numpy as np
 
+from graphc.backends.ir.dtypes import INDEX, INT64, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     at_most,
@@ -60,19 +61,19 @@ def nanoseconds(steps: Steps) -> float:
     return total
 
 
-def _private_storages(steps: Steps) -> dict[Storage, str]:
+def _private_storages(steps: Steps) -> dict[Storage, DType]:
     """Find the small temporaries that only plain code reaches, each with its one dtype."""
-    dtypes, refused = collections.defaultdict[Storage, set[str]](set), set[Storage]()
+    dtypes, refused = collections.defaultdict[Storage, set[DType]](set), set[Storage]()
     for step in all_steps(steps):
         for view in step.reads:
-            dtypes[view.memory].add(view.dtype.name)
+            dtypes[view.memory].add(DType.of(view.dtype))
             if motion(view).phases or (isinstance(step, Launch) and not step.is_plain):
                 refused.add(view.memory)
     return {
-        storage: found.pop().replace("bool", "int8")
-        for storage, found in dtypes.items()
+        storage: dtype.stored
+        for storage, (dtype, *others) in dtypes.items()
         if storage.kind is Kind.TEMPORARY and storage not in refused
-        if len(found) == 1 and found != {"float16"}
+        if not others and dtype.loaded is dtype
         if are_plain([storage.nbytes]) and storage.nbytes <= _MOST_PRIVATE_BYTES
     }
 
@@ -86,7 +87,7 @@ class _Merger:
         self.private: dict[Storage, ir.Pointer] = {}
         written = written_by(steps)
         for storage, dtype in _private_storages(steps).items():
-            length, name = storage.nbytes // np.dtype(dtype).itemsize, f"own{len(self.private)}"
+            length, name = storage.nbytes // dtype.itemsize, f"own{len(self.private)}"
             if storage in written:
                 self.private[storage] = ir.Pointer(name, dtype, ir.Space.PRIVATE, length)
 
@@ -114,7 +115,7 @@ class _Merger:
         start = Strided(
             view.memory, view.dtype, (), (), cast(Size, outside) if outside.phases else 0
         )
-        pointer = ir.Pointer(f"b{len(self.pointers)}", view.dtype.name.replace("bool", "int8"))
+        pointer = ir.Pointer(f"b{len(self.pointers)}", DType.of(view.dtype).stored)
         key = view.memory, pointer.dtype, outside.key
         return ir.Address(self.pointers.setdefault(key, (pointer, start))[0], index)
 
@@ -141,7 +142,7 @@ class _Merger:
             if not isinstance(x, ir.Load) or x.pointer not in views:
                 return x
             known = views[x.pointer].memory.elements
-            if isinstance(known, np.ndarray) and known.size == 1 and known.dtype.kind != "c":
+            if isinstance(known, np.ndarray) and known.size == 1 and np.isrealobj(known):
                 return ir.literal(known.item(), x.type)
             at = self.address(views[x.pointer])
             return load(at.pointer, at.index + x.index)
@@ -182,7 +183,7 @@ class _Merger:
                 failure = self.failure(step, around) if step.kernel.may_fault else 0
                 return (self.written_out if step.is_plain else self.invoked)(step, failure)
             case Read(_, counter, index):
-                value = convert(self.value(index), "index")
+                value = convert(self.value(index), INDEX)
                 return ir.Let(self.counter(counter), value)
             case Repeat(_, _, count):
                 return self.loop(step, ir.Literal(0), self.size(count), around)
@@ -197,17 +198,17 @@ class _Merger:
     def stretch(self, step: Repeat, progress: View, span: Size) -> ir.Block:
         first, end, done = ir.Var("first"), ir.Var("end"), self.value(progress)
         return (
-            ir.Let(first, convert(done, "index")),
+            ir.Let(first, convert(done, INDEX)),
             ir.Let(end, at_most(first + self.size(span), self.size(step.count))),
             self.loop(step, first, end, ()),
-            ir.Store(done, convert(end, "int64")),
+            ir.Store(done, convert(end, INT64)),
         )
 
     def exchanges(self, shared: Set[Storage]) -> Iterator[tuple[ir.For, ir.For]]:
         """Yield the copies in and out, for each array of its own that other steps use too."""
         for storage, own in self.private.items():
             if storage in shared:
-                k, at = ir.Var("k"), self.in_memory(Strided(storage, np.dtype(own.dtype), (), ()))
+                k, at = ir.Var("k"), self.in_memory(Strided(storage, own.dtype.numpy, (), ()))
                 pair = load(own, k), load(at.pointer, k)
                 moves = ir.Store(*pair), ir.Store(*pair[::-1])
                 inward, outward = (

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from graphc.backends.ir.contraction import Contraction, Formula
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.steps import Multiply
 from graphc.backends.ir.program.storage import Kind, View
@@ -96,15 +97,14 @@ def _launch_each(plan: Plan, loop: Loop) -> None:
 
 def suits_tiles(plan: Plan, product: Contraction) -> bool:
     """Thin and tiny products, and those that are not of real floats, are loops like any other."""
-    roles, machine, dtype = Roles.of(product), plan.machine, product.dtype
+    roles, machine, dtype = Roles.of(product), plan.machine, DType.of(product.dtype)
     return (
-        dtype in (np.float32, np.float64)
+        dtype in (FLOAT32, FLOAT64)
         and not roles.is_thin
         and not _is_batch_of_tiny(plan, product)
         and not is_plain(plan, product.loop())
         and not (
-            machine.is_gpu
-            and not gpu_tiles.tiles_for(roles.sizes(product.shape), dtype.name, machine)
+            machine.is_gpu and not gpu_tiles.tiles_for(roles.sizes(product.shape), dtype, machine)
         )
     )
 
@@ -116,9 +116,8 @@ def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) ->
         _launch_each(plan, product.loop())
     elif not suits_tiles(plan, product):
         is_long = math.prod(product.shape[axis] for axis in product.depth) > _LONG_SUM
-        is_widened = (
-            product.dtype == np.float32 and machine.fp64 and machine.has_fast_fp64 and is_long
-        )
+        is_single = DType.of(product.dtype) is FLOAT32
+        is_widened = is_single and is_long and machine.fp64 and machine.has_fast_fp64
         launch(plan, product.loop("float64" if is_widened else None))
     elif machine.is_gpu:
         launch_on_gpu(plan, product)

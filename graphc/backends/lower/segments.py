@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Compute, Multiply, Program, Step, all_steps
 from graphc.backends.ir.program.storage import Symbolic, View
@@ -47,7 +48,7 @@ def _lacks_kernel(step: Step, plan: Plan) -> bool:
     """BLAS multiplies complex matrices faster than a loop does."""
     if not isinstance(step, Compute) or step.place is not Place.HOST:
         return False
-    is_complex_product = isinstance(step, Multiply) and step.writes[0].dtype.kind == "c"
+    is_complex_product = isinstance(step, Multiply) and DType.of(step.writes[0].dtype).is_complex
     return is_complex_product or not can_launch(step.loop, plan.machines[Place.HOST])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.storage import Kind, Symbolic, View, known
 from graphc.backends.lower.bodies import body_for
 from graphc.backends.lower.builder import Plan, constant
@@ -15,14 +16,13 @@ from graphc.backends.lower.planners.registry import planner_for
 from graphc.backends.lower.size_terms import body_terms
 from graphc.graph import Apply
 from graphc.graph.interpreter import perform_purely
-from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor import Join
 from graphc.tensor.shaping.shapes import MakeVector
 
 
 def is_known_count(node: Apply, inputs: Sequence[View]) -> bool:
     """Say whether a node works out whole numbers, or casts, from values known while planning."""
-    are_counts = all(not y.ndim and y.dtype in discrete_dtypes for y in node.outputs)
+    are_counts = all(not y.ndim and DType.of(y.dtype).is_exact for y in node.outputs)
     are_counts |= isinstance(getattr(node.op, "scalar_op", None), scalar.Cast)
     return are_counts and all(x.memory.kind is Kind.CONSTANT and not x.ndim for x in inputs)
 

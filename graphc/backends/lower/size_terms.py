@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir import sizes
+from graphc.backends.ir.dtypes import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, DType
 from graphc.backends.ir.sizes import ScalarFunction, Size, are_plain, larger
 from graphc.backends.lower.bodies import body_for
 from graphc.backends.maths.scalar_ops import has_expression
@@ -20,6 +21,7 @@ from graphc.scalar.fused import Reduce, identity_of
 from graphc.scalar.op import ScalarOp
 from graphc.scalar.type import ScalarVariable
 
+_FIT_INT64 = frozenset([INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32])
 _NEVER_OVERFLOWS = 1 << 24
 
 
@@ -41,7 +43,7 @@ _ON_SIZES: dict[ScalarOp, Callable[..., Size]] = {
 
 
 def _term(op: ScalarOp, dtypes: tuple[str, ...], dtype: str, *operands: Size) -> Size:
-    is_whole = dtype == "int64" and all(np.can_cast(x, dtype) and x != "bool" for x in dtypes)
+    is_whole = DType.of(dtype) is INT64 and _FIT_INT64.issuperset(map(DType.of, dtypes))
     is_small = all(abs(x) < _NEVER_OVERFLOWS for x in operands if are_plain([x]))
     if op in _ON_SIZES and is_whole and is_small:
         return _ON_SIZES[op](*operands)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import resources
 from math import inf, nan
 
+from graphc.backends.ir.dtypes import DType, DTypeKind
 from graphc.backends.ir.kernel.build import bitcast, equal, select
 from graphc.backends.ir.kernel.nodes import Expression, literal, operation
 
@@ -22,7 +23,7 @@ class Constants:
     """The constants of an expression's precision, as attributes."""
 
     def __init__(self, model: Expression) -> None:
-        self._values = table(model.type.dtype)
+        self._values = table(model.type.dtype.name)
 
     def __getattr__(self, name: str) -> float:
         value = self._values[name]
@@ -35,11 +36,11 @@ def like(model: Expression, value: float) -> Expression:
 
 
 def bits(x: Expression) -> Expression:
-    return bitcast(x, f"uint{x.type.bits}")
+    return bitcast(x, DType.sized(DTypeKind.UNSIGNED, x.type.bits))
 
 
 def from_bits(x: Expression) -> Expression:
-    return bitcast(x, f"float{x.type.bits}")
+    return bitcast(x, DType.sized(DTypeKind.FLOAT, x.type.bits))
 
 
 def absolute(x: Expression) -> Expression:
@@ -91,7 +92,7 @@ def _horner(coefficients: Sequence[float], x: Expression) -> Expression:
 
 def polynomial(name: str, x: Expression) -> Expression:
     """Evaluate a stored polynomial. A long one runs as two Horner chains, to halve the latency."""
-    coefficients = table(x.type.dtype)[f"P_{name}"]
+    coefficients = table(x.type.dtype.name)[f"P_{name}"]
     assert isinstance(coefficients, list)
     if len(coefficients) < _LONG_POLYNOMIAL:
         return _horner(coefficients, x)

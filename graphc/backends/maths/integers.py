@@ -14,7 +14,7 @@ _LOW_WORD = 0xFFFFFFFF
 
 
 def _divisor(b: Expression) -> Expression:
-    return select(equal(b, 0) | equal(b, -1) if b.type.kind == "i" else equal(b, 0), 1, b)
+    return select(equal(b, 0) | equal(b, -1) if b.type.dtype.is_signed else equal(b, 0), 1, b)
 
 
 def _rounded_up(rest: Expression, b: Expression) -> Expression:
@@ -26,7 +26,7 @@ def _rounded_up(rest: Expression, b: Expression) -> Expression:
 def quotient(a: Expression, b: Expression) -> Expression:
     divisor = _divisor(b)
     whole = a / divisor
-    if a.type.kind == "i":
+    if a.type.dtype.is_signed:
         whole = select(_rounded_up(a - whole * divisor, b), whole - 1, whole)
     return select(equal(divisor, b), whole, a * b)
 
@@ -34,7 +34,7 @@ def quotient(a: Expression, b: Expression) -> Expression:
 @subroutine
 def remainder(a: Expression, b: Expression) -> Expression:
     rest = a % _divisor(b)
-    return select(_rounded_up(rest, b), rest + b, rest) if a.type.kind == "i" else rest
+    return select(_rounded_up(rest, b), rest + b, rest) if a.type.dtype.is_signed else rest
 
 
 @while_loop(lambda result, square, rest: unequal(rest, 0))
@@ -45,7 +45,7 @@ def _by_squaring(result: Expression, square: Expression, rest: Expression) -> li
 @subroutine
 def int_power(base: Expression, exponent: Expression) -> Expression:
     """Exponentiation by squaring. A negative exponent gives the true result, truncated."""
-    if base.type.kind == "u":
+    if not base.type.dtype.is_signed:
         return _by_squaring(like(base, 1), base, exponent)
     is_negative = exponent < 0
     power = _by_squaring(like(base, 1), base, select(is_negative, exponent & 1, exponent))
@@ -57,7 +57,7 @@ def shift_left(a: Expression, b: Expression) -> Expression:
 
 
 def shift_right(a: Expression, b: Expression) -> Expression:
-    if a.type.kind == "u":
+    if not a.type.dtype.is_signed:
         return select(b < a.type.bits, a >> b, 0)
     return a >> select(bits(b) < a.type.bits, b, a.type.bits - 1)
 

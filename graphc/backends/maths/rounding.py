@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import inf, nan
 
+from graphc.backends.ir.dtypes import INT64, UINT64, DType, DTypeKind
 from graphc.backends.ir.kernel.build import at_least, at_most, convert, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, with_sign
@@ -51,7 +52,7 @@ def round_to_half(x: Expression) -> Expression:
 
 def unpack(size: Expression) -> tuple[Expression, Expression]:
     """Return the significand and the biased exponent (1 for a subnormal) as uint64."""
-    c, word = Constants(size), convert(bits(size), "uint64")
+    c, word = Constants(size), convert(bits(size), UINT64)
     exponent = at_least(word >> c.MANTISSA, 1)
     return word - ((exponent - 1) << c.MANTISSA), exponent
 
@@ -71,8 +72,8 @@ def fmod(a: Expression, b: Expression) -> Expression:
     divides = (size >= modulus) & (size < inf) & (modulus > 0)
     (top, high), (bottom, low) = (unpack(select(divides, x, 1)) for x in (size, modulus))
     rest = _shifted_remainder(top % bottom, high - low, bottom, like(top, 63 - c.MANTISSA))
-    unit = from_bits(convert(low, f"uint{a.type.bits}") << c.MANTISSA)
-    exact = convert(convert(rest, "int64"), a.type.dtype) * 2.0**-c.MANTISSA * unit
+    unit = from_bits(convert(low, DType.sized(DTypeKind.UNSIGNED, a.type.bits)) << c.MANTISSA)
+    exact = convert(convert(rest, INT64), a.type.dtype) * 2.0**-c.MANTISSA * unit
     return select(divides, with_sign(exact, a), select(size < modulus, a, nan))
 
 

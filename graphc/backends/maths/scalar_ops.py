@@ -11,6 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphc.backends.ir import dtypes
+from graphc.backends.ir.dtypes import DType, DTypeKind
 from graphc.backends.ir.kernel.build import bitcast, convert, equal, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression, ValueType, literal, operation
 from graphc.backends.maths import (
@@ -56,7 +58,7 @@ _NUMBERS: dict[str, Formula] = {
 _UNSIGNED: dict[str, Formula] = {
     **_NUMBERS,
     **dict.fromkeys([*_ROUNDINGS, "abs_"], _same),
-    **dict.fromkeys(["isnan", "isinf"], lambda x: literal(False, x.type.of("bool"))),
+    **dict.fromkeys(["isnan", "isinf"], lambda x: literal(False, x.type.of(dtypes.BOOL))),
     "and_": operator.and_,
     "or_": operator.or_,
     "xor": operator.xor,
@@ -118,72 +120,74 @@ _FLOATS: dict[str, Formula] = {
     "i1": lambda x: bessel.iv(like(x, 1), x),
     "angle": lambda x: trigonometric.arctan2(like(x, 0), x),
 }
-_TABLES = {"b": _BOOLEANS, "u": _UNSIGNED, "i": _SIGNED, "f": _FLOATS}
+_TABLES = {
+    DTypeKind.BOOL: _BOOLEANS,
+    DTypeKind.UNSIGNED: _UNSIGNED,
+    DTypeKind.SIGNED: _SIGNED,
+    DTypeKind.FLOAT: _FLOATS,
+}
 
 
-def held_as(dtype: str) -> ValueType:
-    return ValueType("float32" if dtype == "float16" else dtype)
-
-
-def constant(value: np.generic | np.ndarray, dtype: str) -> Expression:
-    return literal(np.asarray(value).astype(dtype).item(), held_as(dtype))
+def constant(value: np.generic | np.ndarray, dtype: DType) -> Expression:
+    return literal(np.asarray(value).astype(dtype.numpy).item(), ValueType(dtype.loaded))
 
 
 def identity(combiner: str, kind: ValueType) -> Expression:
     """Return the identity element of a reduction by ``combiner``."""
-    return literal(identity_of(SCALAR_OPS[combiner], kind.dtype).item(), kind)
+    return literal(identity_of(SCALAR_OPS[combiner], kind.dtype.name).item(), kind)
 
 
-def cast(x: Expression, source: str, target: str) -> Expression:
-    if source == target:
+def cast(x: Expression, source: DType, target: DType) -> Expression:
+    if source is target:
         return x
-    if target == "bool":
+    if target is dtypes.BOOL:
         return unequal(x, 0)
-    if source == "bool":
-        return select(x, literal(1, held_as(target)), 0)
-    if target == "float16":
-        wide = x if source == "float64" else convert(x, "float32")
-        return convert(rounding.round_to_half(wide), "float32")
-    if x.type.kind == "f" and target in ("int8", "int16", "uint8", "uint16", "uint32"):
+    if source is dtypes.BOOL:
+        return select(x, literal(1, ValueType(target.loaded)), 0)
+    if target is dtypes.FLOAT16:
+        wide = x if source is dtypes.FLOAT64 else convert(x, dtypes.FLOAT32)
+        return convert(rounding.round_to_half(wide), dtypes.FLOAT32)
+    if x.type.dtype.is_float and target.wraps and (target.bits < 32 or target is dtypes.UINT32):
         # NumPy goes through a wider integer, so that a value out of range wraps around.
-        x = convert(x, "int64" if target == "uint32" else "int32")
+        x = convert(x, dtypes.INT64 if target is dtypes.UINT32 else dtypes.INT32)
     return convert(x, target)
 
 
 def primitive(name: str, *operands: Expression) -> Expression:
     """ScalarNode a scalar op to operands of the one dtype that it is computed in."""
-    return _TABLES[operands[0].type.kind][name](*operands)
+    return _TABLES[operands[0].type.dtype.kind][name](*operands)
 
 
 def _compared(name: str, a: Expression, b: Expression) -> Expression:
-    if a.type.kind == "b":
-        a, b = (cast(x, "bool", "int32") for x in (a, b))
+    if a.type.dtype is dtypes.BOOL:
+        a, b = (cast(x, dtypes.BOOL, dtypes.INT32) for x in (a, b))
     if a.type == b.type:
         return operation(name, a, b)
     # An int64 and a uint64: where the first is negative, the outcome is known.
-    is_negative, letter = (a < 0, "l") if a.type.kind == "i" else (b < 0, "g")
-    usual = operation(name, bitcast(a, "uint64"), bitcast(b, "uint64"))
+    is_negative, letter = (a < 0, "l") if a.type.dtype.is_signed else (b < 0, "g")
+    usual = operation(name, bitcast(a, dtypes.UINT64), bitcast(b, dtypes.UINT64))
     return is_negative | usual if name[0] in (letter, "n") else ~is_negative & usual
 
 
-def _operand_dtypes(node: ScalarNode) -> tuple[str, ...]:
+def _operand_dtypes(node: ScalarNode) -> list[DType]:
     assert isinstance(node.op, Primitive)
-    return node.op.operand_dtypes(tuple(x.dtype for x in node.inputs), node.out.dtype)
+    names = node.op.operand_dtypes(tuple(x.dtype for x in node.inputs), node.out.dtype)
+    return [*map(DType.of, names)]
 
 
 def has_expression(node: ScalarNode, fp64: bool) -> bool:
     if not isinstance(node.op, Primitive):
         return isinstance(node.op, Cast)
     wanted, name = _operand_dtypes(node), node.op.name
-    is_known = name in (*_COMPARISONS, "switch", "second") or name in _TABLES.get(wanted[0][0], ())
-    return is_known and (fp64 or "float64" not in wanted)
+    formulas = _TABLES.get(wanted[0].kind, {})
+    is_known = name in (*_COMPARISONS, "switch", "second") or name in formulas
+    return is_known and (fp64 or dtypes.FLOAT64 not in wanted)
 
 
 def expression_for(node: ScalarNode, inputs: Sequence[Expression]) -> Expression:
-    result = node.out.dtype
+    *given, result = [DType.of(x.dtype) for x in (*node.inputs, node.out)]
     if isinstance(node.op, Cast):
-        return cast(inputs[0], node.inputs[0].dtype, result)
-    given = [x.dtype for x in node.inputs]
+        return cast(inputs[0], given[0], result)
     name, operands = node.op.name, list(map(cast, inputs, given, _operand_dtypes(node)))
     if name in _COMPARISONS:
         return _compared(_COMPARISONS[name], *operands)

@@ -16,7 +16,7 @@ _Definition = Callable[..., tuple[ir.Block, Expression]]
 
 
 def _contract(x: ir.Node) -> ir.Node:
-    if not isinstance(x, ir.Operation) or x.type.kind != "f":
+    if not isinstance(x, ir.Operation) or not x.type.dtype.is_float:
         return x
     match x.name, x.operands:
         case ("add", (ir.Operation("mul", (a, b)), c) | (c, ir.Operation("mul", (a, b)))):

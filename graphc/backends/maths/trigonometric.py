@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable
 
+from graphc.backends.ir.dtypes import INDEX, INT64, UINT64, DType, DTypeKind
 from graphc.backends.ir.kernel.build import at_most, bitcast, convert, equal, load, select, unequal
 from graphc.backends.ir.kernel.nodes import Expression, Pointer, Space
 from graphc.backends.maths.floats import (
@@ -55,18 +56,18 @@ def _payne_hanek(x: Expression) -> Reduction:
     """Reduce a huge angle by multiplying with the 192 bits of 2 / pi that matter."""
     c, dtype = Constants(x), x.type.dtype
     significand, exponent = unpack(select(absolute(x) >= 1, absolute(x), 1))
-    digits = Pointer("two_over_pi", "uint64", Space.CONSTANT, table=_words("TWO_OVER_PI"))
+    digits = Pointer("two_over_pi", UINT64, Space.CONSTANT, table=_words("TWO_OVER_PI"))
     start = exponent + (62 - c.BIAS - c.MANTISSA)  # the table begins with a word of zeros
-    place, shift = convert(start >> 6, "index"), start & 63
+    place, shift = convert(start >> 6, INDEX), start & 63
     words = [load(digits, place + k) for k in range(4)]
     window = [(a << shift) | (b >> 1 >> (63 - shift)) for a, b in itertools.pairwise(words)]
     top, low = _mul_128_by_64(window[1], window[2], significand)
     top += window[0] * significand
-    fraction = bitcast(top << 2, "int64") >> 2
+    fraction = bitcast(top << 2, INT64) >> 2
     sign, quarter_pi = bits(fraction >> 63), like(top, *_words("QUARTER_PI"))
     lead, trail = _mul_128_by_64(bits(fraction) ^ sign, low ^ sign, quarter_pi)
     size = (convert(lead, dtype) + convert(trail, dtype) * 2.0**-64) * 2.0**-61
-    quadrant = convert((top >> 62) - sign, f"uint{x.type.bits}")
+    quadrant = convert((top >> 62) - sign, DType.sized(DTypeKind.UNSIGNED, x.type.bits))
     angle = select(unequal(sign, 0) ^ (x < 0), -size, size)
     return angle + (x - x), select(x < 0, 0 - quadrant, quadrant)
 

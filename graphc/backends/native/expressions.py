@@ -5,13 +5,13 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable
 
-import numpy as np
-
+from graphc.backends.ir import dtypes
+from graphc.backends.ir.dtypes import DType, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, broadcast
 from graphc.backends.native.halves import from_half, to_half
 
-_FLOATS = {"float32": "float", "float64": "double"}
+_ELEMENTS = {dtypes.FLOAT32: "float", dtypes.FLOAT64: "double", dtypes.BOOL: "i1"}
 _BITWISE = {name: name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")}
 _ORDERS = ("lt", "le", "gt", "ge")
 _EQUALITY = {"eq": "icmp eq", "ne": "icmp ne"}
@@ -21,17 +21,17 @@ _UNSIGNED = {**_BITWISE, **_EQUALITY, "div": "udiv", "rem": "urem", "shr": "lshr
 _UNSIGNED |= {name: f"icmp u{name}" for name in _ORDERS}
 _REAL = {name: f"f{name}" for name in ("add", "sub", "mul", "div")} | {"ne": "fcmp une"}
 _REAL |= {name: f"fcmp o{name}" for name in (*_ORDERS, "eq")}
-_INSTRUCTIONS = {"i": _SIGNED, "u": _UNSIGNED, "b": _UNSIGNED, "f": _REAL}
+_INSTRUCTIONS = {DTypeKind.SIGNED: _SIGNED, DTypeKind.FLOAT: _REAL}
 _INTRINSICS = {"sqrt": "sqrt", "muladd": "fmuladd"}
 
 
 def llvm_type(kind: ir.ValueType) -> str:
-    element = _FLOATS.get(kind.dtype) or ("i1" if kind.kind == "b" else f"i{kind.bits}")
+    element = _ELEMENTS.get(kind.dtype) or f"i{kind.bits}"
     return element if kind.lanes == 1 else f"<{kind.lanes} x {element}>"
 
 
 def _overload(kind: ir.ValueType) -> str:
-    element = f"f{kind.bits}" if kind.kind == "f" else llvm_type(ir.ValueType(kind.dtype))
+    element = f"f{kind.bits}" if kind.dtype.is_float else llvm_type(ir.ValueType(kind.dtype))
     return element if kind.lanes == 1 else f"v{kind.lanes}{element}"
 
 
@@ -45,23 +45,23 @@ def _listed(element: str, numbers: Iterable[int]) -> str:
 
 
 def _literal(value: float, kind: ir.ValueType) -> str:
-    text = f"0x{struct.pack('>d', value).hex()}" if kind.kind == "f" else str(int(value))
+    text = f"0x{struct.pack('>d', value).hex()}" if kind.dtype.is_float else str(int(value))
     return text if kind.lanes == 1 else f"splat ({llvm_type(ir.ValueType(kind.dtype))} {text})"
 
 
-def _conversion(source: ir.ValueType, target: ir.ValueType) -> str:
-    sign = "u" if "u" in (source.kind, target.kind if source.kind == "f" else "") else "s"
-    if "f" in (source.kind, target.kind) and source.kind != target.kind:
-        return f"fpto{sign}i" if source.kind == "f" else f"{sign}itofp"
+def _conversion(source: DType, target: DType) -> str:
+    sign = "s" if (target if source.is_float else source).is_signed else "u"
+    if source.is_float != target.is_float:
+        return f"fpto{sign}i" if source.is_float else f"{sign}itofp"
     if source.bits == target.bits:
         return "bitcast"
-    if source.kind == "f":
+    if source.is_float:
         return "fpext" if source.bits < target.bits else "fptrunc"
     return "trunc" if source.bits > target.bits else "zext" if sign == "u" else "sext"
 
 
 def _stored_as(access: ir.Load) -> ir.ValueType:
-    return access.type.of("uint16") if access.pointer.dtype == "float16" else access.type
+    return access.type.of(dtypes.UINT16) if access.pointer.dtype is dtypes.FLOAT16 else access.type
 
 
 class LlvmExpressions:
@@ -115,7 +115,7 @@ class LlvmExpressions:
                 )
             case ir.Load(pointer):
                 loaded = self._load(x)
-                is_half = pointer.dtype == "float16"
+                is_half = pointer.dtype is dtypes.FLOAT16
                 return (
                     self.value(from_half(self.named(loaded, _stored_as(x)))) if is_half else loaded
                 )
@@ -129,7 +129,7 @@ class LlvmExpressions:
         raise TypeError(f"a finished kernel holds no {type(x).__name__}")
 
     def _lane_numbers(self, lanes: int) -> ir.Var:
-        return self.named(_listed("i64", range(lanes)), ir.ValueType("index", lanes))
+        return self.named(_listed("i64", range(lanes)), ir.ValueType(dtypes.INDEX, lanes))
 
     def _shuffled(self, vector: str, kind: ir.ValueType, lanes: list[int]) -> str:
         order = f"<{len(lanes)} x i32> {_listed('i32', lanes)}"
@@ -139,14 +139,16 @@ class LlvmExpressions:
         name, lanes = x.name, x.type.lanes
         match name, x.operands:
             case _, (a, b) if name in ir.INFIX:
-                instruction = _INSTRUCTIONS[a.type.kind][name]
-                never_wraps = a.type.dtype == "index" and name in ("add", "sub", "mul")
+                instruction = _INSTRUCTIONS.get(a.type.dtype.kind, _UNSIGNED)[name]
+                never_wraps = a.type.dtype is dtypes.INDEX and name in ("add", "sub", "mul")
                 return self.emit(
                     f"{instruction}{' nsw' * never_wraps} {self.typed(a)}, {self.value(b)}"
                 )
             case "neg", (a,):
                 return (
-                    self.emit(f"fneg {self.typed(a)}") if a.type.kind == "f" else self.value(0 - a)
+                    self.emit(f"fneg {self.typed(a)}")
+                    if a.type.dtype.is_float
+                    else self.value(0 - a)
                 )
             case "not", (a,):
                 return self.value(a ^ -1)
@@ -156,7 +158,7 @@ class LlvmExpressions:
                 given = [(kind, self.value(a)) for a in operands]
                 return self.intrinsic(kind, f"{_INTRINSICS[name]}.{_overload(x.type)}", *given)
             case "convert", (a,):
-                how = _conversion(a.type, x.type)
+                how = _conversion(a.type.dtype, x.type.dtype)
                 converted = self.emit(f"{how} {self.typed(a)} to {kind}")
                 # Out of range, the result is any number, but not poison.
                 return (
@@ -177,7 +179,7 @@ class LlvmExpressions:
         raise TypeError(f"a CPU's kernel holds no {name}")
 
     def _element(self, pointer: ir.Pointer, start: str, distance: ir.Expression) -> str:
-        element = f"i{8 * np.dtype(pointer.dtype).itemsize}"
+        element = f"i{pointer.dtype.bits}"
         return self.emit(f"getelementptr {element}, ptr {start}, {self.typed(distance)}")
 
     def address(self, x: ir.Load | ir.Address) -> str:
@@ -224,7 +226,7 @@ class LlvmExpressions:
     def store(self, store: ir.Store) -> None:
         target, given = store.target, store.value
         start, held, spread = self.address(target), _stored_as(target), target.spread
-        if target.pointer.dtype == "float16":
+        if target.pointer.dtype is dtypes.FLOAT16:
             given = to_half(self.named(self.value(given), given.type))
         kind, value = llvm_type(held), self.value(given)
         if not isinstance(spread, ir.Ramp) or target.is_dense:

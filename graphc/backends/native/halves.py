@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphc.backends.ir.dtypes import FLOAT32, UINT16, UINT32
 from graphc.backends.ir.kernel.build import bitcast, convert, select
 from graphc.backends.ir.kernel.nodes import Expression, literal
 
@@ -11,23 +12,23 @@ _SMALLEST_NORMAL, _OVERFLOWS = 2.0**-14, 2.0**16
 
 
 def from_half(word: Expression) -> Expression:
-    wide = convert(word, "uint32")
+    wide = convert(word, UINT32)
     size = wide & (_SIGN - 1)
-    finite = bitcast(bitcast(size << _DROPPED_BITS, "float32") * 2.0**_BIAS_GAP, "uint32")
+    finite = bitcast(bitcast(size << _DROPPED_BITS, FLOAT32) * 2.0**_BIAS_GAP, UINT32)
     unsigned = select(size >= _INFINITY, (size << _DROPPED_BITS) | 0x7F800000, finite)
-    return bitcast(unsigned | ((wide & _SIGN) << 16), "float32")
+    return bitcast(unsigned | ((wide & _SIGN) << 16), FLOAT32)
 
 
 def to_half(x: Expression) -> Expression:
     """Round to the nearest, and ties to the even one."""
-    word = bitcast(x, "uint32")
+    word = bitcast(x, UINT32)
     magnitude = word & 0x7FFFFFFF
-    size = bitcast(magnitude, "float32")
+    size = bitcast(magnitude, FLOAT32)
     nudge = ((magnitude >> _DROPPED_BITS) & 1) + ((1 << _DROPPED_BITS - 1) - 1)
     normal = (magnitude + nudge - (_BIAS_GAP << 23)) >> _DROPPED_BITS
-    subnormal = bitcast(size + 0.5, "uint32") & 0xFFFF  # floats near 0.5 are as far apart as those
+    subnormal = bitcast(size + 0.5, UINT32) & 0xFFFF  # floats near 0.5 are as far apart as those
     finite = select(size < _SMALLEST_NORMAL, subnormal, normal)
     unsigned = select(
         size < _OVERFLOWS, finite, select(size >= _OVERFLOWS, literal(_INFINITY, word.type), _NAN)
     )
-    return convert(unsigned | ((word >> 16) & _SIGN), "uint16")
+    return convert(unsigned | ((word >> 16) & _SIGN), UINT16)

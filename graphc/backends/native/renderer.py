@@ -9,8 +9,6 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from graphc.backends.ir.commands import SCRATCH_BYTES, STATUS
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, unequal
@@ -240,7 +238,7 @@ def _scratch_layout(kernel: ir.Kernel) -> tuple[dict[ir.Pointer, int], int]:
     """Return where each array that is too large for a stack starts in scratch memory, and their end."""
     starts, end = dict[ir.Pointer, int](), 0
     for array in kernel.arrays:
-        if (nbytes := array.length * np.dtype(array.dtype).itemsize) > _LARGEST_ON_STACK:
+        if (nbytes := array.length * array.dtype.itemsize) > _LARGEST_ON_STACK:
             starts[array], end = end, end + nbytes + -nbytes % _ALIGNMENT
     return starts, end
 

@@ -9,12 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphc.backends.ir import dtypes
+from graphc.backends.ir.dtypes import DType, DTypeKind
 from graphc.backends.ir.kernel.nodes import Kernel, Pointer, Space, ValueType
 
 _ELEMENTS = {
-    "float16": "half", "float32": "float", "float64": "double", "index": "long", "bool": "int",
-    "int8": "char", "int16": "short", "int32": "int", "int64": "long",
-    "uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong",
+    dtypes.FLOAT16: "half", dtypes.FLOAT32: "float", dtypes.FLOAT64: "double",
+    dtypes.INDEX: "long", dtypes.BOOL: "int", dtypes.INT8: "char", dtypes.UINT8: "uchar",
+    dtypes.INT16: "short", dtypes.INT32: "int", dtypes.INT64: "long",
+    dtypes.UINT16: "ushort", dtypes.UINT32: "uint", dtypes.UINT64: "ulong",
 }  # fmt: skip
 _QUALIFIERS = {space: space.name.lower() for space in Space}
 
@@ -54,7 +57,7 @@ def c_type(kind: ValueType) -> str:
 
 
 def index_type(kernel: Kernel) -> str:
-    return _ELEMENTS[f"int{kernel.index_bits}"]
+    return _ELEMENTS[DType.sized(DTypeKind.SIGNED, kernel.index_bits)]
 
 
 def element_type(pointer: Pointer) -> str:
@@ -62,13 +65,13 @@ def element_type(pointer: Pointer) -> str:
 
 
 def read(pointer: Pointer, name: str, index: str) -> str:
-    return (
-        f"vload_half(0, {name} + ({index}))" if pointer.dtype == "float16" else f"{name}[{index}]"
-    )
+    if pointer.dtype is dtypes.FLOAT16:
+        return f"vload_half(0, {name} + ({index}))"
+    return f"{name}[{index}]"
 
 
 def write(pointer: Pointer, name: str, index: str, value: str) -> str:
-    if pointer.dtype == "float16":
+    if pointer.dtype is dtypes.FLOAT16:
         return f"vstore_half({value}, 0, {name} + ({index}));"
     return f"{name}[{index}] = {value};"
 
@@ -88,7 +91,7 @@ def _unaligned(pointer: Pointer, kind: ValueType, use: str) -> str:
     """On a CPU, a packed struct is up to twice as fast as ``vloadn``."""
     struct = f"struct __attribute__((packed, may_alias)) unaligned {{ {c_type(kind)} v; }};"
     place = f"(({_QUALIFIERS[pointer.space]} struct unaligned *)p)->v"
-    return "" if pointer.dtype == "float16" else f"{struct}\n    {use.format(place)}"
+    return "" if pointer.dtype is dtypes.FLOAT16 else f"{struct}\n    {use.format(place)}"
 
 
 def load(name: str, kind: ValueType, pointer: Pointer) -> str:

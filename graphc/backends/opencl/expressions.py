@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from graphc.backends.ir.dtypes import BOOL, FLOAT16, INDEX, INT32, UINT32, UINT64, DType, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.printer import needs_brackets
 from graphc.backends.opencl import dialect
@@ -23,18 +24,18 @@ def subroutine_name(called: ir.Subroutine) -> str:
 
 
 def held_as(kind: ir.ValueType, mask_bits: int = USUAL_MASK) -> ir.ValueType:
-    return kind.of(f"int{mask_bits}") if kind.kind == "b" else kind
+    return kind.of(DType.sized(DTypeKind.SIGNED, mask_bits)) if kind.dtype is BOOL else kind
 
 
 def _number(value: float, kind: ir.ValueType) -> str:
-    if kind.kind == "f":
+    if kind.dtype.is_float:
         special = "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
         if not math.isfinite(value):
             return f"({c_type(ir.ValueType(kind.dtype))}){special}"
         digits, exponent = float(value).hex().split("p")
         plain = f"{value:.1f}" if value * 2 % 1 == 0 and abs(value) < 1e6 else ""
         return (plain or f"{digits.rstrip('0')}p{exponent}") + "f" * (kind.bits == 32)
-    if kind.dtype in ("index", "int32") and abs(value) < 2**31:
+    if kind.dtype in (INDEX, INT32) and abs(value) < 2**31:
         return str(int(value))
     return f"({c_type(ir.ValueType(kind.dtype))}){int(value) % 2**64:#x}UL"
 
@@ -52,7 +53,7 @@ class CExpressions:
 
     def moves_whole(self, x: ir.Load) -> bool:
         """Say whether a dense vector is one access to memory."""
-        return self.is_aligned and x.pointer.dtype != "float16"
+        return self.is_aligned and x.pointer.dtype is not FLOAT16
 
     def helper(
         self, define: Callable[..., str], kind: ir.ValueType, *of: ir.Pointer | ir.ValueType
@@ -76,7 +77,7 @@ class CExpressions:
         return USUAL_MASK
 
     def value(self, x: ir.Expression, mask_bits: int = USUAL_MASK) -> str:
-        if x.type.kind != "b" or x.type.lanes == 1:
+        if x.type.dtype is not BOOL or x.type.lanes == 1:
             return self._text(x)
         wanted, own = held_as(x.type, mask_bits), held_as(x.type, self.mask_bits(x))
         match x:
@@ -90,7 +91,7 @@ class CExpressions:
         if target.lanes == 1:
             return f"({self.type_name(target)})({text})"
         if c_type(source) == c_type(target):
-            return f"({text})" if " " in text and source.kind != "b" else text
+            return f"({text})" if " " in text and source.dtype is not BOOL else text
         return f"{self.helper(dialect.convert, target, source)}({text})"
 
     def address(self, x: ir.Load | ir.Address) -> str:
@@ -122,7 +123,7 @@ class CExpressions:
             case ir.Literal(value, kind) if kind.lanes > 1:
                 return f"({c_type(kind)})({_number(value, kind)})"
             case ir.Literal(value, kind):
-                return str(int(value)) if kind.kind == "b" else _number(value, kind)
+                return str(int(value)) if kind.dtype is BOOL else _number(value, kind)
             case ir.Ramp(step, count, kind):
                 last = count and f"{self._operand('sub', 0, count)} - 1"
                 lanes = dialect.by_lanes(
@@ -137,7 +138,7 @@ class CExpressions:
                 return f"(long)(size_t)({self.address(x)})"
             case ir.Call(called, arguments):
                 return f"{subroutine_name(called)}({', '.join(map(self.value, arguments))})"
-            case ir.Operation(_, _, kind) if kind.lanes == 1 and "int" in kind.dtype:
+            case ir.Operation(_, _, kind) if kind.lanes == 1 and kind.dtype.wraps:
                 return self._scalar_integer(x)
             case ir.Operation():
                 return self._operation(x)
@@ -147,7 +148,7 @@ class CExpressions:
         """C widens narrow scalars, and lets a signed one overflow only as an unsigned one."""
         if x.name in ("convert", "bitcast", "first"):
             return self._operation(x)
-        wide = ir.ValueType("uint64" if x.type.bits == 64 else "uint32")
+        wide = ir.ValueType(UINT64 if x.type.bits == 64 else UINT32)
         if x.name in _WRAPPING and x.type != wide:
             operands = tuple(ir.Operation("convert", (y,), wide) for y in x.operands)
             return f"({c_type(x.type)})({self._operation(ir.Operation(x.name, operands, wide))})"
@@ -161,7 +162,7 @@ class CExpressions:
         return f"({text})" if needs_brackets(parent, position, x) or text[0] == "-" else text
 
     def _operation(self, x: ir.Operation) -> str:
-        name, kind, is_vector = x.name, x.type, x.type.lanes > 1
+        name, kind, is_vector, is_bool = x.name, x.type, x.type.lanes > 1, x.type.dtype is BOOL
         own = self.mask_bits(x.operands[0]) if x.operands else USUAL_MASK
 
         def operand(position: int, parent: str = name) -> str:
@@ -175,13 +176,13 @@ class CExpressions:
             case "neg", _:
                 return f"-{self._operand('neg', 0, x.operands[0])}"
             case "not", _:
-                return f"{'!' if kind.kind == 'b' and not is_vector else '~'}{operand(0)}"
-            case "select", (condition, a, b) if kind.dtype in ("int8", "uint8") and not is_vector:
+                return f"{'!' if is_bool and not is_vector else '~'}{operand(0)}"
+            case "select", (condition, a, b) if kind.bits == 8 and not (is_bool or is_vector):
                 # Between a byte and a constant, ?: crashes Mesa's llvmpipe.
                 casts = [f"({c_type(kind)})({self.value(y)})" for y in (b, a, condition)]
                 return f"select({', '.join(casts)})"
             case "select", (condition, a, b):
-                chooser = self._operand(name, 0, condition, own if kind.kind == "b" else kind.bits)
+                chooser = self._operand(name, 0, condition, own if is_bool else kind.bits)
                 return f"({chooser} ? {self.value(a, own)} : {self.value(b, own)})"
             case "sqrt", (a,):
                 root = self.helper(dialect.root, kind) if is_vector else f"({c_type(kind)})ROOT"
@@ -195,7 +196,7 @@ class CExpressions:
                 return f"({c_type(kind)})({self.value(a)})"
             case "first", (a,):
                 lane = f"({self.value(a, own)}).s0"
-                return f"({lane} != 0)" if kind.kind == "b" else lane
+                return f"({lane} != 0)" if is_bool else lane
             case "any", (a,) if a.type.lanes > 1:
                 return (
                     f"{self.helper(dialect.any_lane, held_as(a.type, own))}({self.value(a, own)})"

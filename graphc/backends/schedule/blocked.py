@@ -50,8 +50,8 @@ def _subtracting(tiles: RegisterTiles) -> ProductSignature:
     """Describe ``c -= a @ b``, where the rows of ``b`` and of ``c`` are dense."""
     strides = (None, None, 0), (0, None, 1), (None, 0, 1), (None, 0, 1)
     a, b, old, new = (Access(k, tiles.dtype, own) for k, own in enumerate(strides))
-    left, right = (Traced(body_of(itself, tiles.dtype), (x,)) for x in (a, b))
-    epilogue = Traced(body_of(_taken_from, tiles.dtype, tiles.dtype), (old,))
+    left, right = (Traced(body_of(itself, tiles.dtype.name), (x,)) for x in (a, b))
+    epilogue = Traced(body_of(_taken_from, tiles.dtype.name, tiles.dtype.name), (old,))
     product = ProductAccesses(Roles((), (0,), (1,), (2,)), left, right, epilogue, (new,))
     return ProductSignature(tiles, product, False, tiles.lanes)
 

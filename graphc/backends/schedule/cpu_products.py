@@ -10,8 +10,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from graphc.backends.ir.dtypes import INT64
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, between, convert, count_up, equal, load, select
 from graphc.backends.ir.kernel.walk import with_parameters
@@ -79,11 +78,11 @@ class ProductSignature:
 
 def _table(role: str, access: Access | None = None) -> ir.Pointer:
     name = f"{role}_of_{access.pointer.name if access else 'strip'}"
-    return ir.Pointer(name, "int64", ir.Space.PRIVATE, _TABLE_LENGTHS[role])
+    return ir.Pointer(name, INT64, ir.Space.PRIVATE, _TABLE_LENGTHS[role])
 
 
 def _set(table: ir.Pointer, position: ir.Operand, value: ir.Expression) -> ir.Store:
-    return ir.Store(load(table, position), convert(value, "int64"))
+    return ir.Store(load(table, position), convert(value, INT64))
 
 
 class _Task:
@@ -163,7 +162,7 @@ class _Task:
         """A tile's runs are too short for the processor to see that they go on."""
         for x in accesses:
             if x.strides[self.roles.columns[-1]] == 1 and not x.is_positions:
-                width, line = self.tiles.width, _LINE_BYTES // np.dtype(x.dtype).itemsize
+                width, line = self.tiles.width, _LINE_BYTES // x.dtype.itemsize
                 for ahead in range(width, 2 * width, line):
                     yield ir.Prefetch(ir.Address(x.pointer, x.parameter("run") + ahead))
 

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
+from graphc.backends.ir.dtypes import BOOL, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, between, count_up, equal, scoped, select
 from graphc.backends.ir.kernel.walk import with_parameters
@@ -26,7 +27,7 @@ def checked_factor(
     a: Matrices, work: Callable[[ir.Var], ir.Statement], raises: bool
 ) -> Iterator[ir.Statement]:
     """Fault, or leave nan, unless the lower triangle is finite and the work leaves its flag set."""
-    is_sound, element = ir.Var("is_sound", ir.ValueType("bool")), a.at(_I, _J)
+    is_sound, element = ir.Var("is_sound", ir.ValueType(BOOL)), a.at(_I, _J)
 
     def from_row(start: ir.Operand, statement: ir.Statement) -> ir.Statement:
         return between(_J, 0, ORDER, between(_I, start, ORDER, statement))
@@ -138,7 +139,7 @@ def solve_symmetric(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
 
 @functools.cache
 def factorization_kernel(
-    algorithm: Algorithm, dtype: str, is_plain: bool, is_narrow: bool
+    algorithm: Algorithm, dtype: DType, is_plain: bool, is_narrow: bool
 ) -> ir.Kernel:
     work = tuple(algorithm(*(Matrices(name, dtype, _WHICH) for name in "ab")))
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))

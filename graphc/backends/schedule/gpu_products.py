@@ -12,6 +12,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import INDEX, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     at_most,
@@ -25,7 +26,6 @@ from graphc.backends.ir.kernel.build import (
 )
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.machine import ProductTile
-from graphc.backends.maths.scalar_ops import held_as
 from graphc.backends.maths.sums import add_product
 from graphc.backends.schedule.gpu_tiles import lanes_of
 from graphc.backends.schedule.product_accesses import ProductAccesses, Traced, stride
@@ -84,7 +84,7 @@ class _Factor:
         return ir.Pointer(f"{self.name}_tiles", self.schedule.kind.dtype, ir.Space.LOCAL, length)
 
     def shared(self, depth: ir.Expression, place: ir.Expression, lanes: int = 1) -> ir.Load:
-        spread = ir.Ramp(ir.Literal(1), None, ir.ValueType(ir.INDEX.dtype, lanes))
+        spread = ir.Ramp(ir.Literal(1), None, ir.ValueType(INDEX, lanes))
         return load(
             self.pointer, (_STAGE + depth) * self.pitch + place, spread if lanes > 1 else None
         )
@@ -103,7 +103,10 @@ class _Factor:
 
     def registers(self, slot: int) -> list[ir.Var]:
         accesses = self.traced.accesses
-        return [ir.Var(f"{self.name}_next{slot}_{x.number}", held_as(x.dtype)) for x in accesses]
+        return [
+            ir.Var(f"{self.name}_next{slot}_{x.number}", ir.ValueType(x.dtype.loaded))
+            for x in accesses
+        ]
 
     def prepare(self) -> Iterator[ir.Statement]:
         """Past the last row or column, that one is read again. Those sums are never stored."""
@@ -156,11 +159,11 @@ class ProductSchedule:
 
     @property
     def kind(self) -> ir.ValueType:
-        return held_as(self.product.epilogue.body.inputs[0].dtype)
+        return ir.ValueType(DType.of(self.product.epilogue.body.inputs[0].dtype))
 
     @property
     def lanes(self) -> int:
-        return lanes_of(self.tile, self.product.epilogue.body.inputs[0].dtype)
+        return lanes_of(self.tile, self.kind.dtype)
 
     def place(self, own: ir.Expression, i: int | ir.Expression) -> ir.Expression:
         """Return the line of a work-item's ``i``-th sum. Neighbours own neighbouring vectors."""
@@ -186,7 +189,7 @@ class ProductSchedule:
                 f"column{k}", accesses, product.roles.columns, at_most(column, columns - 1)
             )
             places = [_base(x) + a + b for x, a, b in zip(accesses, down[1], across[1])]
-            given = [ir.Var(f"given{k}_{x.number}", held_as(x.dtype)) for x in operands]
+            given = [ir.Var(f"given{k}_{x.number}", ir.ValueType(x.dtype.loaded)) for x in operands]
             yield from (*down[0], *across[0], *map(ir.Let, given, map(read, operands, places)))
             work, values = evaluated(body, [load(staged, element), *given])
             work += map(write, results, places[len(operands) :], values)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
+from graphc.backends.ir.dtypes import INDEX, INT64, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     at_least,
@@ -21,7 +22,7 @@ from graphc.backends.ir.kernel.build import (
     unequal,
 )
 from graphc.backends.ir.kernel.walk import with_parameters
-from graphc.backends.maths.scalar_ops import cast, held_as
+from graphc.backends.maths.scalar_ops import cast
 from graphc.backends.schedule.sorting import search
 from graphc.backends.schedule.transforms.accesses import Narrow
 from graphc.backends.schedule.transforms.base import Transform, apply_all
@@ -35,16 +36,16 @@ SIZES = _PICKS, _WIDTH, _TABLE_STEP, _AMOUNTS_DOWN, _AMOUNTS_STEP = tuple(
     map(ir.Var, ("picks", "width", "table_across", "amounts_down", "amounts_across"))
 )
 _PICK, _COLUMN, _LOW, _HIGH = map(ir.Var, ("pick", "column", "low", "end"))
-_PLACES, _ORDER = ir.Pointer("places", "int64"), ir.Pointer("order", "int64")
-_PLACE = ir.Var("place", ir.ValueType("int64"))
+_PLACES, _ORDER = ir.Pointer("places", INT64), ir.Pointer("order", INT64)
+_PLACE = ir.Var("place", ir.ValueType(INT64))
 
 
-def _element(dtype: str) -> ir.Load:
-    return load(ir.Pointer("table", dtype), convert(_PLACE, "index") + _COLUMN * _TABLE_STEP)
+def _element(dtype: DType) -> ir.Load:
+    return load(ir.Pointer("table", dtype), convert(_PLACE, INDEX) + _COLUMN * _TABLE_STEP)
 
 
-def _amount(dtype: str, pick: ir.Expression) -> ir.Load:
-    row = convert(load(_ORDER, pick), "index")
+def _amount(dtype: DType, pick: ir.Expression) -> ir.Load:
+    row = convert(load(_ORDER, pick), INDEX)
     return load(ir.Pointer("amounts", dtype), row * _AMOUNTS_DOWN + _COLUMN * _AMOUNTS_STEP)
 
 
@@ -55,7 +56,7 @@ def _kernel(is_owner: ir.Expression, work: ir.Block, steps: list[Transform]) -> 
 
 
 @functools.cache
-def put_kernel(dtype: str, is_narrow: bool) -> ir.Kernel:
+def put_kernel(dtype: DType, is_narrow: bool) -> ir.Kernel:
     """Of the picks for one place, the last stays."""
     following = load(_PLACES, at_most(_PICK + 1, _PICKS - 1))
     is_last = equal(_PICK, _PICKS - 1) | unequal(following, _PLACE)
@@ -78,9 +79,10 @@ def _ragged_ends(
 
 
 @functools.cache
-def add_kernel(dtype: str, wide: str, combiner: str, fp64: bool, is_narrow: bool) -> ir.Kernel:
+def add_kernel(dtype: DType, wide: DType, combiner: str, fp64: bool, is_narrow: bool) -> ir.Kernel:
     """The first pick for a place adds all of them, in the dtype ``wide``, from the fewest rows."""
-    total, result = ir.Var("total", ir.ValueType(wide)), ir.Var("result", held_as(dtype))
+    total = ir.Var("total", ir.ValueType(wide))
+    result = ir.Var("result", ir.ValueType(dtype.loaded))
     level, rows, sums = ir.Var("level"), ir.Var("rows"), ir.Pointer("sums", wide)
     lowest = _ragged_ends(total, combiner, lambda k: convert(_amount(dtype, k), wide))
     higher = _ragged_ends(total, combiner, lambda k: load(sums, (level + k) * _WIDTH + _COLUMN))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
 from graphc.backends.ir.sizes import Size, ceil_div, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine, ProductTile
 
-_USUAL_TILES = {"float32": ProductTile(16, 8, 8), "float64": ProductTile(16, 4, 8)}
+_USUAL_TILES = {FLOAT32: ProductTile(16, 8, 8), FLOAT64: ProductTile(16, 4, 8)}
 _SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
 _LAST_RESORTS = [ProductTile(8, 4, 8), *[ProductTile(side, 2, 4) for side in (8, 4, 2, 1)]]
 _THIN = 4
@@ -20,20 +19,20 @@ _GROUPS_PER_UNIT = 2
 _DEEP, _LARGE_FACTOR, _SHALLOWEST_PART = 256, 1 << 19, 32
 
 
-def lanes_of(tile: ProductTile, dtype: str) -> int:
-    return min(tile.block, WIDEST_LOAD // np.dtype(dtype).itemsize)
+def lanes_of(tile: ProductTile, dtype: DType) -> int:
+    return min(tile.block, WIDEST_LOAD // dtype.itemsize)
 
 
-def fits(tile: ProductTile, dtype: str, machine: Machine) -> bool:
-    nbytes = 4 * tile.depth * (tile.width + lanes_of(tile, dtype)) * np.dtype(dtype).itemsize
+def fits(tile: ProductTile, dtype: DType, machine: Machine) -> bool:
+    nbytes = 4 * tile.depth * (tile.width + lanes_of(tile, dtype)) * dtype.itemsize
     return tile.side**2 <= machine.group_limit and _GROUPS_PER_UNIT * nbytes <= machine.local_bytes
 
 
-def tiles_for(shape: Sequence[Size], dtype: str, machine: Machine) -> list[ProductTile]:
+def tiles_for(shape: Sequence[Size], dtype: DType, machine: Machine) -> list[ProductTile]:
     """List those that suit ``(count, rows, depth, columns)``, from the largest; none if a loop does better."""
     if not machine.is_gpu or dtype not in _USUAL_TILES or any(n <= _THIN for n in shape[1:]):
         return []
-    best = dict(machine.product_tiles).get(dtype, _USUAL_TILES[dtype])
+    best = dict(machine.product_tiles).get(dtype.name, _USUAL_TILES[dtype])
     tiles = [best, *[tile for tile in _SMALLER_TILES if tile.width < best.width]]
     usable = [tile for tile in tiles if fits(tile, dtype, machine)]
     return usable or [tile for tile in _LAST_RESORTS if fits(tile, dtype, machine)][:2]
@@ -44,7 +43,7 @@ def groups_for(shape: Sequence[Size], tile: ProductTile) -> Size:
     return count * ceil_div(rows, tile.width) * ceil_div(columns, tile.width)
 
 
-def choose(shape: Sequence[Size], dtype: str, machine: Machine) -> tuple[ProductTile, Size]:
+def choose(shape: Sequence[Size], dtype: DType, machine: Machine) -> tuple[ProductTile, Size]:
     """Return the largest tile that fills the device, and the span of each part of the depth."""
     count, rows, depth, columns = shape
     busy, tiles = _GROUPS_PER_UNIT * machine.units, tiles_for(shape, dtype, machine)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import load
 from graphc.backends.ir.program.storage import View
@@ -24,7 +25,7 @@ class Matrices:
     """A parameter with strides of its own. Elements are those of the matrix ``which``."""
 
     name: str
-    dtype: str
+    dtype: DType
     which: ir.Var
 
     @property

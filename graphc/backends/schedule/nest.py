@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from graphc.backends.ir.loop import Loop, reductions
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size
@@ -112,10 +113,9 @@ def nest_of(loop: Loop, is_repeated: bool = False) -> Nest:
 
 
 def widest_bytes(body: Composite) -> int:
-    dtypes = {x.dtype for node in body.nodes for x in (*node.inputs, node.out)} | {
-        x.dtype for x in body.outputs
-    }
-    return 8 if "float64" in dtypes or dtypes <= {"int64", "uint64", "bool"} else 4
+    values = [*body.outputs, *(x for node in body.nodes for x in (*node.inputs, node.out))]
+    dtypes = {DType.of(x.dtype) for x in values}
+    return 8 if FLOAT64 in dtypes or dtypes <= {INT64, UINT64, BOOL} else 4
 
 
 def has_indices(body: Composite) -> bool:

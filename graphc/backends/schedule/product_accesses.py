@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphc.backends.ir.contraction import Formula
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size
@@ -43,7 +44,7 @@ class ProductAccesses:
                 for axis, step in enumerate(view.steps)
             ]
             is_positions = view.memory.kind is Kind.POSITIONS
-            return Access(next(numbers), view.dtype.name, tuple(strides), (), is_positions)
+            return Access(next(numbers), DType.of(view.dtype), tuple(strides), (), is_positions)
 
         def traced(formula: Formula, vector: int | None) -> Traced:
             return Traced(formula.body, tuple(access(x, vector) for x in formula.operands))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.sizes import GCD, Size, apply, ceil_div, choose, is_less, larger, smaller
 from graphc.backends.schedule.product_axes import Roles, dense_run
@@ -84,7 +82,7 @@ class Blocking(NamedTuple):
 
 @functools.cache
 def blocking_for(tiles: RegisterTiles) -> Blocking:
-    size = np.dtype(tiles.dtype).itemsize
+    size = tiles.dtype.itemsize
     capacity = tiles.vectors * _BYTES_PER_VECTOR // size
     waiting = 2 * capacity + TALL * MOST_COLUMNS
     return Blocking(tiles.lanes, tiles.width, capacity, waiting, _CACHED_BYTES // size)

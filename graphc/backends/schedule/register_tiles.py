@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.backends.ir.dtypes import INDEX, INT32, INT64, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     between,
@@ -34,11 +35,11 @@ ROWS_AHEAD = TALL + 8
 
 _DEPTH, _WIDTH, _HEIGHT, _ADDS = map(ir.Var, ("depth", "width", "height", "adds"))
 _PITCH, _K, _ONE = ir.Var("pitch"), ir.Var("k"), ir.Literal(1)
-_ROWS, _STEPS = (ir.Pointer(name, "int64", ir.Space.PRIVATE) for name in ("rows", "steps"))
+_ROWS, _STEPS = (ir.Pointer(name, INT64, ir.Space.PRIVATE) for name in ("rows", "steps"))
 
 
 def entry(table: ir.Pointer, position: ir.Operand) -> ir.Expression:
-    return convert(load(table, position), "index")
+    return convert(load(table, position), INDEX)
 
 
 def rows_taken(height: ir.Expression) -> ir.Expression:
@@ -55,7 +56,7 @@ def _invoke(kernel: ir.Kernel, arrays: Mapping[str, ir.Address], *sizes: ir.Oper
 class RegisterTiles:
     """A panel holds ``width`` columns of the right factor, one line after another. So do sums."""
 
-    dtype: str
+    dtype: DType
     lanes: int
     vectors: int
     """How many span a panel."""
@@ -63,7 +64,7 @@ class RegisterTiles:
     @classmethod
     def of(cls, dtype: np.dtype, machine: Machine) -> RegisterTiles:
         lanes = min(machine.register_bytes // dtype.itemsize, machine.lane_limit)
-        return cls(dtype.name, lanes, machine.registers // (TALL + 2))
+        return cls(DType.of(dtype), lanes, machine.registers // (TALL + 2))
 
     @property
     def width(self) -> int:
@@ -73,7 +74,7 @@ class RegisterTiles:
         return ir.Pointer(name, self.dtype, ir.Space.PRIVATE, length)
 
     def vector(self, array: ir.Pointer, index: ir.Operand) -> ir.Load:
-        return load(array, index, ir.Ramp(_ONE, None, ir.ValueType("index", self.lanes)))
+        return load(array, index, ir.Ramp(_ONE, None, ir.ValueType(INDEX, self.lanes)))
 
     def sum_tile(
         self,
@@ -157,7 +158,7 @@ def _transposed_square(tiles: RegisterTiles) -> Iterator[ir.Statement]:
     lines = [ir.Var(f"line{n}", kind) for n in range(lanes)]
     for n, line in enumerate(lines):
         yield ir.Let(line, tiles.vector(tiles.array("strip"), n * _PITCH + _K))
-    lane = convert(ir.Ramp(_ONE, None, ir.ValueType("index", lanes)), "int32")
+    lane = convert(ir.Ramp(_ONE, None, ir.ValueType(INDEX, lanes)), INT32)
     for distance in (1 << bit for bit in range(lanes.bit_length() - 1)):
         is_low = equal(lane & distance, 0)
         swapped = [ir.Var(f"line{n}_by{distance}", kind) for n in range(lanes)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.kernel.nodes import Pointer, Var
 from graphc.backends.ir.loop import reductions
 from graphc.backends.ir.program.storage import Kind, View
@@ -28,7 +29,7 @@ class Access:
     """How a kernel reaches one operand or result."""
 
     number: int
-    dtype: str
+    dtype: DType
     strides: tuple[int | None, ...]
     """Along each axis: 0, 1, or ``None`` for a stride that is a parameter."""
     jumps: tuple[int | None, ...] = ()
@@ -42,7 +43,7 @@ class Access:
 
     @property
     def pointer(self) -> Pointer:
-        return Pointer(f"p{self.number}", "int8" if self.dtype == "bool" else self.dtype)
+        return Pointer(f"p{self.number}", self.dtype.stored)
 
     def parameter(self, what: str, axis: int = 0) -> Var:
         return Var(f"{what}{self.number}_{axis}")
@@ -92,7 +93,7 @@ def signature_of(nest: Nest, row: frozenset[int]) -> Signature:
         overwrites = number >= len(loop.operands) and loop.overwrites(view)
         is_positions = view.memory.kind is Kind.POSITIONS
         return Access(
-            number, view.dtype.name, tuple(strides), tuple(jumps), is_positions, overwrites
+            number, DType.of(view.dtype), tuple(strides), tuple(jumps), is_positions, overwrites
         )
 
     copied = [axes_of[y] if axes_of.get(y, row) != row else () for y in loop.stored]

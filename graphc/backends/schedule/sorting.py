@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from graphc.backends.ir.dtypes import INT64, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     at_most,
@@ -46,14 +47,14 @@ def search(
 
 def _is_less(a: ir.Expression, b: ir.Expression) -> ir.Expression:
     """As in NumPy, nan comes last."""
-    return (a < b) | (unequal(b, b) & equal(a, a)) if a.type.kind == "f" else a < b
+    return (a < b) | (unequal(b, b) & equal(a, a)) if a.type.dtype.is_float else a < b
 
 
 @functools.cache
-def merge_kernel(dtype: str, with_order: bool, is_first: bool, is_narrow: bool) -> ir.Kernel:
+def merge_kernel(dtype: DType, with_order: bool, is_first: bool, is_narrow: bool) -> ir.Kernel:
     """It moves ``keys`` to ``merged_keys``, and their first positions from ``order`` to ``merged_order``."""
     keys, merged_keys = (Matrices(name, dtype, _WHICH) for name in ("keys", "merged_keys"))
-    order, merged_order = (Matrices(name, "int64", _WHICH) for name in ("order", "merged_order"))
+    order, merged_order = (Matrices(name, INT64, _WHICH) for name in ("order", "merged_order"))
     key = ir.Var("key", keys.at(_ROW, _I).type)
     first, start, low, place = map(ir.Var, ("first", "start", "low", "place"))
 
@@ -68,7 +69,7 @@ def merge_kernel(dtype: str, with_order: bool, is_first: bool, is_narrow: bool) 
     )
     is_own = (start <= _I) & (start + _RUN > _I)
     one_run = ir.If(is_own, (ir.Assign(place, place + (_I - start)),), in_run)
-    origin = convert(_I, "int64") if is_first else order.at(_ROW, _I)
+    origin = convert(_I, INT64) if is_first else order.at(_ROW, _I)
     body: ir.Block = (
         ir.Let(key, keys.at(_ROW, _I)),
         ir.Let(first, _I - _I % _MERGED),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import BOOL, DType
 from graphc.backends.ir.loop import depths
 from graphc.backends.schedule.nest import has_indices
 from graphc.backends.schedule.signature import Signature
@@ -46,9 +47,9 @@ def stages(signature: Signature) -> Iterator[Stage]:
     results = [y for y, _ in stores]
     earlier = set(ancestors(terms, known)) & _changing_along_row(signature)
     for x in ancestors(results, known):
-        if x in earlier and x not in known and x.dtype != "bool":
+        if x in earlier and x not in known and DType.of(x.dtype) is not BOOL:
             cost = sum(v.owner.op.cost for v in ancestors([x], known) if v.owner and v not in known)
-            place = next((result for result in free if result.dtype == x.dtype), None)
+            place = next((result for result in free if result.dtype is DType.of(x.dtype)), None)
             if place and cost >= _WORTH_STAGING and x in ancestors(results, known):
                 yield Stage(names_in(body)[x], place.pointer)
                 known = {*known, x}

@@ -8,12 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import BOOL, INDEX, INT32, INT64, UINT64, DType
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, convert, count_up, load
 from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.ir.loop import depths
 from graphc.backends.maths import scalar_ops
-from graphc.backends.maths.scalar_ops import cast, held_as
+from graphc.backends.maths.scalar_ops import cast
 from graphc.backends.schedule.signature import Access, Signature, extent_along, index_along
 from graphc.graph import Constant
 from graphc.graph.variable import applies
@@ -26,9 +27,13 @@ _Stores = Sequence[tuple[ScalarVariable, Access]]
 _ON_BOOLEANS = {"add": "or_", "maximum": "or_", "mul": "and_", "minimum": "and_"}
 
 
+def _dtype(x: ScalarVariable) -> DType:
+    return DType.of(x.dtype)
+
+
 def names_in(body: Composite) -> dict[ScalarVariable, ir.Var]:
     values = [*body.inputs, *(node.out for node in body.nodes)]
-    return {x: ir.Var(f"v{number}", held_as(x.dtype)) for number, x in enumerate(values)}
+    return {x: ir.Var(f"v{k}", ir.ValueType(_dtype(x).loaded)) for k, x in enumerate(values)}
 
 
 def _reads(node: ScalarNode) -> list[ScalarVariable]:
@@ -48,7 +53,7 @@ def _position(access: Access, ignored: frozenset[int] = frozenset()) -> ir.Expre
 
 def read(access: Access, position: ir.Expression) -> ir.Expression:
     if access.is_positions:
-        return convert(position, "int64")
+        return convert(position, INT64)
     return cast(load(access.pointer, position), access.pointer.dtype, access.dtype)
 
 
@@ -63,7 +68,7 @@ def evaluated(
     names = names_in(body)
 
     def value(x: ScalarVariable) -> ir.Expression:
-        return scalar_ops.constant(x.data, x.dtype) if isinstance(x, Constant) else names[x]
+        return scalar_ops.constant(x.data, _dtype(x)) if isinstance(x, Constant) else names[x]
 
     values = [scalar_ops.expression_for(node, [*map(value, node.inputs)]) for node in body.nodes]
     return [*map(ir.Let, names.values(), [*inputs, *values])], [*map(value, body.outputs)]
@@ -71,7 +76,7 @@ def evaluated(
 
 def _combiner(node: ReduceNode) -> str:
     name = node.op.scalar_op.name
-    return _ON_BOOLEANS.get(name, name) if node.op.acc_dtype == "bool" else name
+    return _ON_BOOLEANS.get(name, name) if DType.of(node.op.acc_dtype) is BOOL else name
 
 
 def _loops(axes: Sequence[int], body: Sequence[ir.Statement]) -> ir.Block:
@@ -91,7 +96,7 @@ class _Tracer:
         self.known = set(self.states)
 
     def value(self, x: ScalarVariable) -> ir.Expression:
-        return scalar_ops.constant(x.data, x.dtype) if isinstance(x, Constant) else self.names[x]
+        return scalar_ops.constant(x.data, _dtype(x)) if isinstance(x, Constant) else self.names[x]
 
     def element(self, node: ScalarNode) -> tuple[list[ir.Statement], ir.Expression]:
         """Check the indices of a ``Lookup`` or a ``Put``, and return where they lead."""
@@ -99,9 +104,9 @@ class _Tracer:
         position = _position(table)
         for axis, x in enumerate(node.inputs[node.nin - len(table.jumps) :]):
             index = self.value(x)
-            if x.dtype == "uint64":  # a huge one must not pass for a negative one
+            if _dtype(x) is UINT64:  # a huge one must not pass for a negative one
                 index = at_most(index, 2**63 - 1)
-            index = convert(cast(index, x.dtype, "int64"), "index")
+            index = convert(cast(index, _dtype(x), INT64), INDEX)
             checked = ir.Var(f"{self.names[node.out].name}_at{axis}")
             checks.append(
                 ir.Let(checked, ir.operation("checked", index, table.parameter("size", axis)))
@@ -137,8 +142,8 @@ class _Tracer:
         return block
 
     def accumulate(self, total: ir.Var | ir.Load, node: ReduceNode) -> ir.Statement:
-        (x,), dtype = node.inputs, node.op.acc_dtype
-        term = cast(self.value(x), x.dtype, held_as(dtype).dtype)
+        (x,), dtype = node.inputs, DType.of(node.op.acc_dtype)
+        term = cast(self.value(x), _dtype(x), dtype.loaded)
         return ir.Accumulate(total, _combiner(node), cast(term, term.type.dtype, total.type.dtype))
 
     def store(self, stores: _Stores) -> list[ir.Statement]:
@@ -164,14 +169,14 @@ class _Tracer:
         return block + writes
 
     def total(self, node: ReduceNode) -> ir.Var:
-        dtype = "int32" if node.op.acc_dtype == "bool" else node.op.acc_dtype
-        return ir.Var(f"{self.names[node.out].name}_total", held_as(dtype))
+        name, dtype = self.names[node.out].name, DType.of(node.op.acc_dtype)
+        return ir.Var(f"{name}_total", ir.ValueType(INT32 if dtype is BOOL else dtype.loaded))
 
     def finish(self, node: ReduceNode) -> list[ir.Statement]:
-        total, name, dtype = self.total(node), self.names[node.out], node.out.dtype
+        total, name, dtype = self.total(node), self.names[node.out], _dtype(node.out)
         folded = value = ir.Var(f"{name.name}_folded", total.type)
         # float16 is reached through float32, as a device may have no float64 to round from.
-        through = "bool" if node.op.acc_dtype == "bool" else held_as(dtype).dtype
+        through = BOOL if DType.of(node.op.acc_dtype) is BOOL else dtype.loaded
         self.known.add(node.out)
         return [
             ir.Let(folded, ir.Fold(_combiner(node), total, total.type)),

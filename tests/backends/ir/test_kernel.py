@@ -3,6 +3,7 @@ import dataclasses
 import pytest
 
 import graphc
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import broadcast, convert, count_up, load
 from graphc.backends.ir.kernel.printer import kernel_text
@@ -11,8 +12,8 @@ from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.ir.verification import MalformedIR
 from graphc.backends.schedule.transforms.base import Transform, apply_all
 
-FLOAT = ir.ValueType("float32")
-P, i, n = ir.Pointer("p", "float32"), ir.Var("i"), ir.Var("n")
+FLOAT = ir.ValueType(FLOAT32)
+P, i, n = ir.Pointer("p", FLOAT32), ir.Var("i"), ir.Var("n")
 x, total = ir.Var("x", FLOAT), ir.Var("total", FLOAT)
 SUM = (
     ir.Declare(total, ir.literal(0, FLOAT)),
@@ -42,8 +43,8 @@ FLAWS = {
     "cannot be assigned": [ir.Let(x, load(P, 0)), ir.Assign(x, x)],
     "add cannot take": [ir.Let(x, ir.Operation("add", (load(P, 0), n), FLOAT))],
     "mul cannot take": [ir.Let(x, load(P, 0) * broadcast(load(P, 0), 4))],
-    "expected": [ir.Store(load(P, 0), convert(load(P, 0), "float64"))],
-    "q is not": [ir.Let(x, load(ir.Pointer("q", "float32"), 0))],
+    "expected": [ir.Store(load(P, 0), convert(load(P, 0), FLOAT64))],
+    "q is not": [ir.Let(x, load(ir.Pointer("q", FLOAT32), 0))],
     "barrier": [ir.If(ir.LOCAL_ID < 3, (ir.Barrier(),))],
 }
 

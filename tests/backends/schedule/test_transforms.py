@@ -9,6 +9,7 @@ from graphc import scalar
 from graphc.backends import registry
 from graphc.backends.device import Devices
 from graphc.backends.driver.executable import Executable
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64
 from graphc.backends.ir.kernel.nodes import LANE, Literal, LoopKind, Pointer, ValueType, Var
 from graphc.backends.ir.kernel.printer import kernel_text
 from graphc.backends.ir.loop import Loop, body_of
@@ -34,7 +35,7 @@ from graphc.scalar.fused import Lookup, Reduce
 
 ROWS, COLUMNS = 7, 21
 i0, i1, tile = Var("i0"), Var("i1"), Var("tile")
-X, OUT = Pointer("p0", "float32"), Pointer("p2", "float32")
+X, OUT = Pointer("p0", FLOAT32), Pointer("p2", FLOAT32)
 
 
 def total(x, axis):
@@ -179,7 +180,7 @@ def test_the_check_finds_a_tail_that_does(case, check):
 
 
 def test_stage_and_prune(check):
-    stage = Stage(Var("v3", ValueType("float32")), OUT)
+    stage = Stage(Var("v3", ValueType(FLOAT32)), OUT)
     assert check(SOFTMAX, stage).count("exp(") == 1
     assert check(SOFTMAX, stage, Prune()).count("p0[i0") == 1
 
@@ -192,8 +193,8 @@ def test_keep_in_registers(check):
 @pytest.mark.parametrize(
     "transforms",
     [
-        [Split(i1, tile, Literal(6)), Privatize(Pointer("p2", "float64"), tile, Literal(1))],
-        [Privatize(Pointer("p2", "float64"), LANE, Literal(1)), Vectorize(i1, 4)],
+        [Split(i1, tile, Literal(6)), Privatize(Pointer("p2", FLOAT64), tile, Literal(1))],
+        [Privatize(Pointer("p2", FLOAT64), LANE, Literal(1)), Vectorize(i1, 4)],
     ],
     ids=["tiles", "lanes"],
 )

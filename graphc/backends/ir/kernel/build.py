@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphc.backends.ir.dtypes import BOOL, DType
 from graphc.backends.ir.kernel.nodes import (
     Block,
     Expression,
@@ -43,12 +44,12 @@ def at_least(x: Expression, limit: Operand) -> Expression:
     return select(x < limit, limit, x)
 
 
-def convert(x: Expression, dtype: str) -> Expression:
+def convert(x: Expression, dtype: DType) -> Expression:
     """Convert between numbers, as C does."""
     return x if x.type.dtype == dtype else Operation("convert", (x,), x.type.of(dtype))
 
 
-def bitcast(x: Expression, dtype: str) -> Expression:
+def bitcast(x: Expression, dtype: DType) -> Expression:
     return x if x.type.dtype == dtype else Operation("bitcast", (x,), x.type.of(dtype))
 
 
@@ -64,12 +65,12 @@ def first_lane(x: Expression) -> Expression:
 
 
 def any_lane(mask: Expression) -> Expression:
-    return Operation("any", (mask,), ValueType("bool"))
+    return Operation("any", (mask,), ValueType(BOOL))
 
 
 def load(pointer: Pointer, index: Operand, spread: Expression | None = None) -> Load:
     lanes = spread.type.lanes if spread else 1
-    return Load(pointer, alike(index)[0], spread, ValueType(pointer.loaded, lanes))
+    return Load(pointer, alike(index)[0], spread, ValueType(pointer.dtype.loaded, lanes))
 
 
 def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SERIAL) -> For:
@@ -78,7 +79,7 @@ def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SER
 
 def scoped(body: Block) -> If:
     """Wrap a block in its own scope."""
-    return If(Literal(True, ValueType("bool")), body)
+    return If(Literal(True, ValueType(BOOL)), body)
 
 
 def between(var: Var, start: Operand, stop: Operand, *body: Statement, by: Operand = 1) -> For:

@@ -10,30 +10,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.backends.ir import dtypes
+from graphc.backends.ir.dtypes import BOOL, DType
+
 
 @dataclass(frozen=True, slots=True)
 class ValueType:
-    """So many lanes of a real NumPy dtype other than float16, or of ``index``.
+    """A scalar or a vector of a real dtype that kernels compute in: its own ``loaded``."""
 
-    An index is a signed integer that never overflows. Other integers wrap around.
-    """
-
-    dtype: str
+    dtype: DType
     lanes: int = 1
 
     @property
-    def kind(self) -> str:
-        return self.dtype[0]
-
-    @property
     def bits(self) -> int:
-        return 64 if self.dtype == "index" else 8 * np.dtype(self.dtype).itemsize
+        return self.dtype.bits
 
-    def of(self, dtype: str) -> ValueType:
+    def of(self, dtype: DType) -> ValueType:
         return ValueType(dtype, self.lanes)
 
 
-INDEX = ValueType("index")
+INDEX = ValueType(dtypes.INDEX)
 
 
 class Space(enum.Enum):
@@ -45,18 +41,14 @@ class Space(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    """A named array in one address space. A load gives elements of type ``loaded``."""
+    """A named array in one address space. A load gives elements of ``dtype.loaded``."""
 
     name: str
-    dtype: str
+    dtype: DType
     space: Space = Space.GLOBAL
     length: int = 0
     """The number of elements, for a local or private array."""
     table: tuple[int, ...] = ()
-
-    @property
-    def loaded(self) -> str:
-        return "float32" if self.dtype == "float16" else self.dtype
 
 
 class Node:
@@ -202,7 +194,7 @@ class Load(Expression):
 
     @property
     def is_dense(self) -> bool:
-        return self.spread == Ramp(Literal(1), None, self.type.of("index"))
+        return self.spread == Ramp(Literal(1), None, self.type.of(dtypes.INDEX))
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,7 +260,7 @@ class Store(Statement):
     @property
     def alignment(self) -> int:
         """The alignment in bytes that a non-temporal store needs."""
-        return min(self.target.type.lanes * np.dtype(self.target.pointer.dtype).itemsize, 64)
+        return min(self.target.type.lanes * self.target.pointer.dtype.itemsize, 64)
 
 
 @dataclass(frozen=True, slots=True)
@@ -430,12 +422,12 @@ _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 def literal(value: float, kind: ValueType) -> Literal:
     """Return a literal of the number, rounded or wrapped to the type."""
-    if kind.kind == "f":
+    if kind.dtype.is_float:
         with np.errstate(over="ignore"):
-            return Literal(float(np.dtype(kind.dtype).type(value)), kind)
-    if kind.kind == "b":
+            return Literal(float(kind.dtype.numpy.type(value)), kind)
+    if kind.dtype is BOOL:
         return Literal(bool(value), kind)
-    lowest = -(1 << kind.bits - 1) if kind.kind == "i" else 0
+    lowest = -(1 << kind.bits - 1) if kind.dtype.is_signed else 0
     return Literal((int(value) - lowest) % (1 << kind.bits) + lowest, kind)
 
 
@@ -449,7 +441,7 @@ def operation(name: str, *given: Operand) -> Expression:
     """Build an operation on operands of one type, folding constants and identities on indices."""
     operands = alike(*given)
     kind = operands[0].type
-    if kind.dtype == "index" and name in _FOLDED:
+    if kind.dtype is dtypes.INDEX and name in _FOLDED:
         a, b = (x.value if isinstance(x, Literal) else None for x in operands)
         if a is not None and b is not None:
             return Literal(_FOLDED[name](a, b), kind)
@@ -457,4 +449,4 @@ def operation(name: str, *given: Operand) -> Expression:
             return operands[0]
         if (name != "sub" and a == (name == "mul")) or (name == "mul" and b == 0):
             return operands[1]
-    return Operation(name, operands, kind.of("bool") if name in COMPARISONS else kind)
+    return Operation(name, operands, kind.of(BOOL) if name in COMPARISONS else kind)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from graphc.backends.ir.dtypes import FLOAT32
 from graphc.backends.ir.kernel import nodes as ir
 
 
 def type_text(kind: ir.ValueType) -> str:
-    return kind.dtype + f"x{kind.lanes}" * (kind.lanes > 1)
+    return kind.dtype.name + f"x{kind.lanes}" * (kind.lanes > 1)
 
 
 def needs_brackets(parent: str, position: int, operand: ir.Expression) -> bool:
@@ -35,7 +36,7 @@ def expression_text(expression: ir.Expression) -> str:
         case ir.Var(name):
             return name
         case ir.Literal(value, kind):
-            return str(np.float32(value) if kind.dtype == "float32" else value)
+            return str(np.float32(value) if kind.dtype is FLOAT32 else value)
         case ir.Operation(name, (a, b)) if name in ir.INFIX:
             return f"{_operand(name, 0, a)} {ir.INFIX[name]} {_operand(name, 1, b)}"
         case ir.Operation("convert", (x,), kind):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 
+from graphc.backends.ir.dtypes import BOOL, INDEX, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.printer import lines
 from graphc.backends.ir.kernel.walk import children, subroutines, variables, walk
 from graphc.backends.ir.verification import MalformedIR, require
 
-_BOOL = ir.ValueType("bool")
+_BOOL = ir.ValueType(BOOL)
+_INTEGERS, _FLOATS = {DTypeKind.SIGNED, DTypeKind.UNSIGNED}, {DTypeKind.FLOAT}
 _KINDS = {
-    **dict.fromkeys(("add", "sub", "mul", "div", "neg", *ir.COMPARISONS), "iuf"),
-    **dict.fromkeys(("rem", "shl", "shr"), "iu"),
-    **dict.fromkeys(("and", "or", "xor", "not"), "iub"),
-    **dict.fromkeys(("sqrt", "muladd"), "f"),
+    **dict.fromkeys(("add", "sub", "mul", "div", "neg", *ir.COMPARISONS), _INTEGERS | _FLOATS),
+    **dict.fromkeys(("rem", "shl", "shr"), _INTEGERS),
+    **dict.fromkeys(("and", "or", "xor", "not"), _INTEGERS | {DTypeKind.BOOL}),
+    **dict.fromkeys(("sqrt", "muladd"), _FLOATS),
 }
 _OPERAND_COUNTS = {"neg": 1, "not": 1, "sqrt": 1, "muladd": 3}
 
@@ -22,9 +24,9 @@ _OPERAND_COUNTS = {"neg": 1, "not": 1, "sqrt": 1, "muladd": 3}
 def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -> bool:
     match name, given:
         case "select", [condition, a, b]:
-            return a == b == result and condition == a.of("bool")
+            return a == b == result and condition == a.of(BOOL)
         case "convert", [x]:
-            return x.lanes == result.lanes and "b" not in (x.kind, result.kind)
+            return x.lanes == result.lanes and BOOL not in (x.dtype, result.dtype)
         case "bitcast", [x]:
             return (x.lanes, x.bits) == (result.lanes, result.bits)
         case "broadcast", [x]:
@@ -32,14 +34,14 @@ def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -
         case "first", [x]:
             return result == ir.ValueType(x.dtype)
         case "any", [x]:
-            return x.kind == "b" and result == _BOOL
+            return x.dtype is BOOL and result == _BOOL
         case "local_id" | "lane", []:
             return result == ir.INDEX
         case "checked", [index, size]:
-            return index == size == result and result.dtype == "index"
+            return index == size == result and result.dtype is INDEX
         case _, [x, *_] if name in _KINDS:
-            gives = x.of("bool") if name in ir.COMPARISONS else x
-            fits = given == [x] * _OPERAND_COUNTS.get(name, 2) and x.kind in _KINDS[name]
+            gives = x.of(BOOL) if name in ir.COMPARISONS else x
+            fits = given == [x] * _OPERAND_COUNTS.get(name, 2) and x.dtype.kind in _KINDS[name]
             return fits and result == gives
     return False
 
@@ -68,8 +70,11 @@ class _Scope:
                 case ir.Load(pointer, _, _, result):
                     is_table = pointer.space is ir.Space.CONSTANT
                     require(is_table or pointer in self.pointers, f"{pointer.name} is not defined")
-                    wanted = [ir.INDEX, *[result.of("index")] * (result.lanes > 1)]
-                    require((types, result.dtype) == (wanted, pointer.loaded), "a load is mistyped")
+                    wanted = [ir.INDEX, *[result.of(INDEX)] * (result.lanes > 1)]
+                    require(
+                        (types, result.dtype) == (wanted, pointer.dtype.loaded),
+                        "a load is mistyped",
+                    )
                 case ir.Call(called, _, result):
                     wanted = [y.type for y in (*called.parameters, called.result)]
                     require([*types, result] == wanted, f"{called.name} cannot take {types}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import verify_loop
 from graphc.backends.ir.program import steps as ir
 from graphc.backends.ir.program.counters import Counter
@@ -36,7 +37,7 @@ def _verify_step(step: ir.Step) -> None:
             require(len(step.views) == len(step.kernel.pointers), "bad pointers")
         case ir.Launch(_, kernel, views, scalars, groups):
             wanted = [pointer.dtype for pointer in kernel.pointers]
-            require([x.dtype.name.replace("bool", "int8") for x in views] == wanted, "bad pointers")
+            require([DType.of(x.dtype).stored for x in views] == wanted, "bad pointers")
             require(len(scalars) == len(kernel.scalars) and groups > 0, "bad scalars or groups")
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
         case ir.Branch() | ir.Repeat() if is_gated(step):

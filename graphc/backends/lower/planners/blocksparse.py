@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.lower.builder import Plan
@@ -24,12 +25,7 @@ def _block_product(
     picks_out: ScalarVariable,
 ) -> ScalarVariable:
     terms = Lookup()(weights, picks_in, picks_out) * h
-    return start + Reduce(
-        scalar.add,
-        (2, 3),
-        h.dtype,
-        scalar.upcast(h.dtype, "float32") if h.dtype == "float16" else h.dtype,
-    )(terms)
+    return start + Reduce(scalar.add, (2, 3), h.dtype, DType.of(h.dtype).loaded.name)(terms)
 
 
 def _block_outer(

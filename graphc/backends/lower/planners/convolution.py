@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from graphc import scalar
 from graphc.backends.ir.contraction import Contraction
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.ir.sizes import Size, ceil_div, fixed
 from graphc.backends.ir.strided import Entry, Shape
@@ -84,7 +85,8 @@ def _weighted_sum(*pairs: ScalarVariable) -> ScalarVariable:
 def _correlate(plan: Plan, windows: _Windows) -> None:
     """If each map comes from one channel, it is a stencil, and no product would reuse anything."""
     channels, taps = windows.weights.shape[1:3], windows.weights.shape[3 : windows.examples_axis]
-    is_stencil = channels == (1, 1) and windows.maps.dtype != "float16"
+    dtype = DType.of(windows.maps.dtype)
+    is_stencil = channels == (1, 1) and dtype.loaded is dtype  # else each term would be rounded
     if not (is_stencil and 0 < math.prod(taps) <= _LARGEST_STENCIL):
         return contract(plan, windows.to_maps())
     keys: list[_Key] = [(slice(None), 0, 0, *tap) for tap in itertools.product(*map(range, taps))]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan, copying, layout_order
-from graphc.backends.lower.kernel_forms import DOUBLES
 from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.machine import Machine, Place
@@ -65,10 +65,10 @@ def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View, machine: Ma
 def plan_cumulative(plan: Plan, node: Apply[Cumulative], x: View) -> View:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
     # A piece's product of floats may overflow where the running one is 0, which would make it nan.
-    may_regroup = op.scalar_op == scalar.add or x.dtype.kind in "biu"
+    may_regroup = op.scalar_op == scalar.add or DType.of(x.dtype).is_exact
     if x.size and may_regroup and plan.place is Place.DEVICE and plan.machine.is_gpu:
         axes = [op.axis, *(axis for axis in range(x.ndim) if axis != op.axis)]
-        machine = machine_for(plan, x.dtype.name not in DOUBLES)
+        machine = machine_for(plan, not DType.of(x.dtype).needs_fp64)
         _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes), machine)
     elif x.size:
         plan.run(_running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis))

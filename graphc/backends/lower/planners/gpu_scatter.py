@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import BOOL, DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, larger
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.kernel_forms import DOUBLES
 from graphc.backends.lower.launches import launch, machine_for
 from graphc.backends.lower.planners.sorting import sorted_rows
 from graphc.backends.machine import Machine
@@ -73,16 +73,18 @@ def scatter_sorted(
         return plan.copy(x, dense)
     y = plan.copied(y) if y.memory.kind is Kind.POSITIONS else y
     amounts = plan.reshape(y.view(shape, y.steps), [picks, width])
-    machine = machine_for(plan, x.dtype.name not in DOUBLES)
+    machine = machine_for(plan, not DType.of(x.dtype).needs_fp64)
     views = {"table": x, "amounts": amounts, **_sorted_places(plan, x, indices, shape[:rank])}
-    dtype = x.dtype.name.replace("bool", "int8")
+    dtype = DType.of(x.dtype).stored
     is_narrow = gpu.is_narrow([*views.values()], picks * width)
     if overwrites:
         kernel = gpu_scatter.put_kernel(dtype, is_narrow)
     else:
-        wide = Cumulative.acc_dtype(dtype)
-        fold = Reduce(scalar.maximum if x.dtype == "bool" else scalar.add, (1,), wide, wide)
+        wide = Cumulative.acc_dtype(dtype.name)
+        fold = Reduce(scalar.maximum if DType.of(x.dtype) is BOOL else scalar.add, (1,), wide, wide)
         views["sums"] = _sums(plan, amounts, views["order"], fold, machine)
-        kernel = gpu_scatter.add_kernel(dtype, wide, fold.scalar_op.name, machine.fp64, is_narrow)
+        kernel = gpu_scatter.add_kernel(
+            dtype, DType.of(wide), fold.scalar_op.name, machine.fp64, is_narrow
+        )
     scalars = dict(zip(gpu_scatter.SIZES, (picks, width, *row.steps, *amounts.steps)))
     plan.launch(kernel, views, scalars, picks * width, *gpu.spread(picks * width, machine))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.lower.builder import Plan
@@ -94,7 +95,7 @@ def _scatter(
         check_bounds(plan, x.shape, indices)
     elif is_on_gpu and _are_distinct(indices, shape[:rank]):
         plan.run(dataclasses.replace(loop, serial=()))
-    elif is_on_gpu and x.dtype.kind != "c" and math.prod(shape[:rank]) > _FEW_PICKS:
+    elif is_on_gpu and not DType.of(x.dtype).is_complex and math.prod(shape[:rank]) > _FEW_PICKS:
         scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
     elif is_exact or _are_distinct(indices, shape[:rank]):
         plan.run(loop)

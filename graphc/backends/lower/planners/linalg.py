@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size, ceil_div, fixed
@@ -46,7 +47,7 @@ def _working_dtype(
     plan: Plan, node: Apply, *operands: View, is_blocked: bool = False
 ) -> str | None:
     """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
-    is_real = node.outputs[0].type.numpy_dtype.kind == "f"
+    is_real = DType.of(node.outputs[0].dtype).is_float
     if not (plan.machine.fp64 and is_real and all(x.size for x in operands)):
         return None
     if plan.place is Place.DEVICE:
@@ -99,7 +100,7 @@ def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, colu
     span = 1 if is_spread else ceil_div(count, tasks)
     scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
     is_narrow = is_spread and gpu.is_narrow([a, b], count)
-    kernel = factorizations.factorization_kernel(algorithm, a.dtype.name, is_plain, is_narrow)
+    kernel = factorizations.factorization_kernel(algorithm, DType.of(a.dtype), is_plain, is_narrow)
     groups = gpu.spread(count, machine) if is_spread else (ceil_div(count, span), 1)
     plan.launch(kernel, stacks, scalars, duration, *groups, is_plain)
 

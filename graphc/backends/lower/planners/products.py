@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphc import scalar
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.storage import View, known
 from graphc.backends.lower.builder import Plan, layout_order
 from graphc.backends.lower.planners.registry import planner
@@ -36,7 +37,8 @@ def plan_accumulation(
     node.op.check(z.shape, x.shape, y.shape)
     result = z if node.op.inplace else plan.allocate(z.shape, z.dtype, layout_order([z]))
     old, new = (v if v.ndim == 2 else v[:, None] for v in (z, result))
-    if z.dtype.kind == "c" and known(alpha) == known(beta) == 1:  # one times inf has a nan part
+    # For complex numbers, one times inf has a nan part.
+    if DType.of(z.dtype).is_complex and known(alpha) == known(beta) == 1:
         plan.apply(scalar.add, new, old, plan_dot(plan, node, x, y))
     else:
         multiply(plan, x, y, new, old, alpha, beta)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import smaller
 from graphc.backends.lower.builder import Plan
@@ -21,7 +22,7 @@ def sorted_rows(plan: Plan, keys: View, with_order: bool) -> dict[str, View]:
     """Sort each row of a stack that is not empty. Return its ``keys``, and if asked their ``order``."""
     stacks = {"keys": plan.copied(keys) if keys.memory.kind is Kind.POSITIONS else keys}
     dtypes = {"keys": keys.dtype} | ({"order": "int64"} if with_order else {})
-    dtype, length, run = keys.dtype.name.replace("bool", "int8"), keys.shape[2], 1
+    dtype, length, run = DType.of(keys.dtype).stored, keys.shape[2], 1
     groups, group_size = gpu.spread(keys.size, plan.machine)
     while run == 1 or run < length:
         merged = _FIRST_RUN if run == 1 else run * _WAYS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import INDEX, INT64
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_least, at_most, convert
 from graphc.backends.ir.kernel.walk import rewrite_expressions
@@ -15,8 +16,8 @@ _LARGEST = 2**31 - 1
 
 def _saturated(x: ir.Expression) -> ir.Expression:
     match x:
-        case ir.Operation("convert", (number,), ir.INDEX) if number.type.dtype == "int64":
-            return convert(at_least(at_most(number, _LARGEST), -_LARGEST), "index")
+        case ir.Operation("convert", (number,), ir.INDEX) if number.type.dtype is INT64:
+            return convert(at_least(at_most(number, _LARGEST), -_LARGEST), INDEX)
     return x
 
 

@@ -6,8 +6,6 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_least, equal, select
 from graphc.backends.ir.kernel.nodes import statements
@@ -21,7 +19,7 @@ from graphc.backends.schedule.transforms.base import Transform
 
 
 def _element_bytes(access: ir.Load) -> int:
-    return np.dtype(access.pointer.dtype).itemsize
+    return access.pointer.dtype.itemsize
 
 
 def _vector_bytes(access: ir.Load) -> int:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import convert, equal, load, select
 from graphc.backends.ir.kernel.walk import map_children, rewrite, with_parameters
@@ -14,33 +15,33 @@ from graphc.backends.schedule.transforms.base import Transform
 
 
 def _is_double(x: ir.Node) -> bool:
-    return isinstance(x, ir.Expression) and x.type.dtype == "float64"
+    return isinstance(x, ir.Expression) and x.type.dtype is FLOAT64
 
 
 def _variables(var: ir.Var) -> tuple[ir.Var, ir.Var]:
-    single = var.type.of("float32")
+    single = var.type.of(FLOAT32)
     return ir.Var(var.name, single), ir.Var(f"{var.name}_error", single)
 
 
 def _elements(x: ir.Load) -> tuple[ir.Load, ...]:
     """In a parameter's memory, the two lie where the one float64 would."""
     if x.pointer.space is ir.Space.GLOBAL:
-        pointer, spread = dataclasses.replace(x.pointer, dtype="float32"), x.spread
+        pointer, spread = dataclasses.replace(x.pointer, dtype=FLOAT32), x.spread
         if isinstance(spread, ir.Ramp):
             spread = dataclasses.replace(spread, step=spread.step * 2)
         elif spread:
             spread = spread * 2
         return tuple(load(pointer, x.index * 2 + part, spread) for part in (0, 1))
     pointers = (
-        dataclasses.replace(x.pointer, name=x.pointer.name + suffix, dtype="float32")
+        dataclasses.replace(x.pointer, name=x.pointer.name + suffix, dtype=FLOAT32)
         for suffix in ("", "_error")
     )
-    return tuple(ir.Load(p, x.index, x.spread, x.type.of("float32")) for p in pointers)
+    return tuple(ir.Load(p, x.index, x.spread, x.type.of(FLOAT32)) for p in pointers)
 
 
 def _pair(x: ir.Expression) -> tuple[ir.Expression, ...]:
     """Return the rounded value and its error."""
-    single = x.type.of("float32")
+    single = x.type.of(FLOAT32)
     match x:
         case ir.Var():
             return _variables(x)
@@ -49,7 +50,7 @@ def _pair(x: ir.Expression) -> tuple[ir.Expression, ...]:
         case ir.Literal(value):
             return ir.literal(value, single), ir.literal(0, single)
         case ir.Operation("convert", (narrow,)):
-            return convert(narrow, "float32"), ir.literal(0, single)
+            return convert(narrow, FLOAT32), ir.literal(0, single)
         case ir.Operation("add", (a, b)):
             (a, a_error), (b, b_error) = _pair(a), _pair(b)
             return a + b, a_error + (rounding_error(a, b) + b_error)

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import UINT64
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import any_lane, bitcast, first_lane, select
 from graphc.backends.ir.kernel.walk import rewrite
@@ -24,7 +25,7 @@ def _folded(var: ir.Var, fold: ir.Fold) -> Iterator[ir.Statement]:
 
 def _checked(var: ir.Var, index: ir.Expression, size: ir.Expression) -> Iterator[ir.Statement]:
     """Indices that are in range as they stand cost one comparison."""
-    is_outside = bitcast(var, "uint64") >= bitcast(size, "uint64")
+    is_outside = bitcast(var, UINT64) >= bitcast(size, UINT64)
     mend = (
         ir.Assign(var, select(var < 0, var + size, var)),
         ir.If(any_lane(is_outside), (ir.Fault(), ir.Assign(var, select(is_outside, 0, var)))),

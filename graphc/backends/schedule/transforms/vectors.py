@@ -8,6 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from graphc.backends.ir.dtypes import BOOL, INDEX, INT32
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import (
     any_lane,
@@ -69,7 +70,7 @@ class _Widener:
     ) -> None:
         self.lanes, self.counter, self.fresh, self.count = lanes, counter, fresh, count
         self.varying, self.own = set(varying), set[ir.Var]()
-        self.index = ir.ValueType("index", lanes)
+        self.index = ir.ValueType(INDEX, lanes)
 
     def vector(self, x: ir.Expression) -> ir.Expression:
         return broadcast(self.value(x), self.lanes)
@@ -212,12 +213,12 @@ class Vectorize(Transform):
 
     def _masked(self, body: ir.Block, first: ir.Expression, new_steps: ir.Expression) -> ir.Block:
         lanes, is_short = self.lanes, self.tail is Tail.SHORT
-        count, fresh = ir.Var("count"), ir.Var("fresh", ir.ValueType("bool", lanes))
-        lane = convert(ir.Ramp(_ONE, None, ir.ValueType("index", lanes)), "int32")
+        count, fresh = ir.Var("count"), ir.Var("fresh", ir.ValueType(BOOL, lanes))
+        lane = convert(ir.Ramp(_ONE, None, ir.ValueType(INDEX, lanes)), INT32)
         rank = lane if is_short else lanes - 1 - lane
         return (
             ir.Let(count, new_steps),
             ir.Let(self.var, first),
-            ir.Let(fresh, rank < broadcast(convert(count, "int32"), lanes)),
+            ir.Let(fresh, rank < broadcast(convert(count, INT32), lanes)),
             *_Widener(lanes, (), self.var, fresh, count if is_short else None).block(body),
         )
