@@ -1,6 +1,9 @@
 """Every function is right at the widest vectors that a schedule uses."""
 
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.kernels
 
 
 def wide_doubles(G, T):
