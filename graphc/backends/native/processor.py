@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
-from collections.abc import Iterator
+import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ _X86_LEVELS = {"avx512": ("x86-64-v4", 64), "avx2": ("x86-64-v3", 32), "sse2": (
 _X86_NEEDS = {"avx512": ("avx512bw", "avx512dq", "avx512vl"), "avx2": ("avx2", "fma"), "sse2": ()}
 _NEON_BYTES = 16
 COSTS = Costs(launch_nanoseconds=20, threads_nanoseconds=15_000)
+_QUOTA_FILES = (Path("/sys/fs/cgroup/cpu.max"), Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"))
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def processor_for(vectors: str) -> Processor:
     import llvmlite.binding as llvm
 
     triple, name, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.FeatureMap()
+    if sys.platform == "win32":
+        triple += "-elf"  # the JIT loads no other format; the calling convention stays Windows'
     with contextlib.suppress(RuntimeError):  # on Apple silicon, LLVM knows them only by the name
         features = llvm.get_host_cpu_features()
     if not triple.startswith("x86_64"):
@@ -62,31 +65,32 @@ def processor_for(vectors: str) -> Processor:
     return offered[vectors]
 
 
-def _quotas(root: Path, membership: Path) -> Iterator[float]:
-    """Yield the limit, in cores, of this process's control group and of those around it."""
-    for line in membership.read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        own = root / controllers / group.lstrip("/")
-        for folder in (own, *own.parents)[: 1 + len(Path(group).parts)]:
-            for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-                with contextlib.suppress(OSError):
-                    quota, period = " ".join((folder / n).read_text() for n in names).split()
-                    if quota.isdigit():
-                        yield int(quota) / int(period)
-
-
 @functools.cache
-def quota_cores(
-    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
-) -> int:
-    quotas = _quotas(root, membership) if membership.exists() else ()
-    return math.ceil(min(quotas, default=MOST_THREADS))
+def _has_quota() -> bool:
+    """Say whether a container limits this process's time on the cores."""
+    return any(x.exists() and not x.read_text().startswith(("max", "-1")) for x in _QUOTA_FILES)
+
+
+def _usable_cores() -> int:
+    if _has_quota():
+        import loky  # only here, as it takes some 30 ms to import
+
+        return loky.cpu_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _openmp_threads() -> int:
+    """Return what ``OMP_NUM_THREADS`` allows the outermost level, or 0 if it says nothing."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost and not outermost.isdecimal():
+        warnings.warn(f"graphc ignores OMP_NUM_THREADS, as {outermost!r} is no count", stacklevel=1)
+        return 0
+    return int(outermost or 0)
 
 
 def thread_count() -> int:
-    has_mask = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_mask else os.cpu_count() or 1
-    return min(config.threads or min(cores, quota_cores()), MOST_THREADS)
+    """Return ``config.threads``, or else ``OMP_NUM_THREADS``, or else the usable cores."""
+    return min(config.threads or _openmp_threads() or _usable_cores(), MOST_THREADS)
 
 
 @functools.cache

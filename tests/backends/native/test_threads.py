@@ -1,4 +1,3 @@
-import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,6 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.native.processor import MOST_THREADS, quota_cores
 
 
 def sums(threads):
@@ -79,23 +77,3 @@ assert not workers(4)
 @pytest.mark.skipif(sys.platform != "linux", reason="it looks at the threads in /proc")
 def test_workers_follow_the_mask_sleep_when_idle_and_start_again_after_a_fork(python):
     python(WORKERS, OPENBLAS_NUM_THREADS="1")
-
-
-@pytest.mark.parametrize(
-    ("groups", "files", "cores"),
-    [
-        ("0::/a/b", {"a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}, 2),
-        ("0::/outside/the/container", {"cpu.max": "300000 100000"}, 3),
-        (
-            "3:cpu,cpuacct:/",
-            {"cpu,cpuacct/cpu.cfs_quota_us": "50", "cpu,cpuacct/cpu.cfs_period_us": "100"},
-            1,
-        ),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, MOST_THREADS),
-    ],
-)
-def test_a_container_s_quota(groups, files, cores, tmp_path):
-    for name, text in {**files, "groups": groups}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + os.linesep)
-    assert quota_cores(tmp_path, tmp_path / "groups") == cores
