@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from graphc.backends.opencl.device import OpenCLDevice
 
 _ADVICE = (
-    "Install your GPU's OpenCL driver, or PoCL for the CPU (pip install 'pyopencl[pocl]' and the "
-    "system's `ld`, or Debian's pocl-opencl-icd)."
+    "Install your GPU's OpenCL driver. For the CPU, install graphc's extra `intel` on x86-64 Linux "
+    "(pip install '.[intel]' in its folder), or your system's PoCL (Debian's pocl-opencl-icd)."
 )
 _GPU_FILES = (
     "/dev/nvidia*",
@@ -79,8 +79,9 @@ def devices() -> list[DeviceInfo]:
     ]
 
 
-def _preference(info: DeviceInfo) -> int:
-    return 0 if info.kind == "gpu" else 1 if is_bundled(info.platform) else 2
+def _preference(info: DeviceInfo) -> tuple[bool, bool, bool]:
+    """PoCL comes before other runtimes for a CPU, as it builds several times faster than Intel's."""
+    return info.kind != "gpu", not is_bundled(info.platform), not is_pocl(info.platform)
 
 
 def candidates(request: str) -> list[DeviceInfo]:
@@ -200,7 +201,7 @@ def choose(request: str) -> tuple[OpenCLDevice | None, str]:
     """Return the first allowed device that works, or ``None``; and the reason for that choice."""
     if request == "cpu":
         return None, "config.device is cpu"
-    why = "it is the first that works of a GPU, the bundled PoCL and any other"
+    why = "it is the first that works of a GPU, the bundled PoCL, another PoCL and any other"
     why = f"config.device is {request}" if ":" in request else why
     faults: list[str] = []
     with _lock:

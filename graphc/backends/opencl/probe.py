@@ -11,6 +11,7 @@ import os
 import runpy
 import secrets
 import signal
+import site
 import sys
 import threading
 from collections.abc import Iterator
@@ -60,17 +61,37 @@ def uninterrupted() -> Iterator[None]:
         yield
 
 
+def intel_runtime() -> str | None:
+    """Return the library of Intel's runtime, if pip has put one into this environment."""
+    for prefix in filter(None, (sys.prefix, site.USER_BASE if site.ENABLE_USER_SITE else None)):
+        if os.path.exists(library := os.path.join(prefix, "lib", "libintelocl.so")):
+            return library
+    return None
+
+
+def _settings() -> dict[str, str]:
+    """Return what to change in the environment while the runtimes load."""
+    settings = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
+    # The ICD file in Intel's wheel names a folder that does not exist.
+    named = [*filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep))]
+    if (library := intel_runtime()) and library not in named:
+        settings["OCL_ICD_FILENAMES"] = os.pathsep.join([*named, library])
+    return settings
+
+
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
-    """Ask PoCL for its single-threaded device too."""
-    added = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
-    os.environ.update(added)
+    """Ask PoCL for its single-threaded device too, and the loader for Intel's runtime."""
+    settings = _settings()
+    earlier = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
     try:
         with uninterrupted():
             yield
     finally:
-        for name in added:
+        for name in settings:
             del os.environ[name]
+        os.environ.update(earlier)
 
 
 def is_serial_twin(device: cl.Device) -> bool:

@@ -13,12 +13,13 @@ import shutil
 import signal
 import subprocess
 import sys
-from typing import Any
+import threading
+from typing import IO, Any
 
 from graphc.backends.cache import cache, key_for
 from graphc.backends.opencl import probe
 
-_PROBE_SECONDS = 120
+_PROBE_SECONDS, _READING_SECONDS = 120, 1
 _CAUSE_CHARACTERS = 800
 _SETTINGS = ("OCL_", "OPENCL_", "POCL_", "CUDA_", "HIP_", "ROCR_", "RUSTICL_", "OCLGRIND", "LD_")
 
@@ -40,7 +41,13 @@ def _fingerprint() -> list[object]:
     home = os.path.dirname(spec.origin) if spec and spec.origin else ""
     vendors = os.environ.get("OCL_ICD_VENDORS", "")
     folders = [os.path.join(home, ".libs"), "/etc/OpenCL/vendors", vendors]
-    files = [home, vendors, shutil.which("ld") or "", "/etc/ld.so.cache"]
+    files = [
+        home,
+        vendors,
+        shutil.which("ld") or "",
+        "/etc/ld.so.cache",
+        probe.intel_runtime() or "",
+    ]
     files += [path for folder in folders if folder for path in sorted(glob.glob(f"{folder}/*.icd"))]
     return [
         [(path, os.stat(path).st_mtime) for path in files if os.path.exists(path)],
@@ -86,17 +93,41 @@ def doubt(*arguments: str) -> None:
         _answers[arguments] = _run(arguments)
 
 
+def _collect(pipe: IO[bytes], chunks: list[bytes]) -> None:
+    with pipe:
+        chunks.extend(iter(lambda: pipe.read(1 << 16), b""))
+
+
+def _probe(arguments: tuple[str, ...]) -> subprocess.CompletedProcess[str]:
+    """Run the probe until it ends. A server that a driver starts may keep its pipes open for longer."""
+    child = subprocess.Popen(
+        [sys.executable, "-P", probe.__file__, *arguments],
+        bufsize=0,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        start_new_session=True,  # so that Ctrl-C does not pass for a fault of the device
+    )
+    streams: list[list[bytes]] = [[], []]
+    readers = [
+        threading.Thread(target=_collect, args=pair, daemon=True)
+        for pair in zip((child.stdout, child.stderr), streams)
+    ]
+    try:
+        for reader in readers:
+            reader.start()
+        child.wait(_PROBE_SECONDS)
+    finally:
+        child.kill()
+    for reader in readers:
+        reader.join(_READING_SECONDS)
+    out, errors = (b"".join(chunks).decode(errors="replace") for chunks in streams)
+    return subprocess.CompletedProcess(child.args, child.wait(), out, errors)
+
+
 def _run(arguments: tuple[str, ...]) -> tuple[Any, str | None]:
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", probe.__file__, *arguments],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROBE_SECONDS,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # so that Ctrl-C does not pass for a fault of the device
-        )
+        done = _probe(arguments)
     except (OSError, subprocess.TimeoutExpired) as error:
         return None, str(error)
     marked = (line for line in done.stdout.splitlines() if line.startswith(probe.MARK))

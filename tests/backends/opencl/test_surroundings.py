@@ -1,12 +1,16 @@
 """Faults of the machine end in a clear error, never in an abort."""
 
+import os
 import shutil
+import sys
 
 import pyopencl
 import pytest
 
+import graphc
 from graphc.backends import cache as caching
 from graphc.backends.opencl import probe
+from graphc.backends.opencl.surroundings import is_pocl
 
 PRELUDE = """
 import os, resource, signal, threading, time, warnings
@@ -44,7 +48,7 @@ def tried(tmp_path_factory):
 
 
 @pytest.fixture
-def run(python, tried):
+def run(python, tried, device):
     pocl = tried / "pocl"
 
     def run(source):
@@ -62,14 +66,18 @@ def run(python, tried):
 
 @pytest.mark.parametrize("in_one_process", [True, False])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_after_a_good_run(fault, in_one_process, run):
+def test_a_fault_after_a_good_run(fault, in_one_process, run, device):
+    """PoCL is refused with the fix. Other runtimes need none of these things, and carry on."""
     good, (breaking, fix) = "assert run(1)\n", FAULTS[fault]
     if not in_one_process:
         run(good)
     printed = run(good * in_one_process + breaking + AFTER_THE_FAULT)
-    (refusal,) = [line for line in printed.splitlines() if line.startswith("refused:")]
+    refusals = [line for line in printed.splitlines() if line.startswith("refused:")]
     assert "Warning" not in printed
-    assert fix in refusal
+    assert all(fix in refusal for refusal in refusals)
+    # A new process takes Intel's runtime instead, if that is installed.
+    has_no_other = all(is_pocl(info.platform) for info in graphc.opencl.devices())
+    assert len(refusals) == (is_pocl(device.info.platform) and (in_one_process or has_no_other))
 
 
 CTRL_C = """
@@ -174,3 +182,18 @@ def test_the_trial_finds_a_runtime_that_copies_misaligned_memory_once(device, mo
 
     monkeypatch.setattr(pyopencl, "Buffer", copying)
     assert not probe._works(device.queue.device)
+
+
+@pytest.mark.parametrize("named", [None, "theirs.so"])
+def test_intel_s_runtime_is_named_only_while_platforms_load(named, tmp_path, monkeypatch):
+    (library := tmp_path / "lib" / "libintelocl.so").parent.mkdir()
+    library.touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    if named:
+        monkeypatch.setenv("OCL_ICD_FILENAMES", named)
+    before = dict(os.environ)
+    with probe._loading():
+        listed = os.environ["OCL_ICD_FILENAMES"].split(os.pathsep)
+    assert listed == [*filter(None, [named]), str(library)]
+    assert os.environ == before

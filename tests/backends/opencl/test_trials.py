@@ -100,6 +100,22 @@ def test_a_driver_that_prints(device, driver, monkeypatch):
     assert device.info in discovery.devices()
 
 
+SERVER = """
+import subprocess, sys
+waiting = "import os, sys, time\\nwhile os.path.exists(sys.argv[1]): time.sleep(0.1)"
+subprocess.Popen([sys.executable, "-S", "-c", waiting, {flag!r}])
+"""
+
+
+def test_a_driver_that_starts_a_server(device, driver, tmp_path):
+    (flag := tmp_path / "serving").touch()
+    driver(SERVER.format(flag=str(flag)))
+    try:
+        assert device.info in discovery.devices()
+    finally:
+        flag.unlink()
+
+
 @pytest.mark.parametrize("entry", [b"driver unloaded", b"42", b"{}", b"\xff"])
 def test_a_damaged_entry_is_replaced(entry, device, driver, monkeypatch):
     cache.put(trials._key(()), entry)
