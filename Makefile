@@ -1,47 +1,63 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN = .venv/$(1)/Scripts
+else
 PYTHON ?= python3
 BIN = .venv/$(1)/bin
+endif
 WORKERS ?= auto
 # The tests that hold on any device. Flushing subnormals is a hint, which a driver may ignore.
 CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_tuning.py tests/opencl \
 	tests/backends/maths tests/backends/lower/test_planners.py -k "not ([native or oclgrind or flushes)"
 
-.PHONY: demo test test-fast gpu intel minimums lint docs pymc clients bench conformance
+.PHONY: demo test test-fast gpu intel wheels wine qemu minimums lint docs pymc clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/$*
-	.venv/$*/bin/pip install --quiet --editable '.[$*]'
+	$(call BIN,$*)/pip install --quiet --editable '.[$*]'
 	touch $@
 
-demo: .venv/demo/installed
+# It fetches Intel's OpenCL runtime only where no other works.
+runtime-%: .venv/%/installed
+	$(call BIN,$*)/python tools/opencl_runtime.py
+
+.PRECIOUS: .venv/%/installed
+
+demo: runtime-demo
 	$(call BIN,demo)/python examples/demo.py
 
-test: .venv/test/installed
+test: runtime-test
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 # The tests that look at one part at a time, and start no other process.
-test-fast: .venv/test/installed
+test-fast: runtime-test
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/test_pool.py tests/opt \
 		tests/backends/ir tests/backends/schedule tests/backends/driver/test_allocation.py tests/gradient
 
-# The GPU's schedule and its budgets, which need no GPU.
-gpu: .venv/test/installed
+# The GPU's schedule, its budgets, and the hazards on it. They need no GPU.
+gpu: runtime-test
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu
+	HAZARD_INCLUDING=gpu GRAPHC_FLAGS=mode=OPENCL,opencl.schedule=gpu $(call BIN,test)/pytest \
+		--numprocesses $(WORKERS) --dist worksteal tests/hazards
 
-.venv/intel/installed: pyproject.toml
-	$(PYTHON) -m venv .venv/intel
-	$(call BIN,intel)/pip install --quiet --editable . intel-opencl-rt intel-cmplr-lib-rt pytest pytest-xdist
-	echo $(CURDIR)/$(@D)/lib/libintelocl.so > $(@D)/intel.icd
-	touch $@
+# The GPU's kernels and the devices' tests on Intel's runtime, even where another one works.
+intel: .venv/test/installed
+	$(call BIN,test)/pip install --quiet --editable '.[intel]'
+	PYOPENCL_CTX=intel $(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal \
+		tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/opencl
 
-# The GPU's kernels on a second OpenCL implementation, Intel's for x86-64 processors.
-intel: .venv/intel/installed
-	OCL_ICD_VENDORS=$(CURDIR)/.venv/intel PYOPENCL_CTX=intel $(call BIN,intel)/pytest \
-		--numprocesses $(WORKERS) --dist worksteal tests/gpu/test_kernels.py tests/gpu/test_calls.py
+# That an install builds nothing, on each platform that the manual names.
+wheels: .venv/platforms/installed
+	$(call BIN,platforms)/python tools/wheels.py
+
+# The README's example and native kernels, on Windows x64 and on Linux for aarch64.
+wine qemu: .venv/platforms/installed
+	tools/emulate.sh $@
 
 .venv/minimums/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/minimums
-	sed -nE 's/^ *(requires = \[)?"([a-z]+)>=([0-9.]+)".*/\2==\3/p' pyproject.toml > $(@D)/pins.txt
+	sed -nE 's/^ *(requires = \[)?"([a-z]+)>=([0-9.]+)[";].*/\2==\3/p' pyproject.toml > $(@D)/pins.txt
 	$(call BIN,minimums)/pip install --quiet --requirement $(@D)/pins.txt --editable '.[test]'
 	touch $@
 
@@ -82,7 +98,7 @@ bench: .venv/bench/installed
 	$(call BIN,bench)/python -m benchmarks
 
 # The kernels' tests, and then the benchmark beside the peers that are installed, on whichever device is present.
-conformance: .venv/test/installed
+conformance: runtime-test
 	$(call BIN,test)/graphc info
 	$(call BIN,test)/pytest $(CONFORMANCE)
 	$(call BIN,test)/python -m benchmarks.device

@@ -16,6 +16,7 @@ nav:
   - Reference:
       - API: api.md
       - Settings: settings.md
+      - Platforms: platforms.md
       - The built-in rules: rule-table.md
       - What runs where: op-table.md
   - About:

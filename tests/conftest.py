@@ -1,3 +1,4 @@
+import functools
 import os
 import platform
 import shutil
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 import graphc
+from graphc.backends.opencl import discovery
 
 pytest_plugins = ["graphc.testing.fixtures"]
 collect_ignore = ["gpu"]  # `make gpu` runs those
@@ -16,9 +18,37 @@ graphc.config.cache_megabytes = 0
 graphc.config.verify_ir = True
 
 
+NO_DEVICE = "there is no OpenCL device to use"
+
+
+@functools.cache
+def lacks_opencl():
+    """Say whether to skip what needs OpenCL. In CI, or if a device was named, that fails instead."""
+    is_required = os.environ.get("CI") or os.environ.get("PYOPENCL_CTX")
+    return not is_required and discovery.choose("auto")[0] is None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Skip a test that found no OpenCL device, in this process or in one that it started."""
+    report = yield
+    if report.failed and NO_DEVICE in report.longreprtext + report.capstderr and lacks_opencl():
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, NO_DEVICE)
+    return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    if count := sum(NO_DEVICE in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(
+            f"{count} tests were skipped, as no OpenCL runtime works here; `graphc info` says why",
+            yellow=True,
+        )
+
+
 @pytest.fixture
 def device():
-    """The OpenCL device. Having none is a failure."""
+    """The OpenCL device."""
     return graphc.opencl.current_device()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import graphc
 from tools import public_names
 from tools.generated_pages import PAGES
 
@@ -89,10 +90,34 @@ print(graphc.__file__, f([0, 0, 0]), graphc.opencl.current_device().counts.launc
     assert "Warning" not in printed
 
 
-def test_the_command_line():
+def test_the_command_line(device):
     def run(*arguments):
         return subprocess.check_output([sys.executable, "-m", "graphc", *arguments], text=True)
 
     assert re.search(r"(?s)in use: .*native code .*opencl\d", run("info"))
     assert "entries" in run("cache")
     assert run("--version").startswith("graphc 0.")
+
+
+def test_a_report_without_pygraphviz_names_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    x = graphc.tensor.dvector()
+    with pytest.raises(ImportError, match="pip install pygraphviz"):
+        graphc.report(graphc.function([x], x + 1))
+
+
+@pytest.mark.parametrize("ci", ["", "1"])
+def test_without_opencl_its_tests_skip_except_in_ci(ci, tmp_path):
+    (tmp_path / "pyopencl.py").write_text("raise ImportError")
+    (tmp_path / "conftest.py").write_text((ROOT / "tests" / "conftest.py").read_text())
+    (tmp_path / "test_it.py").write_text("def test_a(device): pass\ndef test_b(): assert False")
+    hidden = {"CI": ci, "PYOPENCL_CTX": "", "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    printed = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"],
+        cwd=tmp_path,
+        env=os.environ | hidden | {"GRAPHC_FLAGS": f"cache_dir={tmp_path}"},
+        capture_output=True,
+        text=True,
+    ).stdout
+    assert ("1 failed, 1 error" if ci else "1 failed, 1 skipped") in printed
+    assert printed.count("no OpenCL runtime works") == (not ci)

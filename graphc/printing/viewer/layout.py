@@ -64,7 +64,15 @@ def _size(card: Card, is_tag: bool) -> Size:
 
 
 def _layered(sizes: Sequence[Size], edges: Iterable[tuple[int, int]]) -> Drawing:
-    import pygraphviz  # it takes a tenth of a second, and few programs draw
+    try:
+        import pygraphviz  # it takes a tenth of a second, and few programs draw
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "drawing a graph needs PyGraphviz: run `pip install pygraphviz`. On free-threaded Python "
+            "and Windows on Arm, which have no wheel, first install Graphviz and a C compiler. "
+            "`debugprint` and `explain` work without it",
+            name="pygraphviz",
+        ) from error
 
     graph = pygraphviz.AGraph(directed=True, nodesep=0.3, ranksep=0.42, nslimit=20)
     graph.node_attr.update(shape="box", label="", fixedsize=True)
