@@ -1,4 +1,4 @@
-"""How each op adds its steps to a plan. An op with no planner runs through ``perform``."""
+"""Planners, each of which lowers one op to steps. An op with none runs through ``perform``."""
 
 from graphc.backends.lower.planners import (
     blocksparse,

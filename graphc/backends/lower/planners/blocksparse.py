@@ -1,4 +1,4 @@
-"""The planner of block-sparse products."""
+"""Lowers block-sparse products to loops that gather or scatter blocks."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ def _block_product(
     start: ScalarVariable,
     weights: ScalarVariable,
     h: ScalarVariable,
-    picks_in: ScalarVariable,
-    picks_out: ScalarVariable,
+    index_in: ScalarVariable,
+    index_out: ScalarVariable,
 ) -> ScalarVariable:
-    terms = Lookup()(weights, picks_in, picks_out) * h
+    terms = Lookup()(weights, index_in, index_out) * h
     return start + Reduce(scalar.add, (2, 3), h.dtype, DType.of(h.dtype).loaded.name)(terms)
 
 
@@ -32,10 +32,10 @@ def _block_outer(
     total: ScalarVariable,
     x: ScalarVariable,
     y: ScalarVariable,
-    picks_in: ScalarVariable,
-    picks_out: ScalarVariable,
+    index_in: ScalarVariable,
+    index_out: ScalarVariable,
 ) -> ScalarVariable:
-    return Put(False)(total, x * y, picks_in, picks_out)
+    return Put(False)(total, x * y, index_in, index_out)
 
 
 @planner(SparseBlockGemv, SparseBlockOuter)
@@ -48,9 +48,8 @@ def plan_block_product(
 
     def in_domain(x: View, letters: str) -> View:
         axes = [letters.find(letter) for letter in "IO" * ("I" in letters) + _BLOCK_AXES]
-        return x.view(
-            [1 if a < 0 else x.shape[a] for a in axes], [0 if a < 0 else x.strides[a] for a in axes]
-        )
+        extents = [1 if a < 0 else x.shape[a] for a in axes]
+        return x.view(extents, [0 if a < 0 else x.strides[a] for a in axes])
 
     is_outer = isinstance(op, SparseBlockOuter)
     body = body_of(_block_outer if is_outer else _block_product, *[x.dtype for x in inputs])

@@ -1,4 +1,4 @@
-"""Planners of correlations, as contractions that read the images' windows where they lie."""
+"""Lowers convolutions and their gradients to implicit GEMMs over strided views of the images."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ from graphc.tensor.nnet.correlation import (
 from graphc.tensor.shaping.windows import OverlapAdd, disjoint_parts, window_layout
 
 _Key = tuple[Entry, ...]
-_MANY_EXAMPLES, _LONG_LINE = 16, 32
+_LARGE_BATCH, _LONG_ROW = 16, 32
 _LARGEST_STENCIL = 12
-_MOST_WASTE = 1.6
-"""Of the work on padding, up to which each pixel's gradient is one sum."""
+_MAX_PADDING_WORK = 1.6
+"""The input gradient is one padded convolution if padding adds at most this factor of work."""
 
 
 def _grouped(x: View, axis: int, groups: int) -> View:
@@ -45,7 +45,7 @@ def _grouped(x: View, axis: int, groups: int) -> View:
 
 @dataclass(frozen=True)
 class _Windows:
-    """Three views over one domain: (group, filter, channel, *tap, example, *place)."""
+    """The operands as views over one loop nest: (group, filter, channel, *tap, example, *pixel)."""
 
     pixels: View
     weights: View
@@ -53,28 +53,28 @@ class _Windows:
 
     @classmethod
     def of(
-        cls, images: View, filters: View, maps: View, steps: Sequence[int], gaps: Sequence[int]
+        cls, images: View, filters: View, maps: View, steps: Sequence[int], dilation: Sequence[int]
     ) -> _Windows:
-        """All three have their groups first."""
-        taps, places, space = filters.shape[3:], maps.shape[3:], images.strides[3:]
+        """Build the views from arrays whose first axis is the group."""
+        taps, positions, space = filters.shape[3:], maps.shape[3:], images.strides[3:]
         group, example, channel = images.strides[:3]
-        by_tap, by_place = (map(operator.mul, space, each) for each in (gaps, steps))
+        by_tap, by_pixel = (map(operator.mul, space, each) for each in (dilation, steps))
         pixels = images.view(
-            [images.shape[0], 1, images.shape[2], *taps, images.shape[1], *places],
-            [group, 0, channel, *by_tap, example, *by_place],
+            [images.shape[0], 1, images.shape[2], *taps, images.shape[1], *positions],
+            [group, 0, channel, *by_tap, example, *by_pixel],
         )
-        idle, by_filter = [None] * (1 + len(taps)), maps.transpose([0, 2, 1, *range(3, maps.ndim)])
-        return cls(pixels, filters[(..., *idle)], by_filter[(slice(None), slice(None), *idle)])
+        ones, by_filter = [None] * (1 + len(taps)), maps.transpose([0, 2, 1, *range(3, maps.ndim)])
+        return cls(pixels, filters[(..., *ones)], by_filter[(slice(None), slice(None), *ones)])
 
     @property
-    def examples_axis(self) -> int:
+    def batch_axis(self) -> int:
         return self.pixels.ndim // 2 + 1
 
     def to_maps(self) -> Contraction:
-        return Contraction.plain(self.weights, self.pixels, self.maps, range(2, self.examples_axis))
+        return Contraction.plain(self.weights, self.pixels, self.maps, range(2, self.batch_axis))
 
     def to_filters(self) -> Contraction:
-        depth = range(self.examples_axis, self.pixels.ndim)
+        depth = range(self.batch_axis, self.pixels.ndim)
         return Contraction.plain(self.pixels, self.maps, self.weights, depth)
 
 
@@ -83,8 +83,8 @@ def _weighted_sum(*pairs: ScalarVariable) -> ScalarVariable:
 
 
 def _correlate(plan: Plan, windows: _Windows) -> None:
-    """If each map comes from one channel, it is a stencil, and no product would reuse anything."""
-    channels, taps = windows.weights.shape[1:3], windows.weights.shape[3 : windows.examples_axis]
+    """Add the forward pass: a stencil if it is depthwise with few taps, and else a contraction."""
+    channels, taps = windows.weights.shape[1:3], windows.weights.shape[3 : windows.batch_axis]
     dtype = DType.of(windows.maps.dtype)
     is_stencil = channels == (1, 1) and dtype.loaded is dtype  # else each term would be rounded
     if not (is_stencil and 0 < math.prod(taps) <= _LARGEST_STENCIL):
@@ -95,24 +95,22 @@ def _correlate(plan: Plan, windows: _Windows) -> None:
 
 
 class _Layout:
-    """On a CPU, the examples run fastest in memory, unless a map has long lines of adjacent pixels."""
+    """Chooses the memory order: batch innermost (CHWN) for a large batch and short rows, else NCHW."""
 
     def __init__(self, plan: Plan, op: CorrelationOp, given: View, *shapes: Shape) -> None:
         self.plan, self.groups, (_, filters, maps) = plan, op.groups, shapes
         is_pointwise = math.prod(filters[2:]) == math.prod(op.steps) == 1
-        line = math.prod(maps[2:]) if is_pointwise else maps[-1] if op.steps[-1] == 1 else 1
-        is_many = maps[0] >= _MANY_EXAMPLES and not plan.machine.is_gpu
-        self.examples_last = is_many and (
-            given.strides[0] == 1 or line < min(_LONG_LINE, 2 * maps[0])
-        )
-        self.order = [*range(1, len(maps)), 0] if self.examples_last else None
+        row = math.prod(maps[2:]) if is_pointwise else maps[-1] if op.steps[-1] == 1 else 1
+        is_many = maps[0] >= _LARGE_BATCH and not plan.machine.is_gpu
+        self.batch_last = is_many and (given.strides[0] == 1 or row < min(_LONG_ROW, 2 * maps[0]))
+        self.order = [*range(1, len(maps)), 0] if self.batch_last else None
 
     def allocate(self, shape: Sequence[Size], like: View) -> View:
         return self.plan.allocate(shape, like.dtype, self.order)
 
     def of(self, x: View) -> View:
-        """Return images or maps in this layout, with their groups first."""
-        is_copied = self.examples_last and x.strides[0] != 1
+        """Return images or feature maps in this layout, with the group as their first axis."""
+        is_copied = self.batch_last and x.strides[0] != 1
         return _grouped(self.plan.copied(x, self.order) if is_copied else x, 1, self.groups)
 
 
@@ -122,9 +120,8 @@ def plan_correlation(plan: Plan, node: Apply[Correlate], images: View, filters: 
     shapes = op.checked_shapes(images.shape, filters.shape, ())
     layout = _Layout(plan, op, images, *shapes)
     maps, weights = layout.allocate(shapes[2], images), _grouped(filters, 0, op.groups)
-    _correlate(
-        plan, _Windows.of(layout.of(images), weights, layout.of(maps), op.steps, op.dilation)
-    )
+    windows = _Windows.of(layout.of(images), weights, layout.of(maps), op.steps, op.dilation)
+    _correlate(plan, windows)
     return maps
 
 
@@ -143,20 +140,20 @@ def plan_filter_gradient(
 
 @dataclass(frozen=True)
 class _Phase:
-    """The taps along one axis that meet the same pixels, and how far apart their places lie."""
+    """One phase of a polyphase decomposition: the taps along an axis that reach the same pixels."""
 
     taps: slice
     count: int
-    gap: int
+    dilation: int
     first_pixel: int
     step: int
 
     @property
-    def overhang(self) -> int:
-        return (self.count - 1) * self.gap
+    def halo(self) -> int:
+        return (self.count - 1) * self.dilation
 
-    def pixels(self, places: Size) -> slice:
-        last = self.first_pixel + (places + self.overhang - 1) * self.step
+    def pixels(self, positions: Size) -> slice:
+        last = self.first_pixel + (positions + self.halo - 1) * self.step
         return slice(self.first_pixel, last + 1, self.step)
 
 
@@ -171,16 +168,16 @@ def _phases(taps: int, step: int, dilation: int) -> Iterator[_Phase]:
 def plan_image_gradient(
     plan: Plan, node: Apply[CorrelateToImages], filters: View, maps: View, *space: View
 ) -> View:
-    """Each phase correlates the padded maps backward. Small maps are added in, tap by tap."""
-    op, places = node.op, maps.shape[2:]
+    """Correlate the padded maps with each phase's flipped taps. Small maps are added tap by tap."""
+    op, positions = node.op, maps.shape[2:]
     shapes = op.checked_shapes(filters.shape, maps.shape, tuple(known_ints(space)))
-    layout, ones = _Layout(plan, op, maps, *shapes), [1] * len(places)
+    layout, ones = _Layout(plan, op, maps, *shapes), [1] * len(positions)
     images, taps = layout.allocate(shapes[0], maps), [*map(fixed, filters.shape[2:])]
     weights = _grouped(filters, 0, op.groups).transpose([0, 2, 1, *range(3, filters.ndim + 1)])
     phases = [[*_phases(*axis)] for axis in zip(taps, op.steps, op.dilation)]
-    margins = [each[0].overhang for each in phases]
-    padded_size = math.prod(map(sum, zip(places, margins)))
-    is_wasteful = not plan.machine.is_gpu and padded_size > _MOST_WASTE * math.prod(places)
+    halos = [each[0].halo for each in phases]
+    padded_size = math.prod(map(sum, zip(positions, halos)))
+    is_wasteful = not plan.machine.is_gpu and padded_size > _MAX_PADDING_WORK * math.prod(positions)
     if is_wasteful or math.prod(op.steps) > 1:
         plan.fill(images, 0)
     if is_wasteful:
@@ -191,22 +188,22 @@ def plan_image_gradient(
             windows = _Windows.of(given, own, reached, ones, ones)
             contract(plan, adding(plan, windows.to_maps()))
         return images
-    if any(margins):
-        shape = [*maps.shape[:2], *[n + 2 * margin for n, margin in zip(places, margins)]]
+    if any(halos):
+        shape = [*maps.shape[:2], *[n + 2 * halo for n, halo in zip(positions, halos)]]
         plan.fill(padded := layout.allocate(shape, maps), 0)
-        inside = padded[(..., *[slice(margin, margin + n) for n, margin in zip(places, margins)])]
+        inside = padded[(..., *[slice(halo, halo + n) for n, halo in zip(positions, halos)])]
         plan.copy(inside, maps)
         maps = inside
     given = layout.of(maps)
     for phase in itertools.product(*phases):
         own = weights[(..., *[x.taps for x in phase])]
-        reached = layout.of(images)[(..., *map(_Phase.pixels, phase, places))]
-        _correlate(plan, _Windows.of(given, own, reached, ones, [-x.gap for x in phase]))
+        reached = layout.of(images)[(..., *map(_Phase.pixels, phase, positions))]
+        _correlate(plan, _Windows.of(given, own, reached, ones, [-x.dilation for x in phase]))
     return images
 
 
-def _is_spent(x: Variable, value: View) -> bool:
-    """Say whether a value has memory of its own, which only one node reads."""
+def _is_last_use(x: Variable, value: View) -> bool:
+    """Say whether a value is a whole temporary that only one node reads, which may then reuse it."""
     op = x.owner.op if x.owner else None
     is_fresh = isinstance(op, (Elemwise, Region)) and not op.destroy_map
     is_whole = value.memory.kind is Kind.TEMPORARY and not value.offset
@@ -220,13 +217,13 @@ def plan_overlap_add(plan: Plan, node: Apply[OverlapAdd], windows: View, *geomet
     lead = windows.ndim - 2 * rank
     order = [axis for axis in windows.order() if axis < lead + rank]
     total = plan.allocate([*windows.shape[:lead], *extents], windows.dtype, order)
-    places = total.view(*window_layout(total.shape, total.strides, sizes, steps))
-    if places.shape != windows.shape:
+    positions = total.view(*window_layout(total.shape, total.strides, sizes, steps))
+    if positions.shape != windows.shape:
         raise ValueError(f"windows of shape {windows.shape} do not fit an array of {total.shape}")
-    if sizes != steps or places.size != total.size:
+    if sizes != steps or positions.size != total.size:
         plan.fill(total, 0)
-    elif _is_spent(node.inputs[0], windows) and places.steps == windows.steps:
-        return windows.view(total.shape, total.strides)  # they lie in their places already
+    elif _is_last_use(node.inputs[0], windows) and positions.steps == windows.steps:
+        return windows.view(total.shape, total.strides)  # they lie in place already
     for k, key in enumerate(disjoint_parts(sizes, steps)):
-        (plan.add if k else plan.copy)(places[key], windows[key])
+        (plan.add if k else plan.copy)(positions[key], windows[key])
     return total

@@ -1,4 +1,4 @@
-"""The planner of running sums and products."""
+"""Lowers running sums and products: a serial scan, or on a GPU a blocked one."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from graphc.scalar.fused import Reduce, identity_of
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor.reductions.cumulative import Cumulative
 
-_PIECE = 32
+_BLOCK = 32
 
 
 @functools.cache
-def _running_body(op: Primitive, dtype: str) -> Composite:
+def _scan_body(op: Primitive, dtype: str) -> Composite:
     def advance(total: ScalarVariable, x: ScalarVariable) -> list[ScalarVariable]:
         following = op(total, scalar.cast(x, total.dtype))
         return [following, scalar.cast(following, dtype)]
@@ -32,44 +32,44 @@ def _running_body(op: Primitive, dtype: str) -> Composite:
     return body_of(advance, Cumulative.acc_dtype(dtype), dtype)
 
 
-def _running(op: Primitive, start: View, x: View, result: View, axis: int) -> Loop:
-    return Loop(x.shape, _running_body(op, x.dtype.name), (start, x), (result,), (axis,), (0,))
+def _scan(op: Primitive, start: View, x: View, result: View, axis: int) -> Loop:
+    return Loop(x.shape, _scan_body(op, x.dtype.name), (start, x), (result,), (axis,), (0,))
 
 
 def _identity(plan: Plan, op: Primitive, x: View) -> View:
     return plan.constant(identity_of(op, Cumulative.acc_dtype(x.dtype.name)))[(None,) * x.ndim]
 
 
-def _in_pieces(x: View, count: Size) -> View:
-    return x.view([count, _PIECE, *x.shape[1:]], [_PIECE * x.strides[0], *x.strides])
+def _in_blocks(x: View, count: Size) -> View:
+    return x.view([count, _BLOCK, *x.shape[1:]], [_BLOCK * x.strides[0], *x.strides])
 
 
-def _run_in_pieces(plan: Plan, op: Primitive, x: View, result: View, machine: Machine) -> None:
-    """Along the first axis: fold each piece, run over those totals, and start each piece from them."""
+def _blocked_scan(plan: Plan, op: Primitive, x: View, result: View, machine: Machine) -> None:
+    """Scan the first axis: reduce each block, scan those totals, then scan each block from its own."""
     length, wide = x.shape[0], Cumulative.acc_dtype(x.dtype.name)
     run = functools.partial(launch, plan, machine=machine)
     if not gpu.is_too_serial(x.size // length, length, machine):
-        return run(_running(op, _identity(plan, op, x), x, result, 0))
-    count, order = length // _PIECE, layout_order([result])
+        return run(_scan(op, _identity(plan, op, x), x, result, 0))
+    count, order = length // _BLOCK, layout_order([result])
     totals, starts = (plan.allocate([n, *x.shape[1:]], wide, order) for n in (count, count + 1))
-    pieces, fold = _in_pieces(x, count), Reduce(op, (1,), wide, wide)
-    run(Loop(pieces.shape, body_of(fold, x.dtype), (pieces,), (totals[:, None],)))
+    blocks, fold = _in_blocks(x, count), Reduce(op, (1,), wide, wide)
+    run(Loop(blocks.shape, body_of(fold, x.dtype), (blocks,), (totals[:, None],)))
     run(copying(starts[:1], _identity(plan, op, x)))
-    _run_in_pieces(plan, op, totals, starts[1:], machine)
-    run(_running(op, starts[:count, None], pieces, _in_pieces(result, count), 1))
-    if (done := count * _PIECE) < length:
-        run(_running(op, starts[count:], x[done:], result[done:], 0))
+    _blocked_scan(plan, op, totals, starts[1:], machine)
+    run(_scan(op, starts[:count, None], blocks, _in_blocks(result, count), 1))
+    if (done := count * _BLOCK) < length:
+        run(_scan(op, starts[count:], x[done:], result[done:], 0))
 
 
 @planner(Cumulative)
 def plan_cumulative(plan: Plan, node: Apply[Cumulative], x: View) -> View:
     op, result = node.op, plan.allocate(x.shape, x.dtype, layout_order([x]))
-    # A piece's product of floats may overflow where the running one is 0, which would make it nan.
-    may_regroup = op.scalar_op == scalar.add or DType.of(x.dtype).is_exact
-    if x.size and may_regroup and plan.place is Place.DEVICE and plan.machine.is_gpu:
+    # A block's product of floats may overflow where the running one is 0, which would make it nan.
+    may_reassociate = op.scalar_op == scalar.add or DType.of(x.dtype).is_exact
+    if x.size and may_reassociate and plan.place is Place.DEVICE and plan.machine.is_gpu:
         axes = [op.axis, *(axis for axis in range(x.ndim) if axis != op.axis)]
         machine = machine_for(plan, not DType.of(x.dtype).needs_fp64)
-        _run_in_pieces(plan, op.scalar_op, x.transpose(axes), result.transpose(axes), machine)
+        _blocked_scan(plan, op.scalar_op, x.transpose(axes), result.transpose(axes), machine)
     elif x.size:
-        plan.run(_running(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis))
+        plan.run(_scan(op.scalar_op, _identity(plan, op.scalar_op, x), x, result, op.axis))
     return result

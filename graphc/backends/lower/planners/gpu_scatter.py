@@ -1,4 +1,4 @@
-"""Scattering on a GPU: the picks are sorted by place, so that no atomics are needed, and no order is left to chance."""
+"""Lowers a scatter on a GPU to a sort and a segmented reduction: deterministic, with no atomics."""
 
 from __future__ import annotations
 
@@ -22,20 +22,21 @@ from graphc.scalar.type import ScalarVariable
 from graphc.tensor.reductions.cumulative import Cumulative
 
 
-def _place(*operands: ScalarVariable) -> ScalarVariable:
-    """Looking a position up checks it, and counts a negative one from the end."""
+def _offset(*operands: ScalarVariable) -> ScalarVariable:
+    """Return the flat offset of some indices. ``Lookup`` checks each, and wraps a negative one."""
     triples = zip(operands[::3], operands[1::3], operands[2::3])
     terms = [Lookup()(positions, index) * stride for positions, index, stride in triples]
     return functools.reduce(scalar.add, terms)
 
 
-def _sorted_places(
+def _sorted_offsets(
     plan: Plan, x: View, indices: Sequence[View], picks: tuple[Size, ...]
 ) -> dict[str, View]:
-    still, operands = (None,) * len(picks), list[View]()
+    new_axes, operands = (None,) * len(picks), list[View]()
     for size, stride, index in zip(x.shape, x.steps, indices):
-        operands += [plan.positions([size])[(slice(None), *still)], index, plan.size(stride)[still]]
-    places, body = plan.allocate(picks, "int64"), body_of(_place, *[v.dtype for v in operands])
+        iota = plan.positions([size])[(slice(None), *new_axes)]
+        operands += [iota, index, plan.size(stride)[new_axes]]
+    places, body = plan.allocate(picks, "int64"), body_of(_offset, *[v.dtype for v in operands])
     plan.run(Loop(picks, body, tuple(operands), (places,)))
     stacks = sorted_rows(plan, plan.reshape(places, [1, 1, places.size]), with_order=True)
     return {"places": stacks["keys"][0, 0], "order": stacks["order"][0, 0]}
@@ -46,12 +47,12 @@ def _fan_in(fold: Reduce) -> Callable[..., ScalarVariable]:
     return lambda rows, *order: fold(Lookup()(rows, *order) if order else rows)
 
 
-def _sums(plan: Plan, amounts: View, order: View, fold: Reduce, machine: Machine) -> View:
-    """Return all levels of sums of the sorted amounts, one after another."""
-    picks, width = amounts.shape
+def _reduction_tree(plan: Plan, updates: View, order: View, fold: Reduce, machine: Machine) -> View:
+    """Return the levels of a ``FAN``-ary tree of sums over the sorted updates, concatenated."""
+    picks, width = updates.shape
     sums = plan.allocate([larger(picks // (FAN - 1), 1), width], fold.dtype)
     rows, start = picks // FAN, 0
-    operands = [amounts[:, None, None], order.view([rows, FAN, 1], [FAN, 1, 0])]
+    operands = [updates[:, None, None], order.view([rows, FAN, 1], [FAN, 1, 0])]
     while rows:
         level = sums.view([rows, 1, width], [width, 0, 1], start * width)
         body = body_of(_fan_in(fold), *[x.dtype for x in operands])
@@ -64,7 +65,7 @@ def _sums(plan: Plan, amounts: View, order: View, fold: Reduce, machine: Machine
 def scatter_sorted(
     plan: Plan, overwrites: bool, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
 ) -> None:
-    """Put ``y``, or add it, at the picks of a table ``x`` of real numbers. There are at least ``FAN``."""
+    """Compute ``x[indices] = y``, or ``+= y``, for a real ``x`` and at least ``FAN`` indices."""
     count, rank = len(indices), indices[0].ndim
     picks, width = math.prod(shape[:rank]), math.prod(shape[rank:])
     row = x.view(x.shape[count:], x.strides[count:]).reshaped([width])
@@ -72,9 +73,9 @@ def scatter_sorted(
         scatter_sorted(plan, overwrites, dense := plan.copied(x), y, indices, shape)
         return plan.copy(x, dense)
     y = plan.copied(y) if y.memory.kind is Kind.POSITIONS else y
-    amounts = plan.reshape(y.view(shape, y.steps), [picks, width])
+    updates = plan.reshape(y.view(shape, y.steps), [picks, width])
     machine = machine_for(plan, not DType.of(x.dtype).needs_fp64)
-    views = {"table": x, "amounts": amounts, **_sorted_places(plan, x, indices, shape[:rank])}
+    views = {"table": x, "amounts": updates, **_sorted_offsets(plan, x, indices, shape[:rank])}
     dtype = DType.of(x.dtype).stored
     is_narrow = gpu.is_narrow([*views.values()], picks * width)
     if overwrites:
@@ -82,9 +83,9 @@ def scatter_sorted(
     else:
         wide = Cumulative.acc_dtype(dtype.name)
         fold = Reduce(scalar.maximum if DType.of(x.dtype) is BOOL else scalar.add, (1,), wide, wide)
-        views["sums"] = _sums(plan, amounts, views["order"], fold, machine)
+        views["sums"] = _reduction_tree(plan, updates, views["order"], fold, machine)
         kernel = gpu_scatter.add_kernel(
             dtype, DType.of(wide), fold.scalar_op.name, machine.fp64, is_narrow
         )
-    scalars = dict(zip(gpu_scatter.SIZES, (picks, width, *row.steps, *amounts.steps)))
+    scalars = dict(zip(gpu_scatter.SIZES, (picks, width, *row.steps, *updates.steps)))
     plan.launch(kernel, views, scalars, picks * width, *gpu.spread(picks * width, machine))

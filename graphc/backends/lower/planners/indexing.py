@@ -1,4 +1,4 @@
-"""Planners of slices and gathers, and of writes to parts of a tensor."""
+"""Lowers slices, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -24,15 +24,15 @@ from graphc.tensor.indexing.gather import ROUNDED_DTYPES, LastPicks, picked_shap
 from graphc.tensor.indexing.slicing import check_update
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
 
-_FEW_PICKS = 32
-"""Up to so many, a GPU takes the picks in turn sooner than it sorts them."""
+_MAX_SERIAL = 32
+"""Up to this many indices, a GPU scatters serially, which is faster than sorting them."""
 
 
 @planner(Subtensor, first_size=1)
 def plan_slice(plan: Plan, node: Apply[Subtensor], x: View, *bounds: View) -> View:
     count = indices_on_device(node)
     part = sliced(plan, node, x, bounds[count:], count)
-    return _gathered(plan, part, bounds[:count], part.shape[count:]) if count else part
+    return _gather(plan, part, bounds[:count], part.shape[count:]) if count else part
 
 
 @planner(IncSubtensor, first_size=2)
@@ -50,7 +50,7 @@ def plan_slice_write(
 
 
 def _aligned(table: View, indices: Sequence[View]) -> tuple[View, list[View]]:
-    """Give the table and the indices the axes of what they pick."""
+    """Reshape a table and its indices to the axes of the result, as ``Lookup`` and ``Put`` need."""
     count, rank = len(indices), indices[0].ndim
     trailing = (..., *[None] * (table.ndim - count))
     return table[(*[slice(None)] * count, *[None] * rank)], [index[trailing] for index in indices]
@@ -65,13 +65,11 @@ def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> N
             plan.run(Loop(index.shape, body, (table, index), (plan.allocate(index.shape, "bool"),)))
 
 
-def _gathered(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ...]) -> View:
-    result, (table, places) = plan.allocate(shape, x.dtype), _aligned(x, indices)
-    loop = Loop(
-        shape, body_of(Lookup(), *[v.dtype for v in (x, *indices)]), (table, *places), (result,)
-    )
+def _gather(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ...]) -> View:
+    result, (table, subscripts) = plan.allocate(shape, x.dtype), _aligned(x, indices)
+    body = body_of(Lookup(), *[v.dtype for v in (x, *indices)])
     if result.size:
-        plan.run(loop)
+        plan.run(Loop(shape, body, (table, *subscripts), (result,)))
     else:
         check_bounds(plan, x.shape, indices)
     return result
@@ -80,27 +78,27 @@ def _gathered(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ..
 @planner(Gather)
 def plan_gather(plan: Plan, node: Apply, x: View, *indices: View) -> View:
     shape = picked_shape(node.inputs[1:], [index.shape for index in indices], x.shape)
-    return _gathered(plan, x, indices, shape)
+    return _gather(plan, x, indices, shape)
 
 
 def _scatter(
     plan: Plan, op: Scatter, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
 ) -> None:
-    (table, places), rank = _aligned(x, indices), indices[0].ndim
+    (table, subscripts), rank = _aligned(x, indices), indices[0].ndim
     body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
-    loop = Loop(shape, body, (table, y, *places), (table,), tuple(range(rank)))
+    loop = Loop(shape, body, (table, y, *subscripts), (table,), tuple(range(rank)))
     is_on_gpu = plan.place is Place.DEVICE and plan.machine.is_gpu
     is_exact = op.set_instead_of_inc or x.dtype.name not in ROUNDED_DTYPES
     if not loop.size:
         check_bounds(plan, x.shape, indices)
     elif is_on_gpu and _are_distinct(indices, shape[:rank]):
         plan.run(dataclasses.replace(loop, serial=()))
-    elif is_on_gpu and not DType.of(x.dtype).is_complex and math.prod(shape[:rank]) > _FEW_PICKS:
+    elif is_on_gpu and not DType.of(x.dtype).is_complex and math.prod(shape[:rank]) > _MAX_SERIAL:
         scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
     elif is_exact or _are_distinct(indices, shape[:rank]):
         plan.run(loop)
     else:
-        _add_with_remainders(plan, x, y, indices, shape)
+        _compensated_scatter(plan, x, y, indices, shape)
 
 
 def _are_distinct(indices: Sequence[View], picks: tuple[int, ...]) -> bool:
@@ -112,50 +110,51 @@ def _are_distinct(indices: Sequence[View], picks: tuple[int, ...]) -> bool:
 
 @functools.cache
 def _compensated_put(count: int) -> Callable[..., list[ScalarVariable]]:
-    """Add to numbers that are each an element of the table and a remainder, by Knuth's two-sum."""
+    """Return the body of a scatter-add that keeps each element's rounding error, by two-sum."""
 
     def put(
-        table: ScalarVariable, remainders: ScalarVariable, y: ScalarVariable, *both: ScalarVariable
+        table: ScalarVariable, errors: ScalarVariable, y: ScalarVariable, *both: ScalarVariable
     ) -> list[ScalarVariable]:
         indices, slots = both[:count], both[count:]
         old = Lookup()(table, *indices)
         rough = old + y
-        share = rough - old
-        error = (old - (rough - share)) + (y - share) + Lookup()(remainders, *slots)
+        part = rough - old
+        error = (old - (rough - part)) + (y - part) + Lookup()(errors, *slots)
         error = scalar.switch(scalar.isnan(error), 0, error)  # the total is not finite
         total = rough + error
         remainder = error - (total - rough)
-        return [Put(True)(table, total, *indices), Put(True)(remainders, remainder, *slots)]
+        return [Put(True)(table, total, *indices), Put(True)(errors, remainder, *slots)]
 
     return put
 
 
-def _last_picks(
+def _last_occurrences(
     plan: Plan, sizes: Sequence[int], indices: Sequence[View], picks: tuple[int, ...]
 ) -> View:
-    """Give each pick the position of the last one of its place. Other places are never touched."""
+    """For each index, return the position of its last occurrence. ``last`` needs no clearing."""
     last = plan.allocate(sizes, "int64")
     _scatter(plan, Scatter(True), last, plan.positions(picks), indices, picks)
-    return _gathered(plan, last, indices, picks)
+    return _gather(plan, last, indices, picks)
 
 
-def _add_with_remainders(
+def _compensated_scatter(
     plan: Plan, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
 ) -> None:
-    """Add in a kernel that carries each element's rounding error on to its next addition."""
+    """Scatter-add with compensated summation, for dtypes that would lose small terms."""
     count, rank = len(indices), indices[0].ndim
     picks = shape[:rank]
     if x.size <= math.prod(shape):
-        remainders, slots = plan.allocate(x.shape, x.dtype), list(indices)
+        errors, slots = plan.allocate(x.shape, x.dtype), list(indices)
     else:
-        # Equal indices share the slot of the last of them, so the cost follows the picks alone.
-        slots = [_last_picks(plan, x.shape[:count], indices, picks)]
-        remainders = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
-    plan.fill(remainders, 0)
-    (table, places), (spare, spots) = _aligned(x, indices), _aligned(remainders, slots)
-    operands = (table, spare, y, *places, *spots)
+        # Equal indices share the slot of the last of them, so the cost is independent of x.size.
+        slots = [_last_occurrences(plan, x.shape[:count], indices, picks)]
+        errors = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
+    plan.fill(errors, 0)
+    table, subscripts = _aligned(x, indices)
+    error_table, error_indices = _aligned(errors, slots)
+    operands = (table, error_table, y, *subscripts, *error_indices)
     body = body_of(_compensated_put(count), *[v.dtype for v in operands])
-    plan.run(Loop(shape, body, operands, (table, spare), tuple(range(rank))))
+    plan.run(Loop(shape, body, operands, (table, error_table), tuple(range(rank))))
 
 
 @planner(Scatter)
@@ -176,13 +175,13 @@ def plan_last_picks(plan: Plan, node: Apply, *inputs: View) -> View:
     if not result.size or _are_distinct(indices, picks):
         plan.fill(result, True)
     else:
-        last = _last_picks(plan, sizes, indices, picks)
+        last = _last_occurrences(plan, sizes, indices, picks)
         plan.apply(scalar.eq, result, last, plan.positions(picks))
     return result
 
 
 def indices_to_check(node: Apply) -> tuple[int, range] | None:
-    """For a node that can fail only on its indices: the input they index, and their positions."""
+    """If a node can fail only on bad indices, return the positions of the table and the indices."""
     if isinstance(node.op, Scatter):
         return 0, range(2, node.nin)
     if isinstance(node.op, IncSubtensor) and (count := indices_on_device(node)):

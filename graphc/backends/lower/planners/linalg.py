@@ -1,4 +1,4 @@
-"""Planners of factorizations and solves: kernels, or LAPACK for what needs pivots and is large."""
+"""Lowers factorizations and solves to kernels, or to LAPACK if they are large and need pivoting."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from graphc.tensor.elemwise import broadcast_shapes
 from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
 from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, SymmetricSolve
 
-_LARGEST_ORDER, _LARGEST_ON_DEVICE, _MOST_MINORS = 32, 8, 7
+_LARGEST_ORDER, _LARGEST_ON_DEVICE, _LARGEST_BY_MINORS = 32, 8, 7
 _TINY_WORK = 256
 _THREADED_BLOCKS = 8
 _TRIANGULAR = {
@@ -46,18 +46,18 @@ def _check_square(a: View) -> None:
 def _working_dtype(
     plan: Plan, node: Apply, *operands: View, is_blocked: bool = False
 ) -> str | None:
-    """Return what kernels compute in, or ``None`` if LAPACK is to do the work."""
+    """Return the dtype that kernels compute in, or ``None`` if LAPACK is to do the work."""
     is_real = DType.of(node.outputs[0].dtype).is_float
     if not (plan.machine.fp64 and is_real and all(x.size for x in operands)):
         return None
     if plan.place is Place.DEVICE:
-        return "float64" if _suits_a_device(*operands) else None
+        return "float64" if _suits_device(*operands) else None
     has_kernel = (is_blocked and plan.machine.nests_threads) or _is_small(operands[0])
     return "float64" if has_kernel else None
 
 
-def _suits_a_device(a: View, *others: View) -> bool:
-    """A work-item takes a whole matrix, which beats a wait only if that is tiny or they are many."""
+def _suits_device(a: View, *others: View) -> bool:
+    """Say whether one work-item for each matrix beats a trip to the host: they are tiny or many."""
     count, sides = math.prod(a.shape[:-2]), [n for x in (a, *others) for n in x.shape[a.ndim - 2 :]]
     largest = _LARGEST_ORDER if count >= plain.LONG_BATCH else _LARGEST_ON_DEVICE
     return all(n <= largest for n in sides)
@@ -81,7 +81,7 @@ def _stacked(plan: Plan, *matrices: View) -> list[View]:
     return [plan.reshape(x, [count, *x.shape[-2:]]) for x in matrices]
 
 
-def _complain(plan: Plan, flaw: str) -> None:
+def _set_error(plan: Plan, flaw: str) -> None:
     plan.error = functools.partial(np.linalg.LinAlgError, f"a matrix is {flaw}")
 
 
@@ -111,9 +111,8 @@ def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> 
     duration = a.size * b.shape[2] / (2 * product.lanes)
     scalars = dict(zip(factorizations.SIZES, b.shape)) | strides_of(stacks)
     scalars[blocked.THREADS] = if_threaded(duration / _THREADED_BLOCKS, machine, machine.units)
-    plan.launch(
-        blocked.blocked_kernel(algorithm, product, machine.lane_limit), stacks, scalars, duration
-    )
+    kernel = blocked.blocked_kernel(algorithm, product, machine.lane_limit)
+    plan.launch(kernel, stacks, scalars, duration)
 
 
 def _with_lapack(
@@ -130,25 +129,20 @@ def plan_cholesky(plan: Plan, node: Apply[Cholesky], a: View) -> View | list[Vie
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a, is_blocked=True)):
         return _with_lapack(plan, node, [a], a.shape)
-    _complain(plan, "not positive definite")
+    _set_error(plan, "not positive definite")
     raises, given = node.op.on_error != "nan", a if node.op.lower else a.mT
     if _is_small(a):
         lower = _working_copy(plan, given, a.shape, dtype)
-        _run(
-            plan,
-            factorizations.cholesky if raises else factorizations.cholesky_or_nan,
-            lower,
-            lower,
-            0,
-        )
+        algorithm = factorizations.cholesky if raises else factorizations.cholesky_or_nan
+        _run(plan, algorithm, lower, lower, 0)
     else:
         lower = _working_copy(plan, given.mT, a.shape, dtype).mT
         _run_blocked(plan, blocked.cholesky if raises else blocked.cholesky_or_nan, lower, lower.mT)
     return _as_result(plan, lower if node.op.lower else lower.mT, node.out.dtype)
 
 
-def _solved(plan: Plan, a: View, b: View, structure: str) -> View:
-    _complain(plan, "singular")
+def _solve_in_place(plan: Plan, a: View, b: View, structure: str) -> View:
+    _set_error(plan, "singular")
     is_usable = (
         a.dtype == b.dtype and a.shape[:-2] == b.shape[:-2] and a.memory.kind is not Kind.POSITIONS
     )
@@ -178,13 +172,15 @@ def plan_solve(plan: Plan, node: Apply[Solve], a: View, b: View) -> View | list[
     if not dtype or (is_wide and not is_triangular):
         return _with_lapack(plan, node, [a, b], shape)
     solution = _working_copy(plan, b, shape, dtype)
-    _solved(plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure)
+    _solve_in_place(
+        plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure
+    )
     return _as_result(plan, solution, node.out.dtype)
 
 
 @planner(SymmetricSolve)
 def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View | list[View]:
-    """Transposed and backward, it is forward substitution."""
+    """Run it as a forward substitution, on operands that are transposed and reversed."""
     if factor.shape != b.shape:
         raise ValueError(f"a factor of shape {factor.shape} does not fit {b.shape}")
     if not (dtype := _working_dtype(plan, node, factor, is_blocked=True)):
@@ -206,7 +202,7 @@ def plan_inverse(plan: Plan, node: Apply, a: View) -> View | list[View]:
         return _with_lapack(plan, node, [a], a.shape)
     plan.fill(inverse := plan.allocate(a.shape, dtype), 0)
     plan.fill(_diagonal(inverse), 1)
-    return _as_result(plan, _solved(plan, a, inverse, "general"), node.out.dtype)
+    return _as_result(plan, _solve_in_place(plan, a, inverse, "general"), node.out.dtype)
 
 
 def _diagonal(x: View) -> View:
@@ -215,7 +211,7 @@ def _diagonal(x: View) -> View:
 
 @functools.cache
 def _determinant_body(axis: int, dtype: str, is_split: bool) -> Composite:
-    """As in NumPy, the logarithms are added, so that no partial product overflows."""
+    """Return the product of the pivots. It sums logarithms, as NumPy does, to avoid overflow."""
 
     def determinant(pivot: ScalarVariable, parity: ScalarVariable) -> list[ScalarVariable]:
         wide = pivot.dtype
@@ -229,15 +225,10 @@ def _determinant_body(axis: int, dtype: str, is_split: bool) -> Composite:
 
 
 def _determinants(plan: Plan, upper: View, dtypes: Sequence[str]) -> list[View]:
-    """Overwrite some matrices, and return their determinants, or those as signs and logarithms."""
+    """Factor matrices in place. Return their determinants, or for two dtypes signs and logarithms."""
     batch = upper.shape[:-2]
-    _run(
-        plan,
-        factorizations.triangulate,
-        upper,
-        parity := plan.allocate([*batch, 1, 1], upper.dtype),
-        0,
-    )
+    parity = plan.allocate([*batch, 1, 1], upper.dtype)
+    _run(plan, factorizations.triangulate, upper, parity, 0)
     results = [plan.allocate([*batch, 1], dtype) for dtype in dtypes]
     body = _determinant_body(len(batch), dtypes[0], len(dtypes) == 2)
     plan.run(Loop(upper.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))
@@ -249,32 +240,26 @@ def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
     _check_square(a)
     if not (dtype := _working_dtype(plan, node, a)):
         return _with_lapack(plan, node, [a], a.shape[:-2])
-    return _determinants(
-        plan, _working_copy(plan, a, a.shape, dtype), [y.dtype for y in node.outputs]
-    )
+    upper = _working_copy(plan, a, a.shape, dtype)
+    return _determinants(plan, upper, [y.dtype for y in node.outputs])
 
 
 @planner(Cofactors)
 def plan_cofactors(plan: Plan, node: Apply, a: View, *direction: View) -> View | list[View]:
-    """Each is the determinant of a minor, which holds for a singular matrix too."""
+    """Compute each cofactor as the determinant of its minor, which is right for singular matrices."""
     _check_square(a)
-    is_few = not direction and 1 < a.shape[-1] <= _MOST_MINORS
+    is_few = not direction and 1 < a.shape[-1] <= _LARGEST_BY_MINORS
     if not (is_few and (dtype := _working_dtype(plan, node, a))):
         return _with_lapack(plan, node, [a, *direction], a.shape)
     order, batch = fixed(a.shape[-1]), a.shape[:-2]
     others = plan.constant([np.delete(np.arange(order), k) for k in range(order)])
-    lead, minors = (
-        (None,) * len(batch),
-        plan.allocate([*batch, order, order, order - 1, order - 1], dtype),
-    )
-    table = _working_copy(plan, a, a.shape, dtype).transpose(
-        [a.ndim - 2, a.ndim - 1, *range(len(batch))]
-    )
+    minors = plan.allocate([*batch, order, order, order - 1, order - 1], dtype)
+    lead, axes = (None,) * len(batch), [a.ndim - 2, a.ndim - 1, *range(len(batch))]
+    table = _working_copy(plan, a, a.shape, dtype).transpose(axes)
     rows, columns = others[:, None, :, None], others[None, :, None, :]
     operands = table[..., None, None, None, None], rows[lead], columns[lead]
-    plan.run(
-        Loop(minors.shape, body_of(Lookup(), *[x.dtype for x in operands]), operands, (minors,))
-    )
+    body = body_of(Lookup(), *[x.dtype for x in operands])
+    plan.run(Loop(minors.shape, body, operands, (minors,)))
     (result,) = _determinants(plan, minors, [node.out.dtype])
     signs = (-1) ** np.add.outer(range(order), range(order))
     plan.apply(scalar.mul, result, result, plan.constant(signs.astype(result.dtype)))

@@ -1,4 +1,4 @@
-"""Planners of elementwise ops, reductions and fused regions."""
+"""Lowers elementwise ops, reductions and fused regions, each to one ``Loop``."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _run_body(
     operands: Sequence[View],
     shapes: Sequence[Sequence[int]],
 ) -> list[View]:
-    """Allocate results that follow the operands' layout, unless they overwrite one, and run."""
+    """Add a node's loop. Results that are not in place get the memory order of the operands."""
     body, overwrites = body_for(node), node.op.destroy_map
     assert body is not None
     full = [x for x in operands if x.shape == shape and any(x.steps)]
@@ -51,19 +51,19 @@ def plan_elemwise(plan: Plan, node: Apply, *operands: View) -> list[View]:
     return _run_body(plan, node, shape, operands, [shape] * node.nout)
 
 
-def _kept(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+def _keepdims(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
     return [1 if axis in axes else size for axis, size in enumerate(shape)]
 
 
-def _dropped(value: View, axes: Sequence[int]) -> View:
+def _squeezed(value: View, axes: Sequence[int]) -> View:
     return value.view(without_axes(value.shape, axes), without_axes(value.strides, axes))
 
 
 @planner(CAReduce)
 def plan_reduction(plan: Plan, node: Apply[CAReduce], *operands: View) -> View:
     shape = domain_of(node, operands)
-    (result,) = _run_body(plan, node, shape, operands, [_kept(shape, node.op.axis)])
-    return _dropped(result, node.op.axis)
+    (result,) = _run_body(plan, node, shape, operands, [_keepdims(shape, node.op.axis)])
+    return _squeezed(result, node.op.axis)
 
 
 @planner(Region)
@@ -76,14 +76,13 @@ def plan_region(plan: Plan, node: Apply[Region], *inputs: View) -> list[View]:
 
 
 @functools.cache
-def _locating_body(op: Primitive, axes: tuple[int, ...], dtype: str) -> Composite:
-    """The first position that holds the extremum, which is nan if any element is."""
+def _arg_extremum_body(op: Primitive, axes: tuple[int, ...], dtype: str) -> Composite:
+    """Return the body of argmax or argmin: the first position of the extremum, or of a nan."""
 
     def locate(x: ScalarVariable, position: ScalarVariable) -> ScalarVariable:
         found = scalar.eq(x, Reduce(op, axes, dtype, dtype)(x)) | scalar.neq(x, x)
-        return Reduce(scalar.minimum, axes, "int64", "int64")(
-            scalar.switch(found, position, 2**63 - 1)
-        )
+        first = Reduce(scalar.minimum, axes, "int64", "int64")
+        return first(scalar.switch(found, position, 2**63 - 1))
 
     return body_of(locate, dtype, "int64")
 
@@ -92,11 +91,9 @@ def _locating_body(op: Primitive, axes: tuple[int, ...], dtype: str) -> Composit
 def plan_arg_extremum(plan: Plan, node: Apply[ArgExtremum], x: View) -> View:
     axes = node.op.axis
     check_not_empty(node.op.scalar_op, x.shape, axes)
-    result = plan.allocate(_kept(x.shape, axes), "int64")
+    result = plan.allocate(_keepdims(x.shape, axes), "int64")
     positions = plan.positions([n if axis in axes else 1 for axis, n in enumerate(x.shape)])
-    loop = Loop(
-        x.shape, _locating_body(node.op.scalar_op, axes, x.dtype.name), (x, positions), (result,)
-    )
+    body = _arg_extremum_body(node.op.scalar_op, axes, x.dtype.name)
     if x.size:
-        plan.run(loop)
-    return _dropped(result, axes)
+        plan.run(Loop(x.shape, body, (x, positions), (result,)))
+    return _squeezed(result, axes)

@@ -1,4 +1,4 @@
-"""Planners of matrix products."""
+"""Lowers matrix products."""
 
 from __future__ import annotations
 

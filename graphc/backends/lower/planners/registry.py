@@ -19,11 +19,11 @@ Function = TypeVar("Function", bound=PlanningFunction)
 @dataclass(frozen=True)
 class Planner:
     function: PlanningFunction
-    """From the plan, the node and the inputs' values to the output's value, or a list of them."""
+    """Takes the plan, the node and the inputs' views, and returns the output's view or a list."""
     first_size: int | Callable[[Apply], int] | None
-    """The inputs from this position on are integers that must be known while planning."""
+    """The inputs from this position on are sizes, whose values must be known while planning."""
     on_host: bool = True
-    """If not, it is only for a device's own memory."""
+    """Whether it also serves nodes that are placed on the host."""
 
     def sizes(self, node: Apply) -> range:
         first = node.nin if self.first_size is None else self.first_size
@@ -32,7 +32,7 @@ class Planner:
 
 
 def indices_on_device(node: Apply) -> int:
-    """Count the leading indices of a slice that kernels look up, as the device has computed the first."""
+    """Count a slice's leading indices that stay on the device, for a kernel to read."""
     if not isinstance(node.op, (Subtensor, IncSubtensor)):
         return 0
     count = len([*itertools.takewhile(lambda entry: entry == SYMBOLIC, node.op.pattern)])
@@ -55,13 +55,13 @@ def planner(
 
 
 def planner_for(node: Apply) -> Planner | None:
-    """Return the planner of a node, where it has been placed."""
+    """Return the planner for a node in the place that it was given, if there is one."""
     found = planner_anywhere(node)
     return found if found and (found.on_host or node.outputs[0].type.device != "host") else None
 
 
 def planner_anywhere(node: Apply) -> Planner | None:
-    """A user's subclass of a built-in op may compute something else, so it gets none."""
+    """Return the planner for a node's op. A user's subclass gets none, as it may compute otherwise."""
     kind = type(node.op)
     if not all(isinstance(x.type, TensorType) for x in (*node.inputs, *node.outputs)):
         return None

@@ -1,4 +1,4 @@
-"""Planners of sorts in a device's memory. On the host, NumPy sorts."""
+"""Lowers sorts on a device to passes of a merge sort. On the host, NumPy sorts."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from graphc.graph import Apply
 from graphc.tensor.indexing.sorting import ArgSort, Sort
 
 _FIRST_RUN, _WAYS = 32, 4
-"""The first pass makes runs of so many elements, and each other merges so many runs."""
+"""The first pass makes sorted runs of this length, and each later one merges this many runs."""
 
 
 def sorted_rows(plan: Plan, keys: View, with_order: bool) -> dict[str, View]:
-    """Sort each row of a stack that is not empty. Return its ``keys``, and if asked their ``order``."""
+    """Sort a non-empty 3-D array along its last axis. Return its ``keys``, and perhaps ``order``."""
     stacks = {"keys": plan.copied(keys) if keys.memory.kind is Kind.POSITIONS else keys}
     dtypes = {"keys": keys.dtype} | ({"order": "int64"} if with_order else {})
     dtype, length, run = DType.of(keys.dtype).stored, keys.shape[2], 1

@@ -1,4 +1,4 @@
-"""Planners of ops that cost nothing when the plan runs, and of copies and transfers."""
+"""Lowers the ops that only change a view, and copies and transfers."""
 
 from __future__ import annotations
 
@@ -111,11 +111,8 @@ def plan_vector(plan: Plan, node: Apply[MakeVector], *items: View) -> View:
 
 @planner(Join)
 def plan_join(plan: Plan, node: Apply[Join], *parts: View) -> View:
-    shape = node.op.resolve([part.shape for part in parts])
-    result = plan.allocate(
-        shape, parts[0].dtype, fresh_order(plan, shape) if node.op.axis else None
-    )
-    start, axis = 0, node.op.axis
+    shape, start, axis = node.op.resolve([part.shape for part in parts]), 0, node.op.axis
+    result = plan.allocate(shape, parts[0].dtype, fresh_order(plan, shape) if axis else None)
     for part in parts:
         plan.copy(result[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))], part)
         start += part.shape[axis]
@@ -123,7 +120,7 @@ def plan_join(plan: Plan, node: Apply[Join], *parts: View) -> View:
 
 
 def moved_to(plan: Plan, x: View, place: Place) -> View:
-    """Return a value in a place: itself, or a copy for which only its own elements cross."""
+    """Return ``x`` if it is in this place, and else a copy there. A strided one is packed first."""
     if x.memory.place is place:
         return x
     order = layout_order([x])
@@ -139,7 +136,7 @@ def moved_to(plan: Plan, x: View, place: Place) -> View:
 
 @planner(ToDevice, ToHost)
 def plan_transfer(plan: Plan, node: Apply, x: View) -> View:
-    """A kernel anywhere can read a constant, or compute positions."""
+    """Transfer a value, or only copy it if it is a constant or an iota, which every place can read."""
     if x.memory.place is plan.place or not x.memory.is_placed:
         return plan.writable(x, in_place=False)
     return moved_to(plan, x, plan.place)
