@@ -54,13 +54,13 @@ class _Call:
                 return self.values[x]
             case ir.Literal(number):
                 result = number
-            case ir.Load(pointer, index, spread):
-                at = self.value(index) + (self.value(spread) if spread else 0)
+            case ir.Load(pointer, index, offsets):
+                at = self.value(index) + (self.value(offsets) if offsets else 0)
                 array = self.values.get(pointer, pointer.table)
-                result = [array[k] for k in at] if spread else array[at]
+                result = [array[k] for k in at] if offsets else array[at]
             case ir.Ramp(step, None):
                 result = np.arange(x.type.lanes) * self.value(step)
-            case ir.Swap(vector, distance):
+            case ir.ShuffleXor(vector, distance):
                 result = self.value(vector)[np.arange(x.type.lanes) ^ distance]
             case ir.Operation("bitcast", (source,)):
                 return self.value(source).view(x.type.dtype.numpy)

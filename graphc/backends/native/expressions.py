@@ -109,7 +109,7 @@ class LlvmExpressions:
                 lanes: ir.Expression = self._lane_numbers(index.lanes)
                 lanes = at_most(lanes, broadcast(count - 1, index.lanes)) if count else lanes
                 return self.value(lanes * broadcast(step, index.lanes))
-            case ir.Swap(value, distance):
+            case ir.ShuffleXor(value, distance):
                 return self._shuffled(
                     self.typed(value), x.type, [k ^ distance for k in range(x.type.lanes)]
                 )
@@ -198,51 +198,51 @@ class LlvmExpressions:
 
     def _load(self, x: ir.Load) -> str:
         """Nothing is assumed of an array's alignment."""
-        start, held, spread = self.address(x), _stored_as(x), x.spread
+        start, held, offsets = self.address(x), _stored_as(x), x.offsets
         kind, element = llvm_type(held), llvm_type(ir.ValueType(held.dtype))
-        if spread is None or x.is_dense:
+        if offsets is None or x.is_dense:
             return self.emit(f"load {kind}, ptr {start}, align 1")
-        if not isinstance(spread, ir.Ramp):
-            places = f"<{held.lanes} x ptr>", self._element(x.pointer, start, spread)
+        if not isinstance(offsets, ir.Ramp):
+            places = f"<{held.lanes} x ptr>", self._element(x.pointer, start, offsets)
             every = f"<{held.lanes} x i1>", "splat (i1 1)"
             name = f"masked.gather.{_overload(held)}.v{held.lanes}p0"
             return self.intrinsic(kind, name, places, ("i32", "1"), every, (kind, "poison"))
 
         def lane(number: ir.Expression) -> str:
-            place = self._element(x.pointer, start, number * spread.step)
+            place = self._element(x.pointer, start, number * offsets.step)
             return self.emit(f"load {element}, ptr {place}, align 1")
 
-        if spread.count and spread.step == ir.Literal(1):
-            last = self.named(lane(spread.count - 1), ir.ValueType(held.dtype))
-            others = self._first_lanes(spread), (kind, self.value(broadcast(last, held.lanes)))
+        if offsets.count and offsets.step == ir.Literal(1):
+            last = self.named(lane(offsets.count - 1), ir.ValueType(held.dtype))
+            others = self._first_lanes(offsets), (kind, self.value(broadcast(last, held.lanes)))
             name = f"masked.load.{_overload(held)}.p0"
             return self.intrinsic(kind, name, ("ptr", start), ("i32", "1"), *others)
         vector = "poison"
         for k in range(held.lanes):
-            value = lane(at_most(spread.count - 1, k) if spread.count else ir.Literal(k))
+            value = lane(at_most(offsets.count - 1, k) if offsets.count else ir.Literal(k))
             vector = self.emit(f"insertelement {kind} {vector}, {element} {value}, i32 {k}")
         return vector
 
     def store(self, store: ir.Store) -> None:
         target, given = store.target, store.value
-        start, held, spread = self.address(target), _stored_as(target), target.spread
+        start, held, offsets = self.address(target), _stored_as(target), target.offsets
         if target.pointer.dtype is dtypes.FLOAT16:
             given = to_half(self.named(self.value(given), given.type))
         kind, value = llvm_type(held), self.value(given)
-        if not isinstance(spread, ir.Ramp) or target.is_dense:
+        if not isinstance(offsets, ir.Ramp) or target.is_dense:
             hint = f"{store.alignment}, !nontemporal !{{i32 1}}" if store.streams else "1"
             self.code.append(f"  store {kind} {value}, ptr {start}, align {hint}")
-        elif spread.count:
+        elif offsets.count:
             places, name = ("ptr", start), f"masked.store.{_overload(held)}.p0"
-            if spread.step != ir.Literal(1):
-                places = f"<{held.lanes} x ptr>", self._element(target.pointer, start, spread)
+            if offsets.step != ir.Literal(1):
+                places = f"<{held.lanes} x ptr>", self._element(target.pointer, start, offsets)
                 name = f"masked.scatter.{_overload(held)}.v{held.lanes}p0"
             self.intrinsic(
-                "void", name, (kind, value), places, ("i32", "1"), self._first_lanes(spread)
+                "void", name, (kind, value), places, ("i32", "1"), self._first_lanes(offsets)
             )
         else:
             for k in range(held.lanes):
                 lane = self.emit(f"extractelement {kind} {value}, i32 {k}")
-                place = self._element(target.pointer, start, spread.step * k)
+                place = self._element(target.pointer, start, offsets.step * k)
                 element = llvm_type(ir.ValueType(held.dtype))
                 self.code.append(f"  store {element} {lane}, ptr {place}, align 1")

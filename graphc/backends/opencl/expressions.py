@@ -107,14 +107,14 @@ class CExpressions:
 
     def _load(self, x: ir.Load) -> str:
         address, pointer = self.address(x), x.pointer
-        if x.spread is None:
+        if x.offsets is None:
             return dialect.read(pointer, pointer.name, self.value(x.index))
         if x.is_dense:
             load = dialect.load_aligned if self.moves_whole(x) else dialect.load
             return f"{self.helper(load, x.type, pointer)}({address})"
-        if isinstance(x.spread, ir.Ramp):
-            return f"{self.helper(dialect.load_some, x.type, pointer)}({address}, {self.run(x.spread)})"
-        return f"{self.helper(dialect.gather, x.type, pointer)}({address}, {self.value(x.spread)})"
+        if isinstance(x.offsets, ir.Ramp):
+            return f"{self.helper(dialect.load_some, x.type, pointer)}({address}, {self.run(x.offsets)})"
+        return f"{self.helper(dialect.gather, x.type, pointer)}({address}, {self.value(x.offsets)})"
 
     def _text(self, x: ir.Expression) -> str:
         match x:
@@ -130,7 +130,7 @@ class CExpressions:
                     kind, lambda k: f"{k} < {last} ? {k} : {last}" if last else str(k)
                 )
                 return f"({lanes} * ({c_type(kind)})({self.value(step)}))"
-            case ir.Swap(value, distance, kind):
+            case ir.ShuffleXor(value, distance, kind):
                 return f"({self.value(value)}).s{''.join(f'{k ^ distance:x}' for k in range(kind.lanes))}"
             case ir.Load():
                 return self._load(x)

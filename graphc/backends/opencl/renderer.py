@@ -38,9 +38,9 @@ class _Statements(CExpressions):
         if target.is_dense:
             whole = dialect.store_aligned if self.moves_whole(target) else dialect.store
             return f"{self.helper(whole, kind, pointer)}({address}, {value});"
-        if isinstance(target.spread, ir.Ramp):
+        if isinstance(target.offsets, ir.Ramp):
             store = self.helper(dialect.store_some, kind, pointer)
-            return f"{store}({address}, {self.run(target.spread)}, {value});"
+            return f"{store}({address}, {self.run(target.offsets)}, {value});"
         return dialect.write(pointer, pointer.name, self.value(target.index), value)
 
     def _loop(self, loop: ir.For) -> Iterator[str]:

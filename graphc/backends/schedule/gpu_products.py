@@ -145,7 +145,7 @@ class _Factor:
             given = self.shared(_K, self.schedule.place(own, i), lanes)
             yield ir.Let(vector := ir.Var(f"{self.name}_from{i}", given.type), given)
             for lane in range(lanes):
-                value = first_lane(ir.Swap(vector, lane, vector.type) if lane else vector)
+                value = first_lane(ir.ShuffleXor(vector, lane, vector.type) if lane else vector)
                 yield ir.Let(ir.Var(f"{self.name}{i + lane}", value.type), value)
 
 

@@ -163,7 +163,7 @@ def _transposed_square(tiles: RegisterTiles) -> Iterator[ir.Statement]:
         is_low = equal(lane & distance, 0)
         swapped = [ir.Var(f"line{n}_by{distance}", kind) for n in range(lanes)]
         for n, line in enumerate(swapped):
-            sides = lines[n], ir.Swap(lines[n ^ distance], distance, kind)
+            sides = lines[n], ir.ShuffleXor(lines[n ^ distance], distance, kind)
             yield ir.Let(line, select(is_low, *(sides[::-1] if n & distance else sides)))
         lines = swapped
     for n, line in enumerate(lines):

@@ -179,7 +179,7 @@ class _Tracer:
         through = BOOL if DType.of(node.op.acc_dtype) is BOOL else dtype.loaded
         self.known.add(node.out)
         return [
-            ir.Let(folded, ir.Fold(_combiner(node), total, total.type)),
+            ir.Let(folded, ir.ReduceLanes(_combiner(node), total, total.type)),
             ir.Let(name, cast(cast(value, total.type.dtype, through), through, dtype)),
         ]
 

@@ -68,9 +68,9 @@ def any_lane(mask: Expression) -> Expression:
     return Operation("any", (mask,), ValueType(BOOL))
 
 
-def load(pointer: Pointer, index: Operand, spread: Expression | None = None) -> Load:
-    lanes = spread.type.lanes if spread else 1
-    return Load(pointer, alike(index)[0], spread, ValueType(pointer.dtype.loaded, lanes))
+def load(pointer: Pointer, index: Operand, offsets: Expression | None = None) -> Load:
+    lanes = offsets.type.lanes if offsets else 1
+    return Load(pointer, alike(index)[0], offsets, ValueType(pointer.dtype.loaded, lanes))
 
 
 def count_up(var: Var, stop: Operand, body: Block, kind: LoopKind = LoopKind.SERIAL) -> For:

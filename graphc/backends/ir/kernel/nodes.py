@@ -175,7 +175,7 @@ class Ramp(Expression):
 
 
 @dataclass(frozen=True, slots=True)
-class Swap(Expression):
+class ShuffleXor(Expression):
     """A butterfly shuffle: lane ``k`` holds lane ``k ^ distance`` of ``value``."""
 
     value: Expression
@@ -185,16 +185,16 @@ class Swap(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Load(Expression):
-    """``pointer[index]``. In a vector, lane ``k`` reads ``pointer[index + spread[k]]``."""
+    """``pointer[index]``. In a vector, lane ``k`` reads ``pointer[index + offsets[k]]``."""
 
     pointer: Pointer
     index: Expression
-    spread: Expression | None
+    offsets: Expression | None
     type: ValueType
 
     @property
     def is_dense(self) -> bool:
-        return self.spread == Ramp(Literal(1), None, self.type.of(dtypes.INDEX))
+        return self.offsets == Ramp(Literal(1), None, self.type.of(dtypes.INDEX))
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,7 +214,7 @@ class Call(Expression):
 
 
 @dataclass(frozen=True, slots=True)
-class Fold(Expression):
+class ReduceLanes(Expression):
     """Reduces an accumulator across its lanes, or a work-group's work-items. Scheduling lowers it."""
 
     combiner: str

@@ -45,15 +45,17 @@ def expression_text(expression: ir.Expression) -> str:
             return f"{name}({_listed(operands)})" if operands else name
         case ir.Ramp(step, count):
             return f"ramp({_listed([step, count])})"
-        case ir.Swap(value, distance):
+        case ir.ShuffleXor(value, distance):
             return f"swap({expression_text(value)}, {distance})"
-        case ir.Load(pointer, index, spread):
-            return f"{pointer.name}[{' + '.join(expression_text(x) for x in (index, spread) if x)}]"
+        case ir.Load(pointer, index, offsets):
+            return (
+                f"{pointer.name}[{' + '.join(expression_text(x) for x in (index, offsets) if x)}]"
+            )
         case ir.Address(pointer, index):
             return f"&{pointer.name}[{expression_text(index)}]"
         case ir.Call(subroutine, arguments):
             return f"{subroutine.name}({_listed(arguments)})"
-        case ir.Fold(combiner, total):
+        case ir.ReduceLanes(combiner, total):
             return f"fold({combiner}, {total.name})"
     raise TypeError(f"{expression!r} is not an expression")
 

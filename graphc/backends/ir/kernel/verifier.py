@@ -85,7 +85,7 @@ class _Scope:
         if isinstance(target, ir.Var):
             require(self.names[target.name][1], f"{target.name} cannot be assigned to")
         else:
-            require(isinstance(target.spread, ir.Ramp | None), "a store cannot scatter")
+            require(isinstance(target.offsets, ir.Ramp | None), "a store cannot scatter")
             require(target.pointer.space is not ir.Space.CONSTANT, "a table cannot be written")
 
     def statement(self, statement: ir.Statement, is_uniform: bool) -> None:
@@ -148,4 +148,5 @@ def verify_kernel(kernel: ir.Kernel, is_finished: bool = False) -> None:
         _verify_subroutine(called)
     for x in walk(*kernel.body) if is_finished else ():
         is_abstract = isinstance(x, ir.Operation) and x.name in ("checked", "lane")
-        require(not is_abstract and not isinstance(x, (ir.Fold, ir.Accumulate)), "it is unfinished")
+        is_abstract |= isinstance(x, (ir.ReduceLanes, ir.Accumulate))
+        require(not is_abstract, "it is unfinished")

@@ -26,17 +26,17 @@ def _variables(var: ir.Var) -> tuple[ir.Var, ir.Var]:
 def _elements(x: ir.Load) -> tuple[ir.Load, ...]:
     """In a parameter's memory, the two lie where the one float64 would."""
     if x.pointer.space is ir.Space.GLOBAL:
-        pointer, spread = dataclasses.replace(x.pointer, dtype=FLOAT32), x.spread
-        if isinstance(spread, ir.Ramp):
-            spread = dataclasses.replace(spread, step=spread.step * 2)
-        elif spread:
-            spread = spread * 2
-        return tuple(load(pointer, x.index * 2 + part, spread) for part in (0, 1))
+        pointer, offsets = dataclasses.replace(x.pointer, dtype=FLOAT32), x.offsets
+        if isinstance(offsets, ir.Ramp):
+            offsets = dataclasses.replace(offsets, step=offsets.step * 2)
+        elif offsets:
+            offsets = offsets * 2
+        return tuple(load(pointer, x.index * 2 + part, offsets) for part in (0, 1))
     pointers = (
         dataclasses.replace(x.pointer, name=x.pointer.name + suffix, dtype=FLOAT32)
         for suffix in ("", "_error")
     )
-    return tuple(ir.Load(p, x.index, x.spread, x.type.of(FLOAT32)) for p in pointers)
+    return tuple(ir.Load(p, x.index, x.offsets, x.type.of(FLOAT32)) for p in pointers)
 
 
 def _pair(x: ir.Expression) -> tuple[ir.Expression, ...]:
@@ -58,8 +58,8 @@ def _pair(x: ir.Expression) -> tuple[ir.Expression, ...]:
             return tuple(select(condition, *sides) for sides in zip(_pair(a), _pair(b)))
         case ir.Operation("broadcast" | "first" as name, (value,)):
             return tuple(ir.Operation(name, (part,), single) for part in _pair(value))
-        case ir.Swap(value, distance):
-            return tuple(ir.Swap(part, distance, single) for part in _pair(value))
+        case ir.ShuffleXor(value, distance):
+            return tuple(ir.ShuffleXor(part, distance, single) for part in _pair(value))
     raise ValueError(f"only a sum can do without float64, not {x}")
 
 

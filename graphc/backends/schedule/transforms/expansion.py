@@ -15,10 +15,10 @@ from graphc.backends.maths.scalar_ops import primitive
 from graphc.backends.schedule.transforms.base import Transform
 
 
-def _folded(var: ir.Var, fold: ir.Fold) -> Iterator[ir.Statement]:
+def _folded(var: ir.Var, fold: ir.ReduceLanes) -> Iterator[ir.Statement]:
     total, distance = fold.total, fold.total.type.lanes
     while (distance := distance // 2) >= var.type.lanes:
-        combined = primitive(fold.combiner, total, ir.Swap(total, distance, total.type))
+        combined = primitive(fold.combiner, total, ir.ShuffleXor(total, distance, total.type))
         yield ir.Let(total := ir.Var(f"{var.name}_by{distance}", total.type), combined)
     yield ir.Let(var, total if var.type == total.type else first_lane(total))
 
@@ -35,7 +35,7 @@ def _checked(var: ir.Var, index: ir.Expression, size: ir.Expression) -> Iterator
 
 def _expanded(numbers: Iterator[int], statement: ir.Statement) -> Iterator[ir.Statement]:
     match statement:
-        case ir.Let(var, ir.Fold() as fold):
+        case ir.Let(var, ir.ReduceLanes() as fold):
             yield from _folded(var, fold)
         case ir.Let(var, ir.Operation("checked", (index, size))):
             yield from _checked(var, index, size)
@@ -55,7 +55,7 @@ def _expanded(numbers: Iterator[int], statement: ir.Statement) -> Iterator[ir.St
 
 @dataclass(frozen=True)
 class Expand(Transform):
-    """Replace each ``Accumulate``, ``Fold`` and ``checked`` by plain statements."""
+    """Replace each ``Accumulate``, ``ReduceLanes`` and ``checked`` by plain statements."""
 
     def rewritten(self, body: ir.Block) -> ir.Block:
         return rewrite(body, functools.partial(_expanded, itertools.count()))

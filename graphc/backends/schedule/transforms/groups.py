@@ -41,14 +41,14 @@ class GroupReduce(Transform):
             case ir.For(var, start, _, step, _, kind) if kind in _IN_LANES or var == self.var:
                 first = start + ir.LOCAL_ID * step
                 yield dataclasses.replace(statement, start=first, step=step * self.size)
-            case ir.Let(var, ir.Fold() as fold):
+            case ir.Let(var, ir.ReduceLanes() as fold):
                 yield from self._tree(var, fold)
             case ir.Store():
                 yield ir.If(equal(ir.LOCAL_ID, 0), (statement,))
             case _:
                 yield map_blocks(statement, self.rewritten)
 
-    def _tree(self, var: ir.Var, fold: ir.Fold) -> Iterator[ir.Statement]:
+    def _tree(self, var: ir.Var, fold: ir.ReduceLanes) -> Iterator[ir.Statement]:
         shared = ir.Pointer(f"{var.name}_shared", var.type.dtype, ir.Space.LOCAL, self.size)
         own, level, apart = load(shared, ir.LOCAL_ID), ir.Var("level"), ir.Var("apart")
         part = ir.Var(f"{var.name}_part", var.type)

@@ -84,8 +84,8 @@ class _Widener:
                 return _widened(x, self.lanes)
             case ir.Load():
                 return self.load(x)
-            case ir.Fold(combiner, total):
-                return ir.Fold(combiner, _widened(total, self.lanes), kind)
+            case ir.ReduceLanes(combiner, total):
+                return ir.ReduceLanes(combiner, _widened(total, self.lanes), kind)
             case ir.Operation("any", (mask,)):
                 return any_lane(self.value(mask))
             case ir.Operation(name, operands) if vectors := self.vectors(operands):
@@ -116,8 +116,8 @@ class _Widener:
                 base += term
         if not spreads:
             return x
-        spread = sum(spreads[1:], spreads[0])
-        return ir.Load(x.pointer, base, spread, ir.ValueType(x.type.dtype, self.lanes))
+        offsets = sum(spreads[1:], spreads[0])
+        return ir.Load(x.pointer, base, offsets, ir.ValueType(x.type.dtype, self.lanes))
 
     def statement(self, statement: ir.Statement) -> ir.Statement:
         match statement:
@@ -144,7 +144,7 @@ class _Widener:
         return map_blocks(statement, self.block)
 
     def store(self, target: ir.Load, given: ir.Expression) -> ir.Store:
-        if target.spread is None:
+        if target.offsets is None:
             return ir.Store(target, first_lane(self.value(given)))
         if self.fresh and not self.count:
             return ir.Store(target, select(self.fresh, self.vector(given), target))
@@ -182,8 +182,8 @@ class Vectorize(Transform):
                     yield from self._loops(statement)
                 case ir.Declare(total, start) if total in totals:
                     yield ir.Declare(_widened(total, self.lanes), broadcast(start, self.lanes))
-                case ir.Let(var, ir.Fold(combiner, total, kind)) if total in totals:
-                    yield ir.Let(var, ir.Fold(combiner, _widened(total, self.lanes), kind))
+                case ir.Let(var, ir.ReduceLanes(combiner, total, kind)) if total in totals:
+                    yield ir.Let(var, ir.ReduceLanes(combiner, _widened(total, self.lanes), kind))
                 case _:
                     yield statement
 
