@@ -50,7 +50,7 @@ class RealFFT(HostOp):
         spectrum = np.fft.rfftn(x, axes=range(1, x.ndim))
         return np.stack([spectrum.real, spectrum.imag], -1)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (g,), length = output_grads, size_at(inputs[0], -1)
         return [InverseRealFFT()(g / _multiplicity(g, length), length)]
 
@@ -71,7 +71,7 @@ class InverseRealFFT(HostOp):
         sizes = (*x.shape[1:-2], int(length))
         return np.fft.irfftn(x[..., 0] + 1j * x[..., 1], sizes, range(1, x.ndim - 1), "forward")
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [RealFFT()(output_grads[0]) * _multiplicity(*inputs), disconnected()]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:

@@ -58,7 +58,7 @@ class Alloc(Op):
         value, *sizes = inputs
         outputs[0][0] = np.full(self.resolve(node, value.shape, sizes), value, value.dtype)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         from graphc.tensor.reductions.reduction import sum_broadcast_axes
 
         value, *sizes = inputs

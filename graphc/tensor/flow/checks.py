@@ -47,7 +47,7 @@ class Assert(Op):
         self.check(*inputs[1:])
         outputs[0][0] = inputs[0]
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [output_grads[0], *(disconnected() for _ in inputs[1:])]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
@@ -93,7 +93,7 @@ class PdbBreakpoint(Op):
         for cell, value in zip(outputs, monitored):
             cell[0] = value
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [disconnected(), *output_grads]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
@@ -133,7 +133,7 @@ class Print(Op):
             found = getattr(inputs[0], name)
             print(self.message, name, "=", found() if callable(found) else found)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return list(output_grads)
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:

@@ -148,7 +148,7 @@ class Gather(Op):
         check_indices(x.shape, indices)
         outputs[0][0] = np.array(x[tuple(indices)], copy=None if indices[0].ndim else True)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (x, *indices), (g,) = inputs, output_grads
         return [Scatter()(zeros_like(x, g.dtype), g, *indices), *(disconnected() for _ in indices)]
 
@@ -252,7 +252,7 @@ class Scatter(UpdateOp):
         outputs[0][0] = x if self.inplace else x.copy()
         self.write(outputs[0][0], y, *indices)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (_, y, *indices), (g,) = inputs, output_grads
         kept = Scatter(True)(g, 0, *indices) if self.set_instead_of_inc else g
         picked = Gather()(g, *indices)

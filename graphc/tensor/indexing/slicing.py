@@ -130,7 +130,7 @@ class Subtensor(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = select(inputs[0], self.pattern, inputs[1:])
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (x, *bounds), (g,) = inputs, output_grads
         spread = IncSubtensor(self.pattern)(zeros_like(x, g.dtype), g, *bounds)
         return [spread, *(disconnected() for _ in bounds)]
@@ -192,7 +192,7 @@ class IncSubtensor(UpdateOp):
             part += y
         outputs[0][0] = result
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (_, y, *bounds), (g,) = inputs, output_grads
         kept = IncSubtensor(self.pattern, True)(g, 0, *bounds) if self.set_instead_of_inc else g
         written = gradient_for_update(Subtensor(self.pattern)(g, *bounds), y)

@@ -50,7 +50,7 @@ class Sort(HostOp):
     def compute(self, x: Any) -> Any:
         return np.sort(x, self.axis)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         ranks = argsort(argsort(inputs[0], self.axis), self.axis)
         return [take_along_axis(output_grads[0], ranks, self.axis)]
 

@@ -84,7 +84,7 @@ class SparseBlockGemv(_BlockOp):
         total[example] += np.einsum("ij,iojk->ok", second[example], first[blocks])
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (_, W, h, picks_in, picks_out), (g,) = inputs, output_grads
         for_W = sparse_block_outer(zeros_like(W), h, g, picks_in, picks_out)
         for_h = sparse_block_gemv(zeros_like(h), W.dimshuffle(1, 0, 3, 2), g, picks_out, picks_in)
@@ -110,7 +110,7 @@ class SparseBlockOuter(_BlockOp):
         np.add.at(total, blocks, np.einsum("ij,ok->iojk", first[example], second[example]))
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (_, x, y, picks_in, picks_out), (g,) = inputs, output_grads
         for_x = sparse_block_gemv(zeros_like(x), g.dimshuffle(1, 0, 3, 2), y, picks_out, picks_in)
         for_y = sparse_block_gemv(zeros_like(y), g, x, picks_in, picks_out)

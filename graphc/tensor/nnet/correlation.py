@@ -132,7 +132,7 @@ class Correlate(CorrelationOp):
         outputs[0][0] = maps
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (images, filters), (g,) = inputs, output_grads
         return [self._for_images(filters, g, images), self._for_filters(images, g, filters)]
 
@@ -166,7 +166,7 @@ class CorrelateToImages(CorrelationOp):
         outputs[0][0] = images
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (filters, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(g, filters)
         return [self._for_filters(g, maps, filters), for_maps, *(disconnected() for _ in space)]
@@ -203,7 +203,7 @@ class CorrelateToFilters(CorrelationOp):
         outputs[0][0] = filters
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (images, maps, *space), (g,) = inputs, output_grads
         for_maps = self._sibling(Correlate)(images, g)
         return [self._for_images(g, maps, images), for_maps, *(disconnected() for _ in space)]

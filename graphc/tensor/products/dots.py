@@ -57,7 +57,7 @@ class Dot(Op):
         outputs[0][0] = np.asarray(np.matmul(*inputs))
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         if x.ndim == y.ndim == 1:
             return [g * y, g * x]
@@ -96,7 +96,7 @@ class BatchedDot(Op):
         outputs[0][0] = np.matmul(*inputs)
 
     @holomorphic
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
         return [self(g, y.dimshuffle(0, 2, 1)), self(x.dimshuffle(0, 2, 1), g)]
 

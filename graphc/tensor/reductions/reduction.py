@@ -141,7 +141,7 @@ class ArgExtremum(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = self.locate(inputs[0])
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [zeros_like(inputs[0], gradient_dtype(inputs[0].dtype))]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:

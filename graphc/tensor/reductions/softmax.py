@@ -105,7 +105,7 @@ class LogSoftmax(Normalizer):
     def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
         return shifted - log(total)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (g,) = output_grads
         return [
             g
@@ -126,7 +126,7 @@ class LogSumExp(Normalizer):
     def from_parts(self, shift: Any, shifted: Any, powers: Any, total: Any, log: Any) -> Any:
         return shift + log(total)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [output_grads[0] * Shares(self.axes, self.keeps_infinities)(inputs[0])]
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:

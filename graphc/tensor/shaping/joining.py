@@ -56,7 +56,7 @@ class Join(Op):
         self.resolve([x.shape for x in inputs])
         outputs[0][0] = np.concatenate(inputs, self.axis)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         edges = [0, *itertools.accumulate(size_at(x, self.axis) for x in inputs)]
         before = (slice(None),) * self.axis
         return [

@@ -27,7 +27,7 @@ SIZE = TensorType("int64", ())
 
 
 class _ShapeReader(Op):
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [disconnected()]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
@@ -98,7 +98,7 @@ class MakeVector(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = np.array(inputs, self.dtype)
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [output_grads[0][position] for position in range(len(inputs))]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
@@ -155,7 +155,7 @@ class Reshape(Op):
         x, *sizes = inputs
         outputs[0][0] = x.reshape(self.resolve(x.shape, [int(size) for size in sizes]))
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         x, *sizes = inputs
         return [reshape_like(output_grads[0], x), *(disconnected() for _ in sizes)]
 

@@ -57,7 +57,7 @@ class DimShuffle(Op):
         axes = range(len(self.input_broadcastable))
         return y.dimshuffle([self.new_order.index(a) if a in self.kept else "x" for a in axes])
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [self.inverse(output_grads[0])]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
@@ -98,7 +98,7 @@ class Rebroadcast(Op):
         self.check(inputs[0].shape)
         outputs[0][0] = inputs[0]
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         return [patternbroadcast(output_grads[0], inputs[0].broadcastable)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:

@@ -62,7 +62,7 @@ class Windows(Op):
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         outputs[0][0] = _window_view(inputs[0], inputs[1:])
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         x, *geometry = inputs
         total = OverlapAdd(self.rank)(output_grads[0], *geometry, *sizes_of(x)[-self.rank :])
         return [total, *(disconnected() for _ in geometry)]
@@ -102,7 +102,7 @@ class OverlapAdd(Op):
             places[key] += windows[key]
         outputs[0][0] = total
 
-    def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
+    def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         windows = Windows(self.rank)(output_grads[0], *inputs[1 : 1 + 2 * self.rank])
         return [windows, *(disconnected() for _ in inputs[1:])]
 
