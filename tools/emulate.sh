@@ -22,8 +22,10 @@ qemu)
     subdir=linux-aarch64 packages=(sysroot_linux-aarch64 libstdcxx)
     target=aarch64-manylinux_2_28 site=lib/python3.11/site-packages
     python=(qemu-aarch64-static -cpu neoverse-n1 -L "$home/aarch64-conda-linux-gnu/sysroot" "$home/bin/python")
-    sample=(tests/backends/native/test_kernels.py tests/hazards/test_{kernels,fusion}.py
-        -k 'not (opencl or narrow or zero_divisor or operands or test_every_function)')
+    # Left out: a case that starts a process, which qemu would not emulate, and the longest.
+    sample=("tests/backends/native/test_kernels.py::test_every_function[float32-native]"
+        "tests/backends/lower/test_planners.py::test_family[native-products]"
+        tests/hazards/test_{kernels,fusion}.py -k 'not (zero_divisor or operands)')
     ;;
 esac
 (($#)) || set -- "${sample[@]}"

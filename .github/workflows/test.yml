@@ -28,7 +28,7 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends binutils oclgrind graphviz chromium-browser
+          sudo apt-get install -y -qq --no-install-recommends binutils oclgrind graphviz
       - name: Install make
         if: runner.os == 'Windows'
         run: choco install make --no-progress

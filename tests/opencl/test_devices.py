@@ -106,7 +106,8 @@ def test_device_arrays_pass_through_functions_without_transfers(device, rng):
 
 
 def test_the_users_own_queue(device):
-    queue = pyopencl.CommandQueue(pyopencl.Context([device.queue.device]))
+    context = pyopencl.Context([device.queue.device])  # on Intel's runtime, no queue keeps it alive
+    queue = pyopencl.CommandQueue(context)
     with graphc.opencl.use_device(queue):
         theirs = graphc.to_device(np.arange(3.0))
     assert theirs.context == queue.context
@@ -120,7 +121,8 @@ def test_the_users_own_queue(device):
 
 def test_a_queue_that_runs_out_of_order(device, rng):
     unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    queue = pyopencl.CommandQueue(pyopencl.Context([device.queue.device]), properties=unordered)
+    context = pyopencl.Context([device.queue.device])
+    queue = pyopencl.CommandQueue(context, properties=unordered)
     x = T.dmatrix()
     with graphc.opencl.use_device(queue):
         assert not graphc.opencl.current_device().queue.properties & unordered
