@@ -22,6 +22,7 @@ from graphc.backends.ir.program.steps import Launch, SourceLaunch
 from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.machine import Machine, Machines, Place
+from graphc.forking import new_lock
 
 
 class Buffer:
@@ -73,7 +74,10 @@ class Recorder(ABC):
 
 
 class Queue(Recorder):
-    """Records work that runs in order, but may end later. One call at a time may replay it."""
+    """Records work that runs in order, but may end later. A call holds ``lock`` to replay it."""
+
+    def __init__(self) -> None:
+        self.lock = new_lock()
 
     @abstractmethod
     def launch_source(self, step: SourceLaunch, buffers: Sequence[Operand]) -> None:

@@ -159,7 +159,8 @@ class KernelOp(Op):
                 kernel.set_arg(position, device.cl.Buffer.from_int_ptr(x.memory.handle))
             if all(grid):
                 device.counts.launches += 1
-                device.cl.enqueue_nd_range_kernel(device.queue, kernel, grid, group).wait()
+                with device.modules.lock:  # so that no binary is taken while it runs
+                    device.cl.enqueue_nd_range_kernel(device.queue, kernel, grid, group).wait()
                 device.save_kernels()
             results = [y.to_host() for y in held[len(inputs) :]]
         for cell, value in zip(outputs, results, strict=True):

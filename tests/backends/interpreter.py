@@ -96,6 +96,7 @@ class _Call:
 
 class _Queue(Queue):
     def __init__(self, commands):
+        super().__init__()
         self.commands, self.gates = commands, np.zeros(8, bool)
 
     def _record(self, function, *values):

@@ -216,3 +216,20 @@ def test_a_kernel_op_refuses_parameters_of_other_types():
     ):
         with pytest.raises(TypeError, match=f"parameter {position} of the kernel fill"):
             run(*types)
+
+
+CALL_FROM_THREADS = """
+import numpy as np, graphc, graphc.tensor as T
+from concurrent.futures import ThreadPoolExecutor
+x, mode = T.fvector(), graphc.compile.get_mode("OPENCL").including("gpu")
+f = graphc.function([x], x - x.max() + 1, mode)
+def work(k):
+    return sum(f(np.ones(50_000 + k, "float32"))[0] for _ in range(200))
+print(*ThreadPoolExecutor(4).map(work, range(4)))
+"""
+
+
+def test_threads_call_a_function_whose_binary_is_being_saved(device, python, tmp_path):
+    """PoCL aborted, as asking for a binary compiles the kernel that another thread is running."""
+    flags = f"opencl.schedule=gpu,cache_dir={tmp_path}"
+    assert python(CALL_FROM_THREADS, GRAPHC_FLAGS=flags).split() == ["200.0"] * 4

@@ -20,7 +20,6 @@ from graphc.backends.ir.commands import CommandList, Handler, Stop
 from graphc.backends.ir.program.failures import NeedsHost
 from graphc.backends.ir.program.steps import Program
 from graphc.backends.ir.sizes import is_less
-from graphc.forking import new_lock
 
 Runner = Callable[..., list[object]]
 
@@ -52,8 +51,8 @@ def _add_replay(code: Code, memory: Memory, recording: Recording) -> None:
     given = listed([name(packed(words)), "frame", *memory.arguments])
     name(recording.recorders)  # which keeps the kernels alive
     with contextlib.ExitStack() as blocks:
-        if queues:
-            blocks.enter_context(code.block(f"with {name(new_lock())}"))
+        for queue in queues:
+            blocks.enter_context(code.block(f"with {name(queue.lock)}"))
         with code.block("try") if queues else contextlib.nullcontext():
             resume = name(_resumer(host, commands.handlers))
             code.add(f"if stop := {name(host.builtins.run)}({given}): {resume}(stop, {given})")

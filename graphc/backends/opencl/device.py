@@ -84,7 +84,8 @@ class OpenCLDevice(Accelerator):
     def open(cls, info: DeviceInfo, device: cl.Device, shares_memory: bool) -> OpenCLDevice:
         import pyopencl as cl
 
-        return cls(info, cl.CommandQueue(cl.Context([device])), shares_memory)
+        context = cl.Context([device])  # on Intel's runtime, no queue keeps it alive
+        return cls(info, cl.CommandQueue(context), shares_memory)
 
     @classmethod
     def adopting(cls, info: DeviceInfo, queue: cl.CommandQueue) -> OpenCLDevice:

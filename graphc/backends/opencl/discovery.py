@@ -138,14 +138,14 @@ def _open(info: DeviceInfo, shares_memory: bool, earlier_threads: set[int]) -> O
     if info.id not in _opened:
         number, position = map(int, info.position)
         alike = {
-            (p, d): (device, twin)
-            for p, (found, twin) in enumerate(probe.load_platforms())
+            (p, d): device
+            for p, found in enumerate(probe.load_platforms())
             for d, device in enumerate(found)
             if probe.describe(device) == info.facts
         }
         if not alike:
             return None
-        device, _ = alike.get((number, position)) or next(iter(alike.values()))
+        device = alike.get((number, position)) or next(iter(alike.values()))
         with probe.uninterrupted():
             opened = OpenCLDevice.open(info, device, shares_memory and info.kind == "cpu")
             _opened[info.id] = opened

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING
 from cachetools import LRUCache
 
 from graphc.backends.cache import cache, key_for
+from graphc.backends.device import Queue
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.probe import uninterrupted
 from graphc.backends.opencl.renderer import module_source
@@ -32,10 +35,12 @@ class Modules:
         self.built = LRUCache[object, tuple["cl.Program", str]](_REMEMBERED)
         """For each entry or user's source, the program that holds it and its name there."""
         self.unsaved: list[tuple[str, cl.Program]] = []
+        self.users = weakref.WeakSet[Queue]()
 
-    def holding(self, entries: Sequence[Entry]) -> dict[Entry, tuple[cl.Program, str]]:
+    def holding(self, entries: Sequence[Entry], user: Queue) -> dict[Entry, tuple[cl.Program, str]]:
         """Return each entry's program and name. Those not yet built share a new program."""
         with self.lock:
+            self.users.add(user)
             found = {entry: self.built[entry] for entry in entries if entry in self.built}
             if missing := [entry for entry in dict.fromkeys(entries) if entry not in found]:
                 with uninterrupted():
@@ -92,8 +97,15 @@ class Modules:
         return program
 
     def save_new(self) -> None:
-        """Cache new programs. Call it after they have run, as PoCL finishes compiling only then."""
-        with self.lock:
+        """Cache new programs. Call it after they have run, as PoCL finishes compiling only then.
+
+        It leaves them for later while any call runs: PoCL aborts if a running kernel is compiled.
+        """
+        with self.lock, contextlib.ExitStack() as held:
+            for user in list(self.users) if self.unsaved else ():
+                if not user.lock.acquire(blocking=False):
+                    return
+                held.callback(user.lock.release)
             while self.unsaved:
                 key, program = self.unsaved.pop()
                 self.device.queue.finish()

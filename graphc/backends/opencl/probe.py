@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MARK = "graphc-probe-reply:"
 """Tells the reply from whatever a driver prints."""
-_SETTINGS = {"POCL_DEVICES": "basic pthread", "POCL_SIGFPE_HANDLER": "0"}
+_SETTINGS = {"POCL_SIGFPE_HANDLER": "0"}
 _CPU, _GPU = 2, 4
 # Like a kernel, it passes vectors of 512 bits between its own functions.
 _TRIAL = """
@@ -81,7 +81,7 @@ def _settings() -> dict[str, str]:
 
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
-    """Ask PoCL for its single-threaded device too, and the loader for Intel's runtime."""
+    """Keep PoCL from handling SIGFPE, and name Intel's runtime to the loader."""
     settings = _settings()
     earlier = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
@@ -94,12 +94,8 @@ def _loading() -> Iterator[None]:
         os.environ.update(earlier)
 
 
-def is_serial_twin(device: cl.Device) -> bool:
-    return "Portable" in device.platform.name and device.name.startswith(("basic", "cpu-minimal"))
-
-
-def load_platforms() -> list[tuple[list[cl.Device], cl.Device | None]]:
-    """Return each platform's devices, and apart from them any that runs on the calling thread."""
+def load_platforms() -> list[list[cl.Device]]:
+    """Return each platform's devices."""
     with _loading():
         import pyopencl as cl
 
@@ -110,8 +106,7 @@ def load_platforms() -> list[tuple[list[cl.Device], cl.Device | None]]:
             devices = []
             with contextlib.suppress(cl.Error):
                 devices = platform.get_devices()
-            twins = [device for device in devices if is_serial_twin(device)]
-            found.append(([d for d in devices if d not in twins] or twins, next(iter(twins), None)))
+            found.append(devices)
         return found
 
 
@@ -132,10 +127,8 @@ def describe(device: cl.Device) -> dict[str, Any]:
     }
 
 
-def listing(
-    platforms: list[tuple[list[cl.Device], cl.Device | None]],
-) -> list[list[dict[str, Any]]]:
-    return [[describe(device) for device in devices] for devices, _ in platforms]
+def listing(platforms: list[list[cl.Device]]) -> list[list[dict[str, Any]]]:
+    return [[describe(device) for device in devices] for devices in platforms]
 
 
 def _build(context: cl.Context, source: str, options: str = "") -> cl.Program:
@@ -203,7 +196,7 @@ def _answer(arguments: list[str]) -> object:
     task, (number, position, facts) = arguments[0], map(json.loads, arguments[1:])
     if number >= len(listed) or listed[number][position : position + 1] != [facts]:
         raise RuntimeError("it is no longer there")
-    device = platforms[number][0][position]
+    device = platforms[number][position]
     shares_memory = _works(device)
     is_measured = task == "measure" or facts["kind"] != "cpu"
     return {"shares_memory": shares_memory, "speeds": _speeds(device) if is_measured else None}

@@ -58,10 +58,11 @@ class OpenCLQueue(Queue):
         commands: CommandList,
         is_timed: bool,
     ) -> None:
+        super().__init__()
         self.device, self.commands, self.cl = device, commands, device.cl
         self.queue = device.profiling_queue if is_timed else device.queue
         self.entries = {x: Entry.of(x, device.limits.argument_bytes) for x in launches}
-        self.programs = device.modules.holding([*self.entries.values()])
+        self.programs = device.modules.holding([*self.entries.values()], self)
         self.status = device.buffer_of(np.zeros(ZERO + 1, _INT))
         self.seen = np.zeros(2, "int64")
         """What the host has read of the status: the fault, and the gates."""
