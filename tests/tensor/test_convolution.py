@@ -6,7 +6,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import graphc
 import graphc.tensor as T
-from graphc.backends.lower import matrices
 from graphc.tensor.nnet import abstract_conv
 from graphc.tensor.signal.pool import max_pool_2d_same_size
 
@@ -15,8 +14,7 @@ OPTIONS = {"border_mode": (1, 1), "subsample": (2, 1), "filter_dilation": (1, 2)
 
 @pytest.mark.parametrize("batch", [3, 19], ids=["pixels fastest", "examples fastest"])
 @pytest.mark.parametrize("device_name", ["auto", "cpu"], ids=["by kernels", "by BLAS in parts"])
-def test_each_layout_of_the_windows(batch, device_name, monkeypatch, rng):
-    monkeypatch.setattr(matrices, "_HOST_BYTES", 10_000)
+def test_each_layout_of_the_windows(batch, device_name, rng):
     x, w = T.dtensor4s("x", "w")
     maps = T.nnet.conv2d(x, w, **OPTIONS)
     outputs = [maps, *graphc.grad((maps**2).sum(), [x, w])]

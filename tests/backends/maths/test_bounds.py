@@ -168,7 +168,7 @@ def test_on_a_device_that_divides_inexactly(rebuilt, monkeypatch, rng):
 
     def inexact(self, x):
         text = printed(self, x)
-        is_loose = x.name in ("div", "sqrt") and x.type.dtype == "float32"
+        is_loose = x.name in ("div", "sqrt") and x.type.dtype.name == "float32"
         return f"(({text}) * 0x1.fffffcp-1f)" if is_loose else text
 
     monkeypatch.setattr(CExpressions, "_operation", inexact)
