@@ -80,7 +80,7 @@ def op_table():
     ]
     remarks = (
         "Everything else in `graphc.tensor` is composed of these. Kernels take every dtype; a product\n"
-        "reduction of complex numbers runs on the host. In host memory, matrix products go to NumPy's BLAS."
+        "reduction of complex numbers runs on the host. So do products of complex matrices."
     )
     return f"# What runs where\n\n{NOTE}\n\n{table(['', ''], rows)}\n\n{remarks}\n"
 
