@@ -7,7 +7,7 @@ BIN = .venv/$(1)/bin
 endif
 WORKERS ?= auto
 # The tests that hold on any device. Flushing subnormals is a hint, which a driver may ignore.
-CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_tuning.py tests/opencl \
+CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_merging.py tests/opencl \
 	tests/backends/maths tests/backends/lower/test_planners.py -k "not ([native or oclgrind or flushes)"
 
 .PHONY: demo test test-fast gpu intel wheels wine qemu minimums lint docs pymc clients bench conformance
@@ -28,16 +28,16 @@ demo: runtime-demo
 	$(call BIN,demo)/python examples/demo.py
 
 test: runtime-test
-	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal --ignore tests/gpu/test_oclgrind.py
 
 # The tests that look at one part at a time, and start no other process.
 test-fast: runtime-test
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/test_pool.py tests/opt \
 		tests/backends/ir tests/backends/schedule tests/backends/driver/test_allocation.py tests/gradient
 
-# The GPU's schedule, its budgets, and the hazards on it. They need no GPU.
+# The GPU's kernels under Oclgrind, and the hazards on its schedule. They need no GPU.
 gpu: runtime-test
-	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu/test_oclgrind.py
 	HAZARD_INCLUDING=gpu GRAPHC_FLAGS=mode=OPENCL,opencl.schedule=gpu $(call BIN,test)/pytest \
 		--numprocesses $(WORKERS) --dist worksteal tests/hazards
 
@@ -45,7 +45,7 @@ gpu: runtime-test
 intel: .venv/test/installed
 	$(call BIN,test)/pip install --quiet --editable '.[intel]'
 	PYOPENCL_CTX=intel $(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal \
-		tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/opencl
+		tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_merging.py tests/opencl
 
 # That an install builds nothing, on each platform that the manual names.
 wheels: .venv/platforms/installed
@@ -100,5 +100,5 @@ bench: .venv/bench/installed
 # The kernels' tests, and then the benchmark beside the peers that are installed, on whichever device is present.
 conformance: runtime-test
 	$(call BIN,test)/graphc info
-	$(call BIN,test)/pytest $(CONFORMANCE)
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal $(CONFORMANCE)
 	$(call BIN,test)/python -m benchmarks.device

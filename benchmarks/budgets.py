@@ -4,6 +4,7 @@ import argparse
 import collections
 import dataclasses
 import functools
+import math
 import operator
 import warnings
 from types import SimpleNamespace
@@ -19,7 +20,7 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.walk import header, walk
 from graphc.backends.ir.program import steps as program_ir
 from graphc.backends.ir.program.rewriting import bound
-from graphc.backends.ir.program.storage import known
+from graphc.backends.ir.program.storage import Kind, known
 from graphc.backends.ir.program.waits import Waits
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.lower.partition import Segment
@@ -86,6 +87,15 @@ def _accesses(block, values, items):
     return total
 
 
+def _traffic(launch):
+    """A merged kernel's views do not say how much of a storage it takes, so all of it counts."""
+    sizes = collections.Counter()
+    for x in launch.views:
+        distinct = math.prod(n for n, step in zip(x.shape, x.steps) if step) * x.dtype.itemsize
+        sizes[x.memory] += distinct or x.memory.nbytes
+    return sum(min(nbytes, storage.nbytes) for storage, nbytes in sizes.items())
+
+
 @dataclasses.dataclass
 class Budget:
     """Of one call. A loop counts all its steps, and a choice both its sides."""
@@ -102,16 +112,33 @@ class Budget:
     double_kernels: int = 0
     bytes_given: int = 0
     """Of the arguments and the results, without the shared values."""
+    most_groups: int = 0
+    temporary_bytes: int = 0
+    """Of the largest temporary."""
+    global_bytes: int = 0
+    """Of the arrays that launches read or write, each counted once for each launch."""
     entries: dict[Entry, None] = dataclasses.field(default_factory=dict, repr=False)
 
     def _add_launch(self, launch, times):
-        kernel, items = launch.kernel, launch.groups * launch.group_size
+        kernel = launch.kernel
         self.launches += times
         self.entries[Entry.of(launch)] = None
+        self.most_groups = max(self.most_groups, launch.groups)
+        self.global_bytes += times * _traffic(launch)
+        temporaries = [x.memory.nbytes for x in launch.views if x.memory.kind is Kind.TEMPORARY]
+        self.temporary_bytes = max([self.temporary_bytes, *temporaries])
         expressions = [x for x in walk(*kernel.body) if isinstance(x, ir.Expression)]
         self.double_kernels += any(x.type.dtype.needs_fp64 for x in expressions)
-        if isinstance(launch, program_ir.Merged) or launch.is_plain:
+        if isinstance(launch, program_ir.Inlined) and not any(x.blocks for x in launch.steps):
+            for member in launch.steps:
+                self._add_work(member)
+        elif not isinstance(launch, program_ir.Merged):
+            self._add_work(launch)
+
+    def _add_work(self, launch):
+        if launch.is_plain:
             return
+        kernel, items = launch.kernel, launch.groups * launch.group_size
         work = _accesses(kernel.body, dict(zip(kernel.scalars, launch.scalars)), items)
         self.serial_work = max(self.serial_work, work)
         self.wide_kernels += kernel.index_bits == 64

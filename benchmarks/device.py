@@ -1,4 +1,4 @@
-"""Time the fusion set and a product on the OpenCL device, beside the peers that are installed.
+"""Time a product and some sets of workloads on the OpenCL device, beside the peers that are installed.
 
 Data stays in the device's memory. The table is in Markdown, to paste into a report.
 """
@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 import graphc
-from benchmarks.__main__ import line, measure, start
+from benchmarks.__main__ import line, measure, ratio, start
 from benchmarks.processes import free_blas
 from benchmarks.systems import ON_GPU
 from benchmarks.workloads import WORKLOADS
@@ -58,8 +58,9 @@ def limits_of(device):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.device", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    rounds, device = parser.parse_args().rounds, graphc.opencl.current_device()
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("sets", nargs="*", default=["fusion", "model", "dense", "loops"])
+    options, device = parser.parse_args(), graphc.opencl.current_device()
     bandwidth, peak = limits_of(device)
     scale = min(bandwidth / _STANDARD_BANDWIDTH, 8)
     order = min(1 << round(math.log2(peak * _PRODUCT_SECONDS / 2) / 3), 4096)
@@ -69,21 +70,25 @@ def main():
     free_blas()
     systems = [name for name in ON_GPU if importlib.util.find_spec(name.split(".")[0])]
     workers = {name: start(name, on_gpu=True) for name in systems}
-    workers["numpy"] = start("numpy", on_gpu=False)
-    line(["ms a call", *systems, "numpy, on the host", "graphc's share"])
-    line(["---", *["--:"] * (len(workers) + 1)])
-    scales = {name: scale for name, each in WORKLOADS.items() if each.group == "fusion"}
-    for name, size in (scales | {"product": order}).items():
+    if len(workers) == 1:
+        workers["numpy"] = start("numpy", on_gpu=False)  # so that something checks the results
+    line(["ms a call", *workers, "fastest peer / graphc", "graphc's share"])
+    line(["---", *["--:"] * (len(workers) + 2)])
+    chosen = [each for each in WORKLOADS.values() if each.group in options.sets]
+    scales = {each.name: scale if each.group == "fusion" else 1 for each in chosen}
+    for name, size in ({"product": order} | scales).items():
         data = WORKLOADS[name].data(np.random.default_rng(0), size)
         if not device.limits.fp64 and any(x.dtype == "float64" for x in data):
-            line([name, *["-"] * len(workers), "needs float64"])
+            line([name, *["-"] * (len(workers) + 1), "needs float64"])
             continue
-        row = measure(name, size, workers, rounds)
+        row = measure(name, size, workers, options.rounds)
         times, ours = row["steady"], row["steady"]["graphc"]
         share = f"{row['bytes'] / ours / bandwidth:.0%} of the bandwidth"
         if name == "product":
             share = f"{2 * order**3 / ours / peak:.0%} of the peak"
-        line([name, *[f"{times[x] * 1e3:.3g}" if x in times else "-" for x in workers], share])
+        cells = [f"{times[x] * 1e3:.3g}" if x in times else "-" for x in workers]
+        is_bounded = WORKLOADS[name].group in ("device", "fusion")
+        line([name, *cells, f"{ratio(row):.2f}", share if is_bounded else "-"])
     for worker in workers.values():
         worker.send(None)
 

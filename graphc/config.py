@@ -175,7 +175,12 @@ config.declare("cache_dir", "", str, "The kernel cache's folder; empty means the
 config.declare("cache_megabytes", 1024, count, "The kernel cache's size limit.")
 config.declare("pool_megabytes", 512, count, "Memory kept for reuse between calls.")
 config.declare("plan_megabytes", 16, count, "What a function keeps of its plans for past shapes.")
-config.declare("threads", 0, count, "Native kernels' threads; 0 means the cores on offer.")
+config.declare(
+    "threads",
+    0,
+    count,
+    "Native kernels' threads; 0 means `OMP_NUM_THREADS`, or else the cores on offer.",
+)
 config.declare(
     "native.vectors",
     "auto",
@@ -184,6 +189,12 @@ config.declare(
 )
 config.declare(
     "opencl.schedule", "auto", one_of("auto", "cpu", "gpu"), "How loops map to work-items."
+)
+config.declare(
+    "opencl.pool_percent",
+    25,
+    count,
+    "The share of a GPU's memory that may be kept for reuse, if that is above `pool_megabytes`.",
 )
 config.declare("opencl.source_dir", "", str, "A folder that receives a copy of each program.")
 

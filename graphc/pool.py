@@ -30,10 +30,11 @@ class Pool(Generic[Block]):
     """Hands a block out again once nothing else refers to its token.
 
     ``make`` returns a block of so many bytes, with a ``token`` that each of its users holds.
+    ``capacity`` is the size of a GPU's memory, of which the pool may keep a share.
     """
 
-    def __init__(self, make: Callable[[int], Block]) -> None:
-        self.make, self.held = make, 0
+    def __init__(self, make: Callable[[int], Block], capacity: int = 0) -> None:
+        self.make, self.capacity, self.held = make, capacity, 0
         self.blocks: dict[int, list[tuple[Block, int]]] = {}
         self.lock = new_lock()
 
@@ -54,7 +55,8 @@ class Pool(Generic[Block]):
             self.held += size
             if len(blocks) > _BLOCKS_PER_SIZE:
                 self._drop(size)
-            while self.held > config.pool_megabytes << 20:
+            share = self.capacity * config.opencl.pool_percent // 100
+            while self.held > max(config.pool_megabytes << 20, share):
                 self._drop(next(iter(self.blocks)))
             return block, block.token
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphc.backends.speeds import Speeds
@@ -79,10 +79,31 @@ class ProductTile(NamedTuple):
         return f"{self.width} x {self.width} x {self.depth} in groups of {self.side**2}"
 
 
+class Tuning(NamedTuple):
+    """The choices on a GPU that ``graphc tune`` makes by timing."""
+
+    float32: ProductTile = ProductTile(16, 8, 8)
+    float64: ProductTile = ProductTile(16, 4, 8)
+    """The largest tiles of products."""
+    map_group: int = 256
+    """The size of a work-group in a large elementwise kernel."""
+    row_group: int = 128
+    """The size of a work-group that reduces a row of some thousand elements."""
+    tile_rows: int = 64
+    """The rows of a large temporary, such as an attention's scores, that a work-group takes."""
+
+
 PRODUCT_TILES = [
     ProductTile(side, block, depth) for side in (16, 8) for block in (8, 4) for depth in (8, 16)
 ]
-"""Those that ``graphc tune`` chooses from."""
+CHOICES: dict[str, Sequence[ProductTile | int]] = {
+    "float32": PRODUCT_TILES,
+    "float64": PRODUCT_TILES,
+    "map_group": (64, 128, 256),
+    "row_group": (32, 64, 128, 256),
+    "tile_rows": (32, 64, 128),
+}
+"""For each field of ``Tuning``."""
 
 
 @dataclass(frozen=True)
@@ -117,8 +138,11 @@ class Machine:
     """Whether it runs kernels that users wrote in its own language."""
     nests_threads: bool = False
     """Whether a kernel can share another's tasks out among threads."""
-    product_tiles: tuple[tuple[str, ProductTile], ...] = ()
-    """For each dtype that ``graphc tune`` has timed on a GPU, the fastest."""
+    nests_barriers: bool = True
+    """Whether its compiler can be trusted with barriers inside nested conditionals and loops."""
+    sub_group_size: int = 0
+    """How many neighbouring work-items can exchange values with no barrier."""
+    tuning: Tuning = field(default_factory=Tuning)
     costs: Costs = Costs()
 
     @property

@@ -88,8 +88,8 @@ class _Call:
                         self.run(body)
                 case ir.If(condition, body, otherwise):
                     self.run(body if self.value(condition) else otherwise)
-                case ir.Fault():
-                    self.fault = 1
+                case ir.Fault(failure):
+                    self.fault = self.fault or failure
                 case ir.Abort(failure):
                     raise _Abort(failure)
 

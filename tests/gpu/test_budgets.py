@@ -13,14 +13,14 @@ from benchmarks.workloads import WORKLOADS
 FEWEST_GROUPS, MOST_SERIAL_WORK = 256, 1024
 LAUNCHES = {
     "polynomial": 1, "power10": 1, "bias_gelu": 1, "logbeta": 1, "black_scholes": 1,
-    "sum_squares": 2, "column_squares": 2, "softmax": 1, "layernorm_grad": 10, "adam": 1,
-    "pairwise": 1, "stencil": 1, "tiny_add": 1, "hierarchical_logp": 12,
-    "mlp": 24, "lstm": 800, "lenet": 100,
-    "small_rnn": 400, "kalman": 60, "rk4": 20, "hmc": 400, "hmm": 19_000, "wave": 14_000,
-    "dense_relu": 3, "attention": 4, "gpt": 130, "resnet": 75, "depthwise": 6, "gp": 26,
+    "sum_squares": 2, "column_squares": 2, "softmax": 1, "layernorm_grad": 3, "adam": 1,
+    "pairwise": 1, "stencil": 1, "tiny_add": 1, "hierarchical_logp": 2,
+    "mlp": 10, "lstm": 4 * 50 + 30, "lenet": 30,
+    "small_rnn": 4 * 70 + 30, "kalman": 30, "rk4": 20, "hmc": 30, "hmm": 30, "wave": 4 * 1000 + 30,
+    "dense_relu": 2, "attention": 1, "gpt": 75, "resnet": 30, "depthwise": 6, "gp": 120,
     "small_cholesky": 22,
     "recurrence": 1, "mixture": 14, "n_body": 4, "column_statistics": 6, "symmetrize": 1,
-    "manhattan": 1, "wider_kalman": 12_000, "garch": 10, "oscillators": 3_100,
+    "manhattan": 1, "wider_kalman": 30, "garch": 10, "oscillators": 30,
 }  # fmt: skip
 RECURRENCES = {"recurrence", "garch"}
 """One work-item takes all steps of these loops, as each needs the one before."""
@@ -44,7 +44,7 @@ def test_workloads(name, fp64, rng):
     is_single = all(x.dtype != "float64" for x in data)
     assert_fills_the_device(budget, is_single or not fp64, name in RECURRENCES)
     assert budget.launches <= LAUNCHES[name]
-    if name == "gp" or not (fp64 or is_single):  # the host factors its matrix, or has the float64
+    if not (fp64 or is_single):  # the host has the float64
         assert budget.waits <= 6
         assert budget.bytes_moved <= 5 * 500 * 500 * 8
     else:

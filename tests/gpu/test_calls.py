@@ -143,7 +143,7 @@ def test_such_an_index_changes_no_shared_value_if_it_is_bad(gpu):
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (300, 12, 12), (40, 40)], ids=str)
-def test_small_factors_stay_on_the_device_and_large_ones_cross_once(shape, gpu, counted, rng):
+def test_factors_stay_on_a_device_that_has_float64(shape, gpu, counted, rng):
     x, ridge = T.tensor("float32", (False,) * len(shape)), T.fscalar()
     square = x @ T.swapaxes(x, -1, -2) + ridge * T.eye(shape[-1], dtype="float32")
     lower = T.linalg.cholesky(square)
@@ -151,8 +151,7 @@ def test_small_factors_stay_on_the_device_and_large_ones_cross_once(shape, gpu, 
     f(value := rng.standard_normal(shape, "float32"), 1)
     got, waits, moved = counted(f, value, 1)
     assert_allclose(got, plain(value, 1), 1e-3, 1e-4)
-    stays = gpu.limits.fp64 and shape != (40, 40)
-    assert (waits, moved // value.nbytes) == ((1, 2) if stays else (2, 5))
+    assert (waits, moved // value.nbytes) == ((1, 2) if gpu.limits.fp64 else (2, 5))
     with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
         f(value, -999)
 

@@ -8,7 +8,7 @@ from benchmarks.workloads import WORKLOADS
 
 
 def test_it_has_a_share_for_each_fusion_workload_and_the_product(device):
-    command = [sys.executable, "-m", "benchmarks.device", "--rounds", "1"]
+    command = [sys.executable, "-m", "benchmarks.device", "fusion", "--rounds", "1"]
     printed = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[2])
     rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("|")]
     shares = {row[0]: row[-1] for row in rows[2:]}

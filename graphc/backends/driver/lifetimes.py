@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphc.backends.ir.program.steps import Repeat, Step, Steps
+from graphc.backends.ir.program.steps import Inlined, Repeat, Step, Steps, views_in
 from graphc.backends.ir.program.storage import Storage
 
 Path = tuple[Step, ...]
@@ -38,7 +38,9 @@ def lifetimes(steps: Steps, lasting: Sequence[Storage] = ()) -> dict[Storage, Li
             starts[step], path = len(starts), (*around, step)
             for view in () if isinstance(step, Repeat) else (*step.reads, *step.writes):
                 use(view.memory, path)
-            for inner in step.blocks:
+            for view in views_in(step.steps) if isinstance(step, Inlined) else ():
+                use(view.memory, path)
+            for inner in () if isinstance(step, Inlined) else step.blocks:
                 visit(inner, path)
             if isinstance(step, Repeat) and step.stop:
                 use(step.stop.memory, (*path, step.body[-1]))

@@ -59,6 +59,11 @@ def constant(array: ArrayLike, dtype: np.dtype | None = None) -> View:
     return layout_of(array, Storage(Kind.CONSTANT, flat.nbytes, elements=flat))
 
 
+def settled_shape(shape: Sequence[Size]) -> tuple[Size, ...]:
+    """Guard the sizes of a small domain."""
+    return tuple(shape if any(size > _SHORT_AXIS for size in shape) else map(fixed, shape))
+
+
 def settled(x: View) -> View:
     """Guard the layout of a small value, so that the work on it can be unrolled."""
     if x.size > _SHORT_AXIS**2 or any(size > _SHORT_AXIS for size in x.shape):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from graphc.backends.ir.loop import Loop, depths, reductions, value_shapes
+from graphc.backends.ir.loop import Loop, body_of, depths, fold_of, reductions, value_shapes
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.strided import Shape
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
+from graphc.scalar.fused import Reduce
 from graphc.scalar.type import ScalarVariable
 
 Allocator = Callable[[Shape, str], View]
@@ -104,3 +107,41 @@ def peel(loop: Loop, allocate: Allocator) -> list[Loop]:
     first = part_of(loop, [y for y, _ in early], [result for _, result in early], given)
     given.update({y: result for y, result in early if y in folded})
     return [first, *[part_of(loop, [y], [result], given) for y, result in late]]
+
+
+def _is_across_rows(y: ScalarVariable, row: tuple[int, ...]) -> bool:
+    return y.owner is not None and isinstance(y.owner.op, Reduce) and y.owner.op.axes != row
+
+
+@functools.lru_cache(maxsize=1024)
+def _with_rows_only(body: Composite, row: tuple[int, ...]) -> Composite:
+    """Replace each other reduction by that of each row, if it covers those, or else by its terms."""
+
+    def first_stage(y: ScalarVariable) -> ScalarVariable:
+        if not (y.owner and _is_across_rows(y, row)):
+            return y
+        (x,), fold = y.owner.inputs, fold_of(y)
+        return replace(fold, axes=row, dtype=fold.acc_dtype)(x) if {*row} < {*fold.axes} else x
+
+    return Composite(body.inputs, [*map(first_stage, body.outputs)])
+
+
+def by_rows(loop: Loop, allocate: Allocator) -> tuple[Loop, list[Loop]] | None:
+    """Cut a loop that reads its rows' reductions into one without any others, and a loop for each of those.
+
+    Return ``None`` if that would take more memory than some view has.
+    """
+    read = {x for node in loop.body.nodes for x in node.inputs}
+    row = next((node.op.axes for node in reductions(loop.body) if node.out in read), None)
+    if row is None or not any(x.size == loop.size for x in (*loop.operands, *loop.results)):
+        return None
+    body, results, totals = _with_rows_only(loop.body, row), list[View](), list[Loop]()
+    for y, part, result in zip(loop.body.outputs, body.outputs, loop.results):
+        if _is_across_rows(y, row):
+            fold = fold_of(y)
+            is_summed = {*row} < {*fold.axes}
+            shape = tuple(1 if k in row and is_summed else n for k, n in enumerate(loop.shape))
+            terms = allocate(shape, part.dtype)
+            totals.append(Loop(shape, body_of(fold, part.dtype), (terms,), (result,)))
+        results.append(terms if _is_across_rows(y, row) else result)
+    return (Loop(loop.shape, body, loop.operands, tuple(results)), totals) if totals else None

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.dtypes import DType
-from graphc.backends.ir.sizes import ceil_div
+from graphc.backends.ir.sizes import ceil_div, larger
 from graphc.backends.lower.builder import Plan
 from graphc.backends.schedule import gpu, gpu_tiles
 from graphc.backends.schedule.gpu_products import SPLIT, ProductSchedule, product_kernel
 from graphc.backends.schedule.product_accesses import ProductAccesses
 from graphc.backends.schedule.product_axes import Roles, Stack, dense_run
+
+_STEP_NANOSECONDS = 400
+"""The least that a group takes to fetch a pair of tiles."""
 
 
 def launch_on_gpu(plan: Plan, product: Contraction) -> None:
@@ -39,7 +42,8 @@ def launch_on_gpu(plan: Plan, product: Contraction) -> None:
     views, scalars = accesses.arguments(stack)
     item = whole.dtype.itemsize
     work = groups * span * tile.width**2 * item * (costs.double_slowness if item > 4 else 1)
-    duration = work / costs.arithmetic_bytes_per_nanosecond
+    latency = span * (_STEP_NANOSECONDS / tile.depth + tile.block**2)
+    duration = larger(work / costs.arithmetic_bytes_per_nanosecond, latency)
     scalars.update(zip(SPLIT, split))
     plan.launch(product_kernel(schedule), views, scalars, duration, groups, tile.side**2)
     if parts:

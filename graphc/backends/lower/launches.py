@@ -17,7 +17,7 @@ from graphc.backends.ir.sizes import ceil_div, larger
 from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
-from graphc.backends.lower.fission import peel, split
+from graphc.backends.lower.fission import by_rows, peel, split
 from graphc.backends.lower.kernel_forms import has_kernel_form
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import cpu, gpu, plain
@@ -81,6 +81,8 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
     nest = nest_of(loop, plan.is_repeated)
     scheduler = plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu
     if not (tiling := scheduler.tile(nest, machine)):
+        if machine.is_gpu and _by_rows_first(plan, loop, machine):
+            return
         parts = peel(loop, plan.allocate) or split(loop, plan.allocate)
         assert len(parts) > 1, "no schedule takes the loop"
         for part in parts:
@@ -89,6 +91,19 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
         _in_two_stages(plan, nest, tiling, tiling.schedule.cut, machine)
     else:
         _launch(plan, nest, tiling)
+
+
+def _by_rows_first(plan: Plan, loop: Loop, machine: Machine) -> bool:
+    """Add one launch for the work along the rows, and then the reductions along other axes."""
+    if not (found := by_rows(loop, plan.allocate)):
+        return False
+    first, totals = found
+    tiling = gpu.tile(nest := nest_of(first, plan.is_repeated), machine)
+    if tiling:
+        _launch(plan, nest, tiling)
+        for total in totals:
+            launch(plan, total, machine)
+    return bool(tiling)
 
 
 def _total(fold: Reduce, partial: View, result: View) -> Loop:

@@ -2,40 +2,34 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 
-from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.program.rewriting import redirected, rewrite_blocks
 from graphc.backends.ir.program.steps import (
-    Compute,
     HandOver,
-    Launch,
-    Multiply,
     Program,
-    Read,
     Repeat,
     Step,
     Steps,
-    all_steps,
     pinned_by,
     written_by,
 )
-from graphc.backends.ir.program.storage import Kind, Storage, View, motion
+from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.ir.program.verifier import verify_program
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.launches import launch
-from graphc.backends.lower.merge_choice import merge_steps
+from graphc.backends.lower.merging.batches import distribute_batches
+from graphc.backends.lower.merging.choice import merge_steps
+from graphc.backends.lower.merging.pointwise import merge_pointwise
 from graphc.backends.lower.narrowing import narrow_products
 from graphc.backends.lower.product_fusion import fuse_products
-from graphc.backends.lower.products import launch_product
+from graphc.backends.lower.rematerializing import rematerialize
 from graphc.backends.lower.row_tiles import tile_rows
-from graphc.backends.lower.transfers import needed_steps
+from graphc.backends.lower.scheduling import hoist_launches, launch_loops
+from graphc.backends.lower.transfers import needed_steps, without_repeated_uploads
 from graphc.backends.machine import Machines
-from graphc.graph.trace import add_node_context
 
 
 def _could_be_made_in(destination: View, source: View) -> bool:
@@ -62,72 +56,6 @@ def elide_copies(machines: Machines, steps: Steps, loop: Repeat | None) -> Itera
             yield step
 
 
-class _Changes:
-    """What differs from one of a loop's steps to the next."""
-
-    def __init__(self, loop: Repeat) -> None:
-        self.writers = collections.Counter(x for step in loop.body for x in written_by((step,)))
-        self.counters = {x.counter for x in all_steps((loop,)) if isinstance(x, (Read, Repeat))}
-
-    def spare(self, view: View, apart_from: Set[Storage] = frozenset()) -> bool:
-        is_written = self.writers[view.memory] and view.memory not in apart_from
-        return not is_written and self.counters.isdisjoint(x.counter for x in motion(view).phases)
-
-
-def _credit(steps: list[Step], product: Multiply) -> None:
-    """Tell the launch that makes the sums what a profile wants to know."""
-    for position, step in enumerate(steps):
-        if isinstance(step, Launch):
-            work = 2 * product.loop.size
-            steps[position] = dataclasses.replace(step, operations=work, absorbed=product.absorbed)
-            return
-
-
-def launch_loops(machines: Machines, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
-    """Turn each loop into launches, and likewise the loops that those bring with them."""
-    pending, changes = list(reversed(steps)), loop and _Changes(loop)
-    while pending:
-        if not isinstance(step := pending.pop(), Compute):
-            yield step
-            continue
-        plan = Plan(machines, step.node, step.place)
-        plan.error, plan.is_repeated = step.error, loop is not None
-        try:
-            if isinstance(step, Multiply):
-                product = Contraction.of(step.loop)
-                launch_product(
-                    plan, product, bool(changes and changes.spare(product.right.operands[0]))
-                )
-                _credit(plan.steps, step)
-            else:
-                launch(plan, step.loop)
-        except Exception as error:
-            if step.node:
-                add_node_context(error, step.node, step.loop.operands)
-            raise
-        pending += reversed(plan.steps)
-
-
-def hoist_launches(machines: Machines, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
-    """Launch before a loop what is the same at each step, as a factor that is packed may be."""
-    carried = set[Storage]()
-    for step in steps:
-        if isinstance(step, Repeat):
-            changes, staying = _Changes(step), []
-            for inner in step.body:
-                own = {view.memory for view in inner.writes}
-                is_alone = all(changes.writers[x] == 1 for x in own) and carried.isdisjoint(own)
-                is_invariant = is_alone and all(changes.spare(x, own) for x in inner.reads)
-                if is_invariant and isinstance(inner, Launch) and not inner.is_plain:
-                    changes.writers.subtract(own)
-                    yield inner
-                else:
-                    staying.append(inner)
-            step = dataclasses.replace(step, body=tuple(staying))
-        carried |= written_by((step,))
-        yield step
-
-
 Pass = Callable[[Program, Machines], Steps]
 
 
@@ -141,11 +69,14 @@ def _in_each_block(rule: Callable[[Machines, Steps, Repeat | None], Iterator[Ste
 
 PASSES = (
     narrow_products,
+    rematerialize,
     tile_rows,
     _in_each_block(elide_copies),
+    distribute_batches,
     fuse_products,
-    *map(_in_each_block, (launch_loops, hoist_launches)),
+    *map(_in_each_block, (merge_pointwise, launch_loops, hoist_launches)),
     merge_steps,
+    without_repeated_uploads,
 )
 
 

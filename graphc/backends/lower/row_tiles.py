@@ -15,7 +15,7 @@ from graphc.backends.ir.program.rewriting import redirected
 from graphc.backends.ir.program.steps import Compute, Program, Step, Steps, views_in, written_by
 from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.lower.tile_loops import CannotTile, Grid, tile_loop
-from graphc.backends.machine import Machines, Place
+from graphc.backends.machine import Machines
 from graphc.scalar import Composite
 
 _WORTH_TILING, _WORTH_RECOMPUTING = 1 << 21, 1 << 24
@@ -27,7 +27,7 @@ def _grid_of(step: Step) -> Grid | None:
     if not isinstance(step, Compute) or len(step.writes) != 1:
         return None
     (result,) = step.writes
-    if result.memory.kind is not Kind.TEMPORARY or result.memory.place is Place.DEVICE:
+    if result.memory.kind is not Kind.TEMPORARY:
         return None
     sizes = [size for size in result.shape if size != 1]
     if len(sizes) < 2 or result.memory.nbytes <= _WORTH_TILING:
@@ -35,7 +35,7 @@ def _grid_of(step: Step) -> Grid | None:
     given = sum(x.nbytes for x in step.reads if x.memory.kind is not Kind.POSITIONS)
     is_whole = result.nbytes == result.memory.nbytes and result.is_dense()
     return (
-        Grid(sizes[-2], sizes[-1], result.size)
+        Grid(sizes[-2], sizes[-1], result.size, result.memory.place)
         if is_whole and result.nbytes >= _EXPANSION * given
         else None
     )
@@ -157,7 +157,7 @@ def _tiled(machines: Machines, steps: Steps, kept: set[Storage], root: Step, gri
 
 def tile_rows(program: Program, machines: Machines) -> Steps:
     steps, kept = program.steps, {view.memory for view in program.results}
-    for root in () if machines[Place.HOST].is_gpu else program.steps:
+    for root in program.steps:
         if (grid := _grid_of(root)) and root in steps and kept.isdisjoint(written_by((root,))):
             with contextlib.suppress(CannotTile):
                 steps = _tiled(machines, steps, kept, root, grid)

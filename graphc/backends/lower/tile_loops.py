@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from graphc.backends.ir.loop import Loop, reductions
 from graphc.backends.ir.program.counters import Counter, Phase
-from graphc.backends.ir.program.steps import Compute, Multiply, Repeat, Step
+from graphc.backends.ir.program.steps import Compute, Multiply, Repeat, Steps, views_in
 from graphc.backends.ir.program.storage import Kind, Storage, View, moved
-from graphc.backends.ir.sizes import Size, larger, smaller
+from graphc.backends.ir.sizes import Size, ceil_div, larger, smaller
 from graphc.backends.ir.strided import Shape
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.merging.distribution import Tasks, distributed
 from graphc.backends.lower.products import as_increment
-from graphc.backends.machine import Machines
+from graphc.backends.machine import Machines, Place
 
 _TILE_BYTES_PER_UNIT = 1 << 19
 _GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
+_GPU_GRAIN, _GROUPS_PER_UNIT = 64, 2
+_GROUP_EXPANSION = 2
+"""One work-group's products are slower, so the tiles must save this many times the other traffic."""
 
 
 class CannotTile(Exception):
@@ -31,6 +35,11 @@ class Grid:
     rows: Size
     columns: Size
     size: Size
+    place: Place
+
+    @property
+    def matrices(self) -> Size:
+        return self.size // (self.rows * self.columns)
 
     def is_like(self, other: Grid) -> bool:
         return (self.rows, self.columns, self.size) == (other.rows, other.columns, other.size)
@@ -56,6 +65,8 @@ class _TiledStep:
     step: Compute
     batch: tuple[int, ...]
     row: int
+    uncut: tuple[int, ...] = ()
+    """The axes of the stack, if a tile takes rows from all matrices at once."""
 
     @classmethod
     def of(cls, step: Compute, grid: Grid, tiled: Set[Storage]) -> _TiledStep:
@@ -118,7 +129,13 @@ class _TiledStep:
         def part(view: View) -> View:
             shape, down = self.cut(view.shape, rows), loop.steps(view)[self.row]
             if view.memory in tiles:
-                return dataclasses.replace(view, memory=tiles[view.memory], shape=shape)
+                strides = tuple(
+                    stride // loop.shape[self.row] * rows if axis in self.uncut else stride
+                    for axis, stride in enumerate(view.strides)
+                )
+                return dataclasses.replace(
+                    view, memory=tiles[view.memory], shape=shape, strides=strides
+                )
             view = self.in_matrix(view, matrix).view(shape, view.strides)
             if isinstance(first, Phase):
                 return moved(view, first, rows * down) if down else view
@@ -130,27 +147,78 @@ class _TiledStep:
         )
 
 
+class _Tiles:
+    """The steps on tiles of so many rows, which start with the whole ones and end with the rest."""
+
+    def __init__(
+        self, grid: Grid, steps: Sequence[_TiledStep], made: Mapping[Storage, int], rows: Size
+    ) -> None:
+        lines = rows * (grid.matrices if any(x.uncut for x in steps) else 1)
+        tiles = {
+            x: Storage(Kind.TEMPORARY, lines * grid.columns * size, grid.place)
+            for x, size in made.items()
+        }
+        self.storages = set(tiles.values())
+        self.matrix = [Phase(Counter(), n) for n in max((x.batch_shape for x in steps), key=len)]
+        self.phase, rest = Phase(Counter(), grid.rows // rows), grid.rows % rows
+        self.whole = tuple(x.on_tile(self.matrix, self.phase, rows, tiles) for x in steps)
+        self.rest = tuple(
+            x.on_tile(self.matrix, grid.rows - rest, rest, tiles) for x in steps if rest
+        )
+
+    def in_turn(self) -> Steps:
+        whole = Repeat(None, self.phase.counter, self.phase.period, self.whole)
+        return Tasks(self.matrix, (whole, *self.rest)).as_loop(None)
+
+    def tasks(self) -> list[Tasks]:
+        both = Tasks([*self.matrix, self.phase], self.whole), Tasks(self.matrix, self.rest)
+        return [each for each in both if each.steps]
+
+
+def _in_groups(
+    machines: Machines, grid: Grid, steps: Sequence[_TiledStep], made: Mapping[Storage, int]
+) -> Steps | None:
+    """Give each tile to one of a GPU's work-groups, if enough of them fit in the budget to fill it."""
+    units, line = machines[grid.place].units, grid.columns * sum(made.values())
+    others = {x.memory for each in steps for x in views_in((each.step,))} - made.keys()
+    if _GROUP_EXPANSION * sum(x.nbytes for x in others) > line * grid.rows * grid.matrices:
+        return None
+    usual = machines[grid.place].tuning.tile_rows
+    for rows in (n for n in (usual, usual // 2) if n <= grid.rows):
+        room = smaller(_TILE_BYTES_PER_UNIT * units // (rows * line), _GROUPS_PER_UNIT * units)
+        slots = smaller(grid.matrices * ceil_div(grid.rows, rows), room)
+        if 4 * slots >= 3 * units:
+            tiles = _Tiles(grid, steps, made, rows)
+            return distributed(steps[-1].step.node, tiles.tasks(), others, machines, slots)
+    return None
+
+
 def tile_loop(
     machines: Machines, grid: Grid, steps: Sequence[Compute], tiled: Set[Storage]
-) -> list[Step]:
+) -> Steps:
     """Return the steps in a nest of loops, in which each of ``tiled`` is only a tile."""
-    plan, tiled_steps = Plan(machines), [_TiledStep.of(step, grid, tiled) for step in steps]
+    plan = Plan(machines, place=grid.place)
+    tiled_steps = [_TiledStep.of(step, grid, tiled) for step in steps]
+    made = {y.memory: y.dtype.itemsize for x in steps for y in x.writes if y.memory in tiled}
+    is_on_gpu = grid.place is Place.DEVICE and plan.machine.is_gpu
+    is_independent = is_on_gpu and not any(x.sums_rows for x in tiled_steps)
+    if is_independent and (found := _in_groups(machines, grid, tiled_steps, made)):
+        return found
     for position, each in enumerate(tiled_steps):
         tiled_steps[position] = each = each.with_positions_in_memory(plan)
         if each.sums_rows:
             plan.node = each.step.node
             step = dataclasses.replace(each.step, loop=as_increment(plan, each.step.loop))
             tiled_steps[position] = dataclasses.replace(each, step=step)
-    made = {y.memory: y.dtype.itemsize for x in steps for y in x.writes if y.memory in tiled}
     units, line = plan.machine.units, grid.columns * sum(made.values())
-    per_unit = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
-    rows = smaller(per_unit * units, grid.rows)
-    tiles = {x: Storage(Kind.TEMPORARY, rows * grid.columns * size) for x, size in made.items()}
-    matrix = [Phase(Counter(), n) for n in max((x.batch_shape for x in tiled_steps), key=len)]
-    whole, rest = Phase(Counter(), grid.rows // rows), grid.rows % rows
-    body = tuple(x.on_tile(matrix, whole, rows, tiles) for x in tiled_steps)
-    nest: list[Step] = [Repeat(None, whole.counter, whole.period, body)]
-    nest += [x.on_tile(matrix, grid.rows - rest, rest, tiles) for x in tiled_steps if rest]
-    for phase in reversed(matrix):
-        nest = [Repeat(None, phase.counter, phase.period, tuple(nest))]
-    return [*plan.steps, *nest]
+    if not plan.machine.is_gpu:
+        per_unit = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
+        rows = smaller(per_unit * units, grid.rows)
+        return *plan.steps, *_Tiles(grid, tiled_steps, made, rows).in_turn()
+    rows = (
+        larger(_TILE_BYTES_PER_UNIT * units // (line * grid.matrices * _GPU_GRAIN), 1) * _GPU_GRAIN
+    )
+    if rows >= grid.rows:
+        raise CannotTile
+    together = [dataclasses.replace(x, batch=(), uncut=x.batch) for x in tiled_steps]
+    return *plan.steps, *_Tiles(grid, together, made, rows).in_turn()

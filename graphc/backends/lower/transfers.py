@@ -15,7 +15,8 @@ from graphc.backends.ir.program.steps import (
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
-from graphc.backends.machine import Place
+from graphc.backends.ir.sizes import identity
+from graphc.backends.machine import Machines, Place
 
 
 def _is_whole(x: View) -> bool:
@@ -54,3 +55,24 @@ def needed_steps(program: Program) -> Steps:
         )
 
     return rewrite_blocks(steps, rule)
+
+
+def without_repeated_uploads(program: Program, machines: Machines) -> Steps:
+    """Upload an array that no step writes only once."""
+    writers = collections.Counter(x.memory for y in all_steps(program.steps) for x in y.writes)
+    writers.update(x.memory for x in program.results)
+    firsts, homes, kept = dict[object, View](), dict[Storage, View](), []
+    for step in program.steps:
+        if isinstance(step, Transfer) and (source := step.source).memory.place is Place.HOST:
+            copy = step.destination
+            if _is_whole(copy) and writers[copy.memory] == 1 and not writers[source.memory]:
+                key = (
+                    source.memory,
+                    identity(source.offset * source.dtype.itemsize),
+                    identity(source.nbytes),
+                )
+                if (first := firsts.setdefault(key, copy)) is not copy:
+                    homes[copy.memory] = first
+                    continue
+        kept.append(step)
+    return redirected(tuple(kept), homes)

@@ -138,8 +138,8 @@ class _Statements(LlvmExpressions):
                 self.enter(other, after=end)
                 self.block(otherwise)
                 self.enter(end)
-            case ir.Fault():
-                self._report(1)
+            case ir.Fault(failure):
+                self._report(failure)
             case ir.Abort(failure):
                 self._report(failure)
                 self.code += ["  ret void", f"{next(self.labels)}:"]

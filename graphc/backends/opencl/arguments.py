@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphc.backends.ir.commands import WORD, Value
-from graphc.backends.ir.kernel.nodes import Kernel
+from graphc.backends.ir.kernel.nodes import Kernel, Operation
+from graphc.backends.ir.kernel.walk import walk
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.opencl.dialect import element_type, index_type
 
@@ -60,6 +61,8 @@ def prologue(entry: Entry, name: str) -> list[str]:
     )
     buffers = [f"global char *{x.name}_buffer" for x in kernel.pointers]
     size = f"__attribute__((reqd_work_group_size({entry.group_size}, 1, 1)))\n"
+    if any(isinstance(x, Operation) and x.name == "shuffle" for x in walk(*kernel.body)):
+        size = f"USES_SUB_GROUPS {size}"
     header = f"typedef struct {{ long {', '.join(fields)}; }} {kind};\n{size * kernel.uses_groups}"
     gates = f"(*(global long *)(status + {GATES}) & {given}gate_mask) == {given}gates_wanted"
     return [

@@ -16,10 +16,11 @@ from graphc.backends.ir.program.steps import Launch
 from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
 from graphc.backends.opencl import tuned
 from graphc.backends.opencl.buffers import OpenCLBuffer, PooledBuffer
-from graphc.backends.opencl.discovery import DeviceInfo, speeds_of
+from graphc.backends.opencl.discovery import DeviceInfo, speeds_of, sub_group_size_of
 from graphc.backends.opencl.modules import Modules
+from graphc.backends.opencl.probe import may_shuffle
 from graphc.backends.opencl.queue import OpenCLQueue
-from graphc.backends.opencl.surroundings import Surroundings
+from graphc.backends.opencl.surroundings import Surroundings, is_pocl
 from graphc.config import config
 from graphc.errors import DeviceError
 from graphc.pool import Pool
@@ -49,8 +50,10 @@ def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
         fp64=info.fp64,
         has_fast_fp64=costs.double_slowness < _SLOW_DOUBLES,
         builds_source=True,
+        sub_group_size=sub_group_size_of(info) if may_shuffle(device) else 0,
+        nests_barriers=not is_pocl(info.platform),
         costs=costs,
-        product_tiles=tuned.stored(info),
+        tuning=tuned.stored(info),
     )
 
 
@@ -76,7 +79,8 @@ class OpenCLDevice(Accelerator):
         )
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds and info.kind != "cpu")
         self.build_options = ["-w", *exact]
-        self.counts, self.modules, self.pool = Counts(), Modules(self), Pool(self._new_buffer)
+        self.counts, self.modules = Counts(), Modules(self)
+        self.pool = Pool(self._new_buffer, queue.device.global_mem_size * (info.kind != "cpu"))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=functools.partial(setattr, self, "is_lost", True))
 

@@ -166,6 +166,20 @@ def root(name: str, kind: ValueType) -> str:
     return _function(f"{c_type(kind)} {name}({c_type(kind)} x)", f"return {lanes};")
 
 
+def shuffle(name: str, kind: ValueType) -> str:
+    scalar = c_type(kind)
+    if kind.bits == 64:
+        halves = ", ".join(f"shuffle_int(as_int2(x).s{k}, lane)" for k in range(2))
+        moved = f"as_{scalar}((int2)({halves}))"
+    else:
+        moved = (
+            "as_float(shuffle_int(as_int(x), lane))"
+            if kind.dtype.is_float
+            else "shuffle_int(x, lane)"
+        )
+    return _function(f"{scalar} {name}({scalar} x, int lane)", f"return {moved};")
+
+
 def any_lane(name: str, kind: ValueType) -> str:
     halves, lanes = [], kind.lanes
     while lanes > 1:

@@ -12,7 +12,7 @@ import sys
 import threading
 import warnings
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphc.backends.opencl import probe, trials
 from graphc.backends.opencl.surroundings import POCL, Surroundings, is_bundled, is_pocl
@@ -164,21 +164,28 @@ def _trial(info: DeviceInfo) -> tuple[bool, str | None]:
     return fault is None and answer["shares_memory"], fault
 
 
+def _findings(info: DeviceInfo, task: str) -> dict[str, Any]:
+    alike = [each for each in devices() if each.facts == info.facts]
+    if not alike:
+        raise DeviceError(f"{info} cannot be measured: it is not among the listed devices")
+    listed = info if info in alike else alike[0]  # an adopted device has no position
+    answer, fault = trials.ask(task, *listed.position, json.dumps(info.facts))
+    if fault is not None:
+        raise DeviceError(f"{info} cannot be measured: {fault}")
+    return answer
+
+
 @functools.cache
 def speeds_of(info: DeviceInfo) -> Speeds:
     """Return a device's measured figures, or raise ``DeviceError``.
 
     They are part of the trial of any device but a CPU, which is measured only when this asks.
     """
-    alike = [each for each in devices() if each.facts == info.facts]
-    if not alike:
-        raise DeviceError(f"{info} cannot be measured: it is not among the listed devices")
-    listed = info if info in alike else alike[0]  # an adopted device has no position
-    task = "measure" if info.kind == "cpu" else "try"
-    answer, fault = trials.ask(task, *listed.position, json.dumps(info.facts))
-    if fault is not None:
-        raise DeviceError(f"{info} cannot be measured: {fault}")
-    return Speeds(**answer["speeds"])
+    return Speeds(**_findings(info, "measure" if info.kind == "cpu" else "try")["speeds"])
+
+
+def sub_group_size_of(info: DeviceInfo) -> int:
+    return _findings(info, "try")["sub_group_size"]
 
 
 def _why_none() -> str:

@@ -13,6 +13,7 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.printer import needs_brackets
 from graphc.backends.opencl import dialect
 from graphc.backends.opencl.dialect import c_type
+from graphc.backends.opencl.probe import SUB_GROUPS
 
 USUAL_MASK = 32
 """The width of a mask that is assigned to, passed or returned."""
@@ -146,7 +147,7 @@ class CExpressions:
 
     def _scalar_integer(self, x: ir.Operation) -> str:
         """C widens narrow scalars, and lets a signed one overflow only as an unsigned one."""
-        if x.name in ("convert", "bitcast", "first"):
+        if x.name in ("convert", "bitcast", "first", "shuffle"):
             return self._operation(x)
         wide = ir.ValueType(UINT64 if x.type.bits == 64 else UINT32)
         if x.name in _WRAPPING and x.type != wide:
@@ -203,6 +204,9 @@ class CExpressions:
                 )
             case "any", _:
                 return operand(0)
+            case "shuffle", (a, lane):
+                self.helpers.setdefault("shuffle_int", SUB_GROUPS)
+                return f"{self.helper(dialect.shuffle, kind)}({self.value(a)}, {self.value(lane)})"
             case "local_id", _:
                 return f"({self.index})get_local_id(0)"
         raise TypeError(f"a finished kernel holds no {name}")

@@ -38,6 +38,32 @@ kernel void trial(global float *numbers) {
     for (int k = 0; k < 16; k++) own[k] = x.lane[k];
 }
 """
+SUB_GROUPS = """\
+#if defined(cl_nv_pragma_unroll) || defined(__NV_CL_C_VERSION)
+#define SUB_GROUP_SIZE 32
+#define USES_SUB_GROUPS
+int shuffle_int(int x, int lane) {
+    int y;
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(lane));
+    return y;
+}
+#elif defined(cl_intel_subgroups) && defined(cl_intel_required_subgroup_size)
+#define SUB_GROUP_SIZE 16
+#define USES_SUB_GROUPS __attribute__((intel_reqd_sub_group_size(SUB_GROUP_SIZE)))
+#define shuffle_int(x, lane) intel_sub_group_shuffle((int)(x), (uint)(lane))
+#else
+#define SUB_GROUP_SIZE 32
+#define USES_SUB_GROUPS
+#define shuffle_int(x, lane) sub_group_shuffle((int)(x), (get_sub_group_local_id() & ~31) + (lane))
+#endif
+"""
+"""Defines ``shuffle_int``, which reads from a lane among ``SUB_GROUP_SIZE`` neighbouring work-items."""
+_SHUFFLE_TRIAL = """
+USES_SUB_GROUPS kernel void trial(global int *numbers) {
+    const int own = get_global_id(0);
+    numbers[own] = shuffle_int(numbers[own], (own * 5 + 3) % SUB_GROUP_SIZE);
+}
+"""
 
 
 @contextlib.contextmanager
@@ -182,6 +208,30 @@ def _works(device: cl.Device) -> bool:
     return False
 
 
+def may_shuffle(device: cl.Device) -> bool:
+    """Say whether a vendor's sub-groups have one least size. PoCL's are made of barriers."""
+    signs = "cl_nv_", "cl_amd_", "cl_intel_required_subgroup_size"
+    return "Portable" not in device.platform.name and any(x in device.extensions for x in signs)
+
+
+def _sub_group_size(device: cl.Device) -> int:
+    """Return how many neighbouring work-items ``SUB_GROUPS`` is seen to shuffle among, or 0."""
+    import numpy as np
+    import pyopencl as cl
+
+    context = cl.Context([device])
+    queue, flags = cl.CommandQueue(context), cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    try:
+        kernel = cl.Kernel(_build(context, SUB_GROUPS + _SHUFFLE_TRIAL), "trial")
+    except RuntimeError:
+        return 0
+    own, found = np.arange(256, dtype="int32"), np.empty(256, "int32")
+    kernel.set_arg(0, numbers := cl.Buffer(context, flags, hostbuf=own))
+    cl.enqueue_nd_range_kernel(queue, kernel, own.shape, (min(128, device.max_work_group_size),))
+    cl.enqueue_copy(queue, found, numbers)
+    return next((n for n in (16, 32) if (found == own // n * n + (own * 5 + 3) % n).all()), 0)
+
+
 def _speeds(device: cl.Device) -> dict[str, float]:
     gauge = runpy.run_path(os.path.join(os.path.dirname(__file__), "gauge.py"))
     return gauge["measure"](device, _build)
@@ -199,7 +249,11 @@ def _answer(arguments: list[str]) -> object:
     device = platforms[number][position]
     shares_memory = _works(device)
     is_measured = task == "measure" or facts["kind"] != "cpu"
-    return {"shares_memory": shares_memory, "speeds": _speeds(device) if is_measured else None}
+    return {
+        "shares_memory": shares_memory,
+        "sub_group_size": _sub_group_size(device) if may_shuffle(device) else 0,
+        "speeds": _speeds(device) if is_measured else None,
+    }
 
 
 def main(arguments: list[str]) -> None:

@@ -55,7 +55,12 @@ class _Statements(CExpressions):
                 start, step = "worker", "workers"
             case ir.LoopKind.UNROLLED:
                 yield "#pragma unroll"
-        header = f"for ({self.index} {i} = {start}; {i} < {stop}; {i} += {step})"
+        # Where a skipped group cannot return, it must not follow indices that nothing has written.
+        is_skipped = (
+            self.has_groups and loop.kind is ir.LoopKind.SERIAL and not ir.has_barrier(loop)
+        )
+        goes_on = f"{'is_live && ' * is_skipped}{i} < {stop}"
+        header = f"for ({self.index} {i} = {start}; {goes_on}; {i} += {step})"
         yield from self.block(header, loop.body, *["break;"] * (loop.kind is ir.LoopKind.TAIL))
 
     def lines(self, statement: ir.Statement) -> Iterator[str]:
@@ -78,8 +83,8 @@ class _Statements(CExpressions):
             case ir.If(condition, body, otherwise):
                 yield from self.block(f"if ({self.value(condition)})", body)
                 yield from self.block("else", otherwise) if otherwise else ()
-            case ir.Fault():
-                yield "*fault = 1;"
+            case ir.Fault(failure):
+                yield f"*fault = *fault ? *fault : {failure};"
             case ir.Abort(failure):
                 yield from (f"*fault = {failure};", "return;")
             case ir.Invoke(kernel, addresses, scalars, failure=failure):
@@ -87,8 +92,8 @@ class _Statements(CExpressions):
                 yield f"{self.functions[kernel]}(fault, {', '.join(given)}, 0, 1);"
                 if kernel.may_fault:
                     yield from self.block("if (*fault)", (ir.Abort(failure),))
-            case ir.Barrier():
-                yield "barrier(CLK_LOCAL_MEM_FENCE);"
+            case ir.Barrier(is_global):
+                yield f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * is_global});"
             case ir.Fence():
                 yield "FENCE();"
             case ir.Prefetch(address):
@@ -142,10 +147,11 @@ def _entry(printer: _Statements, entry: Entry, name: str) -> str:
 
 def entry_source(entry: Entry, name: str) -> str:
     """Print one kernel's own work, without what it calls."""
-    printer = _Statements({}, entry.kernel.invoked)
-    if entry.is_outlined:
-        return _function(*_body(printer, entry.kernel, function_header(entry.kernel, name)))
-    return _entry(printer, entry, name)
+    kernel, printer = entry.kernel, _Statements({}, (*entry.kernel.invoked, entry.kernel))
+    if not entry.is_outlined:
+        return _entry(printer, entry, name)
+    work = _function(*_body(printer, kernel, function_header(kernel, printer.functions[kernel])))
+    return f"{work}\n{_entry(printer, entry, name)}"
 
 
 def module_source(entries: Sequence[Entry]) -> str:

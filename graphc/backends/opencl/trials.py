@@ -43,6 +43,7 @@ def _fingerprint() -> list[object]:
     folders = [os.path.join(home, ".libs"), "/etc/OpenCL/vendors", vendors]
     files = [
         home,
+        probe.__file__,
         vendors,
         shutil.which("ld") or "",
         "/etc/ld.so.cache",

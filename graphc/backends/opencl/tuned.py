@@ -1,4 +1,4 @@
-"""The tiles that ``graphc tune`` has chosen for a device, in a file beside the kernel cache."""
+"""The choices that ``graphc tune`` has made for a device, in a file beside the kernel cache."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ import warnings
 from pathlib import Path
 
 from graphc.backends.cache import cache
-from graphc.backends.machine import PRODUCT_TILES, ProductTile
+from graphc.backends.machine import CHOICES, Tuning
 from graphc.backends.opencl.discovery import DeviceInfo
 from graphc.errors import DeviceWarning
-
-Tiles = tuple[tuple[str, ProductTile], ...]
 
 
 def path_for(info: DeviceInfo) -> Path:
@@ -20,20 +18,21 @@ def path_for(info: DeviceInfo) -> Path:
     return cache.folder / f"tuned-{name}.json"
 
 
-def store(info: DeviceInfo, tiles: Tiles) -> Path:
+def store(info: DeviceInfo, tuning: Tuning) -> Path:
     (path := path_for(info)).parent.mkdir(0o700, parents=True, exist_ok=True)
-    (part := path.with_suffix(".part")).write_text(json.dumps(dict(tiles)))
+    (part := path.with_suffix(".part")).write_text(json.dumps(tuning._asdict()))
     return part.replace(path)
 
 
-def stored(info: DeviceInfo) -> Tiles:
-    path, known = path_for(info), {tuple(tile): tile for tile in PRODUCT_TILES}
+def stored(info: DeviceInfo) -> Tuning:
+    path = path_for(info)
+    known = {name: {json.dumps(x): x for x in values} for name, values in CHOICES.items()}
     try:
-        chosen = dict(json.loads(path.read_text()))
-        return tuple((dtype, known[tuple(tile)]) for dtype, tile in chosen.items())
+        chosen = dict(json.loads(path.read_text())).items()
+        return Tuning()._replace(**{name: known[name][json.dumps(x)] for name, x in chosen})  # type: ignore[arg-type]
     except (FileNotFoundError, NotADirectoryError):
-        return ()
+        return Tuning()
     except (OSError, ValueError, TypeError, KeyError):
-        message = f"graphc cannot read {path}, and uses its usual tiles; run `graphc tune` again"
+        message = f"graphc cannot read {path}, and makes its usual choices; run `graphc tune` again"
         warnings.warn(message, DeviceWarning, stacklevel=1)
-        return ()
+        return Tuning()

@@ -97,18 +97,20 @@ def triangulate(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
     yield from _eliminate(a, b, ir.Store(sign, -sign))
 
 
-def _substitute(a: Matrices, b: Matrices, is_lower: bool) -> Iterator[ir.Statement]:
+def _unknown(a: Matrices, b: Matrices, is_lower: bool) -> tuple[ir.Statement, ir.Block]:
+    """Return the check of the pivot at step ``i``, and the solution for column ``j`` there."""
     row, known = (_I, _K) if is_lower else (ORDER - 1 - _I, ORDER - 1 - _K)
     rest, pivot = ir.Var("rest", ir.ValueType(a.dtype)), a.at(row, row)
-    unknown = (
+    return ir.If(any_lane(equal(pivot, 0)), (ir.Fault(),)), (
         ir.Declare(rest, b.at(row, _J)),
         between(_K, 0, _I, ir.Assign(rest, rest - a.at(row, known) * b.at(known, _J))),
         ir.Store(b.at(row, _J), rest / pivot),
     )
-    is_singular = any_lane(equal(pivot, 0))
-    yield between(
-        _I, 0, ORDER, ir.If(is_singular, (ir.Fault(),)), between(_J, 0, COLUMNS, *unknown)
-    )
+
+
+def _substitute(a: Matrices, b: Matrices, is_lower: bool) -> Iterator[ir.Statement]:
+    check, unknown = _unknown(a, b, is_lower)
+    yield between(_I, 0, ORDER, check, between(_J, 0, COLUMNS, *unknown))
 
 
 def solve_lower(a: Matrices, b: Matrices) -> Iterator[ir.Statement]:
@@ -145,3 +147,12 @@ def factorization_kernel(
     nest = with_parameters(ir.Kernel((), (), (count_up(_WHICH, COUNT, work),)))
     tasks = [Split(_WHICH, _TILE, SPAN), Parallelize((_TILE,)), *[Narrow()] * is_narrow]
     return apply_all(nest, [] if is_plain else tasks)
+
+
+@functools.cache
+def substitution_kernel(dtype: DType, may_fault: bool, is_narrow: bool) -> ir.Kernel:
+    """Return ``solve_lower`` with a task for each column."""
+    check, unknown = _unknown(Matrices("a", dtype, _WHICH), Matrices("b", dtype, _WHICH), True)
+    column = between(_I, 0, ORDER, *[check] * may_fault, *unknown)
+    nest = ir.Kernel((), (), (between(_WHICH, 0, COUNT, between(_J, 0, COLUMNS, column)),))
+    return apply_all(with_parameters(nest), [Parallelize((_WHICH, _J)), *[Narrow()] * is_narrow])

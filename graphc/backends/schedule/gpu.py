@@ -27,13 +27,13 @@ _MOST_VECTOR_COST = 150
 """A heavier body is not held up by memory, and needs its registers."""
 _WORTH_VECTORS = 1 << 16
 """Nor is a smaller loop, for which one program should serve all alignments."""
-_SMALL_GROUP, _LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
+SMALL_GROUP, LARGE_GROUP, _MOST_GROUPS = 64, 256, 1 << 16
 _TOTAL_BYTES = 16
 """The most local memory that a work-item needs for one reduction."""
 _SHORT_ROW, _SHORT_LINE = 48, 16
 """A shorter row is not worth a work-group, nor one of shorter runs of adjacent elements."""
-_GROUP_SIZES = ((512, 32), (8192, 128))
-"""The size of a work-group for rows below each length."""
+_ROW_GROUP, _MEDIUM_ROW, _LONG_ROW = 32, 512, 8192
+"""The smallest work-group that takes a row, and the lengths from which rows get larger ones."""
 _ITEMS_PER_UNIT = 1024
 """So many work-items hide the latency of a unit's loads."""
 _LONG_SERIES, _LARGE_LOOP = 256, 1 << 19
@@ -54,6 +54,7 @@ class GpuSchedule(Schedule):
 
     serial: tuple[int, ...] = ()
     group_size: int = 0
+    sub_group_size: int | None = None
     shared: int | None = None
     """The axis of a row that the work-group shares out."""
     cut: tuple[int, ...] = ()
@@ -74,7 +75,9 @@ class GpuSchedule(Schedule):
         if self.vector is not None:
             steps += [Vectorize(index_along(self.vector), self.lanes), Align()]
         if self.shared is not None:
-            steps.append(GroupReduce(self.group_size, index_along(self.shared)))
+            steps.append(
+                GroupReduce(self.group_size, index_along(self.shared), self.sub_group_size)
+            )
         return steps + self.last_steps() + [Narrow()] * self.is_narrow
 
     def _spans(self) -> dict[int, int]:
@@ -107,14 +110,14 @@ def is_narrow(views: Sequence[View], count: Size) -> bool:
     return count < _NARROW_LIMIT and all(length < _NARROW_LIMIT for length in lengths)
 
 
-def _power_of_two(most: int) -> int:
+def power_of_two(most: int) -> int:
     return 1 << (max(most, 1).bit_length() - 1)
 
 
-def spread(tasks: Size, machine: Machine, most: int = _LARGE_GROUP) -> tuple[Size, int]:
+def spread(tasks: Size, machine: Machine, most: int = LARGE_GROUP) -> tuple[Size, int]:
     """Return how many groups take some independent tasks, and their size."""
     is_many = tasks >= _ITEMS_PER_UNIT * machine.units
-    size = _power_of_two(min(most if is_many else _SMALL_GROUP, machine.group_limit))
+    size = power_of_two(min(most if is_many else SMALL_GROUP, machine.group_limit))
     return smaller(ceil_div(tasks, size), _MOST_GROUPS), size
 
 
@@ -123,7 +126,7 @@ def is_too_serial(tasks: Size, steps: Size, machine: Machine) -> bool:
     if tasks < _ITEMS_PER_UNIT * machine.units and steps > _LONG_SERIES:
         return True
     is_large = tasks * steps >= _LARGE_LOOP and steps >= _ITEM_SERIES
-    return is_large and tasks < 2 * machine.units * _SMALL_GROUP
+    return is_large and tasks < 2 * machine.units * SMALL_GROUP
 
 
 def _suits_vectors(
@@ -174,7 +177,7 @@ def _transposing(schedule: GpuSchedule, nest: Nest, machine: Machine) -> Tiling 
     each = sum(max(loop.operands[k].dtype.itemsize, 4) for k in transposed)
     for side in _TILE_SIDES:
         if side <= machine.group_limit and 2 * side * (side + 1) * each <= machine.local_bytes:
-            group_size = _power_of_two(min(_LARGE_GROUP, machine.group_limit, side * side))
+            group_size = power_of_two(min(LARGE_GROUP, machine.group_limit, side * side))
             sizes = [
                 ceil_div(n, side) if k in (down, across) else n for k, n in enumerate(nest.shape)
             ]
@@ -202,15 +205,15 @@ def _by_groups(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedu
     is_along = (last := len(nest.shape) - 1) in schedule.inner
     if is_along and nest.shape[last] >= _SHORT_LINE and nest.extent(schedule.inner) >= _SHORT_ROW:
         long.append(last)
-    if not long or not (is_along or nest.extent(schedule.outer) < _GROUP_SIZES[0][1] // 4):
+    if not long or not (is_along or nest.extent(schedule.outer) < _ROW_GROUP // 4):
         return None
     axis, room = long[-1], machine.local_bytes // (_TOTAL_BYTES * len(nest.folds))
-    wanted = next(
-        (group_size for length, group_size in _GROUP_SIZES if nest.shape[axis] < length),
-        _LARGE_GROUP,
-    )
-    group_size = _power_of_two(min(wanted, machine.group_limit, room))
-    return _with_vectors(replace(schedule, group_size=group_size, shared=axis), nest, axis, machine)
+    sizes = (_MEDIUM_ROW, _ROW_GROUP), (_LONG_ROW, machine.tuning.row_group)
+    wanted = next((size for length, size in sizes if nest.shape[axis] < length), LARGE_GROUP)
+    size = power_of_two(min(wanted, machine.group_limit, room))
+    lanes = machine.sub_group_size if 0 < machine.sub_group_size <= size else None
+    schedule = replace(schedule, group_size=size, sub_group_size=lanes, shared=axis)
+    return _with_vectors(schedule, nest, axis, machine)
 
 
 def _pieces_of_rows(
@@ -219,9 +222,11 @@ def _pieces_of_rows(
     """If a reduction's rows are too few and long to fill the device: the axes to cut, with spans."""
     size, busy = schedule.group_size or 1, _ITEMS_PER_UNIT * machine.units
     length, items = nest.extent(schedule.inner), tasks * size
-    groups = tasks if schedule.group_size else ceil_div(tasks, _SMALL_GROUP)
+    groups = tasks if schedule.group_size else ceil_div(tasks, SMALL_GROUP)
     is_long = items < busy and length > _LONG_SERIES * size
-    if not (is_long or (nest.loop.size >= _LARGE_LOOP and groups < 2 * machine.units)):
+    # Cutting a loop that reads its totals would also take its other work apart.
+    is_large = nest.loop.size >= _LARGE_LOOP and (nest.only_reduces or schedule.group_size)
+    if not (is_long or (is_large and groups < 2 * machine.units)):
         return {}
     series = _GROUP_SERIES * size if schedule.group_size else _ITEM_SERIES
     wanted, spans = smaller(ceil_div(busy, items), ceil_div(length, series)), dict[int, Size]()
@@ -267,4 +272,6 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
         return Tiling(schedule, tasks, schedule.group_size, scalars)
     if not scalars and all(axis in loop.serial for axis in outer):
         return Tiling(schedule)
-    return Tiling(schedule, *spread(tasks, machine, _SMALL_GROUP if row else _LARGE_GROUP), scalars)
+    return Tiling(
+        schedule, *spread(tasks, machine, SMALL_GROUP if row else machine.tuning.map_group), scalars
+    )

@@ -184,16 +184,21 @@ class ProductSchedule:
             i = _ROUND * lines + (line >> (tile.side.bit_length() - 1))
             row = _DOWN * tile.width + self.place(line & (tile.side - 1), i)
             column = _ACROSS * tile.width + (element & (tile.width - 1))
-            down = _offsets(f"row{k}", accesses, product.roles.rows, at_most(row, rows - 1))
-            across = _offsets(
-                f"column{k}", accesses, product.roles.columns, at_most(column, columns - 1)
-            )
+            down = _offsets(f"row{k}", accesses, product.roles.rows, row)
+            across = _offsets(f"column{k}", accesses, product.roles.columns, column)
             places = [_base(x) + a + b for x, a, b in zip(accesses, down[1], across[1])]
             given = [ir.Var(f"given{k}_{x.number}", ir.ValueType(x.dtype.loaded)) for x in operands]
-            yield from (*down[0], *across[0], *map(ir.Let, given, map(read, operands, places)))
+            yield from (
+                *down[0],
+                *across[0],
+                *(ir.Declare(x, ir.literal(0, x.type)) for x in given),
+            )
+            is_inside = (row < rows) & (column < columns)
+            if given:
+                yield ir.If(is_inside, tuple(map(ir.Assign, given, map(read, operands, places))))
             work, values = evaluated(body, [load(staged, element), *given])
             work += map(write, results, places[len(operands) :], values)
-            stores.append(ir.If((row < rows) & (column < columns), tuple(work)))
+            stores.append(ir.If(is_inside, tuple(work)))
         yield from stores
 
     def _finish(self, staged: ir.Pointer) -> ir.Statement:

@@ -9,14 +9,15 @@ from graphc.backends.ir.sizes import Size, ceil_div, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine, ProductTile
 
-_USUAL_TILES = {FLOAT32: ProductTile(16, 8, 8), FLOAT64: ProductTile(16, 4, 8)}
 _SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
 _LAST_RESORTS = [ProductTile(8, 4, 8), *[ProductTile(side, 2, 4) for side in (8, 4, 2, 1)]]
 _THIN = 4
 """Up to this size along any axis, a plain loop does better."""
 _GROUPS_PER_UNIT = 2
 """So many work-groups keep a unit busy, and should fit in its local memory."""
-_DEEP, _LARGE_FACTOR, _SHALLOWEST_PART = 256, 1 << 19, 32
+_LARGE_FACTOR, _SHALLOWEST_PART = 1 << 19, 32
+_TERM_NANOSECONDS, _WORTH_SPLITTING = 30, 4
+"""A depth is split if its terms, one after the other, would take as long as so many launches."""
 
 
 def lanes_of(tile: ProductTile, dtype: DType) -> int:
@@ -30,9 +31,9 @@ def fits(tile: ProductTile, dtype: DType, machine: Machine) -> bool:
 
 def tiles_for(shape: Sequence[Size], dtype: DType, machine: Machine) -> list[ProductTile]:
     """List those that suit ``(count, rows, depth, columns)``, from the largest; none if a loop does better."""
-    if not machine.is_gpu or dtype not in _USUAL_TILES or any(n <= _THIN for n in shape[1:]):
+    if not machine.is_gpu or dtype not in (FLOAT32, FLOAT64) or any(n <= _THIN for n in shape[1:]):
         return []
-    best = dict(machine.product_tiles).get(dtype.name, _USUAL_TILES[dtype])
+    best = machine.tuning.float32 if dtype is FLOAT32 else machine.tuning.float64
     tiles = [best, *[tile for tile in _SMALLER_TILES if tile.width < best.width]]
     usable = [tile for tile in tiles if fits(tile, dtype, machine)]
     return usable or [tile for tile in _LAST_RESORTS if fits(tile, dtype, machine)][:2]
@@ -46,8 +47,11 @@ def groups_for(shape: Sequence[Size], tile: ProductTile) -> Size:
 def choose(shape: Sequence[Size], dtype: DType, machine: Machine) -> tuple[ProductTile, Size]:
     """Return the largest tile that fills the device, and the span of each part of the depth."""
     count, rows, depth, columns = shape
-    busy, tiles = _GROUPS_PER_UNIT * machine.units, tiles_for(shape, dtype, machine)
-    may_split = depth >= _DEEP or any(count * n * depth >= _LARGE_FACTOR for n in (rows, columns))
+    busy = _GROUPS_PER_UNIT * machine.units if machine.units > 1 else 1
+    tiles = tiles_for(shape, dtype, machine)
+    is_large = any(count * n * depth >= _LARGE_FACTOR for n in (rows, columns))
+    is_deep = depth * _TERM_NANOSECONDS >= _WORTH_SPLITTING * machine.costs.launch_nanoseconds
+    may_split = machine.units > 1 and (is_deep or is_large)
     for tile in tiles:
         groups, is_last = groups_for(shape, tile), tile is tiles[-1]
         if not is_last and (2 * rows <= tile.width or 2 * columns <= tile.width):

@@ -68,6 +68,11 @@ def any_lane(mask: Expression) -> Expression:
     return Operation("any", (mask,), ValueType(BOOL))
 
 
+def shuffle(x: Expression, lane: Operand) -> Expression:
+    """Return the scalar that another work-item of the sub-group has."""
+    return Operation("shuffle", (x, alike(lane)[0]), x.type)
+
+
 def load(pointer: Pointer, index: Operand, offsets: Expression | None = None) -> Load:
     lanes = offsets.type.lanes if offsets else 1
     return Load(pointer, alike(index)[0], offsets, ValueType(pointer.dtype.loaded, lanes))

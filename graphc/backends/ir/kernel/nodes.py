@@ -153,8 +153,8 @@ class Operation(Expression):
 
     ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``sqrt``, ``select``, ``convert``,
     ``bitcast``, ``muladd`` (which may round once or twice), ``broadcast`` (scalar to vector),
-    ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely) or ``local_id``
-    (OpenCL's local id).
+    ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely), ``local_id``
+    (OpenCL's local id) or ``shuffle`` (across a sub-group).
 
     Scheduling lowers two more: ``lane``, the number of the lane that evaluates it; and
     ``checked(index, size)``, which wraps a negative index, and is 0 and a fault if out of range.
@@ -306,7 +306,9 @@ class If(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Fault(Statement):
-    """Flags the launch as failed. The kernel runs on, and the program raises afterwards."""
+    """Reports the launch's failure of this number, from 1. The kernel runs on."""
+
+    failure: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -330,7 +332,9 @@ class Invoke(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Barrier(Statement):
-    """A work-group barrier, which also orders accesses to local memory."""
+    """A work-group barrier, which also orders accesses to local memory, and perhaps to global."""
+
+    is_global: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -409,6 +413,10 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(statement.body)
         if isinstance(statement, If):
             yield from statements(statement.otherwise)
+
+
+def has_barrier(statement: Statement) -> bool:
+    return any(isinstance(x, Barrier) for x in statements((statement,)))
 
 
 def written(block: Block) -> set[Pointer]:

@@ -37,6 +37,8 @@ def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -
             return x.dtype is BOOL and result == _BOOL
         case "local_id" | "lane", []:
             return result == ir.INDEX
+        case "shuffle", [x, lane]:
+            return x == result and x.lanes == 1 and lane == ir.INDEX
         case "checked", [index, size]:
             return index == size == result and result.dtype is INDEX
         case _, [x, *_] if name in _KINDS:
@@ -51,6 +53,11 @@ class _Scope:
 
     def __init__(self, pointers: set[ir.Pointer], names: dict[str, tuple[ir.Var, bool]]) -> None:
         self.pointers, self.names, self.unrolled = pointers, names, set[ir.Var]()
+        self.divergent: set[ir.Node] = {ir.LOCAL_ID}
+        """What may differ among the work-items of a group. All scopes share it."""
+
+    def diverges(self, *expressions: ir.Expression) -> bool:
+        return any(not children(x) and x in self.divergent for x in walk(*expressions))
 
     def define(self, var: ir.Var, is_mutable: bool = False) -> None:
         require(var.name not in self.names, f"{var.name} is defined twice")
@@ -94,8 +101,11 @@ class _Scope:
             case ir.Let(var, value) | ir.Declare(var, value):
                 self.expression(value, var.type)
                 self.define(var, isinstance(statement, ir.Declare))
+                (self.divergent.add if self.diverges(value) else self.divergent.discard)(var)
             case ir.Assign(target, value) | ir.Store(target, value):
                 self.assignment(target, value)
+                if isinstance(target, ir.Var) and (self.diverges(value) or not is_uniform):
+                    self.divergent.add(target)
             case ir.Accumulate(total, _, value):
                 self.assignment(total, value)
             case ir.For(var, start, stop, step, body, kind):
@@ -104,12 +114,13 @@ class _Scope:
                 if kind is ir.LoopKind.UNROLLED:
                     require(variables(start, stop) <= self.unrolled, "no bound")
                     self.unrolled.add(var)
-                diverges = kind is ir.LoopKind.PARALLEL or ir.LOCAL_ID in walk(start, stop)
+                diverges = kind is ir.LoopKind.PARALLEL or self.diverges(start, stop)
+                (self.divergent.add if diverges else self.divergent.discard)(var)
                 self.block(body, is_uniform and not diverges, var)
             case ir.While(condition, body) | ir.If(condition, body):
                 self.expression(condition, _BOOL)
                 for each in (body, getattr(statement, "otherwise", ())):
-                    self.block(each, is_uniform=False)
+                    self.block(each, is_uniform and not self.diverges(condition))
             case ir.Invoke(kernel, addresses, scalars, tasks, threads):
                 for x in (*addresses, *scalars, tasks, threads):
                     self.expression(x, ir.INDEX)
@@ -123,7 +134,7 @@ class _Scope:
 
     def block(self, body: ir.Block, is_uniform: bool, *defined: ir.Var) -> _Scope:
         inner = _Scope(self.pointers, dict(self.names))
-        inner.unrolled |= self.unrolled
+        inner.unrolled, inner.divergent = set(self.unrolled), self.divergent
         for var in defined:
             inner.define(var)
         for statement in body:

@@ -34,7 +34,7 @@ class Moving:
     strides: tuple[Size, ...]
 
     @property
-    def key(self) -> object:
+    def key(self) -> tuple[object, ...]:
         return identity(self.base), *[x.key for x in self.phases], *map(identity, self.strides)
 
     def __add__(self, other: Size | Moving) -> Moving:

@@ -122,6 +122,10 @@ class Merged(Launch):
         return (self.steps,)
 
 
+class Inlined(Merged):
+    """A GPU kernel that holds the code of all its launches, which may run at the same time."""
+
+
 @dataclass(frozen=True, eq=False)
 class _WholeNode(Step):
     inputs: tuple[View, ...]
@@ -262,7 +266,7 @@ def launches_in(steps: Steps, is_merged: bool = False) -> Iterator[Launch]:
     for step in steps:
         if isinstance(step, Launch) and not (is_merged and step.is_plain):
             yield step
-        for block in step.blocks:
+        for block in () if isinstance(step, Inlined) else step.blocks:
             yield from launches_in(block, is_merged or isinstance(step, Merged))
 
 

@@ -12,13 +12,15 @@ from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import Size, ceil_div, fixed
+from graphc.backends.ir.sizes import Size, fixed
+from graphc.backends.lower import gpu_linalg
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.factorizing import factorize, stacked
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.lower.planners.views import moved_to
 from graphc.backends.machine import Place
-from graphc.backends.schedule import blocked, factorizations, gpu, plain
-from graphc.backends.schedule.cpu_tiles import if_threaded, task_count
+from graphc.backends.schedule import blocked, factorizations, plain
+from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.register_tiles import RegisterTiles
 from graphc.graph import Apply
@@ -30,7 +32,6 @@ from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
 from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, SymmetricSolve
 
 _LARGEST_ORDER, _LARGEST_ON_DEVICE, _LARGEST_BY_MINORS = 32, 8, 7
-_TINY_WORK = 256
 _THREADED_BLOCKS = 8
 _TRIANGULAR = {
     "lower_triangular": factorizations.solve_lower,
@@ -51,7 +52,8 @@ def _working_dtype(
     if not (plan.machine.fp64 and is_real and all(x.size for x in operands)):
         return None
     if plan.place is Place.DEVICE:
-        return "float64" if _suits_device(*operands) else None
+        has_kernel = (is_blocked and plan.machine.is_gpu) or _suits_device(*operands)
+        return "float64" if has_kernel else None
     has_kernel = (is_blocked and plan.machine.nests_threads) or _is_small(operands[0])
     return "float64" if has_kernel else None
 
@@ -61,6 +63,10 @@ def _suits_device(a: View, *others: View) -> bool:
     count, sides = math.prod(a.shape[:-2]), [n for x in (a, *others) for n in x.shape[a.ndim - 2 :]]
     largest = _LARGEST_ORDER if count >= plain.LONG_BATCH else _LARGEST_ON_DEVICE
     return all(n <= largest for n in sides)
+
+
+def _is_blocked_on_gpu(plan: Plan, *operands: View) -> bool:
+    return plan.place is Place.DEVICE and not _suits_device(*operands)
 
 
 def _is_small(a: View) -> bool:
@@ -76,37 +82,12 @@ def _as_result(plan: Plan, x: View, dtype: str) -> View:
     return x if x.dtype == dtype else _working_copy(plan, x, x.shape, dtype)
 
 
-def _stacked(plan: Plan, *matrices: View) -> list[View]:
-    count = math.prod(matrices[0].shape[:-2])
-    return [plan.reshape(x, [count, *x.shape[-2:]]) for x in matrices]
-
-
 def _set_error(plan: Plan, flaw: str) -> None:
     plan.error = functools.partial(np.linalg.LinAlgError, f"a matrix is {flaw}")
 
 
-def _run(plan: Plan, algorithm: factorizations.Algorithm, a: View, b: View, columns: Size) -> None:
-    (a, b), machine = _stacked(plan, a, b), plan.machine
-    count, order, _ = a.shape
-    each = order * order * (order + columns)
-    if count >= plain.LONG_BATCH and each <= _TINY_WORK and plan.place is Place.HOST:
-        return plan.for_each(
-            count, [a, b], lambda inner, x, y: _run(inner, algorithm, x, y, fixed(columns))
-        )
-    is_plain = plan.is_repeated and plain.is_tiny(count * each)
-    duration, stacks = plain.nanoseconds(count * each), {"a": a, "b": b}
-    tasks = 1 if is_plain else task_count(duration, machine)
-    is_spread = plan.place is Place.DEVICE and machine.is_gpu and not is_plain
-    span = 1 if is_spread else ceil_div(count, tasks)
-    scalars = dict(zip(factorizations.SIZES, (count, order, columns, span))) | strides_of(stacks)
-    is_narrow = is_spread and gpu.is_narrow([a, b], count)
-    kernel = factorizations.factorization_kernel(algorithm, DType.of(a.dtype), is_plain, is_narrow)
-    groups = gpu.spread(count, machine) if is_spread else (ceil_div(count, span), 1)
-    plan.launch(kernel, stacks, scalars, duration, *groups, is_plain)
-
-
 def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> None:
-    (a, b), machine = _stacked(plan, a, b), plan.machine
+    (a, b), machine = stacked(plan, a, b), plan.machine
     product, stacks = RegisterTiles.of(a.dtype, machine), {"a": a, "b": b}
     duration = a.size * b.shape[2] / (2 * product.lanes)
     scalars = dict(zip(factorizations.SIZES, b.shape)) | strides_of(stacks)
@@ -131,10 +112,13 @@ def plan_cholesky(plan: Plan, node: Apply[Cholesky], a: View) -> View | list[Vie
         return _with_lapack(plan, node, [a], a.shape)
     _set_error(plan, "not positive definite")
     raises, given = node.op.on_error != "nan", a if node.op.lower else a.mT
-    if _is_small(a):
+    if _is_blocked_on_gpu(plan, a):
+        lower = _working_copy(plan, given, a.shape, dtype)
+        gpu_linalg.cholesky(plan, stacked(plan, lower)[0], raises)
+    elif _is_small(a):
         lower = _working_copy(plan, given, a.shape, dtype)
         algorithm = factorizations.cholesky if raises else factorizations.cholesky_or_nan
-        _run(plan, algorithm, lower, lower, 0)
+        factorize(plan, algorithm, lower, lower, 0)
     else:
         lower = _working_copy(plan, given.mT, a.shape, dtype).mT
         _run_blocked(plan, blocked.cholesky if raises else blocked.cholesky_or_nan, lower, lower.mT)
@@ -149,8 +133,14 @@ def _solve_in_place(plan: Plan, a: View, b: View, structure: str) -> View:
     if not (structure in _TRIANGULAR and is_usable):
         a = _working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
     is_wide = b.shape[-1] > 1 and not (_is_small(a) and b.shape[-1] <= _LARGEST_ORDER)
-    if structure not in _TRIANGULAR or not (is_wide and plan.machine.nests_threads):
-        _run(plan, _TRIANGULAR.get(structure, factorizations.solve), a, b, b.shape[-1])
+    if structure in _TRIANGULAR and _is_blocked_on_gpu(plan, a, b):
+        (lower, x), way = (
+            stacked(plan, a, b),
+            slice(None, None, 1 if structure == "lower_triangular" else -1),
+        )
+        gpu_linalg.solve_lower(plan, lower[:, way, way], x[:, way])
+    elif structure not in _TRIANGULAR or not (is_wide and plan.machine.nests_threads):
+        factorize(plan, _TRIANGULAR.get(structure, factorizations.solve), a, b, b.shape[-1])
     elif structure == "lower_triangular":
         _run_blocked(plan, blocked.solve_lower, a, b)
     else:
@@ -186,9 +176,16 @@ def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View
     if not (dtype := _working_dtype(plan, node, factor, is_blocked=True)):
         return _with_lapack(plan, node, [factor, b], b.shape)
     a = _as_result(plan, plan.in_memory(factor), dtype).mT[..., ::-1, ::-1]
+    if _is_blocked_on_gpu(plan, a):
+        x = gpu_linalg.solve_symmetric(
+            plan, *stacked(plan, a, _as_result(plan, b, dtype).mT[..., ::-1, ::-1])
+        )
+        return _working_copy(
+            plan, plan.reshape(x, b.shape)[..., ::-1, ::-1], b.shape, node.out.dtype
+        )
     if _is_small(a):
         x = _working_copy(plan, b, b.shape, dtype)
-        _run(plan, factorizations.solve_symmetric, a, x.mT[..., ::-1, ::-1], 0)
+        factorize(plan, factorizations.solve_symmetric, a, x.mT[..., ::-1, ::-1], 0)
         return _as_result(plan, x, node.out.dtype)
     x = _working_copy(plan, b.mT[..., ::-1, ::-1], b.shape, dtype)
     _run_blocked(plan, blocked.solve_symmetric, a, x)
@@ -228,7 +225,7 @@ def _determinants(plan: Plan, upper: View, dtypes: Sequence[str]) -> list[View]:
     """Factor matrices in place. Return their determinants, or for two dtypes signs and logarithms."""
     batch = upper.shape[:-2]
     parity = plan.allocate([*batch, 1, 1], upper.dtype)
-    _run(plan, factorizations.triangulate, upper, parity, 0)
+    factorize(plan, factorizations.triangulate, upper, parity, 0)
     results = [plan.allocate([*batch, 1], dtype) for dtype in dtypes]
     body = _determinant_body(len(batch), dtypes[0], len(dtypes) == 2)
     plan.run(Loop(upper.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))

@@ -136,7 +136,9 @@ def moved_to(plan: Plan, x: View, place: Place) -> View:
 
 @planner(ToDevice, ToHost)
 def plan_transfer(plan: Plan, node: Apply, x: View) -> View:
-    """Transfer a value, or only copy it if it is a constant or an iota, which every place can read."""
-    if x.memory.place is plan.place or not x.memory.is_placed:
+    """Transfer a value, unless it is a constant or an iota, which every place can read."""
+    if not x.memory.is_placed:
+        return x
+    if x.memory.place is plan.place:
         return plan.writable(x, in_place=False)
     return moved_to(plan, x, plan.place)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from graphc.backends.ir.dtypes import FLOAT32, FLOAT64
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import convert, equal, load, select
+from graphc.backends.ir.kernel.build import convert, equal, load, select, shuffle
 from graphc.backends.ir.kernel.walk import map_children, rewrite, with_parameters
 from graphc.backends.maths.sums import rounding_error
 from graphc.backends.schedule.transforms.base import Transform
@@ -58,6 +58,8 @@ def _pair(x: ir.Expression) -> tuple[ir.Expression, ...]:
             return tuple(select(condition, *sides) for sides in zip(_pair(a), _pair(b)))
         case ir.Operation("broadcast" | "first" as name, (value,)):
             return tuple(ir.Operation(name, (part,), single) for part in _pair(value))
+        case ir.Operation("shuffle", (value, lane)):
+            return tuple(shuffle(part, lane) for part in _pair(value))
         case ir.ShuffleXor(value, distance):
             return tuple(ir.ShuffleXor(part, distance, single) for part in _pair(value))
     raise ValueError(f"only a sum can do without float64, not {x}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel import nodes as ir
-from graphc.backends.ir.kernel.build import between, count_up, equal, load
+from graphc.backends.ir.kernel.build import between, count_up, equal, load, shuffle
 from graphc.backends.ir.kernel.walk import (
     map_blocks,
     rewrite_expressions,
@@ -24,11 +24,13 @@ _IN_LANES = (ir.LoopKind.VECTOR, ir.LoopKind.TAIL)
 class GroupReduce(Transform):
     """Distribute each vector loop, and each loop over ``var``, over a work-group of 2^k items.
 
-    Its totals are combined by a tree in local memory, and one work-item makes the other stores.
+    Its totals are combined by shuffles if it has sub-groups of ``lanes`` work-items, and else by a
+    tree in local memory. One work-item makes the other stores.
     """
 
     size: int
     var: ir.Var | None = None
+    lanes: int | None = None
 
     def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
         return with_parameters(super().__call__(kernel))  # it has new local memory
@@ -42,11 +44,33 @@ class GroupReduce(Transform):
                 first = start + ir.LOCAL_ID * step
                 yield dataclasses.replace(statement, start=first, step=step * self.size)
             case ir.Let(var, ir.ReduceLanes() as fold):
-                yield from self._tree(var, fold)
+                yield from (
+                    self._butterfly(var, fold, self.lanes) if self.lanes else self._tree(var, fold)
+                )
             case ir.Store():
                 yield ir.If(equal(ir.LOCAL_ID, 0), (statement,))
             case _:
                 yield map_blocks(statement, self.rewritten)
+
+    def _butterfly(self, var: ir.Var, fold: ir.ReduceLanes, lanes: int) -> Iterator[ir.Statement]:
+        part, total = (ir.Var(f"{var.name}_{name}", var.type) for name in ("part", "joint"))
+        lane = ir.LOCAL_ID & (lanes - 1)
+        yield from (ir.Let(part, fold), ir.Declare(total, part))
+        for level in reversed(range(lanes.bit_length() - 1)):
+            yield ir.Accumulate(total, fold.combiner, shuffle(total, lane ^ (1 << level)))
+        if lanes == self.size:
+            yield ir.Let(var, shuffle(total, 0))
+            return
+        shared = ir.Pointer(
+            f"{var.name}_shared", var.type.dtype, ir.Space.LOCAL, self.size // lanes
+        )
+        own = load(shared, ir.LOCAL_ID >> (lanes.bit_length() - 1))
+        yield from (ir.If(equal(lane, 0), (ir.Store(own, total),)), ir.Barrier())
+        yield ir.Assign(total, load(shared, 0))
+        yield from (
+            ir.Accumulate(total, fold.combiner, load(shared, k)) for k in range(1, shared.length)
+        )
+        yield ir.Let(var, total)
 
     def _tree(self, var: ir.Var, fold: ir.ReduceLanes) -> Iterator[ir.Statement]:
         shared = ir.Pointer(f"{var.name}_shared", var.type.dtype, ir.Space.LOCAL, self.size)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import cast
 
 import numpy as np
@@ -36,6 +36,7 @@ from graphc.backends.ir.program.steps import (
     Step,
     Steps,
     all_steps,
+    views_in,
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
@@ -45,8 +46,12 @@ from graphc.backends.ir.verification import verify_after
 from graphc.backends.machine import Machine
 from graphc.graph import Apply
 
+Around = tuple[Apply | None, ...]
+"""The loops and branches that a step is in, from the innermost out."""
+
 _MOST_PRIVATE_BYTES = 1 << 10
 _STEP_NANOSECONDS = 1
+_POINTER_BYTES, _SPARE_POINTERS = 16, 4
 
 
 def nanoseconds(steps: Steps) -> float:
@@ -61,40 +66,47 @@ def nanoseconds(steps: Steps) -> float:
     return total
 
 
-def _private_storages(steps: Steps) -> dict[Storage, DType]:
-    """Find the small temporaries that only plain code reaches, each with its one dtype."""
-    dtypes, refused = collections.defaultdict[Storage, set[DType]](set), set[Storage]()
-    for step in all_steps(steps):
-        for view in step.reads:
-            dtypes[view.memory].add(DType.of(view.dtype))
-            if motion(view).phases or (isinstance(step, Launch) and not step.is_plain):
-                refused.add(view.memory)
+def written_temporaries(steps: Steps) -> dict[Storage, DType]:
+    """Find the temporaries that some steps write, and only ever see as one dtype that needs no conversion."""
+    dtypes, written = collections.defaultdict[Storage, set[DType]](set), written_by(steps)
+    for view in views_in(steps):
+        dtypes[view.memory].add(DType.of(view.dtype))
     return {
         storage: dtype.stored
         for storage, (dtype, *others) in dtypes.items()
-        if storage.kind is Kind.TEMPORARY and storage not in refused
+        if storage.kind is Kind.TEMPORARY and storage in written
         if not others and dtype.loaded is dtype
-        if are_plain([storage.nbytes]) and storage.nbytes <= _MOST_PRIVATE_BYTES
     }
 
 
-class _Merger:
-    def __init__(self, steps: Steps, machine: Machine) -> None:
+class Merger:
+    """Writes steps as the statements of one kernel, and gathers its parameters."""
+
+    prefix = "m"
+    """Of its scalars' names. A kernel that may itself be merged needs another."""
+
+    def __init__(self, machine: Machine) -> None:
         self.machine, self.failures = machine, list[Failure]()
         self.sizes: dict[object, tuple[ir.Var, Size]] = {}
         self.pointers: dict[object, tuple[ir.Pointer, View]] = {}
         self.counters: dict[Counter, ir.Var] = {}
         self.private: dict[Storage, ir.Pointer] = {}
-        written = written_by(steps)
-        for storage, dtype in _private_storages(steps).items():
-            length, name = storage.nbytes // dtype.itemsize, f"own{len(self.private)}"
-            if storage in written:
+
+    def keep_in_registers(self, storages: Mapping[Storage, DType]) -> None:
+        """Give those that are small enough a private array."""
+        for storage, dtype in storages.items():
+            if are_plain([storage.nbytes]) and storage.nbytes <= _MOST_PRIVATE_BYTES:
+                length, name = storage.nbytes // dtype.itemsize, f"own{len(self.private)}"
                 self.private[storage] = ir.Pointer(name, dtype, ir.Space.PRIVATE, length)
 
-    def size(self, size: Size) -> ir.Expression:
+    def size(self, size: Size | Moving) -> ir.Expression:
+        if isinstance(size, Moving):
+            moves = (self.row(x) * self.size(step) for x, step in zip(size.phases, size.strides))
+            return sum(moves, self.size(size.base))
         if are_plain([size]):
             return ir.Literal(size)
-        return self.sizes.setdefault(identity(size), (ir.Var(f"m{len(self.sizes)}"), size))[0]
+        var = ir.Var(f"{self.prefix}{len(self.sizes)}")
+        return self.sizes.setdefault(identity(size), (var, size))[0]
 
     def counter(self, counter: Counter) -> ir.Var:
         return self.counters.setdefault(counter, ir.Var(f"step{len(self.counters)}"))
@@ -113,7 +125,7 @@ class _Merger:
             else:
                 outside += Moving(0, (phase,), (stride,))
         start = Strided(
-            view.memory, view.dtype, (), (), cast(Size, outside) if outside.phases else 0
+            view.memory, view.dtype, (0,), (1,), cast(Size, outside) if outside.phases else 0
         )
         pointer = ir.Pointer(f"b{len(self.pointers)}", DType.of(view.dtype).stored)
         key = view.memory, pointer.dtype, outside.key
@@ -127,12 +139,13 @@ class _Merger:
     def value(self, view: View) -> ir.Load:
         return load((at := self.address(view)).pointer, at.index)
 
-    def failure(self, launch: Launch, around: tuple[Apply | None, ...]) -> int:
+    def failure(self, launch: Launch, around: Around) -> int:
         (own,) = launch.failures
         self.failures.append(Failure(own.error, own.nodes + around))
         return len(self.failures)
 
-    def written_out(self, launch: Launch, failure: int) -> ir.Statement:
+    def inlined(self, launch: Launch, body: ir.Block, fault: ir.Statement) -> ir.Block:
+        """Put a launch's arguments into the body of its kernel."""
         sizes = dict(zip(launch.kernel.scalars, launch.scalars))
         views = dict(zip(launch.kernel.pointers, launch.views))
 
@@ -145,16 +158,14 @@ class _Merger:
             if isinstance(known, np.ndarray) and known.size == 1 and np.isrealobj(known):
                 return ir.literal(known.item(), x.type)
             at = self.address(views[x.pointer])
-            return load(at.pointer, at.index + x.index)
+            return load(at.pointer, at.index + x.index, x.offsets)
 
         def adapted(statement: ir.Statement) -> ir.Block:
-            if isinstance(statement, ir.For):
+            if isinstance(statement, ir.For) and launch.is_plain:
                 return (dataclasses.replace(statement, kind=ir.LoopKind.UNROLLED),)
-            return (ir.Abort(failure) if isinstance(statement, ir.Fault) else statement,)
+            return (fault if isinstance(statement, ir.Fault) else statement,)
 
-        return scoped(
-            rewrite(tuple(rewrite_expressions(x, placed) for x in launch.kernel.body), adapted)
-        )
+        return rewrite(tuple(rewrite_expressions(x, placed) for x in body), adapted)
 
     def invoked(self, launch: Launch, failure: int) -> ir.Statement:
         threads = smaller(self.machine.units, launch.groups) if self.machine.nests_threads else 1
@@ -168,7 +179,7 @@ class _Merger:
         step: Repeat,
         first: ir.Expression,
         end: ir.Expression,
-        around: tuple[Apply | None, ...],
+        around: Around,
     ) -> ir.Statement:
         t = self.counter(step.counter)
         body = self.block(step.body, (step.node, *around))
@@ -177,11 +188,13 @@ class _Merger:
         advance = ir.Assign(t, select(unequal(self.value(step.stop), 0), end, t + 1))
         return scoped((ir.Declare(t, first), ir.While(t < end, (*body, advance))))
 
-    def statement(self, step: Step, around: tuple[Apply | None, ...]) -> ir.Statement:
+    def statement(self, step: Step, around: Around) -> ir.Statement:
         match step:
             case Launch():
                 failure = self.failure(step, around) if step.kernel.may_fault else 0
-                return (self.written_out if step.is_plain else self.invoked)(step, failure)
+                if step.is_plain:
+                    return scoped(self.inlined(step, step.kernel.body, ir.Abort(failure)))
+                return self.invoked(step, failure)
             case Read(_, counter, index):
                 value = convert(self.value(index), INDEX)
                 return ir.Let(self.counter(counter), value)
@@ -192,7 +205,7 @@ class _Merger:
                 return ir.If(unequal(self.value(condition), 0), *arms)
         raise TypeError(f"no kernel can take a {type(step).__name__}")
 
-    def block(self, steps: Steps, around: tuple[Apply | None, ...] = ()) -> ir.Block:
+    def block(self, steps: Steps, around: Around = ()) -> ir.Block:
         return tuple(self.statement(step, around) for step in steps)
 
     def stretch(self, step: Repeat, progress: View, span: Size) -> ir.Block:
@@ -203,6 +216,10 @@ class _Merger:
             self.loop(step, first, end, ()),
             ir.Store(done, convert(end, INT64)),
         )
+
+    def arguments(self, kernel: ir.Kernel) -> tuple[tuple[View, ...], tuple[Size, ...]]:
+        views, sizes = dict(self.pointers.values()), dict(self.sizes.values())
+        return tuple(views[x] for x in kernel.pointers), tuple(sizes[x] for x in kernel.scalars)
 
     def exchanges(self, shared: Set[Storage]) -> Iterator[tuple[ir.For, ir.For]]:
         """Yield the copies in and out, for each array of its own that other steps use too."""
@@ -217,6 +234,11 @@ class _Merger:
                 yield inward, outward
 
 
+def fits(launch: Launch, machine: Machine) -> bool:
+    """Say whether a merged kernel's arguments are few enough."""
+    return (len(launch.views) + _SPARE_POINTERS) * _POINTER_BYTES <= machine.argument_bytes
+
+
 def merged(
     steps: Steps, machine: Machine, shared: Set[Storage], stretch: tuple[View, Size] | None = None
 ) -> Merged:
@@ -225,7 +247,16 @@ def merged(
     With a ``stretch``, the one step is a loop, of which each launch takes up to so many steps, from
     where a count in memory says.
     """
-    merger, first = _Merger(steps, machine), steps[0]
+    merger, first = Merger(machine), steps[0]
+    refused = {
+        view.memory
+        for step in all_steps(steps)
+        for view in step.reads
+        if motion(view).phases or (isinstance(step, Launch) and not step.is_plain)
+    }
+    merger.keep_in_registers(
+        {x: dtype for x, dtype in written_temporaries(steps).items() if x not in refused}
+    )
     if stretch and isinstance(first, Repeat):
         work, duration = merger.stretch(first, *stretch), nanoseconds(first.body) * stretch[1]
     else:
@@ -233,8 +264,7 @@ def merged(
     copies = list(merger.exchanges(shared))
     body = *[inward for inward, _ in copies], *work, *[outward for _, outward in copies]
     kernel = verify_after("merging", verify_kernel, with_parameters(ir.Kernel((), (), body)))
-    views, sizes = dict(merger.pointers.values()), dict(merger.sizes.values())
-    given = tuple(views[x] for x in kernel.pointers), tuple(sizes[x] for x in kernel.scalars)
+    given = merger.arguments(kernel)
     failures, count = tuple(merger.failures), stretch[:1] if stretch else ()
     duration *= machine.costs.work_item_slowness
     return Merged(first.node, kernel, *given, 1, 1, duration, failures, steps=steps, progress=count)

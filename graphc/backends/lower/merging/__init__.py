@@ -1,0 +1,1 @@
+"""Making one kernel of several steps."""
