@@ -61,9 +61,9 @@ def prologue(entry: Entry, name: str) -> list[str]:
     )
     buffers = [f"global char *{x.name}_buffer" for x in kernel.pointers]
     size = f"__attribute__((reqd_work_group_size({entry.group_size}, 1, 1)))\n"
-    if any(isinstance(x, Operation) and x.name == "shuffle" for x in walk(*kernel.body)):
-        size = f"USES_SUB_GROUPS {size}"
+    shuffles = any(isinstance(x, Operation) and x.name == "shuffle" for x in walk(*kernel.body))
     header = f"typedef struct {{ long {', '.join(fields)}; }} {kind};\n{size * kernel.uses_groups}"
+    header += "USES_SUB_GROUPS " if shuffles else "VECTORIZED "
     gates = f"(*(global long *)(status + {GATES}) & {given}gate_mask) == {given}gates_wanted"
     return [
         f"{header}kernel void {name}({', '.join(['global int *status', numbers, *buffers])})",

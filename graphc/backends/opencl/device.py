@@ -78,7 +78,7 @@ class OpenCLDevice(Accelerator):
             queue.device.single_fp_config & self.cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         )
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds and info.kind != "cpu")
-        self.build_options = ["-w", *exact]
+        self.build_options = ["-w", *exact, *["-DDEVICE_IS_CPU"] * (info.kind == "cpu")]
         self.counts, self.modules = Counts(), Modules(self)
         self.pool = Pool(self._new_buffer, queue.device.global_mem_size * (info.kind != "cpu"))
         if hasattr(os, "register_at_fork"):

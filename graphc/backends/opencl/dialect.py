@@ -42,6 +42,12 @@ PREAMBLE = """\
 #define SELDOM(x) (x)
 #define DISMISS_GROUP(x) if (x) return
 #endif
+#ifdef DEVICE_IS_CPU
+// Intel's runtime would vectorize across work-items, which doubles its build and gains nothing.
+#define VECTORIZED __attribute__((vec_type_hint(float4)))
+#else
+#define VECTORIZED
+#endif
 #if defined(ON_CPU) && defined(__x86_64__)
 #define STREAM(p, v) __builtin_nontemporal_store(v, p)
 #define FENCE() __builtin_ia32_sfence()
