@@ -19,7 +19,7 @@ from graphc.backends.ir.commands import CommandList, Operand, Value
 from graphc.backends.ir.program.failures import Failure
 from graphc.backends.ir.program.gates import Gates
 from graphc.backends.ir.program.steps import Launch, SourceLaunch
-from graphc.backends.ir.sizes import Size
+from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.machine import Machine, Machines, Place
 from graphc.forking import new_lock
@@ -159,6 +159,10 @@ class Accelerator(Device):
     ) -> None:
         """Copy now, from a byte of the source to the first of the destination."""
 
+    def pinned(self, nbytes: int) -> np.ndarray:
+        """Return host bytes that transfers reach at full speed, and that are free again like a buffer."""
+        return np.empty(nbytes, "uint8")
+
     def save_kernels(self) -> None:
         """Keep the kernels that were built for later processes. It is called once they have run."""
 
@@ -226,7 +230,7 @@ class DeviceArray(Strided[Buffer]):
         return cls(buffer, array.dtype, array.shape, dense_strides(array.shape))
 
     def _copy_span(self, destination: Buffer | np.ndarray) -> None:
-        (low, high), item = self.span(), self.dtype.itemsize
+        (low, high), item = map(fixed, self.span()), self.dtype.itemsize
         if self.size:
             self.memory.device.copy(destination, self.memory, low * item, (high - low) * item)
 
@@ -237,6 +241,6 @@ class DeviceArray(Strided[Buffer]):
         return array if self.is_dense(self.order()) else array.copy()
 
     def __deepcopy__(self, memo: object) -> DeviceArray:
-        low, high = self.span()
+        low, high = map(fixed, self.span())
         self._copy_span(buffer := self.memory.device.allocate((high - low) * self.dtype.itemsize))
         return DeviceArray(buffer, self.dtype, self.shape, self.strides, self.offset - low)

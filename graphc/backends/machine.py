@@ -36,6 +36,8 @@ class Costs:
     arithmetic_bytes_per_nanosecond: float = 160
     """Like the last, of one core of a CPU or of a whole GPU."""
     bus_bytes_per_nanosecond: float = 10
+    latency_nanoseconds: float = 400
+    """Of a load from a GPU's memory, with the barrier that waits for it."""
     double_slowness: float = 1
     """How many times as long a byte of float64 takes in arithmetic as one of float32."""
     work_item_slowness: float = 1
@@ -125,6 +127,12 @@ class Machine:
     """Of the last level; 0 if unknown."""
     fetch_runs: int = 1
     """How many runs of memory a core reads fastest at once."""
+    unit_cache_bytes: int = 1 << 19
+    """What each unit can keep in a cache while it works on it."""
+    items_per_unit: int = 1024
+    """So many work-items hide the latency of a GPU unit's loads."""
+    heavy_groups_per_unit: int = 2
+    """So many work-groups of a product keep a GPU's unit busy, and should fit in its local memory."""
     group_limit: int = 256
     local_bytes: int = 1 << 15
     argument_bytes: int = 1024
@@ -134,6 +142,8 @@ class Machine:
     """If not, sums of float32 are compensated, and not widened."""
     shares_memory: bool = True
     """Whether kernels work on the host's own arrays."""
+    pins_memory: bool = False
+    """Whether it lies across a bus, which reaches pinned memory faster than any other."""
     builds_source: bool = False
     """Whether it runs kernels that users wrote in its own language."""
     nests_threads: bool = False
@@ -149,6 +159,11 @@ class Machine:
     def concurrent_groups(self) -> int:
         """About how many groups it works on at once."""
         return self.units * (_GROUPS_PER_GPU_UNIT if self.is_gpu else 1)
+
+    @property
+    def busy_items(self) -> int:
+        """How many work-items keep a GPU busy."""
+        return self.units * self.items_per_unit
 
     @property
     def most_lanes(self) -> int:

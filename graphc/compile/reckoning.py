@@ -14,6 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from graphc.backends import registry
+from graphc.backends.ir.sizes import fixed
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.lower.arguments import Argument
 from graphc.backends.lower.partition import Segment
@@ -60,7 +61,7 @@ def _stand_in(x: TensorVariable, shape: Sequence[int]) -> Argument:
     dtype, strides = x.type.numpy_dtype, dense_strides(shape)
     if x.type.device != "host":
         return Strided(None, dtype, tuple(shape), strides)
-    in_bytes = [stride * dtype.itemsize for stride in strides]
+    in_bytes = [fixed(stride) * dtype.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, in_bytes, writeable=False)
 
 

@@ -9,12 +9,13 @@ import numpy as np
 
 from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import parametrized
+from graphc.graph.size import Size
 from graphc.scalar.indexing import check_indices
 from graphc.scalar.op import Dtypes, Primitive, ScalarOp
 from graphc.scalar.type import ScalarVariable
 
 
-def check_not_empty(what: object, shape: Sequence[int], axes: Sequence[int]) -> None:
+def check_not_empty(what: object, shape: Sequence[Size], axes: Sequence[int]) -> None:
     if any(shape[axis] == 0 for axis in axes):
         raise ValueError(f"cannot take the {what} over an empty axis of shape {tuple(shape)}")
 
@@ -50,7 +51,7 @@ class Reduce(ScalarOp):
     def output_dtypes(self, *dtypes: str) -> Dtypes:
         return (self.dtype,)
 
-    def check(self, shape: Sequence[int]) -> None:
+    def check(self, shape: Sequence[Size]) -> None:
         if self.scalar_op.name in ("maximum", "minimum") and not self.allow_empty:
             check_not_empty(self.scalar_op, shape, self.axes)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
+from graphc.graph.size import Size
 from graphc.tensor.elemwise import cast
 from graphc.tensor.products.dots import Dot, check_inner_sizes
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
@@ -70,7 +71,7 @@ class Accumulation(UpdateOp):
         """Return the operands of the product as two matrices."""
         return x, y
 
-    def check(self, z: tuple[int, ...], x: tuple[int, ...], y: tuple[int, ...]) -> None:
+    def check(self, z: tuple[Size, ...], x: tuple[Size, ...], y: tuple[Size, ...]) -> None:
         """Raise ``ValueError`` unless matrices of shapes ``x`` and ``y`` multiply to ``z``."""
         check_inner_sizes(x, y)
         if (x[0], y[1])[: len(z)] != z:

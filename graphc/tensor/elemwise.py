@@ -11,6 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import AnySize
 from graphc.scalar import ScalarOp
 from graphc.tensor.shaping.views import pad_left
 from graphc.tensor.type import StaticShape, TensorType
@@ -41,8 +42,8 @@ def broadcast_symbolic_shapes(operands: Sequence[Any], shapes: Shapes) -> tuple[
 
 
 def broadcast_shapes(
-    patterns: Sequence[Sequence[bool]], shapes: Sequence[Sequence[int]]
-) -> tuple[int, ...]:
+    patterns: Sequence[Sequence[bool]], shapes: Sequence[Sequence[AnySize]]
+) -> tuple[AnySize, ...]:
     """Return the shape that arrays broadcast to. Only a broadcastable axis stretches."""
     result = []
     for axis in range(len(shapes[0])):

@@ -216,3 +216,20 @@ def test_a_shared_value_that_is_only_written_stays_on_the_device(counted):
     x, y = (graphc.shared(np.zeros(1000, "float32")) for _ in range(2))
     (f := graphc.function([], updates={y: x + 1}))()
     assert counted(f)[1:] == (1, 0) and y.get_value().all()
+
+
+@pytest.mark.parametrize("gpu", ["large"], indirect=True)
+def test_large_transfers_go_through_pinned_memory_that_is_made_once(gpu, monkeypatch, counted, rng):
+    monkeypatch.setattr(gpu, "limits", dataclasses.replace(gpu.limits, pins_memory=True))
+    gpu.pinned_pool.clear()
+    x = T.fmatrix()
+    with graphc.change_flags(threads=4):
+        f = graphc.function([x], [x.T + 1, 2 * x, x.max()])
+    values = [rng.standard_normal((1025, 1024), "float32") for _ in range(2)]
+    first, held = f(values[0]), gpu.pinned_pool.held
+    second, waits, _ = counted(f, values[1])
+    for value, results in zip(values, (first, second)):
+        for result, expected in zip(results, (value.T + 1, 2 * value, value.max())):
+            np.testing.assert_array_equal(result, expected)
+    assert waits == 1
+    assert gpu.pinned_pool.held == held >= 3 * values[0].nbytes

@@ -18,7 +18,7 @@ LIMITS = {"large": {}, "small": {"OCLGRIND_MAX_WGSIZE": "16", "OCLGRIND_LOCAL_ME
     [
         ("test_kernels.py", "not (families or each_axis)"),
         ("test_kernels.py", "each_axis and 301"),
-        ("test_calls.py", "not (factors or smaller_groups)"),
+        ("test_calls.py", "not (factors or smaller_groups or pinned)"),
         ("test_merging.py", "not attention"),
     ],
 )

@@ -63,7 +63,8 @@ class Allocation:
         transfers = (x for x in ir.all_steps(program.steps) if isinstance(x, ir.Transfer))
         uploaded = [x.source.memory for x in transfers if x.source.memory.place is Place.HOST]
         self.lives = lifetimes(program.steps, uploaded)
-        apart = {*self.results, *ir.pinned_by(program.steps)}
+        apart = {*self.results, *ir.given_to_sources(program.steps)}
+        apart.update(x for x in self.lives if x.is_pinned)
         members = [x for x in self.lives if x.kind is Kind.TEMPORARY and x not in apart]
         self.arenas = {
             place: Arena(

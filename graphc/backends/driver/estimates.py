@@ -13,6 +13,7 @@ from graphc.backends.ir.program.durations import nanoseconds
 from graphc.backends.ir.program.steps import Launch, Program, Transfer, dispatched
 from graphc.backends.ir.program.storage import Symbolic, View, known
 from graphc.backends.ir.program.waits import Waits
+from graphc.backends.ir.sizes import Real
 from graphc.backends.machine import Machines, Place
 
 Result = tuple[tuple[int, ...], np.ndarray | None]
@@ -37,8 +38,8 @@ def _result_of(view: View) -> object:
     return per_layout(_result, None, view.ndim, *view.shape)
 
 
-def _estimate(duration: float, waits: int, *results: Result) -> Estimate:
-    return Estimate(duration, waits, results)
+def _estimate(duration: Real, waits: int, *results: Result) -> Estimate:
+    return Estimate(cast(float, duration), waits, results)
 
 
 class Estimator:

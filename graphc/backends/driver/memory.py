@@ -106,6 +106,8 @@ class Memory:
         if storage.kind is Kind.ARGUMENT:
             given, whole = self.given[storage]
             return given if whole.is_dense() else self._local(key, f"{name(flat_span)}({given})")
+        if storage.is_pinned:
+            return self._local(key, f"{name(self._accelerator.pinned)}({name(storage.nbytes)})")
         if owner is not storage:
             nbytes = name(self.allocation.arenas[Place.HOST].nbytes)
             self.code.add(f"if {nbytes} > {KEPT_BYTES}: {ARENA} = {name(pooled_arena)}({nbytes})")

@@ -19,7 +19,7 @@ from graphc.backends.ir.program.failures import Failure
 from graphc.backends.ir.program.gates import Gates, is_gated
 from graphc.backends.ir.program.storage import View, motion
 from graphc.backends.ir.program.waits import Waits, writes_state
-from graphc.backends.ir.sizes import ceil_div, larger, smaller, truncated
+from graphc.backends.ir.sizes import Real, ceil_div, larger, smaller, truncated
 from graphc.backends.machine import LONGEST_LAUNCH, Place
 from graphc.graph import Apply
 from graphc.graph.interpreter import perform_purely
@@ -121,7 +121,7 @@ class Recording:
         if self.devices.offloads:
             self.wait()
 
-    def spend(self, duration: float) -> None:
+    def spend(self, duration: Real) -> None:
         """Count some time, and now and then return to Python."""
         if left := self.time_left:
             self.commands.assign(left, left + -truncated(duration))

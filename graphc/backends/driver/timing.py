@@ -13,7 +13,7 @@ from graphc.backends.driver.source import Code
 from graphc.backends.ir.commands import WORD, CommandList, Operand, operand
 from graphc.backends.ir.program.steps import Launch, Merged, Repeat, Step, Steps, all_steps
 from graphc.backends.ir.program.storage import Kind, Storage
-from graphc.backends.ir.sizes import Size, larger, smaller
+from graphc.backends.ir.sizes import Real, Size, larger, smaller
 from graphc.graph import Apply
 
 _ALMOST_NOTHING = 1e-9
@@ -44,7 +44,7 @@ class Timing(Protocol):
 
 def _traffic(step: Step) -> Size:
     """Count what is read, and what is written. Views of one storage are taken to overlap."""
-    total = 0
+    total: Size = 0
     writes = step.writes
     for views in (writes, [x for x in step.reads if not any(x is y for y in writes)]):
         each = dict[Storage, Size]()
@@ -74,7 +74,7 @@ class _Timed(NamedTuple):
     parts: list[_Part]
     recorder: Recorder | None
 
-    def sizes(self) -> Iterator[float]:
+    def sizes(self) -> Iterator[Real]:
         """Yield the bytes, the operations and the estimated time of each part."""
         for step, _, trips in self.parts:
             if isinstance(step, Merged):

@@ -14,6 +14,7 @@ from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of, reductions
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size
 from graphc.backends.ir.strided import Shape
 from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors
@@ -106,7 +107,7 @@ class Contraction:
         return dataclasses.replace(self, left=self.right, right=self.left)
 
     def over(
-        self, shape: Sequence[int], depth: Sequence[int], change: Callable[[View], View]
+        self, shape: Sequence[Size], depth: Sequence[int], change: Callable[[View], View]
     ) -> Contraction:
         """Return the same formulas on another domain, with each view changed to suit."""
         left, right, epilogue = (

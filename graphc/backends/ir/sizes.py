@@ -11,15 +11,16 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeAlias, TypeVar, Union, cast
 
 import numpy as np
 
+from graphc.graph.size import Size as Size
 from graphc.scalar.op import ScalarOp
 
-Size = int
-"""An integer, or a ``Term`` that stands for one."""
-Number = TypeVar("Number")
+Real: TypeAlias = Union[float, "Term"]
+"""Like a ``Size``, but for an estimate, such as of a duration."""
+Number = TypeVar("Number", Size, Real)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +71,11 @@ class ScalarFunction(NamedTuple):
         return np.asarray(self.op.evaluate(operands, (self.dtype,))[0], self.dtype).item()
 
 
-def _arithmetic(how: Operator, is_reflected: bool = False) -> Callable[..., object]:
+def _arithmetic(how: Operator, is_reflected: bool = False) -> Callable[[Term, Real], Size]:
     commutes = how in (ADD, MUL)
     neutral = None if is_reflected and not commutes else _NEUTRAL.get(how)
 
-    def method(term: Term, other: object) -> object:
+    def method(term: Term, other: Real) -> Size:
         if type(other) is int and (other == neutral or (other == 0 and how is MUL)):
             return term if other == neutral else 0
         if not isinstance(other, _NUMBERS):
@@ -145,7 +146,7 @@ class Term:
     def __neg__(self) -> Term:
         return self.table.term(SUB, 0, self)
 
-    def __abs__(self) -> Term:
+    def __abs__(self) -> Size:
         return self.table.term(MAX, self, -self)
 
     def __bool__(self) -> bool:
@@ -186,7 +187,7 @@ class SizeTable:
         return found
 
 
-def apply(how: Operator | ScalarFunction, *operands: float) -> Size:
+def apply(how: Operator | ScalarFunction, *operands: Real) -> Size:
     """Apply an operator to terms or plain numbers. It leaves no guard."""
     for x in list[object](operands):
         if type(x) is Term:
@@ -194,25 +195,26 @@ def apply(how: Operator | ScalarFunction, *operands: float) -> Size:
     return cast(Size, how.function(*operands))
 
 
-def fixed(x: Number) -> Number:
-    return cast(Number, x.fixed()) if isinstance(x, Term) else x
+def fixed(x: Size) -> int:
+    """Return a size as a plain number, which the program then holds only for."""
+    return cast(int, x.fixed()) if isinstance(x, Term) else x
 
 
-def hint(x: Number) -> Number:
+def hint(x: Size) -> int:
     """Look at a size without a guard: for a choice that is right at any size, if not the best."""
-    return cast(Number, x.hint) if isinstance(x, Term) else x
+    return cast(int, x.hint) if isinstance(x, Term) else x
 
 
 def smaller(a: Number, b: Number) -> Number:
     """Like ``min``, but it leaves no guard. Nor do the functions below."""
-    return a if a is b else cast(Number, apply(MIN, cast(float, a), cast(float, b)))
+    return a if a is b else apply(MIN, a, b)
 
 
 def larger(a: Number, b: Number) -> Number:
-    return a if a is b else cast(Number, apply(MAX, cast(float, a), cast(float, b)))
+    return a if a is b else apply(MAX, a, b)
 
 
-def is_less(a: float, b: float) -> Size:
+def is_less(a: Real, b: Real) -> Size:
     """Return 1 if ``a < b``, and else 0. Multiply such flags for "and", and add them for "or"."""
     return apply(LESS, a, b) + 0
 
@@ -221,15 +223,23 @@ def choose(condition: Size, a: Number, b: Number) -> Number:
     """Return ``a if condition else b``."""
     if a is b or are_plain([condition]):
         return a if a is b or condition else b
-    return cast(Number, apply(SELECT, condition, cast(float, a), cast(float, b)))
+    return apply(SELECT, condition, a, b)
 
 
-def truncated(x: float) -> Size:
+def truncated(x: Real) -> Size:
     return apply(TRUNCATE, x)
 
 
 def ceil_div(a: Size, b: Size) -> Size:
     return (a + (b - 1)) // b
+
+
+def largest(sizes: Iterable[Size]) -> Size:
+    """Return the largest of some sizes and 1."""
+    found: Size = 1
+    for size in sizes:
+        found = larger(found, size)
+    return found
 
 
 def are_plain(sizes: Iterable[object]) -> bool:

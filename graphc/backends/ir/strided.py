@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from graphc.backends.ir.sizes import Size, larger, smaller
+from graphc.backends.ir.sizes import Size, fixed, larger, smaller
 
 Memory = TypeVar("Memory", covariant=True)
 Owner = TypeVar("Owner")
@@ -19,9 +19,10 @@ Entry = Size | slice | EllipsisType | None
 WIDEST_LOAD = 16
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Shape:
+def dense_strides(shape: Sequence[Size], order: Sequence[int] | None = None) -> Shape:
     """Return the strides of a contiguous array; ``order`` lists its axes, outermost first."""
-    strides, step = [0] * len(shape), 1
+    step: Size
+    strides, step = list[Size]([0] * len(shape)), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], step = step, step * (shape[axis] or 1)
     return tuple(strides)
@@ -55,18 +56,18 @@ class Strided(Generic[Memory]):
     dtype: np.dtype
     shape: Shape
     strides: Shape
-    offset: int = 0
+    offset: Size = 0
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Size:
         return self.size * self.dtype.itemsize
 
     @property
@@ -79,7 +80,7 @@ class Strided(Generic[Memory]):
         """Whether its offset is a multiple of ``WIDEST_LOAD`` bytes, as a GPU's vector loads need."""
         return not self.offset * self.dtype.itemsize % WIDEST_LOAD
 
-    def span(self) -> tuple[int, int]:
+    def span(self) -> tuple[Size, Size]:
         """Return the lowest position that the view reaches, and one past the highest."""
         if not self.size:
             return self.offset, self.offset
@@ -95,7 +96,7 @@ class Strided(Generic[Memory]):
         """Say whether the view is contiguous with its axes in this order; by default C order."""
         return self.steps == self.view(self.shape, dense_strides(self.shape, order)).steps
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Self:
+    def view(self, shape: Sequence[Size], strides: Sequence[Size], shift: Size = 0) -> Self:
         return type(self)(
             self.memory, self.dtype, tuple(shape), tuple(strides), self.offset + shift
         )
@@ -113,7 +114,8 @@ class Strided(Generic[Memory]):
         gap = entries.index(...) if ... in entries else len(entries)
         named = sum(entry is not None and entry is not ... for entry in entries)
         entries[gap : gap + 1] = [slice(None)] * (self.ndim - named)
-        shape, strides, shift = [], [], 0
+        shape, strides = list[Size](), list[Size]()
+        shift: Size = 0
         axes = enumerate(zip(self.shape, self.strides))
         for entry in entries:
             axis, (size, stride) = (0, (1, 0)) if entry is None else next(axes)
@@ -133,17 +135,19 @@ class Strided(Generic[Memory]):
                 raise IndexError(f"index {entry} is out of range for axis {axis} of size {size}")
         return self.view(shape, strides, shift)
 
-    def reshaped(self, shape: Sequence[int]) -> Self | None:
+    def reshaped(self, shape: Sequence[Size]) -> Self | None:
         """Return a view with another shape, or ``None`` if the strides do not allow one."""
         if not self.size:
             return self.view(shape, dense_strides(shape))
-        runs: list[tuple[int, int]] = []
+        runs: list[tuple[Size, Size]] = []
         for size, stride in zip(self.shape, self.strides):
             if size > 1 and runs and runs[-1][1] == size * stride:
                 runs[-1] = runs[-1][0] * size, stride
             elif size > 1:
                 runs.append((size, stride))
-        strides, (left, stride) = [], (1, 1)
+        strides = list[Size]()
+        left: Size = 1
+        stride = 1
         for size in reversed(shape):
             if left == 1 and size > 1:
                 left, stride = runs.pop()
@@ -176,5 +180,5 @@ def flat_span(array: np.ndarray) -> np.ndarray:
         return array.ravel("K")
     forwards = array[tuple([slice(None, None, -1 if s < 0 else 1) for s in array.strides])]
     return np.lib.stride_tricks.as_strided(
-        forwards, (layout_of(array, None).span()[1],), (array.itemsize,)
+        forwards, (fixed(layout_of(array, None).span()[1]),), (array.itemsize,)
     )

@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from graphc.backends.ir.program.storage import Kind, Storage, View
-from graphc.backends.ir.sizes import ELEMENT, OFFSET, SHAPE, STRIDE, SizeTable, fixed
+from graphc.backends.ir.sizes import ELEMENT, OFFSET, SHAPE, STRIDE, Size, SizeTable, fixed
 from graphc.backends.ir.strided import WIDEST_LOAD, Strided, dense_strides
 from graphc.backends.lower.builder import constant
 from graphc.backends.machine import Place
@@ -28,6 +28,7 @@ def argument_view(
     unit = item if place is Place.HOST else 1  # NumPy counts in bytes
     strides = tuple(table.leaf(STRIDE, position, example, axis) // unit for axis in axes)
     layout = Strided(None, example.dtype, tuple(sizes), strides)
+    low: Size
     if layout.is_dense():
         strides, low, high = dense_strides(sizes), 0, layout.size
     else:

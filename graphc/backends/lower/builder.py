@@ -25,7 +25,7 @@ from graphc.backends.ir.program.steps import (
     Steps,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, Symbolic, View, row_at
-from graphc.backends.ir.sizes import Size, are_plain, fixed
+from graphc.backends.ir.sizes import Real, Size, are_plain, fixed
 from graphc.backends.ir.strided import Strided, dense_strides, flat_span, layout_of
 from graphc.backends.lower.fission import split
 from graphc.backends.machine import Machine, Machines, Place
@@ -119,7 +119,7 @@ class Plan:
         kernel: Kernel,
         views: Mapping[str, View],
         scalars: Mapping[Var, Size],
-        nanoseconds: float,
+        nanoseconds: Real,
         groups: Size = 1,
         group_size: int = 1,
         is_plain: bool = False,

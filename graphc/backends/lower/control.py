@@ -16,7 +16,7 @@ from graphc.backends.ir.program.steps import (
     Repeat,
     Steps,
     all_steps,
-    pinned_by,
+    given_to_sources,
     written_by,
 )
 from graphc.backends.ir.program.storage import (
@@ -84,12 +84,17 @@ class _Repetition:
         self.homes: dict[Storage, View] = {}
         self.stacks: dict[int, View] = {}
         self.written = written_by(tuple(self.inner.steps))
-        self.pinned = pinned_by(tuple(self.inner.steps))
+        self.immovable = given_to_sources(tuple(self.inner.steps))
 
     def _rows_for(self, state: View, following: View) -> tuple[View, Size] | None:
         """Return the rows that a state moves along, if it does, and the last of those."""
         count, is_tiny = self.loop.count, are_plain(state.shape) and state.size <= _TINY
-        if is_tiny or self.stop or state.memory in self.pinned or following.memory is state.memory:
+        if (
+            is_tiny
+            or self.stop
+            or state.memory in self.immovable
+            or following.memory is state.memory
+        ):
             return None
         for position, (y, keep) in enumerate(zip(self.emitted, self.loop.keep)):
             is_stack = not keep and position not in self.stacks and state.memory not in self.written

@@ -11,9 +11,6 @@ from graphc.backends.schedule.gpu_products import SPLIT, ProductSchedule, produc
 from graphc.backends.schedule.product_accesses import ProductAccesses
 from graphc.backends.schedule.product_axes import Roles, Stack, dense_run
 
-_STEP_NANOSECONDS = 400
-"""The least that a group takes to fetch a pair of tiles."""
-
 
 def launch_on_gpu(plan: Plan, product: Contraction) -> None:
     """Add the launch of a product, and if its depth is split, that of the sum over the parts."""
@@ -42,7 +39,7 @@ def launch_on_gpu(plan: Plan, product: Contraction) -> None:
     views, scalars = accesses.arguments(stack)
     item = whole.dtype.itemsize
     work = groups * span * tile.width**2 * item * (costs.double_slowness if item > 4 else 1)
-    latency = span * (_STEP_NANOSECONDS / tile.depth + tile.block**2)
+    latency = gpu_tiles.latency(span, tile, plan.machine)
     duration = larger(work / costs.arithmetic_bytes_per_nanosecond, latency)
     scalars.update(zip(SPLIT, split))
     plan.launch(product_kernel(schedule), views, scalars, duration, groups, tile.side**2)

@@ -41,7 +41,8 @@ def _along_steps(view: View, step: Phase) -> View:
     """Give a view a first axis for the steps, in place of moving with them."""
     at = motion(view)
     still = dataclasses.replace(view, offset=at.base)
-    size, stride = 1, 0
+    size: Size = 1
+    stride: Size = 0
     for phase, distance in zip(at.phases, at.strides):
         if phase.counter is step.counter:
             size, stride = step.period, distance

@@ -13,7 +13,7 @@ from graphc.backends.ir.dtypes import FLOAT64, DType
 from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import ceil_div, larger
+from graphc.backends.ir.sizes import Real, ceil_div, larger
 from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
@@ -128,7 +128,7 @@ def _unrounded(body: Composite, folds: tuple[frozenset[int], ...]) -> Composite:
 def _in_two_stages(
     plan: Plan, nest: Nest, tiling: Tiling, cut: Sequence[int], machine: Machine
 ) -> None:
-    """Reduce each piece of the rows, and then over the pieces, in an order that is always the same."""
+    """Reduce each part of the rows, and then over the parts, in an order that is always the same."""
     counts = [tiling.scalars[gpu.cut_along(axis)[2]] for axis in cut]
     loop, rank, count = nest.loop, len(nest.shape), math.prod(counts)
     body = _unrounded(loop.body, nest.folds)
@@ -136,7 +136,7 @@ def _in_two_stages(
     is_along = count >= _WORTH_A_GROUP and vector not in tiling.schedule.outer
 
     def room(result: View, dtype: str) -> View:
-        """Each piece's totals start where a vector may."""
+        """Each part's totals start where a vector may."""
         is_wide = [k == vector and n != 1 for k, n in enumerate(result.shape)]
         shape = [
             ceil_div(n, lanes) * lanes if wide else n for n, wide in zip(result.shape, is_wide)
@@ -177,7 +177,7 @@ def _copies(plan: Plan, tiling: Tiling, fold: Reduce, axes: frozenset[int], resu
     return partial
 
 
-def _nanoseconds(nest: Nest, tiling: Tiling, machine: Machine) -> float:
+def _nanoseconds(nest: Nest, tiling: Tiling, machine: Machine) -> Real:
     """Estimate a launch by its throughput, or by its longest chain of work if that takes longer."""
     loop, cost = nest.loop, 1 + nest.loop.body.cost
     if isinstance(tiling.schedule, plain.PlainSchedule):

@@ -13,7 +13,7 @@ from graphc.backends.ir.program.steps import (
     Repeat,
     Step,
     Steps,
-    pinned_by,
+    given_to_sources,
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View
@@ -28,6 +28,7 @@ from graphc.backends.lower.product_fusion import fuse_products
 from graphc.backends.lower.rematerializing import rematerialize
 from graphc.backends.lower.row_tiles import tile_rows
 from graphc.backends.lower.scheduling import hoist_launches, launch_loops
+from graphc.backends.lower.staging import stage_transfers
 from graphc.backends.lower.transfers import needed_steps, without_repeated_uploads
 from graphc.backends.machine import Machines
 
@@ -41,7 +42,7 @@ def _could_be_made_in(destination: View, source: View) -> bool:
 def elide_copies(machines: Machines, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Compute a block's results straight in their destinations, where the layouts agree."""
     copies = [step for step in steps if isinstance(step, HandOver)]
-    own = written_by(steps) - pinned_by(steps) if copies else set()
+    own = written_by(steps) - given_to_sources(steps) if copies else set()
     moved: dict[Storage, HandOver] = {}
     for copy in copies:
         if copy.source.memory in own and _could_be_made_in(copy.destination, copy.source):
@@ -77,6 +78,7 @@ PASSES = (
     *map(_in_each_block, (merge_pointwise, launch_loops, hoist_launches)),
     merge_steps,
     without_repeated_uploads,
+    stage_transfers,
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.storage import Kind, Symbolic, View, known
+from graphc.backends.ir.sizes import fixed
 from graphc.backends.lower.bodies import body_for
 from graphc.backends.lower.builder import Plan, constant
 from graphc.backends.lower.planners.loops import domain_of
@@ -32,7 +33,7 @@ def _results(plan: Plan, node: Apply, inputs: Sequence[View]) -> Sequence[np.nda
     if not any(isinstance(x.memory.elements, Symbolic) for x in inputs):
         return perform_purely(node, arrays)
     if body := body_for(node):
-        shape = domain_of(node, inputs)
+        shape = tuple(map(fixed, domain_of(node, inputs)))
         made = body_terms(body, [np.broadcast_to(x, shape) for x in arrays])
         if axes := getattr(node.op, "axis", None):
             return [made[0].squeeze(axes)]

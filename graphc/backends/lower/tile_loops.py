@@ -17,9 +17,8 @@ from graphc.backends.lower.merging.distribution import Tasks, distributed
 from graphc.backends.lower.products import as_increment
 from graphc.backends.machine import Machines, Place
 
-_TILE_BYTES_PER_UNIT = 1 << 19
 _GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
-_GPU_GRAIN, _GROUPS_PER_UNIT = 64, 2
+_GPU_GRAIN = 64
 _GROUP_EXPANSION = 2
 """One work-group's products are slower, so the tiles must save this many times the other traffic."""
 
@@ -179,13 +178,16 @@ def _in_groups(
     machines: Machines, grid: Grid, steps: Sequence[_TiledStep], made: Mapping[Storage, int]
 ) -> Steps | None:
     """Give each tile to one of a GPU's work-groups, if enough of them fit in the budget to fill it."""
-    units, line = machines[grid.place].units, grid.columns * sum(made.values())
+    machine = machines[grid.place]
+    units, line = machine.units, grid.columns * sum(made.values())
     others = {x.memory for each in steps for x in views_in((each.step,))} - made.keys()
     if _GROUP_EXPANSION * sum(x.nbytes for x in others) > line * grid.rows * grid.matrices:
         return None
-    usual = machines[grid.place].tuning.tile_rows
+    usual = machine.tuning.tile_rows
     for rows in (n for n in (usual, usual // 2) if n <= grid.rows):
-        room = smaller(_TILE_BYTES_PER_UNIT * units // (rows * line), _GROUPS_PER_UNIT * units)
+        room = smaller(
+            machine.unit_cache_bytes * units // (rows * line), machine.heavy_groups_per_unit * units
+        )
         slots = smaller(grid.matrices * ceil_div(grid.rows, rows), room)
         if 4 * slots >= 3 * units:
             tiles = _Tiles(grid, steps, made, rows)
@@ -210,13 +212,17 @@ def tile_loop(
             plan.node = each.step.node
             step = dataclasses.replace(each.step, loop=as_increment(plan, each.step.loop))
             tiled_steps[position] = dataclasses.replace(each, step=step)
-    units, line = plan.machine.units, grid.columns * sum(made.values())
-    if not plan.machine.is_gpu:
-        per_unit = larger(_TILE_BYTES_PER_UNIT // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT)
+    machine = plan.machine
+    units, line = machine.units, grid.columns * sum(made.values())
+    if not machine.is_gpu:
+        per_unit = larger(
+            machine.unit_cache_bytes // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT
+        )
         rows = smaller(per_unit * units, grid.rows)
         return *plan.steps, *_Tiles(grid, tiled_steps, made, rows).in_turn()
     rows = (
-        larger(_TILE_BYTES_PER_UNIT * units // (line * grid.matrices * _GPU_GRAIN), 1) * _GPU_GRAIN
+        larger(machine.unit_cache_bytes * units // (line * grid.matrices * _GPU_GRAIN), 1)
+        * _GPU_GRAIN
     )
     if rows >= grid.rows:
         raise CannotTile

@@ -13,7 +13,7 @@ from graphc.backends.device import Builtins, Dispatch, Host, Pattern, Recorder
 from graphc.backends.ir.commands import FRAME, SCRATCH, CommandList, Operand, Stop
 from graphc.backends.ir.program.failures import Failure
 from graphc.backends.ir.program.steps import Launch, all_steps
-from graphc.backends.ir.sizes import Size, are_plain, larger, smaller
+from graphc.backends.ir.sizes import Size, are_plain, largest, smaller
 from graphc.backends.machine import Machine
 from graphc.backends.native.kernels import load_kernel
 from graphc.backends.native.processor import Processor, machine_of, processor_for, thread_count
@@ -47,7 +47,7 @@ class _Recorder(Recorder):
             self.threads if x.kernel.shares_tasks and not x.blocks else x.groups
             for x in _launches_within(launches)
         ]
-        most = smaller(self.threads, functools.reduce(larger, tasks, 1))
+        most = smaller(self.threads, largest(tasks))
         if not (are_plain([most]) and most == 1):
             self._start_workers(most)
 

@@ -25,7 +25,7 @@ from graphc.pool import reserved
 
 ANY = -(2**63)
 _PATIENCE = 4096
-"""The turns for which a worker looks for another job before it sleeps: some 100 microseconds."""
+"""The spins for which a worker looks for another job before it sleeps: some 100 microseconds."""
 _MEMBER_WORDS, _SLEEPS, _LOCK, _SCRATCH = 8, 1, 2, 3
 _STACK_BYTES = 1 << 23
 _FAST_CALL = 0x80

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from graphc.backends.device import Buffer
 
 if TYPE_CHECKING:
@@ -21,3 +23,8 @@ class OpenCLBuffer(Buffer):
 
 class PooledBuffer(NamedTuple):
     token: OpenCLBuffer
+
+
+class PinnedBlock(NamedTuple):
+    token: np.ndarray
+    """A buffer's bytes, which stay mapped for as long as this array lives."""

@@ -15,7 +15,7 @@ from graphc.backends.ir.commands import CommandList
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
 from graphc.backends.opencl import tuned
-from graphc.backends.opencl.buffers import OpenCLBuffer, PooledBuffer
+from graphc.backends.opencl.buffers import OpenCLBuffer, PinnedBlock, PooledBuffer
 from graphc.backends.opencl.discovery import DeviceInfo, speeds_of, sub_group_size_of
 from graphc.backends.opencl.modules import Modules
 from graphc.backends.opencl.probe import may_shuffle
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _NARROWEST_REGISTER, _LINE_BYTES = 16, (64, 128)
 _SLOW_DOUBLES = 2
+_PINNED_CAPACITY = 1 << 33
+"""Pinned memory cannot be swapped out, so its pool keeps a share of no more than this."""
 
 
 def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
@@ -49,6 +51,7 @@ def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
         largest_allocation=device.max_mem_alloc_size,
         fp64=info.fp64,
         has_fast_fp64=costs.double_slowness < _SLOW_DOUBLES,
+        pins_memory=info.kind == "gpu" and not device.host_unified_memory,
         builds_source=True,
         sub_group_size=sub_group_size_of(info) if may_shuffle(device) else 0,
         nests_barriers=not is_pocl(info.platform),
@@ -80,7 +83,9 @@ class OpenCLDevice(Accelerator):
         exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds and info.kind != "cpu")
         self.build_options = ["-w", *exact, *["-DDEVICE_IS_CPU"] * (info.kind == "cpu")]
         self.counts, self.modules = Counts(), Modules(self)
-        self.pool = Pool(self._new_buffer, queue.device.global_mem_size * (info.kind != "cpu"))
+        capacity = queue.device.global_mem_size * (info.kind != "cpu")
+        self.pool = Pool(self._new_buffer, capacity)
+        self.pinned_pool = Pool(self._new_pinned, min(capacity, _PINNED_CAPACITY))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=functools.partial(setattr, self, "is_lost", True))
 
@@ -151,6 +156,20 @@ class OpenCLDevice(Accelerator):
 
     def allocate(self, nbytes: int) -> OpenCLBuffer:
         return self.pool.take(nbytes)[0].token
+
+    def pinned(self, nbytes: int) -> np.ndarray:
+        return self.pinned_pool.take(nbytes)[0].token
+
+    def _new_pinned(self, nbytes: int) -> PinnedBlock:
+        cl = self.cl
+        try:
+            buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            return PinnedBlock(
+                cl.enqueue_map_buffer(self.queue, buffer, access, 0, (nbytes,), "uint8")[0]
+            )
+        except cl.Error as error:
+            raise MemoryError(f"{self} cannot pin {nbytes:,} bytes of the host's memory") from error
 
     def _new_buffer(self, nbytes: int) -> PooledBuffer:
         for _ in range(2):

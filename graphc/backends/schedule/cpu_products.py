@@ -40,11 +40,11 @@ from graphc.backends.schedule.transforms.vectors import Vectorize
 from graphc.backends.schedule.unscheduled import evaluated, read, write
 
 BLOCKS = tuple(map(ir.Var, ("block_rows", "block_depth", "block_columns")))
-SHARING = tuple(map(ir.Var, ("shares", "share_depth", "share_stride")))
+SHARING = tuple(map(ir.Var, ("parts", "part_depth", "part_stride")))
 """The depth may be shared out among tasks, each of which then has results of its own."""
 _BLOCK_ROWS, _BLOCK_DEPTH, _BLOCK_COLUMNS = BLOCKS
-_SHARES, _SHARE_DEPTH, _SHARE_STRIDE = SHARING
-_WHICH, _SHARE, _DOWN, _ACROSS = map(ir.Var, ("which", "share", "down", "across"))
+_PARTS, _PART_DEPTH, _PART_STRIDE = SHARING
+_WHICH, _PART, _DOWN, _ACROSS = map(ir.Var, ("which", "part", "down", "across"))
 _TOP, _HEIGHT, _SIDE, _SPAN = map(ir.Var, ("top", "height", "side", "span"))
 _FRONT, _BACK, _START, _DEPTH = map(ir.Var, ("front", "back", "start", "depth"))
 _ROW, _TAKEN, _LEFT, _WIDTH, _KEPT = map(ir.Var, ("row", "taken", "left", "width", "kept"))
@@ -101,7 +101,7 @@ class _Task:
     def base(self, access: Access) -> ir.Expression:
         start = access.parameter("start") if access.is_positions else 0
         is_result = access in self.product.results
-        return offset(access, self.roles.batch) + (_SHARE * _SHARE_STRIDE if is_result else start)
+        return offset(access, self.roles.batch) + (_PART * _PART_STRIDE if is_result else start)
 
     def tabulate(
         self, role: str, accesses: Sequence[Access], first: ir.Var, count: ir.Var
@@ -223,8 +223,8 @@ class _Task:
         yield ir.Let(_HEIGHT, at_most(self.product.size("rows") - _TOP, _BLOCK_ROWS))
         yield ir.Let(_SIDE, _ACROSS * _BLOCK_COLUMNS)
         yield ir.Let(_SPAN, at_most(self.product.size("columns") - _SIDE, _BLOCK_COLUMNS))
-        yield ir.Let(_FRONT, _SHARE * _SHARE_DEPTH)
-        yield ir.Let(_BACK, at_most(_FRONT + _SHARE_DEPTH, self.product.size("depth")))
+        yield ir.Let(_FRONT, _PART * _PART_DEPTH)
+        yield ir.Let(_BACK, at_most(_FRONT + _PART_DEPTH, self.product.size("depth")))
         yield from self.tables()
         by_depth = [self.in_place] if self.in_place else []
         by_depth += () if signature.is_transposed else self.product.right.accesses
@@ -246,7 +246,7 @@ def product_kernel(signature: ProductSignature) -> ir.Kernel:
     task = _Task(signature)
     counts = {
         _WHICH: signature.product.size("batch"),
-        _SHARE: _SHARES,
+        _PART: _PARTS,
         _DOWN: (signature.product.size("rows") + _BLOCK_ROWS - 1) / _BLOCK_ROWS,
         _ACROSS: (signature.product.size("columns") + _BLOCK_COLUMNS - 1) / _BLOCK_COLUMNS,
     }

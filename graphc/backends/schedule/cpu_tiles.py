@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import math
 
-from graphc.backends.ir.sizes import Size, ceil_div, choose, is_less, larger, smaller, truncated
+from graphc.backends.ir.sizes import (
+    Real,
+    Size,
+    ceil_div,
+    choose,
+    is_less,
+    larger,
+    smaller,
+    truncated,
+)
 from graphc.backends.machine import LONGEST_LAUNCH, Machine
 from graphc.backends.schedule.nest import Nest, widest_bytes
 from graphc.backends.schedule.tiling import Schedule
@@ -25,7 +34,7 @@ def traffic(nest: Nest) -> Size:
     return sum(sizes.values())
 
 
-def nanoseconds(nest: Nest, machine: Machine) -> float:
+def nanoseconds(nest: Nest, machine: Machine) -> Real:
     """Estimate the time that one core of a CPU takes, or a whole GPU."""
     loop, costs = nest.loop, machine.costs
     moved = sum(smaller(x.size, loop.size) * x.dtype.itemsize for x in nest.views)
@@ -38,13 +47,13 @@ def nanoseconds(nest: Nest, machine: Machine) -> float:
     )
 
 
-def if_threaded(duration: float, machine: Machine, tasks: Size) -> Size:
+def if_threaded(duration: Real, machine: Machine, tasks: Size) -> Size:
     """Return ``tasks`` if work of this length is worth cutting up, and else 1; with no guard."""
     threshold = machine.costs.threads_nanoseconds if machine.units > 1 else LONGEST_LAUNCH
     return choose(is_less(threshold, duration), tasks, 1)
 
 
-def task_count(duration: float, machine: Machine) -> Size:
+def task_count(duration: Real, machine: Machine) -> Size:
     """Return how many tasks keep all cores busy, and each of them short."""
     tasks = larger(
         _TASKS_PER_UNIT * machine.units, smaller(truncated(duration / _LONGEST_TASK), _MOST_TASKS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import ceil_div, is_less
+from graphc.backends.ir.sizes import Real, ceil_div, is_less
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.scalar.fused import Lookup
@@ -72,13 +72,13 @@ def _varying_indices(nest: Nest, axis: int) -> int:
     return sum(x in varying for x in indices)
 
 
-def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) -> float:
+def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) -> Real:
     """Estimate the instructions for each element, if vectors run along this axis."""
     loop, body, costs = nest.loop, nest.loop.body, machine.costs
     lanes = min(lanes_along(nest, axis, machine), _plain_lanes(nest, machine))
     shape = [min(size, LONG_AXIS) for size in nest.shape]
     registers = max(lanes * widest_bytes(body) / (machine.vector_bytes // 2), 1)
-    work = (1.0 + body.cost) * registers
+    work: Real = (1.0 + body.cost) * registers
     for position, view in enumerate(nest.views):
         steps, is_operand = loop.steps(view), position < len(loop.operands)
         if not steps[axis]:

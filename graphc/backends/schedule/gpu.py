@@ -34,18 +34,16 @@ _SHORT_ROW, _SHORT_LINE = 48, 16
 """A shorter row is not worth a work-group, nor one of shorter runs of adjacent elements."""
 _ROW_GROUP, _MEDIUM_ROW, _LONG_ROW = 32, 512, 8192
 """The smallest work-group that takes a row, and the lengths from which rows get larger ones."""
-_ITEMS_PER_UNIT = 1024
-"""So many work-items hide the latency of a unit's loads."""
 _LONG_SERIES, _LARGE_LOOP = 256, 1 << 19
 _GROUP_SERIES, _ITEM_SERIES = 8, 32
-"""The fewest terms that a work-item of a group, or a lone one, adds up for one piece."""
+"""The fewest terms that a work-item of a group, or a lone one, adds up for one part."""
 _TILE_SIDES = (32, 16, 8)
 _NARROW_LIMIT = 1 << 30
 
 
 def cut_along(axis: int) -> tuple[Var, Var, Var]:
-    """Name the piece of an axis, its span, and how many there are."""
-    return Var(f"piece{axis}"), Var(f"span{axis}"), Var(f"pieces{axis}")
+    """Name the part of an axis, its span, and how many there are."""
+    return Var(f"part{axis}"), Var(f"span{axis}"), Var(f"parts{axis}")
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class GpuSchedule(Schedule):
     shared: int | None = None
     """The axis of a row that the work-group shares out."""
     cut: tuple[int, ...] = ()
-    """The axes of a row that are cut into pieces, each with a total of its own."""
+    """The axes of a row that are cut into parts, each with a total of its own."""
     transposed: tuple[int, ...] = ()
     """The operands that a work-group reads into tiles of local memory, along the axis ``down``."""
     down: int = 0
@@ -116,14 +114,14 @@ def power_of_two(most: int) -> int:
 
 def spread(tasks: Size, machine: Machine, most: int = LARGE_GROUP) -> tuple[Size, int]:
     """Return how many groups take some independent tasks, and their size."""
-    is_many = tasks >= _ITEMS_PER_UNIT * machine.units
+    is_many = tasks >= machine.busy_items
     size = power_of_two(min(most if is_many else SMALL_GROUP, machine.group_limit))
     return smaller(ceil_div(tasks, size), _MOST_GROUPS), size
 
 
 def is_too_serial(tasks: Size, steps: Size, machine: Machine) -> bool:
     """Say whether some tasks of so many steps each had better be cut into more."""
-    if tasks < _ITEMS_PER_UNIT * machine.units and steps > _LONG_SERIES:
+    if tasks < machine.busy_items and steps > _LONG_SERIES:
         return True
     is_large = tasks * steps >= _LARGE_LOOP and steps >= _ITEM_SERIES
     return is_large and tasks < 2 * machine.units * SMALL_GROUP
@@ -193,7 +191,7 @@ def _by_items(schedule: GpuSchedule, nest: Nest, machine: Machine) -> tuple[GpuS
     free = [axis for axis in schedule.outer if axis not in schedule.serial]
     # A series of steps for each element leaves few tasks, and vectors would leave fewer.
     is_series = schedule.inner or schedule.serial
-    if free and not (is_series and nest.loop.size < _ITEM_SERIES * _ITEMS_PER_UNIT * machine.units):
+    if free and not (is_series and nest.loop.size < _ITEM_SERIES * machine.busy_items):
         schedule = _with_vectors(schedule, nest, free[-1], machine)
     spans = [schedule.lanes if axis == schedule.vector else 1 for axis in free]
     return schedule, math.prod(ceil_div(nest.shape[k], span) for k, span in zip(free, spans))
@@ -216,11 +214,11 @@ def _by_groups(schedule: GpuSchedule, nest: Nest, machine: Machine) -> GpuSchedu
     return _with_vectors(schedule, nest, axis, machine)
 
 
-def _pieces_of_rows(
+def _parts_of_rows(
     schedule: GpuSchedule, nest: Nest, tasks: Size, machine: Machine
 ) -> dict[int, Size]:
     """If a reduction's rows are too few and long to fill the device: the axes to cut, with spans."""
-    size, busy = schedule.group_size or 1, _ITEMS_PER_UNIT * machine.units
+    size, busy = schedule.group_size or 1, machine.busy_items
     length, items = nest.extent(schedule.inner), tasks * size
     groups = tasks if schedule.group_size else ceil_div(tasks, SMALL_GROUP)
     is_long = items < busy and length > _LONG_SERIES * size
@@ -258,7 +256,7 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
     )
     scalars: dict[Var, Size] = {}
     for axis, span in (
-        _pieces_of_rows(schedule, nest, tasks, machine).items() if is_reduction else ()
+        _parts_of_rows(schedule, nest, tasks, machine).items() if is_reduction else ()
     ):
         if not nest.only_reduces:
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
-from graphc.backends.ir.sizes import Size, ceil_div, smaller
+from graphc.backends.ir.sizes import Real, Size, ceil_div, smaller
 from graphc.backends.ir.strided import WIDEST_LOAD
 from graphc.backends.machine import Machine, ProductTile
 
@@ -13,10 +13,8 @@ _SMALLER_TILES = [ProductTile(16, 4, 16), ProductTile(16, 2, 16)]
 _LAST_RESORTS = [ProductTile(8, 4, 8), *[ProductTile(side, 2, 4) for side in (8, 4, 2, 1)]]
 _THIN = 4
 """Up to this size along any axis, a plain loop does better."""
-_GROUPS_PER_UNIT = 2
-"""So many work-groups keep a unit busy, and should fit in its local memory."""
 _LARGE_FACTOR, _SHALLOWEST_PART = 1 << 19, 32
-_TERM_NANOSECONDS, _WORTH_SPLITTING = 30, 4
+_WORTH_SPLITTING = 4
 """A depth is split if its terms, one after the other, would take as long as so many launches."""
 
 
@@ -26,7 +24,10 @@ def lanes_of(tile: ProductTile, dtype: DType) -> int:
 
 def fits(tile: ProductTile, dtype: DType, machine: Machine) -> bool:
     nbytes = 4 * tile.depth * (tile.width + lanes_of(tile, dtype)) * dtype.itemsize
-    return tile.side**2 <= machine.group_limit and _GROUPS_PER_UNIT * nbytes <= machine.local_bytes
+    return (
+        tile.side**2 <= machine.group_limit
+        and machine.heavy_groups_per_unit * nbytes <= machine.local_bytes
+    )
 
 
 def tiles_for(shape: Sequence[Size], dtype: DType, machine: Machine) -> list[ProductTile]:
@@ -39,6 +40,11 @@ def tiles_for(shape: Sequence[Size], dtype: DType, machine: Machine) -> list[Pro
     return usable or [tile for tile in _LAST_RESORTS if fits(tile, dtype, machine)][:2]
 
 
+def latency(depth: Size, tile: ProductTile, machine: Machine) -> Real:
+    """Estimate the nanoseconds that one work-group takes over its tile."""
+    return depth * (machine.costs.latency_nanoseconds / tile.depth + tile.block**2)
+
+
 def groups_for(shape: Sequence[Size], tile: ProductTile) -> Size:
     count, rows, _, columns = shape
     return count * ceil_div(rows, tile.width) * ceil_div(columns, tile.width)
@@ -47,10 +53,13 @@ def groups_for(shape: Sequence[Size], tile: ProductTile) -> Size:
 def choose(shape: Sequence[Size], dtype: DType, machine: Machine) -> tuple[ProductTile, Size]:
     """Return the largest tile that fills the device, and the span of each part of the depth."""
     count, rows, depth, columns = shape
-    busy = _GROUPS_PER_UNIT * machine.units if machine.units > 1 else 1
+    busy = machine.heavy_groups_per_unit * machine.units if machine.units > 1 else 1
     tiles = tiles_for(shape, dtype, machine)
     is_large = any(count * n * depth >= _LARGE_FACTOR for n in (rows, columns))
-    is_deep = depth * _TERM_NANOSECONDS >= _WORTH_SPLITTING * machine.costs.launch_nanoseconds
+    is_deep = (
+        latency(depth, _SMALLER_TILES[-1], machine)
+        >= _WORTH_SPLITTING * machine.costs.launch_nanoseconds
+    )
     may_split = machine.units > 1 and (is_deep or is_large)
     for tile in tiles:
         groups, is_last = groups_for(shape, tile), tile is tiles[-1]

@@ -65,7 +65,7 @@ def _memory_order(loop: Loop) -> list[int]:
         if a in loop.serial or b in loop.serial:
             return a - b if a in loop.serial and b in loop.serial else -1 if a in loop.serial else 1
         gaps = (abs(own[b]) - abs(own[a]) for own in by_size() if own[a] and own[b])
-        return next(filter(None, gaps), a - b)
+        return next((1 if gap > 0 else -1 for gap in gaps if gap), a - b)
 
     return sorted(axes, key=functools.cmp_to_key(compare))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graphc.backends.ir.loop import Loop
-from graphc.backends.ir.sizes import Size, are_plain
+from graphc.backends.ir.sizes import Real, Size, are_plain
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest
 from graphc.backends.schedule.signature import Signature
@@ -34,11 +34,11 @@ def suits(loop: Loop) -> bool:
     return are_plain(loop.shape) and (loop.size == 1 or is_tiny(loop.size * (1 + loop.body.cost)))
 
 
-def nanoseconds(operations: float) -> float:
+def nanoseconds(operations: Real) -> Real:
     return operations * _OPERATION_NANOSECONDS
 
 
-def chain_nanoseconds(operations: float, machine: Machine) -> float:
+def chain_nanoseconds(operations: Real, machine: Machine) -> Real:
     """Estimate the time of operations that each wait for the one before."""
     return nanoseconds(operations) * (_LATENCY * machine.costs.work_item_slowness)
 

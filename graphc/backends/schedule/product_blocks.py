@@ -6,7 +6,17 @@ import functools
 from typing import NamedTuple
 
 from graphc.backends.ir.contraction import Contraction
-from graphc.backends.ir.sizes import GCD, Size, apply, ceil_div, choose, is_less, larger, smaller
+from graphc.backends.ir.sizes import (
+    GCD,
+    Real,
+    Size,
+    apply,
+    ceil_div,
+    choose,
+    is_less,
+    larger,
+    smaller,
+)
 from graphc.backends.schedule.product_axes import Roles, dense_run
 from graphc.backends.schedule.register_tiles import TALL, RegisterTiles
 
@@ -28,7 +38,7 @@ class Blocks(NamedTuple):
     columns: Size
 
 
-def _evenly(size: int, cuts: int, grain: int) -> int:
+def _evenly(size: Size, cuts: Size, grain: Size) -> Size:
     return ceil_div(size, cuts * grain) * grain
 
 
@@ -88,12 +98,12 @@ def blocking_for(tiles: RegisterTiles) -> Blocking:
     return Blocking(tiles.lanes, tiles.width, capacity, waiting, _CACHED_BYTES // size)
 
 
-def _moving(lanes: int, run: Size, each_vector: float) -> float:
+def _moving(lanes: int, run: Size, each_vector: Real) -> Real:
     """Estimate the cycles to move an element that lies in a dense run of this length, or in none."""
     return smaller(each_vector / lanes + 3 / larger(run, 1), 1.5)
 
 
-def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ...]) -> float:
+def _cycles(lanes: int, rows: Size, depth: Size, columns: Size, runs: tuple[Size, ...]) -> Real:
     """``runs`` are the right factor's dense ones along the columns and the depth, and the result's."""
     across, down, written = runs
     summing = rows * depth * larger(ceil_div(columns, lanes) * 1.0, 1.5) / 2
@@ -103,7 +113,7 @@ def _cycles(lanes: int, rows: int, depth: int, columns: int, runs: tuple[int, ..
     return summing + columns * (depth * packing + rows * _moving(lanes, written, 1.5))
 
 
-def _is_worth_swapping(lanes: int, rows: int, depth: int, columns: int, *runs: int) -> bool:
+def _is_worth_swapping(lanes: int, rows: Size, depth: Size, columns: Size, *runs: Size) -> bool:
     is_large = is_less(_WORTH_SWAPPING - 1, rows * depth * larger(columns, 2 * lanes))
     cycles = _cycles(lanes, rows, depth, columns, runs[:3])
     gains = is_less(_cycles(lanes, columns, depth, rows, runs[3:]), _SWAPPING_GAIN * cycles)

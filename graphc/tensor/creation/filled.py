@@ -10,6 +10,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.scalar.dtypes import dtype_name
 from graphc.tensor.elemwise import Elemwise, broadcast_shapes
 from graphc.tensor.shaping.shapes import as_size, as_sizes, constant_size
@@ -46,7 +47,9 @@ class Alloc(Op):
         return Apply(self, [pad_left(value, len(sizes)), *map(as_size, sizes)], [output])
 
     @staticmethod
-    def resolve(node: Apply, value_shape: tuple[int, ...], sizes: Sequence[Any]) -> tuple[int, ...]:
+    def resolve(
+        node: Apply, value_shape: tuple[Size, ...], sizes: Sequence[Any]
+    ) -> tuple[Size, ...]:
         """Return the output's shape, or raise ``ValueError`` if the value cannot fill it."""
         patterns = [node.inputs[0].broadcastable, (False,) * len(sizes)]
         return broadcast_shapes(patterns, [value_shape, checked_shape(sizes)])

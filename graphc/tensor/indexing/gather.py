@@ -12,6 +12,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
+from graphc.graph.size import AnySize, Size
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import integer_dtypes
 from graphc.scalar.indexing import check_indices
@@ -48,8 +49,10 @@ def _as_indices(x: Any, indices: Sequence[Any]) -> list[Any]:
 
 
 def picked_shape(
-    indices: Sequence[Any], index_shapes: Sequence[tuple[int, ...]], x_shape: tuple[int, ...]
-) -> tuple[int, ...]:
+    indices: Sequence[Any],
+    index_shapes: Sequence[tuple[AnySize, ...]],
+    x_shape: tuple[AnySize, ...],
+) -> tuple[AnySize, ...]:
     """Return the shape of what index variables with these shapes pick out of ``x``."""
     try:
         leading = broadcast_shapes([index.broadcastable for index in indices], index_shapes)
@@ -70,7 +73,7 @@ class StretchIndex(Op):
         return Apply(self, [index, *map(as_size, sizes)], [output])
 
     @staticmethod
-    def check(shape: Sequence[int], sizes: Sequence[int]) -> None:
+    def check(shape: Sequence[Size], sizes: Sequence[Size]) -> None:
         if any(own != size and own != 1 for own, size in zip(shape, sizes)):
             shapes = f"{tuple(shape)} and {tuple(sizes)}"
             raise IndexError(f"the index arrays do not broadcast together: shapes {shapes} differ")

@@ -10,6 +10,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected, stable
 from graphc.graph.op import Cells, Shapes, UpdateOp, parametrized
+from graphc.graph.size import Size
 from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.elemwise import cast
 from graphc.tensor.reductions.reduction import sum_broadcast_axes
@@ -227,7 +228,7 @@ def fit_update(y: Any, dtype: str, ndim: int) -> Any:
     return pad_left(weak_cast(y, dtype) if np.can_cast(y.dtype, dtype) else cast(y, dtype), ndim)
 
 
-def check_update(shape: tuple[int, ...], part: tuple[int, ...]) -> None:
+def check_update(shape: tuple[Size, ...], part: tuple[Size, ...]) -> None:
     """Raise ``ValueError`` unless values of this shape broadcast to the part, as in NumPy."""
     if any(size not in (1, wanted) for size, wanted in zip(shape, part)):
         raise ValueError(f"cannot write values of shape {shape} into a part of shape {part}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.graph import Apply, disconnected
 from graphc.graph.op import Cells, UpdateOp, parametrized
+from graphc.graph.size import AnySize
 from graphc.scalar.dtypes import integer_dtypes, upcast
 from graphc.scalar.holomorphic import holomorphic
 from graphc.scalar.indexing import check_indices
@@ -48,9 +49,9 @@ class _BlockOp(UpdateOp):
         operands[:3] = [cast(x, dtype) for x in operands[:3]]
         return Apply(self, operands, [operands[0].type.make_variable()])
 
-    def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+    def sizes(self, shapes: Sequence[tuple[AnySize, ...]]) -> dict[str, AnySize]:
         """Return each letter's size, or raise ``ValueError``."""
-        sizes: dict[str, int] = {}
+        sizes: dict[str, AnySize] = {}
         for letters, shape in zip(self.axes, shapes):
             if any(sizes.setdefault(letter, n) != n for letter, n in zip(letters, shape)):
                 raise ValueError(f"shapes {list(shapes)} do not fit the axes {self.axes}")

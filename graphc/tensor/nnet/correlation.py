@@ -14,6 +14,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.graph.size import Size
 from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.nnet.unshared import Windowed, merged
 from graphc.tensor.products.contraction import einsum
@@ -25,7 +26,7 @@ from graphc.tensor.weak import in_common_dtype
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 
 
 @parametrized
@@ -73,7 +74,7 @@ class CorrelationOp(Op):
             raise ValueError(f"images {images} and filters {filters} give {expected}, not {maps}")
         return images, filters, maps
 
-    def reach(self, offset: Sequence[int], maps: Shape) -> tuple[Any, ...]:
+    def reach(self, offset: Sequence[Size], maps: Shape) -> tuple[Any, ...]:
         """Return the key of the pixels that one element of a filter meets."""
         axes = zip(offset, maps[2:], self.steps, self.dilation)
         return (..., *[slice(k * d, k * d + (n - 1) * s + 1, s) for k, n, s, d in axes])

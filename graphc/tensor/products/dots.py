@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.scalar.holomorphic import holomorphic
 from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
 
 
-def check_inner_sizes(left: tuple[int, ...], right: tuple[int, ...]) -> None:
+def check_inner_sizes(left: tuple[Size, ...], right: tuple[Size, ...]) -> None:
     """Raise ``ValueError`` unless vectors, matrices or stacks of these shapes can be multiplied."""
     if left[-1] != right[max(len(right) - 2, 0)] or left[:-2] != right[:-2]:
         raise ValueError(f"shapes {left} and {right} do not line up for a product")

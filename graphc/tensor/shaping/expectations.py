@@ -9,6 +9,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.tensor.shaping.shapes import as_size
 from graphc.tensor.variable import TensorVariable
 
@@ -30,7 +31,7 @@ class CheckGradientShape(Op):
         return Apply(self, [gradient, *map(as_size, sizes)], [gradient.type.make_variable()])
 
     @staticmethod
-    def check(shape: Sequence[int], sizes: Sequence[int]) -> None:
+    def check(shape: Sequence[Size], sizes: Sequence[Size]) -> None:
         if any(own != size for own, size in zip(shape, sizes)):
             raise ValueError(
                 f"a variable of shape {tuple(sizes)} would get a gradient of shape {tuple(shape)}; "

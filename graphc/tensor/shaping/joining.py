@@ -10,6 +10,7 @@ import numpy as np
 
 from graphc.graph import Apply, Op
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.reductions.reduction import without_axes
 from graphc.tensor.shaping.shapes import get_vector_length, normalize_axis, size_at
@@ -41,7 +42,7 @@ class Join(Op):
         output = TensorType(parts[0].dtype, pattern).make_variable()
         return Apply(self, parts, [output])
 
-    def resolve(self, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    def resolve(self, shapes: Sequence[tuple[Size, ...]]) -> tuple[Size, ...]:
         """Return the output's shape, or raise ``ValueError``."""
         first, *others = (without_axes(shape, [self.axis]) for shape in shapes)
         if any(other != first for other in others):

@@ -11,6 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Constant, Op, Variable, disconnected
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import discrete_dtypes, dtype_name
 from graphc.tensor.elemwise import Elemwise, cast
@@ -139,7 +140,7 @@ class Reshape(Op):
         return Apply(self, [x, *map(as_size, sizes)], [output])
 
     @staticmethod
-    def resolve(shape: tuple[int, ...], sizes: Sequence[int]) -> tuple[int, ...]:
+    def resolve(shape: tuple[Size, ...], sizes: Sequence[Size]) -> tuple[Size, ...]:
         """Return the new shape with its -1 worked out, or raise ``ValueError``."""
         total, rest = math.prod(shape), math.prod(size for size in sizes if size != -1)
         resolved = tuple(total // rest if size == -1 and rest else size for size in sizes)

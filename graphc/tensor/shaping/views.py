@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphc.graph import Apply, Constant, Op
 from graphc.graph.op import Cells, Shapes
+from graphc.graph.size import Size
 from graphc.tensor.variable import TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
@@ -89,7 +90,7 @@ class Rebroadcast(Op):
             raise ValueError(f"expected one entry for each of {x.ndim} axes, got {len(self.shape)}")
         return Apply(self, [x], [x.type.clone(shape=self.shape).make_variable()])
 
-    def check(self, shape: tuple[int, ...]) -> None:
+    def check(self, shape: tuple[Size, ...]) -> None:
         for axis, (fixed, size) in enumerate(zip(self.shape, shape)):
             if fixed is not None and size != fixed:
                 raise ValueError(f"axis {axis} was declared of size {fixed}; got shape {shape}")

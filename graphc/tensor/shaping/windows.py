@@ -11,6 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply, Op, disconnected
 from graphc.graph.op import Cells, Shapes, parametrized
+from graphc.graph.size import AnySize, Size
 from graphc.tensor.creation.filled import alloc
 from graphc.tensor.indexing.keys import set_subtensor
 from graphc.tensor.shaping.shapes import as_size, constant_size, sizes_of
@@ -23,18 +24,23 @@ if TYPE_CHECKING:
 
 
 def window_layout(
-    shape: Sequence[int], strides: Sequence[int], sizes: Sequence[int], steps: Sequence[int]
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    shape: Sequence[AnySize],
+    strides: Sequence[AnySize],
+    sizes: Sequence[AnySize],
+    steps: Sequence[AnySize],
+) -> tuple[tuple[AnySize, ...], tuple[AnySize, ...]]:
     """Return the shape and strides of an array's windows: leading axes, places, then offsets."""
     if min(*sizes, *steps) < 1:
         raise ValueError(f"window sizes {tuple(sizes)} and steps {tuple(steps)} must be positive")
     lead = len(shape) - len(sizes)
     counts = [max((n - size) // step + 1, 0) for n, size, step in zip(shape[lead:], sizes, steps)]
     jumps = [stride * step for stride, step in zip(strides[lead:], steps)]
-    return (*shape[:lead], *counts, *sizes), (*strides[:lead], *jumps, *strides[lead:])
+    return tuple(itertools.chain(shape[:lead], counts, sizes)), tuple(
+        itertools.chain(strides[:lead], jumps, strides[lead:])
+    )
 
 
-def disjoint_parts(sizes: Sequence[int], steps: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+def disjoint_parts(sizes: Sequence[Size], steps: Sequence[Size]) -> Iterator[tuple[Any, ...]]:
     """Yield keys that split the windows' offsets into parts within which no windows overlap."""
     cuts = [[slice(k, k + step) for k in range(0, size, step)] for size, step in zip(sizes, steps)]
     return ((..., *key) for key in itertools.product(*cuts))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from graphc.backends.ir.program.steps import Launch, Repeat, Step, Steps, Transfer
-from graphc.backends.ir.sizes import smaller
+from graphc.backends.ir.sizes import Real, smaller
 from graphc.backends.machine import Machines, Place
 
 
-def own_nanoseconds(step: Step, machines: Machines) -> float:
+def own_nanoseconds(step: Step, machines: Machines) -> Real:
     """Estimate a launch or a transfer, from start to end. Any other step counts as nothing."""
     if isinstance(step, Transfer):
         costs = machines[Place.DEVICE].costs
@@ -19,9 +19,9 @@ def own_nanoseconds(step: Step, machines: Machines) -> float:
     return machine.costs.launch_nanoseconds + step.nanoseconds / cores
 
 
-def nanoseconds(steps: Steps, machines: Machines) -> float:
+def nanoseconds(steps: Steps, machines: Machines) -> Real:
     """Estimate the most that some steps take: all steps of each loop, and both sides of each branch."""
-    total: float = 0
+    total: Real = 0
     for step in steps:
         if isinstance(step, Launch) or not step.blocks:
             total += own_nanoseconds(step, machines)

@@ -11,7 +11,7 @@ from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program.counters import Counter
 from graphc.backends.ir.program.failures import Error, Failure, NeedsHost, out_of_range
 from graphc.backends.ir.program.storage import Storage, View
-from graphc.backends.ir.sizes import Size, SizeTable
+from graphc.backends.ir.sizes import Real, Size, SizeTable
 from graphc.backends.machine import Place
 from graphc.graph import Apply
 
@@ -74,7 +74,7 @@ class Launch(Step):
     scalars: tuple[Size, ...]
     groups: Size
     group_size: int
-    nanoseconds: float
+    nanoseconds: Real
     """Roughly, on one core of a CPU or on a whole GPU."""
     failures: tuple[Failure, ...]
     is_plain: bool = False
@@ -270,7 +270,7 @@ def launches_in(steps: Steps, is_merged: bool = False) -> Iterator[Launch]:
             yield from launches_in(block, is_merged or isinstance(step, Merged))
 
 
-def pinned_by(steps: Steps) -> set[Storage]:
+def given_to_sources(steps: Steps) -> set[Storage]:
     """Return the storages that a user's kernel gets, and so with no offset."""
     sources = tuple(step for step in all_steps(steps) if isinstance(step, SourceLaunch))
     return {view.memory for view in views_in(sources)}

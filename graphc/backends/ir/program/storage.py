@@ -40,6 +40,8 @@ class Storage:
     """A constant's, flat."""
     is_aligned: bool = True
     """Only an argument on a device may start in the middle of a vector."""
+    is_pinned: bool = False
+    """Whether it is host memory that a device's driver has made."""
 
     @property
     def is_placed(self) -> bool:

@@ -45,8 +45,6 @@ from graphc.graph import Apply
 
 _TASK = ir.Var("merged_task")
 _WIDEST = np.dtype(f"V{WIDEST_LOAD}")
-_GROUPS_PER_UNIT = 4
-"""So many large work-groups run on a unit at once."""
 
 
 class Tasks(NamedTuple):
@@ -79,7 +77,7 @@ def launched(steps: Steps, shared: Set[Storage], machines: Machines) -> Steps:
 
 
 def _bytes_touched(steps: Steps, storages: Set[Storage]) -> Size:
-    total = 0
+    total: Size = 0
     for step in steps:
         inside = sum(_bytes_touched(block, storages) for block in step.blocks)
         total += inside * step.count if isinstance(step, Repeat) else inside
@@ -125,8 +123,9 @@ def _in_kernel(
     work = merger.one_of(_TASK, ends, works)
     body = (between(_TASK, number, merger.size(ends[-1]), *work, by=merger.size(slots)),)
     if isinstance(merger, GroupMerger):
-        each, at_once = nanoseconds_in_one_group(tasks[0].steps, machine), _GROUPS_PER_UNIT
-        duration = each * ceil_div(ends[-1], smaller(slots, at_once * machine.units))
+        each = nanoseconds_in_one_group(tasks[0].steps, machine)
+        at_once = machine.busy_items // merger.size_of_group
+        duration = each * ceil_div(ends[-1], smaller(slots, at_once))
         return merger.in_each_group((ir.Let(number, GROUP), *body), (whole,), slots, duration)
     groups, size = gpu.spread(slots, machine, gpu.SMALL_GROUP)
     each = nanoseconds(tasks[0].steps) * machine.costs.work_item_slowness

@@ -35,7 +35,7 @@ from graphc.backends.ir.program.steps import (
     views_in,
 )
 from graphc.backends.ir.program.storage import Storage, View, motion
-from graphc.backends.ir.sizes import Size, ceil_div, larger
+from graphc.backends.ir.sizes import Real, Size, ceil_div, larger
 from graphc.backends.ir.strided import Strided
 from graphc.backends.lower.merging.items import ItemMerger
 from graphc.backends.lower.merging.merger import Around, written_temporaries
@@ -51,8 +51,6 @@ from graphc.backends.schedule.transforms.embedding import (
 GROUP, _ELEMENT = ir.Var("merged_group"), ir.Var("merged_element")
 _LOCAL_ROOMS = 256, 2048, 16384
 """The bytes that a value may get in local memory. Each has a guard, so there are few."""
-_ROUND_NANOSECONDS = 300
-"""A load from the device's memory, and a barrier."""
 
 
 def group_size(machine: Machine) -> int:
@@ -92,12 +90,12 @@ def can_embed_all(steps: Steps, machine: Machine) -> bool:
     return is_each and 2 * local_bytes(launches, machine) <= machine.local_bytes
 
 
-def nanoseconds_in_one_group(steps: Steps, machine: Machine) -> float:
-    total: float = 0
+def nanoseconds_in_one_group(steps: Steps, machine: Machine) -> Real:
+    total: Real = 0
     for step in steps:
         if isinstance(step, Launch):
             own = step.nanoseconds * (machine.costs.work_item_slowness if step.is_plain else 1)
-            total += (own + _ROUND_NANOSECONDS) * groups_needed(step, machine)
+            total += (own + machine.costs.latency_nanoseconds) * groups_needed(step, machine)
         else:
             inside = sum(nanoseconds_in_one_group(block, machine) for block in step.blocks)
             total += inside * step.count if isinstance(step, Repeat) else inside
@@ -187,7 +185,7 @@ class GroupMerger(ItemMerger):
             since.append(step)
         return *block, ir.Barrier(is_global=True)
 
-    def in_each_group(self, body: ir.Block, steps: Steps, groups: Size, duration: float) -> Inlined:
+    def in_each_group(self, body: ir.Block, steps: Steps, groups: Size, duration: Real) -> Inlined:
         loop = count_up(GROUP, self.size(groups), body, ir.LoopKind.GROUP)
         return self.finished((loop,), steps, groups, self.size_of_group, duration)
 
@@ -204,7 +202,8 @@ def conflicts(a: Step, b: Step) -> bool:
 def side_by_side(chains: Sequence[Steps], machine: Machine) -> Inlined:
     """Return the launch of independent chains. One of a single launch keeps all its groups."""
     steps = tuple(step for chain in chains for step in chain)
-    merger, ends, works, longest = GroupMerger(steps, machine), [0], list[ir.Block](), 0.0
+    merger, ends, works = GroupMerger(steps, machine), list[Size]([0]), list[ir.Block]()
+    longest: Real = 0
     for chain in chains:
         if len(chain) == 1 and isinstance(launch := chain[0], Launch):
             count, duration = groups_needed(launch, machine), launch.nanoseconds

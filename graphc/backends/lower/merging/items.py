@@ -25,7 +25,7 @@ from graphc.backends.ir.program.steps import (
     all_steps,
     views_in,
 )
-from graphc.backends.ir.sizes import Size, larger
+from graphc.backends.ir.sizes import Real, Size, largest
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.lower.merging.merger import Around, Merger
 from graphc.backends.machine import Machine
@@ -43,7 +43,7 @@ class ItemMerger(Merger):
         self.read = {x.counter for x in all_steps(steps) if isinstance(x, Read)}
         counts = [x.count for x in all_steps(steps) if isinstance(x, Repeat)]
         self.is_narrow = all(x.is_plain or x.kernel.index_bits == 32 for x in self.launches)
-        self.is_narrow &= gpu.is_narrow([*views_in(steps)], functools.reduce(larger, counts, 1))
+        self.is_narrow &= gpu.is_narrow([*views_in(steps)], largest(counts))
 
     def row(self, phase: Phase) -> ir.Expression:
         """After a fault, an index that was read may be out of range."""
@@ -87,7 +87,7 @@ class ItemMerger(Merger):
         return _kernel(body, self.is_narrow, self.machine.nests_barriers, signs)
 
     def finished(
-        self, body: ir.Block, steps: Steps, groups: Size, group_size: int, nanoseconds: float
+        self, body: ir.Block, steps: Steps, groups: Size, group_size: int, nanoseconds: Real
     ) -> Inlined:
         given = self.arguments(kernel := self.kernel(body))
         arguments = *given, groups, group_size, nanoseconds, tuple(self.failures)

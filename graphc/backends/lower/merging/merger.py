@@ -40,7 +40,7 @@ from graphc.backends.ir.program.steps import (
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
-from graphc.backends.ir.sizes import Size, are_plain, identity, smaller
+from graphc.backends.ir.sizes import Real, Size, are_plain, fixed, identity, smaller
 from graphc.backends.ir.strided import Strided
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.machine import Machine
@@ -54,9 +54,9 @@ _STEP_NANOSECONDS = 1
 _POINTER_BYTES, _SPARE_POINTERS = 16, 4
 
 
-def nanoseconds(steps: Steps) -> float:
+def nanoseconds(steps: Steps) -> Real:
     """Estimate the most that some launches, loops and choices take."""
-    total = 0.0
+    total: Real = 0
     for step in steps:
         if isinstance(step, Launch):
             total += step.nanoseconds + _STEP_NANOSECONDS
@@ -96,7 +96,7 @@ class Merger:
         """Give those that are small enough a private array."""
         for storage, dtype in storages.items():
             if are_plain([storage.nbytes]) and storage.nbytes <= _MOST_PRIVATE_BYTES:
-                length, name = storage.nbytes // dtype.itemsize, f"own{len(self.private)}"
+                length, name = fixed(storage.nbytes) // dtype.itemsize, f"own{len(self.private)}"
                 self.private[storage] = ir.Pointer(name, dtype, ir.Space.PRIVATE, length)
 
     def size(self, size: Size | Moving) -> ir.Expression:
@@ -104,7 +104,7 @@ class Merger:
             moves = (self.row(x) * self.size(step) for x, step in zip(size.phases, size.strides))
             return sum(moves, self.size(size.base))
         if are_plain([size]):
-            return ir.Literal(size)
+            return ir.Literal(fixed(size))
         var = ir.Var(f"{self.prefix}{len(self.sizes)}")
         return self.sizes.setdefault(identity(size), (var, size))[0]
 

@@ -53,7 +53,12 @@ class _Windows:
 
     @classmethod
     def of(
-        cls, images: View, filters: View, maps: View, steps: Sequence[int], dilation: Sequence[int]
+        cls,
+        images: View,
+        filters: View,
+        maps: View,
+        steps: Sequence[Size],
+        dilation: Sequence[Size],
     ) -> _Windows:
         """Build the views from arrays whose first axis is the group."""
         taps, positions, space = filters.shape[3:], maps.shape[3:], images.strides[3:]
@@ -143,13 +148,13 @@ class _Phase:
     """One phase of a polyphase decomposition: the taps along an axis that reach the same pixels."""
 
     taps: slice
-    count: int
+    count: Size
     dilation: int
     first_pixel: int
     step: int
 
     @property
-    def halo(self) -> int:
+    def halo(self) -> Size:
         return (self.count - 1) * self.dilation
 
     def pixels(self, positions: Size) -> slice:

@@ -51,7 +51,8 @@ def _reduction_tree(plan: Plan, updates: View, order: View, fold: Reduce, machin
     """Return the levels of a ``FAN``-ary tree of sums over the sorted updates, concatenated."""
     picks, width = updates.shape
     sums = plan.allocate([larger(picks // (FAN - 1), 1), width], fold.dtype)
-    rows, start = picks // FAN, 0
+    rows = picks // FAN
+    start: Size = 0
     operands = [updates[:, None, None], order.view([rows, FAN, 1], [FAN, 1, 0])]
     while rows:
         level = sums.view([rows, 1, width], [width, 0, 1], start * width)

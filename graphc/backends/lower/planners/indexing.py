@@ -11,6 +11,7 @@ from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View, known_ints
+from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.moving import sliced
 from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
@@ -56,7 +57,7 @@ def _aligned(table: View, indices: Sequence[View]) -> tuple[View, list[View]]:
     return table[(*[slice(None)] * count, *[None] * rank)], [index[trailing] for index in indices]
 
 
-def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> None:
+def check_bounds(plan: Plan, shape: Sequence[Size], indices: Sequence[View]) -> None:
     """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
     if all(index.size for index in indices):
         for size, index in zip(shape, indices):
@@ -65,7 +66,7 @@ def check_bounds(plan: Plan, shape: Sequence[int], indices: Sequence[View]) -> N
             plan.run(Loop(index.shape, body, (table, index), (plan.allocate(index.shape, "bool"),)))
 
 
-def _gather(plan: Plan, x: View, indices: Sequence[View], shape: tuple[int, ...]) -> View:
+def _gather(plan: Plan, x: View, indices: Sequence[View], shape: tuple[Size, ...]) -> View:
     result, (table, subscripts) = plan.allocate(shape, x.dtype), _aligned(x, indices)
     body = body_of(Lookup(), *[v.dtype for v in (x, *indices)])
     if result.size:
@@ -82,7 +83,7 @@ def plan_gather(plan: Plan, node: Apply, x: View, *indices: View) -> View:
 
 
 def _scatter(
-    plan: Plan, op: Scatter, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
+    plan: Plan, op: Scatter, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
 ) -> None:
     (table, subscripts), rank = _aligned(x, indices), indices[0].ndim
     body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
@@ -101,7 +102,7 @@ def _scatter(
         _compensated_scatter(plan, x, y, indices, shape)
 
 
-def _are_distinct(indices: Sequence[View], picks: tuple[int, ...]) -> bool:
+def _are_distinct(indices: Sequence[View], picks: tuple[Size, ...]) -> bool:
     return math.prod(picks) == 1 or any(
         index.memory.kind is Kind.POSITIONS and index.shape == picks and index.is_dense()
         for index in indices
@@ -129,7 +130,7 @@ def _compensated_put(count: int) -> Callable[..., list[ScalarVariable]]:
 
 
 def _last_occurrences(
-    plan: Plan, sizes: Sequence[int], indices: Sequence[View], picks: tuple[int, ...]
+    plan: Plan, sizes: Sequence[Size], indices: Sequence[View], picks: tuple[Size, ...]
 ) -> View:
     """For each index, return the position of its last occurrence. ``last`` needs no clearing."""
     last = plan.allocate(sizes, "int64")
@@ -138,7 +139,7 @@ def _last_occurrences(
 
 
 def _compensated_scatter(
-    plan: Plan, x: View, y: View, indices: Sequence[View], shape: tuple[int, ...]
+    plan: Plan, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
 ) -> None:
     """Scatter-add with compensated summation, for dtypes that would lose small terms."""
     count, rank = len(indices), indices[0].ndim

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphc import scalar
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.bodies import body_for
 from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.planners.registry import planner
@@ -21,16 +22,16 @@ from graphc.tensor.lowered.region import from_domain, to_domain
 from graphc.tensor.reductions.reduction import ArgExtremum, without_axes
 
 
-def domain_of(node: Apply, operands: Sequence[View]) -> tuple[int, ...]:
+def domain_of(node: Apply, operands: Sequence[View]) -> tuple[Size, ...]:
     return broadcast_shapes([x.broadcastable for x in node.inputs], [x.shape for x in operands])
 
 
 def _run_body(
     plan: Plan,
     node: Apply,
-    shape: tuple[int, ...],
+    shape: tuple[Size, ...],
     operands: Sequence[View],
-    shapes: Sequence[Sequence[int]],
+    shapes: Sequence[Sequence[Size]],
 ) -> list[View]:
     """Add a node's loop. Results that are not in place get the memory order of the operands."""
     body, overwrites = body_for(node), node.op.destroy_map
@@ -51,7 +52,7 @@ def plan_elemwise(plan: Plan, node: Apply, *operands: View) -> list[View]:
     return _run_body(plan, node, shape, operands, [shape] * node.nout)
 
 
-def _keepdims(shape: Sequence[int], axes: Sequence[int]) -> list[int]:
+def _keepdims(shape: Sequence[Size], axes: Sequence[int]) -> list[Size]:
     return [1 if axis in axes else size for axis, size in enumerate(shape)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphc.backends.ir.program.steps import Transfer
 from graphc.backends.ir.program.storage import Kind, View, known, known_ints
+from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan, fresh_order, layout_order
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.machine import Place
@@ -111,7 +112,8 @@ def plan_vector(plan: Plan, node: Apply[MakeVector], *items: View) -> View:
 
 @planner(Join)
 def plan_join(plan: Plan, node: Apply[Join], *parts: View) -> View:
-    shape, start, axis = node.op.resolve([part.shape for part in parts]), 0, node.op.axis
+    shape, axis = node.op.resolve([part.shape for part in parts]), node.op.axis
+    start: Size = 0
     result = plan.allocate(shape, parts[0].dtype, fresh_order(plan, shape) if axis else None)
     for part in parts:
         plan.copy(result[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))], part)

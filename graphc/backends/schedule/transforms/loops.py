@@ -24,10 +24,10 @@ from graphc.backends.schedule.transforms.base import Transform
 
 @dataclass(frozen=True)
 class Split(Transform):
-    """Cut a loop into ``count`` pieces of ``span`` steps. The last takes all that is left."""
+    """Cut a loop into ``count`` tiles of ``span`` steps. The last takes all that is left."""
 
     var: Var
-    piece: Var
+    tile: Var
     span: Expression
     count: Expression | None = None
     """By default, so many that the last is no longer than the others."""
@@ -40,14 +40,14 @@ class Split(Transform):
         return rewrite_loops(body, self.var, self._split)
 
     def _split(self, loop: For) -> Iterator[Statement]:
-        piece, span = self.piece, self.span
-        start, stop = Var(f"{piece.name}_start"), Var(f"{piece.name}_stop")
+        tile, span = self.tile, self.span
+        start, stop = Var(f"{tile.name}_start"), Var(f"{tile.name}_stop")
         count = self.count or (loop.stop - loop.start + (span - 1)) / span
         bounds = (
-            Let(start, loop.start + piece * span),
-            Let(stop, select(piece + 1 < count, start + span, loop.stop)),
+            Let(start, loop.start + tile * span),
+            Let(stop, select(tile + 1 < count, start + span, loop.stop)),
         )
-        yield count_up(piece, count, (*bounds, dataclasses.replace(loop, start=start, stop=stop)))
+        yield count_up(tile, count, (*bounds, dataclasses.replace(loop, start=start, stop=stop)))
 
 
 @dataclass

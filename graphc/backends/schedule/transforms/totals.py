@@ -48,11 +48,11 @@ class Privatize(Transform):
 class Cut(Transform):
     """Run a kernel that only reduces ``count`` times, each for ``span`` steps of the loops over ``var``.
 
-    Each piece stores its totals one of ``strides`` after the last. They must be combined afterwards.
+    Each part stores its totals one of ``strides`` after the last. They must be combined afterwards.
     """
 
     var: ir.Var
-    piece: ir.Var
+    part: ir.Var
     span: ir.Expression
     count: ir.Expression
     totals: tuple[ir.Pointer, ...]
@@ -63,16 +63,16 @@ class Cut(Transform):
         return self.span, self.count, *self.strides
 
     def rewritten(self, body: ir.Block) -> ir.Block:
-        return (count_up(self.piece, self.count, rewrite(body, self._of_piece)),)
+        return (count_up(self.part, self.count, rewrite(body, self._of_part)),)
 
-    def _of_piece(self, statement: ir.Statement) -> Iterator[ir.Statement]:
+    def _of_part(self, statement: ir.Statement) -> Iterator[ir.Statement]:
         match statement:
             case ir.For(self.var, _, stop):
-                start = self.piece * self.span
+                start = self.part * self.span
                 stop = at_most(start + self.span, stop)
                 yield dataclasses.replace(statement, start=start, stop=stop)
             case ir.Store(total, value) if total.pointer in self.totals:
-                shift = self.piece * self.strides[self.totals.index(total.pointer)]
+                shift = self.part * self.strides[self.totals.index(total.pointer)]
                 yield ir.Store(dataclasses.replace(total, index=total.index + shift), value)
             case _:
                 yield statement
