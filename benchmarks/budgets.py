@@ -88,12 +88,17 @@ def _accesses(block, values, items):
 
 
 def _traffic(launch):
-    """A merged kernel's views do not say how much of a storage it takes, so all of it counts."""
-    sizes = collections.Counter()
-    for x in launch.views:
+    """Count what is loaded and what is stored, each once. Where a view's size is lost, take its storage's."""
+    kernel, sizes = launch.kernel, collections.Counter()
+    uses = collections.Counter(x.pointer for x in walk(*kernel.body) if isinstance(x, ir.Load))
+    stores = collections.Counter(
+        x.target.pointer for x in walk(*kernel.body) if isinstance(x, ir.Store)
+    )
+    for pointer, x in zip(kernel.pointers, launch.views):
         distinct = math.prod(n for n, step in zip(x.shape, x.steps) if step) * x.dtype.itemsize
-        sizes[x.memory] += distinct or x.memory.nbytes
-    return sum(min(nbytes, storage.nbytes) for storage, nbytes in sizes.items())
+        for way, pointers in enumerate((uses - stores, stores)):
+            sizes[x.memory, way] += (distinct or x.memory.nbytes) * (pointer in pointers)
+    return sum(min(nbytes, storage.nbytes) for (storage, _), nbytes in sizes.items())
 
 
 @dataclasses.dataclass
@@ -112,6 +117,8 @@ class Budget:
     double_kernels: int = 0
     bytes_given: int = 0
     """Of the arguments and the results, without the shared values."""
+    least_bytes: int = 0
+    """What any program must load and store: the arguments, the results, and each state twice."""
     most_groups: int = 0
     temporary_bytes: int = 0
     """Of the largest temporary."""
@@ -210,6 +217,7 @@ def budget_of(formula, data, n_states=0, machine=LARGE_GPU):
     budget.bytes_given = sum(
         x.nbytes for x in (*data[n_states:], *map(values.get, fgraph.outputs[:count]))
     )
+    budget.least_bytes = budget.bytes_given + 2 * sum(x.nbytes for x in data[:n_states])
     return budget
 
 
@@ -223,13 +231,16 @@ def main():
     parser.add_argument("names", nargs="*", help="workloads or sets; default: all")
     parser.add_argument("--no-fp64", action="store_true", help="for a GPU without float64")
     options = parser.parse_args()
-    print("| workload | launches | waits | bytes moved | fewest groups | serial work |")
-    print("| --- |" + " --: |" * 5)
+    print(
+        "| workload | launches | waits | bytes moved | fewest groups | serial work | traffic / least |"
+    )
+    print("| --- |" + " --: |" * 6)
     for workload in WORKLOADS.values():
         if not options.names or {workload.name, workload.group} & set(options.names):
             data = workload.data(np.random.default_rng(0), 1)
             budget = workload_budget(workload, data, not options.no_fp64)
             cells = ["-" if x is None else f"{x:,}" for x in [*vars(budget).values()][:5]]
+            cells.append(f"{budget.global_bytes / budget.least_bytes:.1f}")
             print(f"| {workload.name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -20,7 +20,6 @@ _BUILT_INS = """
 #define get_local_id(axis) __builtin_amdgcn_workitem_id_x()
 #define get_group_id(axis) __builtin_amdgcn_workgroup_id_x()
 #define GROUP_SIZE __builtin_amdgcn_workgroup_size_x()
-#define get_global_size(axis) __builtin_amdgcn_grid_size_x()
 #define FENCE_FOR(order) __builtin_amdgcn_fence(order, "workgroup")
 #define barrier(flags) \
     (FENCE_FOR(__ATOMIC_RELEASE), __builtin_amdgcn_s_barrier(), FENCE_FOR(__ATOMIC_ACQUIRE))
@@ -28,10 +27,9 @@ _BUILT_INS = """
 #define get_local_id(axis) __nvvm_read_ptx_sreg_tid_x()
 #define get_group_id(axis) __nvvm_read_ptx_sreg_ctaid_x()
 #define GROUP_SIZE __nvvm_read_ptx_sreg_ntid_x()
-#define get_global_size(axis) (GROUP_SIZE * __nvvm_read_ptx_sreg_nctaid_x())
 #define barrier(flags) __syncthreads()
 #endif
-#define get_global_id(axis) (get_group_id(0) * GROUP_SIZE + get_local_id(0))
+#define get_local_size(axis) GROUP_SIZE
 #define sqrt(x) __builtin_elementwise_sqrt(x)
 #define select(no, yes, condition) ((condition) ? (yes) : (no))
 #define atomic_cmpxchg(place, old, new) __sync_val_compare_and_swap(place, old, new)

@@ -22,6 +22,12 @@ LAUNCHES = {
     "recurrence": 1, "mixture": 14, "n_body": 4, "column_statistics": 6, "symmetrize": 1,
     "manhattan": 1, "wider_kalman": 30, "garch": 10, "oscillators": 30,
 }  # fmt: skip
+TRAFFIC = {
+    **{name: 1.1 for name, each in WORKLOADS.items() if each.group == "fusion"},
+    "layernorm_grad": 2.1, "mlp": 3, "dense_relu": 2.3, "depthwise": 3.7, "resnet": 42, "lenet": 80,
+    "gpt": 40, "attention": 17.1,
+}  # fmt: skip
+"""Bytes through global memory, over the least that any program moves."""
 RECURRENCES = {"recurrence", "garch"}
 """One work-item takes all steps of these loops, as each needs the one before."""
 
@@ -44,6 +50,8 @@ def test_workloads(name, fp64, rng):
     is_single = all(x.dtype != "float64" for x in data)
     assert_fills_the_device(budget, is_single or not fp64, name in RECURRENCES)
     assert budget.launches <= LAUNCHES[name]
+    if name in TRAFFIC and (fp64 or is_single):
+        assert 0.99 <= budget.global_bytes / budget.least_bytes <= TRAFFIC[name]
     if not (fp64 or is_single):  # the host has the float64
         assert budget.waits <= 6
         assert budget.bytes_moved <= 5 * 500 * 500 * 8

@@ -135,6 +135,7 @@ def test_results(formula, gpu, run, rng):
     ("formula", "dtype", "shapes", "launches", "groups"),
     [
         (attention, "float32", [(7, 937, 40)] * 3, 1, 100),
+        (attention, "float32", [(12, 5001, 40)] * 3, 1, 100),
         (filters, "float64", [(3, 3), (20_000, 50, 3)], 4, 300),
         (filters, "float64", [(8, 8), (3000, 50, 8)], 4, 3000),
         (chains, "float32", [(100, 100), (300, 100)], 4, 300),

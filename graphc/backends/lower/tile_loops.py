@@ -19,6 +19,8 @@ from graphc.backends.machine import Machines, Place
 
 _GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
 _GPU_GRAIN = 64
+_LEAST_SAVING = 8
+"""Tiles that exceed the cache may still take one part in so many of the whole."""
 _GROUP_EXPANSION = 2
 """One work-group's products are slower, so the tiles must save this many times the other traffic."""
 
@@ -177,7 +179,7 @@ class _Tiles:
 def _in_groups(
     machines: Machines, grid: Grid, steps: Sequence[_TiledStep], made: Mapping[Storage, int]
 ) -> Steps | None:
-    """Give each tile to one of a GPU's work-groups, if enough of them fit in the budget to fill it."""
+    """Give each tile to one of a GPU's work-groups, if there is room for enough to fill it."""
     machine = machines[grid.place]
     units, line = machine.units, grid.columns * sum(made.values())
     others = {x.memory for each in steps for x in views_in((each.step,))} - made.keys()
@@ -188,7 +190,8 @@ def _in_groups(
         room = smaller(
             machine.unit_cache_bytes * units // (rows * line), machine.heavy_groups_per_unit * units
         )
-        slots = smaller(grid.matrices * ceil_div(grid.rows, rows), room)
+        count = grid.matrices * ceil_div(grid.rows, rows)
+        slots = smaller(count, larger(room, smaller(count // _LEAST_SAVING, units)))
         if 4 * slots >= 3 * units:
             tiles = _Tiles(grid, steps, made, rows)
             return distributed(steps[-1].step.node, tiles.tasks(), others, machines, slots)
