@@ -13,7 +13,7 @@ from graphc.scalar.dtypes import all_dtypes
 from tests.backends.families import FAMILIES
 from tests.backends.functions import compare_every_function
 
-_KEYWORD = re.compile(r"sizeof|defined|aligned|as_\w+")
+_KEYWORD = re.compile(r"sizeof|defined|aligned|vec_type_hint|as_\w+")
 _CALL = re.compile(r"(?<![\w#])([a-z]\w*(?:##part)?)\(")
 _WIDTH_CHECKS = """
 #define NARROW(x) sizeof(char[sizeof(x) <= 32 ? 1 : -1])
@@ -25,7 +25,7 @@ _WIDTH_CHECKS = """
 
 def check_built_in_calls(source, device):
     """Have the compiler measure what goes into and out of each function that the source lacks."""
-    own = set(re.findall(r"(?m)^(?:INLINE|OUTLINE|static|kernel|void)\b.*?(\w+)\((?!\()", source))
+    own = set(re.findall(r"(?m)^(?:INLINE|OUTLINE|VECTORIZED|static|kernel|void)\b.*?(\w+)\((?!\()", source))
 
     def checked(call):
         if (name := call[1]) in own or _KEYWORD.fullmatch(name):
@@ -36,7 +36,7 @@ def check_built_in_calls(source, device):
     for_others = for_cpu.replace("#if defined(__clang__) &&", "#if 0 &&")
     assert for_others != for_cpu
     for text in (for_cpu, for_others):
-        device.modules.build(text, ["-w"])
+        device.modules.build(text, device.build_options)
 
 
 @pytest.mark.parametrize(
