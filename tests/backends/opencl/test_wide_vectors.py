@@ -13,7 +13,7 @@ from graphc.scalar.dtypes import all_dtypes
 from tests.backends.families import FAMILIES
 from tests.backends.functions import compare_every_function
 
-_KEYWORD = re.compile(r"sizeof|defined|aligned|vec_type_hint|as_\w+")
+_KEYWORD = re.compile(r"sizeof|defined|aligned|as_\w+")
 _CALL = re.compile(r"(?<![\w#])([a-z]\w*(?:##part)?)\(")
 _WIDTH_CHECKS = """
 #define NARROW(x) sizeof(char[sizeof(x) <= 32 ? 1 : -1])
@@ -36,7 +36,12 @@ def check_built_in_calls(source, device):
     for_others = for_cpu.replace("#if defined(__clang__) &&", "#if 0 &&")
     assert for_others != for_cpu
     for text in (for_cpu, for_others):
-        device.modules.build(text, device.build_options)
+        program = device.cl._cl._Program(device.context, text)
+        try:
+            program.compile(b"-w -cl-opt-disable", [device.queue.device], [])
+        except device.cl.Error:
+            log = program.get_build_info(device.queue.device, device.cl.program_build_info.LOG)
+            raise AssertionError(log) from None
 
 
 @pytest.mark.parametrize(
@@ -68,5 +73,5 @@ def test_the_check_finds_a_planted_call(call, device):
         return f"{module_source([])}\n{body}"
 
     check_built_in_calls(source("log10(x.lo)"), device)
-    with pytest.raises(graphc.errors.KernelBuildError, match="negative"):
+    with pytest.raises(AssertionError, match="negative"):
         check_built_in_calls(source(call), device)
