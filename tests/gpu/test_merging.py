@@ -157,3 +157,34 @@ def test_attention_takes_memory_in_proportion_to_its_tokens(formula):
         for tokens in (3000, 30_000)
     )
     assert many <= 10 * few
+
+
+@pytest.mark.parametrize("gpu", ["itself"], indirect=True)
+@pytest.mark.parametrize("formula", [attention, chains, shifts], ids=lambda x: x.__name__)
+def test_a_merged_program_can_be_printed_and_profiled(formula, gpu, rng, capsys):
+    data = arrays(rng, *PROGRAMS[formula])
+    inputs = [T.tensor(x.dtype.name, [False] * x.ndim) for x in data]
+    with graphc.change_flags(floatX="float32"):
+        f = graphc.function(inputs, formula(*inputs), profile=True)
+    f(*data)
+    f.profile.summary()
+    assert "test_merging.py" in "".join(capsys.readouterr())
+    assert "launch k0" in f.program_ir() and "merged_" in f.kernel_source()
+    assert "test_merging.py" in str(graphc.explain(f))
+
+
+@pytest.mark.parametrize("gpu", ["large"], indirect=True)
+def test_a_fault_of_one_example_names_its_line(gpu, rng):
+    table, picks = T.fmatrix(), T.ltensor3()
+
+    def walk(row, own):
+        return graphc.scan(lambda pick, x: T.tanh(x[pick]) - x.mean() / 2, [own], [row])[0][-1]
+
+    ends = graphc.vmap(walk)(table, picks)
+    f = graphc.function([table, picks], ends)
+    rows, indices = arrays(rng, "float32", (300, 5))[0], rng.integers(0, 5, (300, 40, 5))
+    np.testing.assert_allclose(f(rows, indices), ends.eval({table: rows, picks: indices}), 0, 1e-3)
+    indices[277, 31, 2] = 5
+    with pytest.raises(IndexError) as raised:
+        f(rows, indices)
+    assert "ends = graphc.vmap" in raised.value.__notes__[0]

@@ -19,7 +19,7 @@ LIMITS = {"large": {}, "small": {"OCLGRIND_MAX_WGSIZE": "16", "OCLGRIND_LOCAL_ME
         ("test_kernels.py", "not (families or each_axis)"),
         ("test_kernels.py", "each_axis and 301"),
         ("test_calls.py", "not (factors or smaller_groups or pinned)"),
-        ("test_merging.py", "not attention"),
+        ("test_merging.py", "not (attention or fault)"),
     ],
 )
 def test_oclgrind_reports_nothing(name, chosen, pose, python, program, tmp_path):

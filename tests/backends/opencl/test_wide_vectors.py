@@ -25,7 +25,11 @@ _WIDTH_CHECKS = """
 
 def check_built_in_calls(source, device):
     """Have the compiler measure what goes into and out of each function that the source lacks."""
-    own = set(re.findall(r"(?m)^(?:INLINE|OUTLINE|VECTORIZED|static|kernel|void)\b.*?(\w+)\((?!\()", source))
+    own = set(
+        re.findall(
+            r"(?m)^(?:INLINE|OUTLINE|VECTORIZED|static|kernel|void)\b.*?(\w+)\((?!\()", source
+        )
+    )
 
     def checked(call):
         if (name := call[1]) in own or _KEYWORD.fullmatch(name):

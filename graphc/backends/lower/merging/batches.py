@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator, Set
 from typing import cast
 
-from graphc.backends.ir.loop import Loop, reductions
+from graphc.backends.ir.loop import Loop
 from graphc.backends.ir.program import durations
 from graphc.backends.ir.program.counters import Counter, Moving, Phase
 from graphc.backends.ir.program.rewriting import map_blocks, redirected, rewrite_blocks
@@ -21,7 +21,6 @@ from graphc.backends.ir.program.steps import (
     Steps,
     all_steps,
     views_in,
-    written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion, moved
 from graphc.backends.ir.sizes import Size, fixed, hint
@@ -29,119 +28,40 @@ from graphc.backends.ir.strided import Strided
 from graphc.backends.lower.builder import Plan, settled, settled_shape
 from graphc.backends.lower.factorizing import Factorization, factorize
 from graphc.backends.lower.merging.distribution import Tasks, distributed, launched
+from graphc.backends.lower.merging.independence import Batch, Dependent
 from graphc.backends.machine import Machines, Place
-from graphc.scalar.fused import Put
 
 _SMALLEST_BATCH, _MOST_GUESSES = 4, 6
 _MOST_COPIED_BYTES = 2048
 """An example has its own copy of a value up to this size, which may then stay out of memory."""
 
 
-class _Dependent(Exception):
-    """The examples are not known to be independent."""
-
-
-def _domain(step: Step) -> tuple[tuple[Size, ...], list[tuple[View, tuple[Size, ...]]]]:
-    """Return the axes that a step may be cut along, and each view with its strides along those."""
-    if isinstance(step, Factorization):
-        return step.stacks[0].shape[:1], [(x, x.steps[:1]) for x in step.stacks]
-    assert isinstance(step, Compute)
-    loop = step.loop
-    if any(isinstance(node.op, Put) for node in loop.body.nodes):
-        raise _Dependent
-    return loop.shape, [(x, loop.steps(x)) for x in (*loop.operands, *loop.results)]
-
-
-class _Batch:
-    """Finds the axis of each step along which the examples lie, starting from one."""
-
-    def __init__(self, loop: Repeat, first: Step, axis: int) -> None:
-        self.count, self.written = _domain(first)[0][axis], written_by((loop,))
-        self.axes, self.strides = dict[Step, int](), dict[Storage, Size]()
-        """For each storage that holds all examples' values, the elements between two of them."""
-        self._take(first, axis)
-        steps = [x for x in all_steps((loop,)) if isinstance(x, (Compute, Factorization))]
-        while sum(self._follow(x) for x in steps if x not in self.axes):
-            pass
-        for step in all_steps((loop,)):
-            self._check(step)
-
-    def _take(self, step: Step, axis: int) -> None:
-        (shape, views), self.axes[step] = _domain(step), axis
-        for view, steps in views:
-            if view.memory in self.written and steps[axis]:
-                self.strides.setdefault(view.memory, steps[axis] * (shape[axis] // self.count))
-
-    def _follow(self, step: Step) -> bool:
-        shape, views = _domain(step)
-        for view, steps in views:
-            for axis in range(len(shape)) if view.memory in self.strides else ():
-                if steps[axis] * shape[axis] == self.strides[view.memory] * self.count:
-                    self._take(step, axis)
-                    return True
-        return False
-
-    def _check(self, step: Step) -> None:
-        if step not in self.axes:
-            if any(x.memory in self.strides for x in (*step.reads, *step.writes)):
-                raise _Dependent
-            return
-        (shape, views), axis = _domain(step), self.axes[step]
-        if isinstance(step, Compute):
-            folded = [k for node in reductions(step.loop.body) for k in node.op.axes]
-            if axis in (*folded, *step.loop.serial):
-                raise _Dependent
-        if shape[axis] % self.count or any(y.memory not in self.strides for y in step.writes):
-            raise _Dependent
-        for view, steps in views:
-            stride = steps[axis] * (shape[axis] // self.count)
-            if view.memory in self.written and stride != self.strides.get(view.memory, 0):
-                raise _Dependent
-
-    def check_within_example(self, view: View) -> None:
-        """Require that the first example's view reaches no element of another's."""
-        stride, at = self.strides[view.memory], motion(view)
-        if stride <= 0:
-            raise _Dependent
-        whole = stride * self.count
-        counts = [x.period + (0 if x.is_ring else x.shift) for x in at.phases]
-        axes = zip((*counts, *view.shape), (*at.strides, *view.steps))
-        reaches = [(n - 1) * step for n, step in axes if step % whole]
-        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        is_inner = all(abs(step) < stride for step in (*at.strides, *view.steps) if step % whole)
-        if not is_inner or at.base % whole + low < 0 or at.base % whole + high >= stride:
-            raise _Dependent
-
-
 class _Example:
     """Makes one example's steps. It has copies of the small storages, and of those common to all."""
 
-    def __init__(self, batch: _Batch, loop: Repeat, machines: Machines) -> None:
+    def __init__(self, batch: Batch, loop: Repeat, machines: Machines) -> None:
         self.batch, self.phase = batch, Phase(Counter(), batch.count)
         self.machines, self.node = machines, loop.node
-        self.dtypes, self.copies = dict[Storage, View](), dict[Storage, Storage]()
+        self.views, self.copies = dict[Storage, View](), dict[Storage, Storage]()
         for view in (x for x in views_in((loop,)) if x.memory in batch.written):
-            if self.dtypes.setdefault(view.memory, view).dtype != view.dtype:
-                raise _Dependent
+            if self.views.setdefault(view.memory, view).dtype != view.dtype:
+                raise Dependent
         stacks = {
             x.memory for x in views_in((loop,)) if any(not p.is_ring for p in motion(x).phases)
         }
-        for storage, view in self.dtypes.items():
+        for storage, view in self.views.items():
             if storage.kind is not Kind.TEMPORARY:
-                raise _Dependent
+                raise Dependent
             if storage not in batch.strides:
                 if storage.nbytes > _MOST_COPIED_BYTES:
-                    raise _Dependent
+                    raise Dependent
                 self.copies[storage] = dataclasses.replace(storage, nbytes=fixed(storage.nbytes))
             elif storage.place is not Place.DEVICE:
-                raise _Dependent
+                raise Dependent
             elif storage not in stacks and storage.nbytes <= _MOST_COPIED_BYTES * batch.count:
                 nbytes = fixed(storage.nbytes // batch.count)
-                if (
-                    nbytes % (batch.strides[storage] * view.dtype.itemsize)
-                    or storage.nbytes % batch.count
-                ):
-                    raise _Dependent
+                if storage.nbytes % (batch.strides[storage] * batch.count * view.dtype.itemsize):
+                    raise Dependent
                 self.copies[storage] = dataclasses.replace(storage, nbytes=nbytes)
 
     def _in_copy(self, view: View) -> View:
@@ -197,11 +117,8 @@ class _Example:
 
     def exchange(self, storage: Storage, is_inward: bool) -> Steps:
         """Return the copy between an example's part of a storage and its own."""
-        dtype = self.dtypes[storage].dtype
-        length, plan = (
-            storage.nbytes // dtype.itemsize,
-            Plan(self.machines, self.node),
-        )
+        dtype = self.views[storage].dtype
+        length, plan = storage.nbytes // dtype.itemsize, Plan(self.machines, self.node)
         if stride := self.batch.strides.get(storage):
             whole = stride * self.batch.count
             outside = Strided(storage, dtype, (length // whole, stride), (whole, 1))
@@ -214,17 +131,17 @@ class _Example:
 
 
 def _for_each_example(
-    loop: Repeat, batch: _Batch, earlier: Set[Storage], later: Set[Storage], machines: Machines
+    loop: Repeat, batch: Batch, earlier: Set[Storage], later: Set[Storage], machines: Machines
 ) -> Steps | None:
     """The steps before the loop touch the ``earlier`` storages, and those after it the ``later``."""
     example = _Example(batch, loop, machines)
     common = {
-        x: Strided(y, example.dtypes[x].dtype, (), ())
+        x: Strided(y, example.views[x].dtype, (), ())
         for x, y in example.copies.items()
         if x not in batch.strides
     }
     if not later.isdisjoint(common):
-        raise _Dependent
+        raise Dependent
     body = redirected(rewrite_blocks((loop,), example.steps), common)
     inward, outward = (
         [step for x in example.copies if x in used for step in example.exchange(x, is_inward)]
@@ -253,8 +170,8 @@ def _by_examples(
 ) -> Steps | None:
     """Return the loop for each example, if there is a batch and that beats launching each step."""
     for guess in _guesses(loop, earlier):
-        with contextlib.suppress(_Dependent):
-            if found := _for_each_example(loop, _Batch(loop, *guess), earlier, later, machines):
+        with contextlib.suppress(Dependent):
+            if found := _for_each_example(loop, Batch(loop, *guess), earlier, later, machines):
                 usual = launched((loop,), earlier | later, machines)
                 if durations.nanoseconds(found, machines) < durations.nanoseconds(usual, machines):
                     return found

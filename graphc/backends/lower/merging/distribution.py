@@ -97,10 +97,8 @@ def _in_kernel(
 ) -> Inlined:
     """``whole`` has a loop for each of the tasks. Each slot is a work-group, or a work-item."""
     launches = [x for x in all_steps(whole.body) if isinstance(x, Launch)]
-    is_plain, slot = (
-        len(tasks) == 1 and all(x.is_plain for x in launches),
-        Phase(whole.counter, slots),
-    )
+    is_plain = len(tasks) == 1 and all(x.is_plain for x in launches)
+    slot = Phase(whole.counter, slots)
     merger = (ItemMerger if is_plain else GroupMerger)((whole,), machine)
     own = {x: dtype for x, dtype in written_temporaries(whole.body).items() if x not in shared}
     if isinstance(merger, GroupMerger):
