@@ -118,11 +118,8 @@ def _native_threads() -> set[int]:
 
 def _spread(workers: set[int], units: int) -> None:
     """Pin PoCL's workers to a core each: Linux tends to wake them on one, which halves their speed."""
-    if (
-        len(workers) % units
-        or "POCL_AFFINITY" in os.environ
-        or not hasattr(os, "sched_setaffinity")
-    ):
+    are_pocls = len(workers) % units <= 1  # newer ones have a thread for callbacks too
+    if not are_pocls or "POCL_AFFINITY" in os.environ or not hasattr(os, "sched_setaffinity"):
         return
     cores = sorted(os.sched_getaffinity(0))
     if units >= len(cores):  # with fewer workers, every process would crowd the same few cores
