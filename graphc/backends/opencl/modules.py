@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from graphc.backends.opencl.device import OpenCLDevice
 
-_REMEMBERED = 4096
+_REMEMBERED, _ATTEMPTS = 4096, 4
 
 
 class Modules:
@@ -81,20 +81,28 @@ class Modules:
                 return program
             except cl.Error:
                 cache.clear(key)  # the driver no longer takes it
-        # The low-level program leaves out PyOpenCL's own cache, and its lock file.
-        program = cl._cl._Program(context, source)
-        self.device.counts.builds += 1
-        try:
-            program._build(flags, [target])
-        except cl.Error as error:
-            log = program.get_build_info(target, cl.program_build_info.LOG)
-            listing = "\n".join(f"{n:4} {line}" for n, line in enumerate(source.splitlines(), 1))
-            raise KernelBuildError(
-                f"{target.name} cannot build this program: {error}\n{log}\n{listing}"
-            ) from None
+        program = self._from_text(source, flags)
         if config.cache_megabytes:
             self.unsaved.append((key, program))
         return program
+
+    def _from_text(self, source: str, flags: bytes) -> cl.Program:
+        """Processes that build one source at once collide in PoCL's folder, and fail with no error."""
+        cl, target = self.device.cl, self.device.queue.device
+        self.device.counts.builds += 1
+        for _ in range(_ATTEMPTS):
+            # The low-level program leaves out PyOpenCL's own cache, and its lock file.
+            program = cl._cl._Program(self.device.context, source)
+            try:
+                program._build(flags, [target])
+                return program
+            except cl.Error as error:
+                log = program.get_build_info(target, cl.program_build_info.LOG)
+                cause = f"{error}\n{log}"
+            if "error" in log:
+                break
+        listing = "\n".join(f"{n:4} {line}" for n, line in enumerate(source.splitlines(), 1))
+        raise KernelBuildError(f"{target.name} cannot build this program: {cause}\n{listing}")
 
     def save_new(self) -> None:
         """Cache new programs. Call it after they have run, as PoCL finishes compiling only then.

@@ -44,7 +44,7 @@ SUB_GROUPS = """\
 #define USES_SUB_GROUPS
 int shuffle_int(int x, int lane) {
     int y;
-    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(lane));
+    __asm__ volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "=r"(y) : "r"(x), "r"(lane));
     return y;
 }
 #elif defined(cl_intel_subgroups) && defined(cl_intel_required_subgroup_size)
