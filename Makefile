@@ -9,7 +9,6 @@ WORKERS ?= auto
 # The tests that hold on any device. Flushing subnormals is a hint, which a driver may ignore.
 CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_merging.py tests/opencl \
 	tests/backends/maths tests/backends/lower/test_planners.py -k "not ([native or oclgrind or flushes)"
-SLOW_GPU = tests/gpu/test_oclgrind.py tests/gpu/test_conformance.py tests/gpu/test_tuning.py
 
 .PHONY: demo test test-fast gpu intel wheels wine qemu minimums lint docs pymc clients bench conformance
 
@@ -29,16 +28,16 @@ demo: runtime-demo
 	$(call BIN,demo)/python examples/demo.py
 
 test: runtime-test
-	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal $(addprefix --ignore ,$(SLOW_GPU))
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 # The tests that look at one part at a time, and start no other process.
 test-fast: runtime-test
 	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/test_pool.py tests/opt \
 		tests/backends/ir tests/backends/schedule tests/backends/driver/test_allocation.py tests/gradient
 
-# The GPU's kernels under Oclgrind, its tools, and the hazards on its schedule. They need no GPU.
+# The GPU's schedule, its budgets, and the hazards on it. They need no GPU.
 gpu: runtime-test
-	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal $(SLOW_GPU)
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal tests/gpu
 	HAZARD_INCLUDING=gpu GRAPHC_FLAGS=mode=OPENCL,opencl.schedule=gpu $(call BIN,test)/pytest \
 		--numprocesses $(WORKERS) --dist worksteal tests/hazards
 
