@@ -56,6 +56,9 @@ def gpu(request, device, monkeypatch):
     limits = dataclasses.replace(device.limits, **POSES[request.param])
     monkeypatch.setattr(device, "limits", limits)
     monkeypatch.setattr(device, "shares_memory", False)
+    if request.param == "large" and limits.sub_group_size:
+        # As on NVIDIA's, one sub-group takes a short row, with no local memory.
+        monkeypatch.setattr("graphc.backends.schedule.gpu._ROW_GROUP", limits.sub_group_size)
     monkeypatch.setattr(device.modules, "build", _within(limits, device.modules.build))
     _delay_downloads(monkeypatch)
     mode = graphc.compile.get_mode("OPENCL").including("gpu")

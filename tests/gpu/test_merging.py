@@ -101,6 +101,11 @@ def likelihood(roots, y):
     return [factor, value, *graphc.grad(value, [roots, y])]
 
 
+def normalized(x):
+    """Sums of short rows, several of which share the work-group of a loop."""
+    return [graphc.scan(lambda x: T.sin(x / (x**2).sum(1, keepdims=True)), None, x, n_steps=6)[0]]
+
+
 def arrays(rng, dtype, *shapes):
     return [(rng.normal(size=shape) / np.sqrt(shape[-1])).astype(dtype) for shape in shapes]
 
@@ -113,6 +118,7 @@ PROGRAMS = {
     coupled: ("float32", (7, 7), (9, 7)),
     membrane: ("float32", (45, 67), (45, 67)),
     gated: ("float32", (40, 160), (6, 11, 160)),
+    normalized: ("float32", (5, 70)),
     shifts: ("float32", (37, 29)),
     likelihood: ("float64", (75, 75), (75, 3)),
 }

@@ -375,6 +375,8 @@ class Kernel:
     """The width that all its scalar indices are known to fit in."""
     is_aligned: bool = False
     """Whether each contiguous vector access is aligned to the vector's size."""
+    reduces_in_groups: bool = False
+    """Whether a work-group shares a reduction, which with shuffles takes no local memory."""
 
     @functools.cached_property
     def written(self) -> set[Pointer]:
@@ -403,7 +405,8 @@ class Kernel:
     def uses_groups(self) -> bool:
         """Whether the work-items of a work-group cooperate."""
         kinds = {x.kind for x in statements(self.body) if isinstance(x, For)}
-        return any(x.space is Space.LOCAL for x in self.arrays) or LoopKind.GROUP in kinds
+        has_local = any(x.space is Space.LOCAL for x in self.arrays)
+        return has_local or self.reduces_in_groups or LoopKind.GROUP in kinds
 
 
 def statements(block: Block) -> Iterator[Statement]:

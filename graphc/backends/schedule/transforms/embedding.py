@@ -88,7 +88,9 @@ def embedded(
             case _:
                 yield statement
 
-    body = tuple(rewrite_expressions(x, relocated) for x in kernel.body) if starts else kernel.body
+    body = kernel.body
+    if starts or copies > 1:
+        body = tuple(rewrite_expressions(x, relocated) for x in body)
     kinds = {x.kind for x in body if isinstance(x, ir.For)}
     if kinds & {ir.LoopKind.GROUP, ir.LoopKind.PARALLEL}:
         return tuple(new for statement in body for new in distributed(statement))

@@ -33,7 +33,8 @@ class GroupReduce(Transform):
     lanes: int | None = None
 
     def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
-        return with_parameters(super().__call__(kernel))  # it has new local memory
+        kernel = with_parameters(super().__call__(kernel))  # it may have new local memory
+        return dataclasses.replace(kernel, reduces_in_groups=True)
 
     def rewritten(self, body: ir.Block) -> ir.Block:
         return tuple(new for statement in body for new in self._shared(statement))
