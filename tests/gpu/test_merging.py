@@ -103,7 +103,11 @@ def likelihood(roots, y):
 
 def normalized(x):
     """Sums of short rows, several of which share the work-group of a loop."""
-    return [graphc.scan(lambda x: T.sin(x / (x**2).sum(1, keepdims=True)), None, x, n_steps=6)[0]]
+
+    def step(x):
+        return T.sin(9 * x / (x**2).sum(1, keepdims=True)) / 9 + x[::-1] / 2
+
+    return [graphc.scan(step, None, x, n_steps=6)[0]]
 
 
 def arrays(rng, dtype, *shapes):
