@@ -9,6 +9,7 @@ from graphc.opt.rules import (
     logarithms,
     loop_products,
     loops,
+    masks,
     matrices,
     norms,
     partial_products,

@@ -18,6 +18,7 @@ from graphc.tensor.creation.ranges import positions
 from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.indexing.gather import Gather, Scatter, stretched_together
+from graphc.tensor.indexing.masks import mask_indices, mask_of, masked_write
 from graphc.tensor.indexing.slicing import SYMBOLIC, IncSubtensor, Slice, Subtensor, fit_update
 from graphc.tensor.shaping.axes import along, unbroadcast
 from graphc.tensor.shaping.shapes import (
@@ -54,8 +55,6 @@ def _as_tuple(key: Any) -> tuple[Any, ...]:
 
 def _expand(x: Any, key: Any) -> list[Any]:
     """Return a key of only new axes, slices and integers."""
-    from graphc.tensor.indexing.sorting import nonzero
-
     given = [_as_entry(entry) for entry in _as_tuple(key)]
     masks = {e for e in given if isinstance(e, Variable) and e.type.dtype == "bool"}
     named = [e for e in given if e is not None and e is not Ellipsis]
@@ -66,11 +65,9 @@ def _expand(x: Any, key: Any) -> list[Any]:
     for entry in given:
         if entry is Ellipsis:
             entries += [slice(None)] * (x.ndim - used)
-        elif isinstance(entry, Variable) and entry in masks:
+        elif isinstance(entry, TensorVariable) and entry in masks:
             first = sum(e is not None for e in entries)
-            fits = map(scalar.eq, sizes_of(entry), sizes_of(x)[first:])
-            check = Assert("a boolean mask must have the shape of what it indexes", "IndexError")
-            entries += nonzero(check(entry, *fits))
+            entries += mask_indices(entry, sizes_of(x)[first:])
         else:
             entries.append(entry)
     return entries
@@ -112,7 +109,8 @@ def _advanced(x: Any, entries: Sequence[Any]) -> Any:
     cuts = [e if isinstance(e, slice) else slice(None) for e in entries if e is not None]
     x = _with_new_axes(_sliced(x, cuts), entries)
     order = picking + [axis for axis in range(x.ndim) if axis not in picking]
-    indices = stretched_together([entries[k] for k in picking])
+    indices = [entries[k] for k in picking]
+    indices = stretched_together(indices) if mask_of(indices) is None else indices
     picked = Gather()(x if order == sorted(order) else x.dimshuffle(order), *indices)
     # As in NumPy, adjacent index arrays put their axes where they stand; others put them first.
     start, rank = picking[0], picked.ndim - x.ndim + len(picking)
@@ -179,7 +177,10 @@ def _written(part: Any, y: Any, overwrite: bool) -> Any:
         if isinstance(op, Subtensor):
             y = IncSubtensor(op.pattern, overwrite)(node.inputs[0], y, *node.inputs[1:])
         elif isinstance(op, Gather):
-            y = Scatter(overwrite)(node.inputs[0], y, *node.inputs[1:])
+            if y.broadcastable[0] and (mask := mask_of(node.inputs[1:])) is not None:
+                y = masked_write(node.inputs[0], y, mask, overwrite)
+            else:
+                y = Scatter(overwrite)(node.inputs[0], y, *node.inputs[1:])
         elif isinstance(op, DimShuffle):
             new_axes = [axis == "x" or flag for axis, flag in zip(op.new_order, y.broadcastable)]
             y = op.inverse(patternbroadcast(y, new_axes))
