@@ -73,6 +73,9 @@ class Conditional(InnerGraphOp):
     def graphs(self) -> Sequence[InnerGraph]:
         return self.if_true, self.if_false
 
+    def set_ownership(self, fgraph: FunctionGraph) -> None:
+        fgraph.is_arm = True
+
     def make_node(self, *inputs: Any) -> Apply:
         pairs = zip(self.if_true.outputs, self.if_false.outputs)
         kinds = [

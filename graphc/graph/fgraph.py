@@ -39,6 +39,8 @@ class FunctionGraph:
         """Those that stay wherever they are computed."""
         self.arriving: set[int] = set()
         """The inputs that are given in the device's memory."""
+        self.is_arm = False
+        """Whether it is a side of a branch, whose copy of an input a loop around it may do without."""
         self.after: dict[Apply, list[Apply]] = {}
         """For a node that overwrites a value, the nodes that must run first."""
 

@@ -74,6 +74,9 @@ class _Overwriter:
         root = self.root(node.inputs[position])
         self.chosen[node][output] = position
         self.kept.add(root)
+        self.run_last(node, root)
+
+    def run_last(self, node: Apply, root: Variable) -> None:
         for reader in self.readers[root]:
             if reader is not node:
                 self.fgraph.after.setdefault(node, []).append(reader)
@@ -118,7 +121,25 @@ class _Overwriter:
                     self.overwrite(node, output, position)
 
 
+def _partial_updates(fgraph: FunctionGraph) -> list[tuple[Variable, Apply]]:
+    """List the outputs that are an input with some parts changed, each with its first change."""
+    found = []
+    for y in fgraph.outputs:
+        first = None
+        while (node := first.inputs[0].owner if first else y.owner) and isinstance(
+            node.op, UpdateOp
+        ):
+            first = node
+        if first and first.inputs[0] in fgraph.inputs:
+            found.append((y, first))
+    return found
+
+
 def work_in_place(fgraph: FunctionGraph) -> None:
+    # An arm cannot overwrite its input, but reads it as if it did, so that planning may let it.
+    partial = _partial_updates(fgraph) if fgraph.is_arm else []
+    for y, first in partial:
+        _copy_rows(fgraph, y, first.inputs[0])
     for output, state in fgraph.updates.items():
         if state not in fgraph.shared:
             _copy_rows(fgraph, fgraph.outputs[output], fgraph.inputs[state])
@@ -126,6 +147,9 @@ def work_in_place(fgraph: FunctionGraph) -> None:
     for output, state in fgraph.updates.items():
         is_carried = state not in fgraph.shared
         overwriter.update_state(fgraph.outputs[output], fgraph.inputs[state], is_carried)
+    for _, first in partial:
+        if overwriter.can_run_last(first, first.inputs[0]):
+            overwriter.run_last(first, first.inputs[0])
     overwriter.reuse_temporaries()
     for node, pairs in overwriter.chosen.items():
         node.op = node.op.with_inplace(pairs)

@@ -165,6 +165,7 @@ from graphc.tensor.reductions.reduction import (
     prod,
     sum,
 )
+from graphc.tensor.reductions.segments import segment_max, segment_sum
 from graphc.tensor.reductions.softmax import logsumexp
 from graphc.tensor.reductions.statistics import (
     average,

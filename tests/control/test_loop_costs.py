@@ -9,6 +9,7 @@ from benchmarks.systems import SYSTEMS
 from benchmarks.workloads import WORKLOADS
 from graphc.backends.ir.program.steps import Repeat, all_steps, views_in
 from graphc.backends.ir.sizes import hint
+from graphc.ifelse import ifelse
 from tests.memory import with_megabytes
 
 
@@ -37,6 +38,57 @@ def test_a_table_is_filled_in_place_and_so_is_its_gradient(rng):
     np.testing.assert_allclose(table, [*rows, *first[300:]], 1e-9, 1e-12)
     np.testing.assert_allclose(slopes, sum(tangents), 1e-7, 1e-10)
     assert largest_in_a_step(f) == 50 and peak < 12  # the table takes 1.2
+
+
+def nested_loops(m):
+    def cell(j, z, i):
+        return T.set_subtensor(z[i, j], z[i - 1, j] * 0.5 + z[i, j - 1] * 0.4 + m[i, j])
+
+    def row(i, z):
+        return graphc.scan(cell, T.arange(m.shape[1]), z, i)[0][-1]
+
+    return [graphc.scan(row, T.arange(m.shape[0]), T.zeros_like(m))[0][-1]]
+
+
+def conditional_swaps(m):
+    def step(k, y):
+        swapped = T.set_subtensor(T.set_subtensor(y[k], y[k - 1])[k - 1], y[k])
+        y = ifelse(y[k - 1, 0] > y[k, 0], swapped, y)
+        return ifelse(y[k, 1] > 0, y, T.inc_subtensor(y[k, 2], 1))
+
+    return [graphc.scan(step, T.arange(1, m.shape[0]), m)[0][-1]]
+
+
+def old_value_read_after_a_write(m):
+    def step(k, y, total):
+        new = ifelse(m[k, 0] > 0, T.inc_subtensor(y[k], 1), y)
+        return [new, total + (new * y).sum()]
+
+    return [x[-1] for x in graphc.scan(step, T.arange(m.shape[0]), [m, m[0, 0]])[0]]
+
+
+def one_arm_starts_afresh(m):
+    def step(k, y):
+        return ifelse(m[k, 0] > 0, y[::-1] * 0.5 + 1, T.inc_subtensor(y[k], 1))
+
+    return [graphc.scan(step, T.arange(m.shape[0]), m)[0]]
+
+
+COPIED_STATES = [
+    nested_loops,
+    conditional_swaps,
+    old_value_read_after_a_write,
+    one_arm_starts_afresh,
+]
+
+
+@pytest.mark.parametrize("formula", COPIED_STATES)
+def test_inner_loops_and_branches_update_a_state_in_place_if_no_step_can_tell(formula, rng):
+    m, a = T.dmatrix(), rng.normal(size=(40, 20))
+    f = graphc.function([m], outputs := formula(m))
+    for result, y in zip(f(a), outputs):
+        np.testing.assert_allclose(result, y.eval({m: a}), 1e-12, 1e-12)
+    assert (largest_in_a_step(f) <= 20) == (formula in COPIED_STATES[:2])
 
 
 @pytest.mark.parametrize("picks", [T.lvector, T.lmatrix])

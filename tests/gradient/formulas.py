@@ -117,6 +117,7 @@ SMOOTH = [
         T.take(m, [0, 0], 1); T.take_along_axis(m, np.zeros((4, 2), int), 1); T.compress([1, 0, 1], v)
         T.choose([0, 1, 0], [v, w]); T.permute_row_elements(m, [2, 0, 1]); T.nonzero_values(p)
         T.fill_diagonal(a, s); T.fill_diagonal_offset(m, s, -1); T.bincount([0, 0, 2], v)
+        T.segment_sum(m, [2, 0, 2, 0], 4); T.diagonal(m @ n.T, 1) ** 2
         T.alloc(v, 2, 3); T.broadcast_to(v, (2, 3)); T.full((2,), s); T.full_like(x, s)
         T.addbroadcast(m[:1], 0); T.unbroadcast(v[None], 0); T.patternbroadcast(m[:1], [True, False])
         T.specify_broadcastable(m[:1], 0); T.specify_shape(m, (4, 3)); T.assert_op(x, True)
@@ -220,6 +221,7 @@ KINKED = [
     *_lines(
         """
         T.clip(x, y[3], y[0]); T.topk(x, 3); T.topk_and_argtopk(x, -3)[0]; T.quantile(m, [0.3, 1], 0)
+        T.segment_max(x, [0, 0, 1, 0, 1, 1], 2)
         T.percentile(x, 45); T.linalg.norm(k, axis=1); T.linalg.cond(a, 1); T.special.i0e(h)
         (m - m.max(1, keepdims=True)) ** 2; T.exp(m).max() * m.min(0); T.nnet.relu(x, s)
         pool.pool_2d(img, (2, 2), True); pool.pool_2d(img, (3, 3), True, (1, 2), (1, 1))

@@ -30,6 +30,7 @@ from graphc.backends.ir.program.storage import (
 )
 from graphc.backends.ir.sizes import Size, are_plain, smaller
 from graphc.backends.lower.builder import Plan, home_of, layout_order, settled
+from graphc.backends.lower.coalescing import coalesced
 from graphc.backends.lower.interchange import interchanged
 from graphc.backends.lower.planners.views import moved_to
 from graphc.backends.machine import Place
@@ -64,6 +65,10 @@ def _truth(plan: Plan, condition: View, may_stay: bool) -> View:
         return plan.truth(condition)
 
 
+def _is_tiny(state: View) -> bool:
+    return are_plain(state.shape) and state.size <= _TINY
+
+
 class _Repetition:
     """Plans the body on ``states`` that stand still, and then finds each the cheapest home."""
 
@@ -81,16 +86,26 @@ class _Repetition:
         self.stop = None
         if loop.stops:
             self.stop = _truth(self.inner, results[-1], is_queued(tuple(self.inner.steps)))
+        for position, state in enumerate(self.states):
+            if not _is_tiny(state) and self.following[position].memory is not state.memory:
+                self._update_in_place(position)
         self.homes: dict[Storage, View] = {}
         self.stacks: dict[int, View] = {}
         self.written = written_by(tuple(self.inner.steps))
         self.immovable = given_to_sources(tuple(self.inner.steps))
 
+    def _update_in_place(self, position: int) -> None:
+        state, others = self.states[position], [*self.following]
+        following = others.pop(position)
+        if found := coalesced(tuple(self.inner.steps), state, following, self.emitted, others):
+            self.inner.steps[:], self.emitted = found
+            self.following[position] = state
+
     def _rows_for(self, state: View, following: View) -> tuple[View, Size] | None:
         """Return the rows that a state moves along, if it does, and the last of those."""
-        count, is_tiny = self.loop.count, are_plain(state.shape) and state.size <= _TINY
+        count = self.loop.count
         if (
-            is_tiny
+            _is_tiny(state)
             or self.stop
             or state.memory in self.immovable
             or following.memory is state.memory

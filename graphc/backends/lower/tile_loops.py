@@ -15,6 +15,7 @@ from graphc.backends.ir.strided import Shape
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.merging.distribution import Tasks, distributed
 from graphc.backends.lower.products import as_increment
+from graphc.backends.lower.running_totals import running_totals
 from graphc.backends.machine import Machines, Place
 
 _GRAIN, _FEWEST_ROWS_PER_UNIT = 6, 48
@@ -76,9 +77,14 @@ class _TiledStep:
         if loop.serial or any(x.ndim != len(loop.shape) for x in views):
             raise CannotTile
         (batch, row), *others = dict.fromkeys(map(grid.axes_in, views))
-        folded = {axis for node in reductions(loop.body) for axis in node.op.axes}
-        is_summed = isinstance(step, Multiply) and step.loop.results[0].memory not in tiled
-        if others or not folded.isdisjoint(batch) or (row in folded and not is_summed):
+        is_product = isinstance(step, Multiply)
+        for folded in ({*node.op.axes} for node in reductions(loop.body)):
+            is_total = not is_product and folded >= {*batch, row}
+            if not (is_total or folded.isdisjoint(batch)):
+                raise CannotTile
+            if is_product and row in folded and loop.results[0].memory in tiled:
+                raise CannotTile
+        if others:
             raise CannotTile
         return cls(step, batch, row)
 
@@ -90,7 +96,9 @@ class _TiledStep:
             if moves and x.memory.kind is Kind.POSITIONS and x.size == loop.size:
                 raise CannotTile
             operands.append(plan.copied(x) if moves and x.memory.kind is Kind.POSITIONS else x)
-        loop = dataclasses.replace(loop, operands=tuple(operands))
+        return self.running(dataclasses.replace(loop, operands=tuple(operands)))
+
+    def running(self, loop: Loop) -> _TiledStep:
         return dataclasses.replace(self, step=dataclasses.replace(self.step, loop=loop))
 
     @property
@@ -110,6 +118,8 @@ class _TiledStep:
 
     def in_matrix(self, view: View, matrix: Sequence[Phase]) -> View:
         steps = self.step.loop.steps(view)
+        if not any(steps[axis] for axis in self.batch):
+            return view
         across = view.view(self.batch_shape, [steps[axis] for axis in self.batch])
         if (split := across.reshaped([phase.period for phase in matrix])) is None:
             raise CannotTile
@@ -209,12 +219,18 @@ def tile_loop(
     is_independent = is_on_gpu and not any(x.sums_rows for x in tiled_steps)
     if is_independent and (found := _in_groups(machines, grid, tiled_steps, made)):
         return found
-    for position, each in enumerate(tiled_steps):
-        tiled_steps[position] = each = each.with_positions_in_memory(plan)
-        if each.sums_rows:
-            plan.node = each.step.node
-            step = dataclasses.replace(each.step, loop=as_increment(plan, each.step.loop))
-            tiled_steps[position] = dataclasses.replace(each, step=step)
+    whole, tiled_steps, finish = tiled_steps, [], list[Compute]()
+    for each in whole:
+        each, plan.node = each.with_positions_in_memory(plan), each.step.node
+        if not each.sums_rows:
+            tiled_steps.append(each)
+        elif isinstance(each.step, Multiply):
+            tiled_steps.append(each.running(as_increment(plan, each.step.loop)))
+        elif totals := running_totals(plan, each.step.loop, each.row, tiled):
+            tiled_steps += map(each.running, totals.for_each_tile)
+            finish += [dataclasses.replace(each.step, loop=loop) for loop in totals.at_the_end]
+        else:
+            raise CannotTile
     machine = plan.machine
     units, line = machine.units, grid.columns * sum(made.values())
     if not machine.is_gpu:
@@ -222,7 +238,7 @@ def tile_loop(
             machine.unit_cache_bytes // line // _GRAIN * _GRAIN, _FEWEST_ROWS_PER_UNIT
         )
         rows = smaller(per_unit * units, grid.rows)
-        return *plan.steps, *_Tiles(grid, tiled_steps, made, rows).in_turn()
+        return *plan.steps, *_Tiles(grid, tiled_steps, made, rows).in_turn(), *finish
     rows = (
         larger(machine.unit_cache_bytes * units // (line * grid.matrices * _GPU_GRAIN), 1)
         * _GPU_GRAIN
@@ -230,4 +246,4 @@ def tile_loop(
     if rows >= grid.rows:
         raise CannotTile
     together = [dataclasses.replace(x, batch=(), uncut=x.batch) for x in tiled_steps]
-    return *plan.steps, *_Tiles(grid, together, made, rows).in_turn()
+    return *plan.steps, *_Tiles(grid, together, made, rows).in_turn(), *finish

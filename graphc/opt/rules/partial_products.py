@@ -1,13 +1,18 @@
-"""Computing only the part of a matrix product that is read."""
+"""Computing only the part of a matrix product that is read, or that is not zero."""
 
 from __future__ import annotations
 
+from graphc import scalar
 from graphc.graph import Apply, Variable
+from graphc.graph.variable import applies
+from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
-from graphc.tensor import Dot, Elemwise, Gather, Subtensor, dot
-from graphc.tensor.creation.filled import FlatIndex
+from graphc.tensor import DimShuffle, Dot, Elemwise, Gather, Scatter, Subtensor, dot
+from graphc.tensor.creation.filled import FlatIndex, zeros
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.indexing.slicing import fill_pattern
+from graphc.tensor.known import uniform_value
+from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.variable import TensorVariable
 
 
@@ -48,3 +53,44 @@ def pick_from_factors(node: Apply) -> Variable | None:
         return None
     wide = "float32" if product.dtype == "float16" else product.dtype
     return (factors[0][indices[0]].astype(wide) * factors[1].T[indices[1]]).sum(1)
+
+
+def _is_shifted_range(index: TensorVariable) -> bool:
+    terms = [x for x in operands_of(index, scalar.add) or [index] if not all(x.broadcastable)]
+    return len(terms) == 1 and applies(terms[0].owner, FlatIndex)
+
+
+def _few_entries(x: TensorVariable) -> list[TensorVariable] | None:
+    """Return the values, rows and columns of a matrix such as the gradient of a diagonal."""
+    if applies(node := x.owner, DimShuffle) and node.op.new_order == (1, 0):
+        found = _few_entries(node.inputs[0])
+        return found and [found[0], found[2], found[1]]
+    if not applies(node, Scatter) or node.op.set_instead_of_inc or node.nin != 4:
+        return None
+    blank, values, *indices = node.inputs
+    is_few = indices[0].ndim == 1 and any(map(_is_shifted_range, indices))
+    return [values, *indices] if is_few and uniform_value(blank) == 0 else None
+
+
+def _scaled_rows(x: TensorVariable) -> TensorVariable:
+    places = positions(x.shape[0])
+    diagonal = Scatter()(zeros([x.shape[0]] * 2, x.dtype), x.sum(1), places, places)
+    return dot(diagonal, x) + dot(x.T, diagonal).T
+
+
+# Its zeros no longer meet an infinity, which only a stabilising rule may change.
+@rule(Dot, stage="stabilize", examples=[_scaled_rows])
+def multiply_few_entries(node: Apply[Dot]) -> Variable | None:
+    """A factor with one entry in each row or column, as a diagonal's gradient has, scales rows."""
+    a, b = node.inputs
+    if (a.ndim, b.ndim) != (2, 2) or {a.dtype, b.dtype} not in ({"float32"}, {"float64"}):
+        return None
+    if found := _few_entries(a):
+        values, rows, columns = found
+        blank = zeros([size_at(a, 0), size_at(b, 1)], b.dtype)
+        return Scatter()(blank, values[:, None] * b[columns], rows)
+    if found := _few_entries(b):
+        values, rows, columns = found
+        blank = zeros([size_at(b, 1), size_at(a, 0)], a.dtype)
+        return Scatter()(blank, values[:, None] * a.T[rows], columns).T
+    return None

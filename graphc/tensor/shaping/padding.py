@@ -15,9 +15,10 @@ from graphc.tensor.dtypes import asarray
 from graphc.tensor.elemwise import cast
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.indexing.keys import take
+from graphc.tensor.known import uniform_value
 from graphc.tensor.reductions.quantiles import median
 from graphc.tensor.reductions.reduction import max, mean, min
-from graphc.tensor.shaping.axes import flip, shape_padright
+from graphc.tensor.shaping.axes import flip, shape_padright, unbroadcast
 from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import as_size, get_vector_length, size_at, sizes_of
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
@@ -71,6 +72,20 @@ def _margin(
     return alloc(cast(values, x.dtype), *sizes[:axis], width, *sizes[axis + 1 :])
 
 
+def _repeated_margins(
+    x: TensorVariable, axis: int, mode: str, before: TensorVariable, after: TensorVariable
+) -> list[TensorVariable]:
+    """Gather each from the few elements that it repeats, so that its gradient touches only those."""
+    front, margins = (slice(None),) * axis, []
+    for width, is_after in ((before, False), (after, True)):
+        start = scalar.maximum(size_at(x, axis) - width - 1, 0)
+        cut = slice(start, None) if is_after != (mode == "wrap") else slice(width + 1)
+        n = size_at(near := x[(*front, cut)], axis)
+        places = positions(width) + n if is_after else positions(width) - width
+        margins.append(take(near, _SOURCES[mode](places, n), axis))
+    return margins
+
+
 def pad(
     x: TensorLike,
     pad_width: TensorLike,
@@ -92,11 +107,14 @@ def pad(
     widths, ends = (_pairs(v, result.ndim) for v in (pad_width, settings.get(mode, stat_length)))
     for axis, (pair, (first, last)) in enumerate(zip(widths, ends)):
         before, after = map(as_size, pair)
+        if uniform_value(before) == 0 == uniform_value(after):
+            result = unbroadcast(result, axis)
+            continue
         result = Assert("a width cannot be negative", "ValueError")(result, before >= 0, after >= 0)
         if mode in _SOURCES:
-            n = size_at(result, axis)
-            result = take(result, _SOURCES[mode](positions(before + n + after) - before, n), axis)
+            ahead, behind = _repeated_margins(result, axis, mode, before, after)
         else:
+            ahead = _margin(result, axis, mode, before, first)
             behind = flip(_margin(flip(result, axis), axis, mode, after, last), axis)
-            result = join(axis, _margin(result, axis, mode, before, first), result, behind)
+        result = join(axis, ahead, result, behind)
     return standing_for(source, result)

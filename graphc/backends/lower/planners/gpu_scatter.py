@@ -17,6 +17,7 @@ from graphc.backends.lower.planners.sorting import sorted_rows
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import gpu, gpu_scatter
 from graphc.backends.schedule.gpu_scatter import FAN
+from graphc.scalar import Primitive
 from graphc.scalar.fused import Lookup, Reduce
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor.reductions.cumulative import Cumulative
@@ -64,14 +65,20 @@ def _reduction_tree(plan: Plan, updates: View, order: View, fold: Reduce, machin
 
 
 def scatter_sorted(
-    plan: Plan, overwrites: bool, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
+    plan: Plan,
+    overwrites: bool,
+    x: View,
+    y: View,
+    indices: Sequence[View],
+    shape: tuple[Size, ...],
+    op: Primitive = scalar.add,
 ) -> None:
-    """Compute ``x[indices] = y``, or ``+= y``, for a real ``x`` and at least ``FAN`` indices."""
+    """Compute ``x[indices] = y``, or fold ``y`` in, for a real ``x`` and at least ``FAN`` indices."""
     count, rank = len(indices), indices[0].ndim
     picks, width = math.prod(shape[:rank]), math.prod(shape[rank:])
     row = x.view(x.shape[count:], x.strides[count:]).reshaped([width])
     if row is None:
-        scatter_sorted(plan, overwrites, dense := plan.copied(x), y, indices, shape)
+        scatter_sorted(plan, overwrites, dense := plan.copied(x), y, indices, shape, op)
         return plan.copy(x, dense)
     y = plan.copied(y) if y.memory.kind is Kind.POSITIONS else y
     updates = plan.reshape(y.view(shape, y.steps), [picks, width])
@@ -82,8 +89,8 @@ def scatter_sorted(
     if overwrites:
         kernel = gpu_scatter.put_kernel(dtype, is_narrow)
     else:
-        wide = Cumulative.acc_dtype(dtype.name)
-        fold = Reduce(scalar.maximum if DType.of(x.dtype) is BOOL else scalar.add, (1,), wide, wide)
+        wide = Cumulative.acc_dtype(dtype.name) if op == scalar.add else dtype.loaded.name
+        fold = Reduce(scalar.maximum if DType.of(x.dtype) is BOOL else op, (1,), wide, wide)
         views["sums"] = _reduction_tree(plan, updates, views["order"], fold, machine)
         kernel = gpu_scatter.add_kernel(
             dtype, DType.of(wide), fold.scalar_op.name, machine.fp64, is_narrow

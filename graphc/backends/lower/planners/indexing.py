@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from graphc import scalar
-from graphc.backends.ir.dtypes import DType
+from graphc.backends.ir.dtypes import FLOAT32, DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.ir.sizes import Size
@@ -18,12 +18,13 @@ from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
 from graphc.backends.lower.planners.registry import indices_on_device, planner
 from graphc.backends.machine import Place
 from graphc.graph import Apply
-from graphc.scalar.fused import Lookup, Put
+from graphc.scalar.fused import Lookup, Put, identity_of
 from graphc.scalar.type import ScalarVariable
 from graphc.tensor import Gather, IncSubtensor, Scatter, Subtensor
 from graphc.tensor.indexing.gather import ROUNDED_DTYPES, LastPicks, picked_shape
 from graphc.tensor.indexing.slicing import check_update
 from graphc.tensor.nnet.blocksparse import SparseBlockGemv, SparseBlockOuter
+from graphc.tensor.reductions.segments import SegmentMax
 
 _MAX_SERIAL = 32
 """Up to this many indices, a GPU scatters serially, which is faster than sorting them."""
@@ -98,8 +99,34 @@ def _scatter(
         scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
     elif is_exact or _are_distinct(indices, shape[:rank]):
         plan.run(loop)
+    elif DType.of(x.dtype) is FLOAT32 and plan.machine.fp64 and x.size <= loop.size:
+        plan.cast(totals := plan.allocate(x.shape, "float64"), x)
+        _update(plan, _widened_add, totals, y, indices, shape)
+        plan.cast(x, totals)
     else:
         _compensated_scatter(plan, x, y, indices, shape)
+
+
+def _update(
+    plan: Plan,
+    put: Callable[..., ScalarVariable],
+    x: View,
+    y: View,
+    indices: Sequence[View],
+    shape: tuple[Size, ...],
+) -> None:
+    """Apply a function of the table, a value and its indices, to one pick after another."""
+    table, subscripts = _aligned(x, indices)
+    body = body_of(put, *[v.dtype for v in (x, y, *indices)])
+    plan.run(Loop(shape, body, (table, y, *subscripts), (table,), tuple(range(indices[0].ndim))))
+
+
+def _widened_add(table: ScalarVariable, y: ScalarVariable, *at: ScalarVariable) -> ScalarVariable:
+    return Put(False)(table, scalar.cast(y, table.dtype), *at)
+
+
+def _keep_larger(table: ScalarVariable, y: ScalarVariable, *at: ScalarVariable) -> ScalarVariable:
+    return Put(True)(table, scalar.maximum(Lookup()(table, *at), y), *at)
 
 
 def _are_distinct(indices: Sequence[View], picks: tuple[Size, ...]) -> bool:
@@ -164,6 +191,21 @@ def plan_scatter(plan: Plan, node: Apply[Scatter], x: View, y: View, *indices: V
     check_update(y.shape, shape)
     result = plan.writable(x, node.op.inplace)
     _scatter(plan, node.op, result, y, indices, shape)
+    return result
+
+
+@planner(SegmentMax, first_size=2)
+def plan_segment_max(plan: Plan, node: Apply, data: View, ids: View, count: View) -> View:
+    (segments,) = known_ints([count])
+    SegmentMax.check(data.shape[0], ids.shape[0], segments)
+    result = plan.allocate([segments, *data.shape[1:]], data.dtype)
+    plan.fill(result, identity_of(scalar.maximum, data.dtype.name))
+    if not (result.size and data.size):
+        return result
+    if plan.place is Place.DEVICE and plan.machine.is_gpu and ids.size > _MAX_SERIAL:
+        scatter_sorted(plan, False, result, data, [ids], data.shape, scalar.maximum)
+    else:
+        _update(plan, _keep_larger, result, data, [ids], data.shape)
     return result
 
 
