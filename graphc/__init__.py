@@ -23,6 +23,7 @@ from graphc.control import (
 )
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable
+from graphc.graph.nesting import leaves as tree_leaves, tree_map
 from graphc.opencl import elementwise_kernel, get_array_module, runtime_info, to_device, to_host
 from graphc.printing import debugprint as dprint, explain, pp, report
 from graphc.tensor import dot

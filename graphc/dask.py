@@ -15,6 +15,7 @@ import dask.array
 import numpy as np
 
 from graphc.compile import Function, In
+from graphc.graph.nesting import with_leaves
 
 __all__ = ["map_rows", "sum_rows"]
 
@@ -40,7 +41,7 @@ class _Shipment:
             stand_ins = {x: x.type.make_variable(x.name) for x in function.get_shared()}
             definition = definition.substituted(stand_ins)
             definition.inputs = [*map(In, stand_ins.values()), *definition.inputs]
-            definition.packing = "list"
+            definition.returns, definition.arguments = [*range(len(definition.outputs))], None
             vars(function)["_stateless"] = pickle.dumps((definition, function.mode))
         self.payload = vars(function)["_stateless"]
         self.key = hashlib.sha256(self.payload).hexdigest()
@@ -72,13 +73,6 @@ def _results_by_block(
     return [dask.delayed(_Shipment.run)(shipment, *blocks) for blocks in zip(*columns)], lengths
 
 
-def _packed(function: Function, results: list[Any]) -> Any:
-    packing = function.definition.packing
-    if packing == "one":
-        return results[0]
-    return results if packing == "list" else dict(zip(packing, results))
-
-
 def _rows_of(results: Sequence[np.ndarray], position: int, shape: tuple[int, ...]) -> np.ndarray:
     if results[position].shape != shape:
         raise ValueError(
@@ -92,9 +86,10 @@ def map_rows(function: Function, *arguments: Any) -> Any:
 
     Other arguments go whole to every block. Each output must have one row for each row of input.
     """
-    blocks, lengths = _results_by_block(function, arguments)
+    values = function.definition.flattened(arguments)
+    blocks, lengths = _results_by_block(function, values)
     sample = _Shipment(function).run(
-        *dask.compute(*[x[:1] if isinstance(x, dask.array.Array) else x for x in arguments])
+        *dask.compute(*[x[:1] if isinstance(x, dask.array.Array) else x for x in values])
     )
     outputs = []
     for position, example in enumerate(sample):
@@ -106,7 +101,7 @@ def map_rows(function: Function, *arguments: Any) -> Any:
             for block, shape in zip(blocks, shapes)
         ]
         outputs.append(dask.array.concatenate(parts))
-    return _packed(function, outputs)
+    return with_leaves(function.definition.returns, outputs)
 
 
 def _added(*parts: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -118,9 +113,9 @@ def sum_rows(function: Function, *arguments: Any) -> Any:
 
     The additions follow a fixed tree, so the result does not depend on which worker ran what.
     """
-    totals, _ = _results_by_block(function, arguments)
+    totals, _ = _results_by_block(function, function.definition.flattened(arguments))
     while len(totals) > 1:
         totals = [
             dask.delayed(_added)(*totals[start : start + 4]) for start in range(0, len(totals), 4)
         ]
-    return _packed(function, totals[0].compute())
+    return with_leaves(function.definition.returns, totals[0].compute())

@@ -22,7 +22,7 @@ import numpy as np
 
 from graphc.control import OrderedUpdates
 from graphc.errors import ArchiveError, DeviceError
-from graphc.graph import Apply, stable
+from graphc.graph import Apply, nesting, stable
 from graphc.tensor.indexing.slicing import Slice
 
 FORMAT_VERSION = 1
@@ -83,6 +83,9 @@ class _Encoder:
                 else value
             )
             return {_KINDS[kind]: [self.encode(item) for item in items]}
+        if nesting.is_record(value):
+            parameters = self.encode(nesting.record_parameters(value))
+            return self.record(value, {"rebuild": "Record", "with": parameters})
         is_ours = (
             isinstance(value, (stable.Rebuilt, stable.Refilled)) and kind.__name__ not in _RUNS_CODE
         )
@@ -131,7 +134,7 @@ def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def save(path: str | os.PathLike[str], obj: Any) -> None:
-    """Store variables, functions and arrays, or lists and dicts of them.
+    """Store variables, functions and arrays, or lists, tuples, dicts and dataclasses of them.
 
     The file appears whole. One that it replaces passes on its permissions, and a link is followed.
     """

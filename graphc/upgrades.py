@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.compile.definition import Definition, Positions
+from graphc.compile.io import In, Out
 from graphc.config import change_flags
 from graphc.control import OpFromGraph
 from graphc.control.inner import Conditional
@@ -20,6 +22,24 @@ from graphc.tensor.indexing import slicing
 
 NAMES["Branch"] = Conditional
 sys.modules["graphc.tensor.slicing"] = slicing  # where their pickles look for Slice
+
+
+def _definition(
+    inputs: list[In],
+    outputs: list[Out],
+    updates: list[tuple[Variable, Variable]],
+    returns: Positions = 0,
+    arguments: list[Positions] | None = None,
+    packing: str | list[str] = "one",
+) -> Definition:
+    """In place of ``returns`` there was ``packing``: "one", "list", or the keys of a dict."""
+    if packing != "one":
+        places = range(len(outputs))
+        returns = list(places) if packing == "list" else dict(zip(packing, places))
+    return Definition(inputs, outputs, updates, returns, arguments)
+
+
+NAMES["Definition"] = _definition
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from graphc import scalar
 from graphc.batching import branches, inner_graphs  # noqa: F401  (importing them registers them)
@@ -14,7 +15,7 @@ from graphc.control.builders import as_pairs, graph_replace
 from graphc.control.scanning import element_of
 from graphc.graph import SharedVariable, Variable
 from graphc.graph.eager import fill_test_values
-from graphc.graph.nesting import Nested, leaves, with_leaves
+from graphc.graph.nesting import Nested, leaves, matching_parts, parts_of, with_leaves
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs, toposort
 from graphc.tensor import Assert, TensorVariable, as_tensor_variable, moveaxis, unbroadcast
@@ -22,6 +23,7 @@ from graphc.tensor.random.streams import is_random_state, split_state
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.variable import TensorLike
 
+Nest = TypeVar("Nest", bound="Nested[TensorVariable]")
 Replacements = Mapping[TensorVariable, TensorVariable]
 
 
@@ -47,16 +49,14 @@ def map_examples(
     return results
 
 
-def _axis_of_each(axes: Nested[int | None], values: Nested[object], what: str) -> list[int | None]:
-    """An axis that stands for a whole list or dict holds for all that is in it."""
-    if axes is None or not isinstance(axes, (Mapping, Sequence)):
-        return [axes] * len(leaves(values))
-    if isinstance(axes, Mapping) and isinstance(values, Mapping) and axes.keys() == values.keys():
-        pairs = [(axes[key], values[key]) for key in values]
-    elif isinstance(axes, Sequence) and isinstance(values, Sequence) and len(axes) == len(values):
-        pairs = list(zip(axes, values))
-    else:
-        raise ValueError(f"{what}={axes!r} is not nested like {values!r}")
+def _axis_of_each(axes: object, values: object, what: str) -> list[int | None]:
+    """An axis that stands for a whole container holds for all that is in it."""
+    if parts_of(axes) is None:
+        return leaves(axes) * len(leaves(values))
+    try:
+        pairs = matching_parts(axes, values)
+    except ValueError:
+        raise ValueError(f"{what}={axes!r} is not nested like {values!r}") from None
     return [axis for own, part in pairs for axis in _axis_of_each(own, part, what)]
 
 
@@ -66,16 +66,13 @@ def _new_states(outputs: Tensors, first_new: int) -> list[TensorVariable]:
 
 def _updated_variables(returned: Nested[object]) -> list[SharedVariable | None]:
     """For each leaf, the shared variable that it is an update of, or ``None``."""
-    if isinstance(returned, Mapping):
-        parts = [
-            [key] if isinstance(key, SharedVariable) else _updated_variables(value)
-            for key, value in returned.items()
-        ]
-    elif isinstance(returned, (list, tuple)):
-        parts = list(map(_updated_variables, returned))
-    else:
+    if (parts := parts_of(returned)) is None:
         return [None]
-    return [key for part in parts for key in part]
+    return [
+        updated
+        for key, part in parts.items()
+        for updated in ([key] if isinstance(key, SharedVariable) else _updated_variables(part))
+    ]
 
 
 def vmap(
@@ -85,10 +82,28 @@ def vmap(
 ) -> Callable[..., Nested[TensorVariable]]:
     """Turn a function of one example into a function of a batch, with no loop.
 
-    Arguments and results may be tensors, or lists, tuples and dicts of them. ``in_axes`` and
-    ``out_axes`` say along which axis of each the examples lie: one number, or one for each, where
-    ``None`` means common to all. Keyword arguments are mapped along their first axis. Random
+    The new function takes arguments with one more axis, along which the examples lie, and gives
+    results with one more axis. Its keyword arguments are mapped along their first axis. Random
     variables that ``fn`` makes are drawn anew for each example.
+
+    Args:
+        fn: A Python function that builds the graph for one example. Its arguments and results
+            are tensors, or lists, tuples, dicts and dataclasses of them.
+        in_axes: The axis of each argument along which the examples lie. One number holds for all
+            arguments, and a tuple has an entry for each. ``None`` marks an argument that all
+            examples share. An entry may be nested like its argument.
+        out_axes: Where that axis goes in each result, in the same form. ``None`` marks a result
+            that is the same for all examples.
+
+    Examples:
+        >>> import graphc, graphc.tensor as T
+        >>> w, rows = T.dvector("w"), T.dmatrix("rows")
+        >>> def gradient(w, row):
+        ...     return graphc.grad((w @ row) ** 2, w)
+        >>> per_example = graphc.vmap(gradient, in_axes=(None, 0))(w, rows)
+        >>> per_example.eval({w: [1, 1], rows: [[1, 0], [1, 2]]})
+        array([[ 2.,  0.],
+               [ 6., 12.]])
     """
 
     @functools.wraps(fn)
@@ -159,9 +174,7 @@ def _states_behind(outputs: Tensors, replaced: Collection[Variable]) -> list[Ten
     return list(states)
 
 
-def vectorize_graph(
-    outputs: Nested[TensorVariable], replace: Mapping[TensorVariable, TensorLike]
-) -> Nested[TensorVariable]:
+def vectorize_graph(outputs: Nest, replace: Mapping[TensorVariable, TensorLike]) -> Nest:
     """Rebuild a graph on replacements that have more leading axes, which broadcast together.
 
     Outputs that depend on such a replacement gain those axes. A random variable whose parameters

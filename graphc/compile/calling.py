@@ -21,6 +21,7 @@ from graphc.compile.io import In
 from graphc.compile.linking import Linked
 from graphc.compile.reckoning import Reckoner, sizing_inputs
 from graphc.graph.aliasing import memory_roots, overwritten_inputs
+from graphc.graph.nesting import parts_of, with_parts
 from graphc.graph.shared import Container
 from graphc.graph.trace import describe
 from graphc.tensor import TensorType
@@ -32,14 +33,14 @@ class OnDevice(Exception):
     """An argument is a device array, which this program takes on the host."""
 
 
-def _converted(spec: In, position: int, value: object) -> object:
+def _converted(spec: In, label: str, value: object) -> object:
     if is_device_array(value):
         raise OnDevice
     try:
         return spec.variable.type.filter(value, spec.strict, spec.allow_downcast)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"bad argument {position}, for {describe(spec.variable)}: {error}") from None
+        raise kind(f"bad argument {label}, for {describe(spec.variable)}: {error}") from None
 
 
 def _overwritable(value: object, others: Sequence[object]) -> object:
@@ -101,10 +102,9 @@ class _CallWriter:
                 patterns = {a: (k.numpy_dtype, k.shape, [None] * k.ndim) for a, k in plain.items()}
                 blocks.enter_context(code.block(f"if {mismatch(code, devices.host, patterns)}"))
             with code.block("try"):
-                for position, (spec, a) in enumerate(zip(self.definition.inputs, self.arguments)):
-                    convert = (
-                        f"{a} = {code.name(functools.partial(_converted, spec, position))}({a})"
-                    )
+                for position, label in enumerate(self.definition.labels()):
+                    spec, a = self.definition.inputs[position], self.arguments[position]
+                    convert = f"{a} = {code.name(functools.partial(_converted, spec, label))}({a})"
                     if a in plain:
                         code.add(f"if {self._mismatch(a, plain[a])}: {convert}")
                     elif kinds[position].device == "host":
@@ -204,15 +204,21 @@ class _CallWriter:
         return [position for position, x in values.items() if roots.get(x, x) in lent]
 
     def return_results(self) -> None:
-        code, packing, count = self.code, self.definition.packing, len(self.definition.outputs)
+        code, returns, count = self.code, self.definition.returns, len(self.definition.outputs)
         for position in sorted(self.fgraph.resident):
             code.add(f"results[{position}] = {code.name(to_handle)}(results[{position}])")
-        if packing == "one":
-            code.add("return results[0]")
-        elif packing != "list":
-            code.add(f"return dict(zip({code.name(packing)}, results))")
-        else:
+        if type(returns) is list and returns == list(range(count)):
             code.add("return results" + f"[:{count}]" * (count < len(self.fgraph.outputs)))
+        else:
+            code.add(f"return {self._nested_results(returns)}")
+
+    def _nested_results(self, model: object) -> str:
+        if (parts := parts_of(model)) is None:
+            return f"results[{model:d}]"
+        code, items = self.code, [self._nested_results(part) for part in parts.values()]
+        if type(model) is dict:
+            return f"{{{listed(f'{code.name(key)}: {item}' for key, item in zip(parts, items))}}}"
+        return f"{code.name(functools.partial(with_parts, model))}([{listed(items)}])"
 
 
 def write_call(

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphc.compile.io import In, Out
 from graphc.control.builders import as_pairs
 from graphc.errors import UnusedInputError
 from graphc.graph import Constant, FunctionGraph, SharedVariable, Variable
 from graphc.graph.cloning import substitute
+from graphc.graph.nesting import Nested, is_record, leaves, parts_of, paths, with_leaves
 from graphc.graph.stable import Rebuilt
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.tensor import TensorType, as_tensor_variable, patternbroadcast
 
-Output = Variable | Out
-Outputs = Output | Sequence[Output] | Mapping[str, Output] | None
-Pairs = Mapping[Any, object] | Iterable[tuple[Variable, object]] | None
-Packing = str | list[str]
-"""How results are returned: ``"one"``, ``"list"``, or a dict's list of keys."""
+Inputs: TypeAlias = "Nested[Variable | In]"
+Outputs: TypeAlias = "Nested[Variable | Out] | None"
+Pairs = Mapping[Any, object] | Iterable[tuple[object, object]] | None
+Positions: TypeAlias = "Nested[int]"
+"""How values are nested: the containers themselves, with each value's position in its place."""
 
 
 @dataclass(eq=False)
@@ -31,12 +33,32 @@ class Definition(Rebuilt):
     inputs: list[In]
     outputs: list[Out]
     updates: list[tuple[Any, Any]]
-    packing: Packing
+    returns: Positions
+    arguments: list[Positions] | None = None
+    """One for each argument, if any of them is nested."""
+
+    def flattened(self, arguments: Sequence[object]) -> list[object]:
+        """Turn the arguments of a call into a value for each input, as far as they go."""
+        if self.arguments is None:
+            return list(arguments)
+        if len(arguments) > len(self.arguments):
+            raise TypeError(
+                f"got {len(arguments)} arguments, but the function takes {len(self.arguments)}"
+            )
+        values: list[object] = []
+        for k, (given, model) in enumerate(zip(arguments, self.arguments)):
+            values += [given] if type(model) is int else leaves(given, model, f"bad argument {k}")
+        return values
+
+    def labels(self) -> list[str]:
+        """Say where each input is among the arguments, such as ``1`` or ``0['bias']``."""
+        models = range(len(self.inputs)) if self.arguments is None else self.arguments
+        return [path for k, model in enumerate(models) for path in paths(model, str(k))]
 
     def shared(self) -> list[Any]:
         roots = [*self.results(), *[x for x, _ in self.updates]]
-        leaves = graph_inputs(roots, [spec.variable for spec in self.inputs])
-        return [x for x in leaves if isinstance(x, SharedVariable)]
+        sources = graph_inputs(roots, [spec.variable for spec in self.inputs])
+        return [x for x in sources if isinstance(x, SharedVariable)]
 
     def results(self) -> list[Any]:
         """List the outputs, the shared variables' updates, and the inputs' own updates."""
@@ -75,13 +97,15 @@ class Definition(Rebuilt):
         inputs = [
             spec if spec.update is None else replace(spec, update=next(new)) for spec in self.inputs
         ]
-        return Definition(inputs, outputs, updates, self.packing)
+        return replace(self, inputs=inputs, outputs=outputs, updates=updates)
 
 
-def _input_specs(inputs: Sequence[Variable | In], allow_downcast: bool | None) -> list[In]:
-    if not isinstance(inputs, (list, tuple)):
+def _input_specs(inputs: Inputs, allow_downcast: bool | None) -> list[In]:
+    if parts_of(inputs) is None:
         raise TypeError(f"the inputs must be a list; write function([{inputs}], ...)")
-    specs = [x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in inputs]
+    specs = [
+        x if isinstance(x, In) else In(x, allow_downcast=allow_downcast) for x in leaves(inputs)
+    ]
     seen = set()
     for x in (spec.variable for spec in specs):
         if not isinstance(x, Variable):
@@ -98,18 +122,23 @@ def _input_specs(inputs: Sequence[Variable | In], allow_downcast: bool | None) -
     return specs
 
 
-def _output_specs(outputs: Outputs) -> tuple[list[Out], Packing]:
-    packing: Packing
-    if isinstance(outputs, Mapping):
-        items, packing = list(outputs.values()), list(outputs)
-    elif isinstance(outputs, Sequence) and not isinstance(outputs, str):
-        items, packing = list(outputs), "list"
-    else:
-        items, packing = ([], "list") if outputs is None else ([outputs], "one")
+def _nested_arguments(inputs: Inputs) -> list[Positions] | None:
+    """A dict or a dataclass in place of the list of inputs is the only argument."""
+    arguments = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+    is_flat = all(parts_of(argument) is None for argument in arguments)
+    return None if is_flat else with_leaves(arguments, itertools.count())
+
+
+def _output_specs(outputs: Outputs) -> tuple[list[Out], Positions]:
+    if isinstance(outputs, Sequence) and not isinstance(outputs, str) and not is_record(outputs):
+        outputs = list(outputs)  # as in Theano, a tuple of outputs gives a list
+    nest = [] if outputs is None else outputs
+    items = leaves(nest)
     for item in items:
         if not isinstance(item, (Out, Variable)):
             raise TypeError(f"an output must be a symbolic variable or an Out, got {item!r}")
-    return [item if isinstance(item, Out) else Out(item) for item in items], packing
+    specs = [item if isinstance(item, Out) else Out(item) for item in items]
+    return specs, with_leaves(nest, itertools.count())
 
 
 def _checked_update(x: Variable, new: object) -> Variable:
@@ -141,7 +170,7 @@ def _resolved_givens(givens: Pairs, strict: bool) -> dict[Any, Any]:
 
 
 def define(
-    inputs: Sequence[Variable | In],
+    inputs: Inputs,
     outputs: Outputs,
     updates: Pairs,
     givens: Pairs,
@@ -150,7 +179,7 @@ def define(
     allow_input_downcast: bool | None,
     on_unused_input: str,
 ) -> Definition:
-    specs, (results, packing) = _input_specs(inputs, allow_input_downcast), _output_specs(outputs)
+    specs, (results, returns) = _input_specs(inputs, allow_input_downcast), _output_specs(outputs)
     variables, changes = [spec.variable for spec in specs], _resolved_givens(givens, rebuild_strict)
     if replaced := [x for x in variables if x in changes]:
         raise ValueError(f"{describe(replaced[0])} is an input, so `givens` cannot replace it")
@@ -159,7 +188,9 @@ def define(
         if x in updated:
             raise ValueError(f"{describe(x)} is updated twice")
         updated[x] = _checked_update(x, new)
-    definition = Definition(specs, results, list(updated.items()), packing)
+    definition = Definition(
+        specs, results, list(updated.items()), returns, _nested_arguments(inputs)
+    )
 
     def sources(roots: Sequence[Any]) -> list[Any]:
         reached = ancestors(roots, [*variables, *changes])

@@ -24,7 +24,7 @@ from graphc.compile.backend import Backend
 from graphc.compile.calling import MISSING, write_call
 from graphc.compile.ceilings import Ceilings
 from graphc.compile.collector import collector_paused
-from graphc.compile.definition import Definition, Outputs, Pairs, define
+from graphc.compile.definition import Definition, Inputs, Outputs, Pairs, define
 from graphc.compile.linking import Linked, link
 from graphc.compile.mode import Mode, get_mode
 from graphc.compile.profiling import Profile
@@ -48,6 +48,12 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def _call_nested(
+    definition: Definition, call: Callable[..., object], /, *arguments: object, **named: object
+) -> object:
+    return call(*definition.flattened(arguments), **named)
 
 
 class Function(Rebuilt):
@@ -83,7 +89,9 @@ class Function(Rebuilt):
     def _link(self) -> None:
         self._variants: dict[object, tuple[Linked, Callable[..., object]]] = {}
         self.reckoner: Reckoner | None = None
-        self.linked, self.__call__ = self._compile((), self.device_request)
+        self.linked, call = self._compile((), self.device_request)
+        is_flat = self.definition.arguments is None
+        self.__call__ = call if is_flat else functools.partial(_call_nested, self.definition, call)
         self.maker = SimpleNamespace(
             fgraph=self.linked.fgraph,
             mode=self.mode,
@@ -160,7 +168,7 @@ class Function(Rebuilt):
             if values[position] is MISSING:
                 if default is None:
                     raise TypeError(
-                        f"argument {position} is missing, for {describe(spec.variable)}"
+                        f"argument {self.definition.labels()[position]} is missing, for {describe(spec.variable)}"
                     )
                 values[position] = (
                     default.get_value()
@@ -295,7 +303,7 @@ class Function(Rebuilt):
 
 
 def function(
-    inputs: Sequence[Any],
+    inputs: Inputs,
     outputs: Outputs = None,
     mode: Mode | str | None = None,
     updates: Pairs = None,
@@ -308,13 +316,44 @@ def function(
     profile: Profile | bool | None = None,
     on_unused_input: str | None = None,
 ) -> Function:
-    """Compile a graph into a callable.
+    """Compile a graph into a function that takes and returns NumPy arrays.
 
-    ``inputs`` is a list of variables or ``In``s. ``outputs`` is a variable or an ``Out``, or a
-    list or dict of them. ``updates`` gives shared variables their next values, all at once, and
-    ``givens`` replaces variables before compiling; each is a dict or a list of pairs.
-    ``no_default_updates`` is true, or lists the shared variables whose ``default_update`` is left
-    out. An in-place op in the graph is made pure, so ``accept_inplace`` changes nothing.
+    Args:
+        inputs: A list with an item for each argument of the function. An item is a symbolic
+            variable, or an ``In`` that gives one a default or a keyword. It may also be a dict,
+            tuple, list or dataclass of those; the argument is then nested in the same way.
+        outputs: What the function returns: a variable or an ``Out``, or any nesting of them. A
+            plain tuple at the top gives a list. With ``None``, the function only makes its updates.
+        mode: The backend and the rewrites to use, as a ``Mode`` or its name, such as ``"NUMPY"``.
+            The default is ``config.mode``.
+        updates: The value that each shared variable takes after a call, as a dict or a list of
+            ``(variable, new value)`` pairs. Both sides of a pair may be nested. Every output and
+            new value is computed from the old values.
+        givens: Variables to replace with other expressions before compiling, in the same form.
+        no_default_updates: ``True`` ignores the ``default_update`` of every shared variable, so
+            that random variables repeat their draws. A list ignores those of its variables.
+        accept_inplace: Has no effect. An op that overwrites its input is always given a copy
+            where it needs one.
+        name: The function's name in profiles and reports.
+        rebuild_strict: Whether a replacement in ``givens`` must have the type of what it replaces.
+        allow_input_downcast: ``True`` converts an argument to its input's dtype even if that loses
+            precision, and ``False`` never does. By default only Python floats are rounded, and
+            only to ``config.floatX``.
+        profile: ``True`` records the time of each call in the function's ``profile``. Pass a
+            ``Profile`` to share one among functions. The default is ``config.profile``.
+        on_unused_input: What to do about an input that nothing needs: ``"raise"``, ``"warn"`` or
+            ``"ignore"``. The default is ``config.on_unused_input``.
+
+    Examples:
+        >>> import graphc, graphc.tensor as T
+        >>> x, line = T.dvector("x"), {"slope": T.dscalar(), "offset": T.dscalar()}
+        >>> calls = graphc.shared(0)
+        >>> y = line["slope"] * x + line["offset"]
+        >>> f = graphc.function([line, x], y, updates={calls: calls + 1})
+        >>> f({"slope": 2, "offset": 1}, [1, 2, 3])
+        array([3., 5., 7.])
+        >>> calls.get_value()
+        array(1)
     """
     policy = on_unused_input or config.on_unused_input
     definition = define(

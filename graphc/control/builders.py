@@ -13,7 +13,7 @@ from graphc.control.sizes import inferred_sizes
 from graphc.errors import MissingInputError
 from graphc.gradient.forward import transposed_tangents, without_markers
 from graphc.gradient.masked import KeepsMasks, Masked, zero_gradient
-from graphc.gradient.reverse import as_list, backpropagate_masked, shaped_like
+from graphc.gradient.reverse import as_list, backpropagate_masked
 from graphc.graph import Apply, Constant, Op, SharedVariable, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.nesting import Nested, leaves, with_leaves
@@ -28,22 +28,27 @@ Rule = Callable[..., Any]
 Override = str | Rule | Variable | list[str | Rule | Variable]
 
 
+def is_pair(item: object, kind: type) -> bool:
+    """Say whether something is a pair whose first half holds only variables of this class."""
+    if not isinstance(item, (list, tuple)) or len(item) != 2:
+        return False
+    return bool(olds := leaves(item[0])) and all(isinstance(x, kind) for x in olds)
+
+
 def as_pairs(items: Any, what: str) -> list[tuple[Any, Any]]:
-    """Return a dict's items, or a list of pairs as it is."""
+    """Return a dict's items, or a list of pairs, with a pair of nested values taken apart."""
     listed = list(items.items() if isinstance(items, Mapping) else items or ())
-    if not all(
-        isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], Variable) for p in listed
-    ):
+    if not all(is_pair(pair, Variable) for pair in listed):
         raise TypeError(f"{what} must be a dict, or a list of (variable, expression) pairs")
-    return [(old, new) for old, new in listed]
+    return [pair for old, new in listed for pair in zip(leaves(old), leaves(new, old, what))]
 
 
 def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: bool = True) -> Any:
-    """Rebuild a variable, or a list of them, with some of their ancestors replaced.
+    """Rebuild a variable, or any nesting of them, with some of their ancestors replaced.
 
     With ``strict``, each replacement must have the type of what it replaces.
     """
-    outputs = as_list(output)
+    outputs = leaves(output)
     changes = {
         old: old.type.filter_variable(new) if strict else as_tensor_variable(new)
         for old, new in as_pairs(replace, "replace")
@@ -52,7 +57,7 @@ def clone(output: Any, replace: Any = None, strict: bool = True, share_inputs: b
     results = substitute(outputs, changes | {x: x for x in sources}, strict)
     if not share_inputs:
         results = substitute(results, {x: x.clone() for x in graph_inputs(results)})
-    return shaped_like(output, results)
+    return with_leaves(output, results)
 
 
 def graph_replace(

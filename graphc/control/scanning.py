@@ -14,7 +14,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.config import change_flags, config
-from graphc.control.builders import as_pairs
+from graphc.control.builders import as_pairs, is_pair
 from graphc.control.hoisting import extreme_factors, hoist
 from graphc.control.loop import OpenScan
 from graphc.errors import MissingInputError, MissingTestValueError
@@ -22,6 +22,7 @@ from graphc.gradient.reverse import as_list
 from graphc.graph import Constant, SharedVariable, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.eager import fill_test_values, get_test_value
+from graphc.graph.nesting import is_record, leaves, tree_map, with_leaves
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.scalar.dtypes import float_dtypes, upcast
@@ -35,6 +36,7 @@ from graphc.tensor import (
 )
 from graphc.tensor.random.streams import leap
 from graphc.tensor.shaping.shapes import as_size, size_at
+from graphc.tensor.variable import tensor_or_nest
 from graphc.tensor.weak import NARROW, in_common_dtype, standing_for, weak_cast, weakness
 
 
@@ -81,18 +83,35 @@ def _listed(items: Any) -> list[Any]:
     return [] if items is None else as_list(items)
 
 
-def _tapped_sequences(sequences: Any, backwards: bool) -> list[Any]:
+def _entries(items: object) -> list[Any]:
+    """List the sequences, outputs or non-sequences. Each is a tensor, or a nesting of them."""
+    return [items] if is_record(items) else [tensor_or_nest(item) for item in _listed(items)]
+
+
+def _with_taps(entry: object, key: str) -> tuple[object, list[int]]:
+    """Take apart a dict of ``key`` and ``taps``. Any other dict holds tensors."""
+    if isinstance(entry, Mapping) and entry.keys() <= {key, "taps"}:
+        return tensor_or_nest(entry.get(key)), _listed(entry.get("taps"))
+    return entry, []
+
+
+def _shifted(sequence: Any, tap: int, taps: Sequence[int], backwards: bool) -> TensorVariable:
+    sequence, low, high = as_tensor_variable(sequence), min(*taps, 0), max(*taps, 0)
+    if sequence.ndim == 0:
+        raise TypeError(f"a sequence needs an axis to loop over, got {describe(sequence)}")
+    part = sequence if low == high else sequence[tap - low : (tap - high) or None]
+    return part[::-1] if backwards else part
+
+
+def _tapped_sequences(sequences: object, backwards: bool) -> list[object]:
     """Return one shifted sequence for each tap of each sequence."""
     shifted = []
-    for entry in _listed(sequences):
-        spec = entry if isinstance(entry, Mapping) else {"input": entry}
-        sequence, taps = as_tensor_variable(spec["input"]), _listed(spec.get("taps")) or [0]
-        if sequence.ndim == 0:
-            raise TypeError(f"a sequence needs an axis to loop over, got {describe(sequence)}")
-        low, high = min(*taps, 0), max(*taps, 0)
-        for tap in taps:
-            part = sequence if low == high else sequence[tap - low : (tap - high) or None]
-            shifted.append(part[::-1] if backwards else part)
+    for entry in _entries(sequences):
+        nest, taps = _with_taps(entry, "input")
+        for tap in (taps := taps or [0]):
+            shifted.append(
+                with_leaves(nest, [_shifted(x, tap, taps, backwards) for x in leaves(nest)])
+            )
     return shifted
 
 
@@ -116,55 +135,82 @@ def _first_state(x: TensorVariable) -> TensorVariable:
     return weak_cast(x, upcast(x.dtype, "floatX")) if x.dtype in float_dtypes and not x.ndim else x
 
 
-def _add_history(loop: OpenScan, info: Any) -> tuple[list[Any], list[Any]]:
-    """Give the loop a state for each past step of an output; return them, and the tapped ones."""
-    spec = info if isinstance(info, Mapping) else {"initial": info}
-    if spec.get("initial") is None:
-        if spec.get("taps"):
-            raise ValueError("an output with taps needs initial values")
-        return [], []
-    initial, taps = (
-        _first_state(as_tensor_variable(spec["initial"])),
-        _listed(spec.get("taps")) or [-1],
-    )
-    if max(taps) >= 0 or len(set(taps)) < len(taps):
-        raise ValueError(f"an output's taps must be negative and distinct, got {taps}")
+def _add_history(loop: OpenScan, first: object, taps: Sequence[int]) -> list[Any]:
+    """Give the loop a state for each past step of an output, and return them, the oldest first."""
+    if first is None:
+        return []
+    initial = _first_state(as_tensor_variable(first))
     values = [initial] if taps == [-1] else [initial[k] for k in range(-min(taps))]
     states = [_stand_in(value) for value in values]
     loop.initial.update(zip(states, values))
     loop.following.update(itertools.pairwise(states))
-    return states, [states[tap] for tap in taps]
+    return states
 
 
-def _split_returned(returned: Any) -> tuple[list[Any], dict[Any, Any], Any]:
+def _add_outputs(
+    loop: OpenScan, outputs_info: object
+) -> tuple[list[object], list[list[Any]], list[object]]:
+    """Return how each output is nested, the states of each tensor, and the step's arguments."""
+    nests, histories, arguments = [], [], []
+    for entry in _entries(outputs_info):
+        nest, taps = _with_taps(entry, "initial")
+        if taps and nest is None:
+            raise ValueError("an output with taps needs initial values")
+        if max(taps := taps or [-1]) >= 0 or len(set(taps)) < len(taps):
+            raise ValueError(f"an output's taps must be negative and distinct, got {taps}")
+        own = [_add_history(loop, first, taps) for first in leaves(nest)]
+        for tap in taps if any(own) else ():
+            arguments.append(with_leaves(nest, [past[tap] if past else None for past in own]))
+        nests.append(nest)
+        histories += own
+    return nests, histories, arguments
+
+
+def _is_updates(item: object) -> bool:
+    if isinstance(item, Mapping):
+        return all(isinstance(x, Variable) for x in leaves(list(item)))
+    return isinstance(item, (list, tuple)) and all(is_pair(p, SharedVariable) for p in item)
+
+
+def _items(value: object) -> list[object]:
+    """Take apart plain lists and tuples, whose brackets mean nothing in what a step returns."""
+    if isinstance(value, (list, tuple)) and not is_record(value) and not _is_updates(value):
+        return [item for part in value for item in _items(part)]
+    return [value]
+
+
+def _split_returned(returned: object) -> tuple[list[object], dict[Any, Any], Any]:
     """Sort what a step function returned into outputs, updates and a stopping condition."""
-
-    def is_updates(item: Any) -> bool:
-        return isinstance(item, Mapping) or (
-            isinstance(item, (list, tuple))
-            and all(
-                isinstance(p, (list, tuple)) and len(p) == 2 and isinstance(p[0], SharedVariable)
-                for p in item
-            )
-        )
-
-    outputs: list[Any] = []
+    outputs: list[object] = []
     updates: dict[Any, Any] = {}
     condition = None
-    pending = [returned]
-    while pending:
-        item = pending.pop()
+    for item in _items(returned):
         if isinstance(item, until):
             condition = as_tensor_variable(item.condition)
-        elif is_updates(item):
+        elif _is_updates(item):
             updates.update(as_pairs(item, "updates"))
-        elif isinstance(item, (list, tuple)):
-            pending.extend(reversed(item))
         elif item is not None:
-            outputs.append(as_tensor_variable(item))
+            outputs.append(item)
     if condition is not None and condition.ndim:
         raise TypeError(f"until needs a scalar, got {describe(condition)}")
     return outputs, updates, condition
+
+
+def _nested_like(nests: Sequence[object], returned: Sequence[object]) -> list[object]:
+    """Arrange a step's outputs as ``outputs_info`` is. A ``None`` there takes any one of them."""
+    models = [item for nest in nests for item in _items(nest) if leaves(item)]
+    if len(returned) < len(models):  # a named tuple may stand for a plain one
+        returned = [x for item in returned for x in (item if isinstance(item, tuple) else [item])]
+    if len(returned) != len(models):
+        raise ValueError(
+            f"the step function returns {len(returned)} outputs, but outputs_info has "
+            f"{len(models)}; give None for an output that is not fed back"
+        )
+    found: list[object] = []
+    for position, (item, model) in enumerate(zip(returned, models)):
+        where = f"output {position} of the step function"
+        found += [item] if model is None else leaves(item, model, where)
+    return with_leaves(list(nests), found)
 
 
 def _next_state(state: Any, value: Any, position: int) -> Any:
@@ -213,6 +259,10 @@ def _build(loop: OpenScan, first_new: int) -> tuple[dict[Any, Any], list[Any]]:
     return finals, stacks
 
 
+def _as_variable(x: object) -> Variable:
+    return x if isinstance(x, Variable) else as_tensor_variable(x)
+
+
 def scan(
     fn: Callable[..., Any],
     sequences: Any = None,
@@ -228,32 +278,71 @@ def scan(
     strict: bool = False,
     return_list: bool = False,
 ) -> tuple[Any, OrderedUpdates]:
-    """Build a loop, and return its stacked outputs and the updates of its shared variables.
+    """Build a loop that calls ``fn`` at each step, and return its outputs and its updates.
 
-    ``fn`` gets each sequence's taps, each output's past values, and the ``non_sequences``. It
-    returns outputs, and optionally updates and an ``until``. A sequence may be given as
-    ``dict(input=, taps=)``, and an output as its first value, ``dict(initial=, taps=)`` or ``None``.
-    With ``strict``, ``fn`` may use a shared variable only through the ``non_sequences``.
-    The loop is compiled in the mode of the function that holds it. Pass the updates on to that
-    function; random variables made in ``fn`` give fresh draws even if you do not.
+    A sequence, an output or a non-sequence is a tensor, or a dict, tuple or dataclass of tensors.
+    ``fn`` gets such a value nested as it was given, and the results are nested in the same way.
+
+    Args:
+        fn: A Python function that builds one step. It is called once, with an element of each
+            sequence, then the previous value of each output that is fed back, and then the
+            ``non_sequences``. It returns the step's outputs. After them it may return a dict of
+            updates for shared variables, and an ``until(condition)`` that ends the loop early.
+        sequences: A list of what to loop over, along the first axis. To get the elements at other
+            offsets from the current step, give ``dict(input=x, taps=[-1, 0])``.
+        outputs_info: A list with an entry for each output of ``fn``: its initial value if it is
+            fed back, or else ``None``. To get several earlier values, give
+            ``dict(initial=x, taps=[-2, -1])``, where ``x`` has a row for each earlier step.
+        non_sequences: A list of values that every step gets unchanged. ``fn`` may also simply use
+            variables from outside.
+        n_steps: The number of steps, which may be symbolic. The default is the length of the
+            shortest sequence.
+        truncate_gradient: How many of the last steps a gradient flows back through; -1 is all.
+        go_backwards: Whether to take the sequences from their ends. The outputs are still stacked
+            in the order of the steps.
+        mode: Has no effect. A loop is compiled in the mode of the function that holds it.
+        name: Has no effect. Use ``graphc.scope`` to label a loop.
+        profile: Has no effect. A loop is profiled with the function that holds it.
+        allow_gc: Has no effect. Memory is reused wherever it can be.
+        strict: Whether it is an error for ``fn`` to use a shared variable that is not among the
+            ``non_sequences``.
+        return_list: Whether to return a list even if there is only one output.
+
+    Returns:
+        A pair. The first item has each output's values at all steps, stacked along a new first
+        axis; it is a list if there are several outputs. The second has the updates of shared
+        variables, to be passed to ``function``. Random variables that are made in ``fn`` give
+        fresh draws even if you do not pass them.
+
+    Examples:
+        >>> import graphc, graphc.tensor as T
+        >>> xs = T.dvector("xs")
+        >>> def step(x, state):
+        ...     return {"sum": state["sum"] + x, "max": T.maximum(state["max"], x)}
+        >>> states, updates = graphc.scan(step, [xs], [{"sum": T.zeros(()), "max": xs[0]}])
+        >>> graphc.function([xs], states, updates=updates)([1, 3, 2])
+        {'sum': array([1., 4., 6.]), 'max': array([1., 3., 3.])}
     """
     shifted = _tapped_sequences(sequences, go_backwards)
-    loop = OpenScan(_step_count(n_steps, shifted), truncate_gradient=truncate_gradient)
-    for sequence in shifted:
+    loop = OpenScan(_step_count(n_steps, leaves(shifted)), truncate_gradient=truncate_gradient)
+    for sequence in leaves(shifted):
         loop.sequences[element_of(sequence)] = sequence[: loop.n_steps]
-    histories = [_add_history(loop, info) for info in _listed(outputs_info)]
-    given = [
-        x if isinstance(x, Variable) else as_tensor_variable(x) for x in _listed(non_sequences)
-    ]
-    tapped = [state for _, taps in histories for state in taps]
+    nests, histories, previous = _add_outputs(loop, outputs_info)
+    constants = tree_map(_as_variable, _entries(non_sequences))
+    elements, given = with_leaves(shifted, loop.sequences), leaves(constants)
     first_new = next(Variable.births)
-    outputs, updates, loop.condition = _split_returned(fn(*loop.sequences, *tapped, *given))
-    if histories and len(histories) != len(outputs):
-        raise ValueError(
-            f"the step function returns {len(outputs)} outputs, but outputs_info has "
-            f"{len(histories)}; give None for an output that is not fed back"
-        )
-    for position, (states, _) in enumerate(histories):
+    returned, updates, loop.condition = _split_returned(fn(*elements, *previous, *constants))
+    if nests:
+        returned = _nested_like(nests, returned)
+        # An output that is not fed back may hold any number of tensors.
+        sizes = [len(leaves(part)) for part in leaves(returned, nests)]
+        if any(states and size != 1 for states, size in zip(histories, sizes)):
+            raise ValueError(
+                "the step function returns a nested value for a state that is a tensor"
+            )
+        histories = [states for states, size in zip(histories, sizes) for _ in range(size)]
+    outputs = [as_tensor_variable(y) for y in leaves(returned)]
+    for position, states in enumerate(histories):
         if states:
             state, value = states[-1], outputs[position]
             loop.following[state] = following = _next_state(state, value, position)
@@ -267,7 +356,7 @@ def scan(
                 raise MissingInputError(f"with strict=True, {describe(x)} must be in non_sequences")
     shared_states = _carry_shared(loop, updates, given, first_new)
     finals, stacks = _build(loop, first_new)
-    stacks = [standing_for(y, stack) for y, stack in zip(outputs, stacks)]
+    stacks = with_leaves(returned, [standing_for(y, stack) for y, stack in zip(outputs, stacks)])
     for x in shared_states:
         if x.birth >= first_new:
             leap(x)
@@ -290,6 +379,10 @@ def map(
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards)
 
 
+def _last(stack: TensorVariable) -> TensorVariable:
+    return stack[-1]
+
+
 def reduce(
     fn: Callable[..., Any],
     sequences: Any,
@@ -301,7 +394,7 @@ def reduce(
 ) -> Any:
     """Like ``scan``, but return only the last value of each output."""
     stacks, updates = scan(fn, sequences, outputs_info, non_sequences, go_backwards=go_backwards)
-    return [stack[-1] for stack in stacks] if isinstance(stacks, list) else stacks[-1], updates
+    return tree_map(_last, stacks), updates
 
 
 def foldl(
@@ -339,14 +432,14 @@ def scan_checkpoints(
     padding: bool = True,
 ) -> tuple[Any, OrderedUpdates]:
     """Like ``scan``, but keep only every Nth step and the last; a gradient recomputes the rest."""
-    scanned = [as_tensor_variable(sequence) for sequence in _listed(sequences)]
-    total, infos = _step_count(n_steps, scanned), _listed(outputs_info)
+    scanned = tree_map(as_tensor_variable, _entries(sequences))
+    total, infos = _step_count(n_steps, leaves(scanned)), _entries(outputs_info)
 
     def block(start: Any, *states: Any) -> Any:
         count, supply = scalar.minimum(save_every_N, total - start), iter(states)
         firsts = [None if info is None else next(supply) for info in infos]
-        parts = [sequence[start : start + count] for sequence in scanned]
+        parts = tree_map(lambda sequence: sequence[start : start + count], scanned)
         stacks, updates = scan(fn, parts, firsts, non_sequences, count, return_list=True)
-        return [stack[-1] for stack in stacks], updates
+        return tree_map(_last, stacks), updates
 
     return scan(block, arange(0, total, save_every_N), infos)

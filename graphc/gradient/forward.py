@@ -8,16 +8,16 @@ from typing import Any
 from graphc.errors import NullTypeGradError
 from graphc.gradient.masked import zero_gradient
 from graphc.gradient.reverse import (
-    as_list,
     backpropagate,
     is_discrete,
     note_origin,
+    paired,
     report_disconnected,
-    shaped_like,
 )
 from graphc.gradient.route import LINK, route
 from graphc.graph import Apply, NullType, Variable
 from graphc.graph.markers import is_disconnected
+from graphc.graph.nesting import leaves, with_leaves
 from graphc.graph.trace import describe
 from graphc.tensor import TensorVariable, as_tensor_variable
 
@@ -80,20 +80,20 @@ def Rop(
     return_disconnected: str = "zero",
 ) -> Any:
     """Multiply the Jacobian of ``f`` by ``eval_points`` from the right."""
-    tangents = dict(zip(as_list(wrt), map(as_tensor_variable, as_list(eval_points)), strict=True))
+    tangents = {x: as_tensor_variable(point) for x, point in paired(wrt, eval_points)}
     for x, point in tangents.items():
         if x.ndim != point.ndim:
             raise ValueError(f"the point {describe(point)} must be shaped like {describe(x)}")
-    tangents = push_forward(as_list(f), tangents)
+    tangents = push_forward(leaves(f), tangents)
     results = []
-    for y in as_list(f):
+    for y in leaves(f):
         if y not in tangents:
-            report_disconnected(as_list(wrt)[0], disconnected_outputs, str(y))
+            report_disconnected(leaves(wrt)[0], disconnected_outputs, str(y))
         missing = (
             None
             if y not in tangents and return_disconnected.lower() == "none"
             else zero_gradient(y)
         )
         results.append(missing if tangents.get(y) is None else tangents[y])
-    note_origin(results, as_list(f))
-    return shaped_like(f, results)
+    note_origin(results, leaves(f))
+    return with_leaves(f, results)

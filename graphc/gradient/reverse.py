@@ -21,7 +21,7 @@ from graphc.gradient.route import route
 from graphc.gradient.shapes import fits, held_to_shape
 from graphc.graph import Apply, NullType, Variable, disconnected
 from graphc.graph.markers import is_disconnected
-from graphc.graph.nesting import leaves, with_leaves
+from graphc.graph.nesting import leaves, parts_of, with_leaves
 from graphc.graph.trace import describe, gradient_of
 from graphc.graph.traversal import ancestors
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, gradient_dtype
@@ -175,6 +175,11 @@ def as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, (list, tuple)) else [items]
 
 
+def paired(variables: object, points: object) -> list[tuple[Any, Any]]:
+    """Pair each variable with its point, where the two are nested alike."""
+    return list(zip(leaves(variables), leaves(as_list(points), as_list(variables), "eval_points")))
+
+
 def shaped_like(model: Any, items: Sequence[Any]) -> Any:
     """Return the items as a list, a tuple or the only one, whichever ``model`` is."""
     if isinstance(model, tuple):
@@ -209,14 +214,33 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """Return the gradient of a scalar cost for a variable, or for each in lists and dicts.
+    """Return the gradient of a scalar cost, as symbolic variables that are nested like ``wrt``.
 
-    ``known_grads`` maps variables to gradients, which replace those that they would get; ``cost``
-    may then be ``None``. Nothing is carried behind the variables in ``consider_constant``. For a variable
-    that the cost does not depend on, ``disconnected_inputs`` may "raise", "warn" or "ignore", and
-    ``return_disconnected`` gives "zero", "None" or a "Disconnected" marker.
+    A gradient is a graph like any other, so it can be compiled, or differentiated again. The
+    gradient for a complex variable is ``d/dRe + i d/dIm``.
 
-    The cost is real. The gradient for a complex variable is ``d/dRe + i d/dIm``.
+    Args:
+        cost: A real scalar. It may be ``None`` if ``known_grads`` is given.
+        wrt: The variable to differentiate with respect to, or a list, tuple, dict or dataclass of
+            them. Each may be an input, a shared variable or an intermediate result.
+        consider_constant: Variables to treat as constants: no gradient flows through them to
+            what they were computed from.
+        disconnected_inputs: What to do if the cost does not depend on one of ``wrt``:
+            ``"raise"``, ``"warn"`` or ``"ignore"``.
+        add_names: Whether to name a gradient ``(dcost/dx)`` where both variables have names.
+        known_grads: A dict from variables to their gradients. Backpropagation starts from these
+            too, and they replace the gradients that those variables would get.
+        return_disconnected: What to return for a variable that the cost does not depend on:
+            ``"zero"`` for zeros, ``"None"``, or ``"Disconnected"`` for a marker.
+        null_gradients: What to do if an op on the way has no gradient: ``"raise"``, or
+            ``"return"`` to get a variable of ``NullType`` that says why.
+
+    Examples:
+        >>> import graphc, graphc.tensor as T
+        >>> x, scale = T.dvector("x"), T.dscalar("scale")
+        >>> slopes = graphc.grad(scale * (x**2).sum(), {"x": x, "scale": scale})
+        >>> graphc.function([x, scale], slopes)([1, 2], 3)
+        {'x': array([ 6., 12.]), 'scale': array(5.)}
     """
     known = {
         y: g if isinstance(g, Variable) else as_tensor_variable(g)
@@ -259,11 +283,12 @@ def _gradients(
     for x in variables:
         if not isinstance(x, Variable):
             raise TypeError(
-                f"a gradient is taken for variables, or lists and dicts of them, got {x!r}"
+                f"a gradient is taken for variables, or lists, dicts and dataclasses of them, got {x!r}"
             )
     live = {y: g for y, g in seeds.items() if not is_disconnected(g)}
     fitting: set[Variable] = set()
-    found = backpropagate(live, variables, list(constants or ()), settled, fitting)
+    blockers = leaves(constants) if parts_of(constants) else list(constants or ())
+    found = backpropagate(live, variables, blockers, settled, fitting)
     # The check reads a variable's shape, and must not give a function of ``Lop`` one more input.
     at_hand = set(variables if has_cost else ancestors(found))
     results = []
@@ -290,7 +315,7 @@ def Lop(
 ) -> Any:
     """Multiply the Jacobian of ``f`` by ``eval_points`` from the left."""
     seeds: dict[Any, Any] = {}
-    for y, point in zip(as_list(f), as_list(eval_points), strict=True):
+    for y, point in paired(f, eval_points):
         seeds[y] = seeds[y] + point if y in seeds else as_tensor_variable(point)
     results = _gradients(seeds, leaves(wrt), consider_constant, (), False, disconnected_inputs)
     return with_leaves(wrt, results)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from graphc import scalar
 from graphc.graph import Constant, SharedVariable, Variable
 from graphc.graph.equality import Comparison
+from graphc.graph.nesting import is_record
 from graphc.graph.trace import describe
 from graphc.scalar.dtypes import dtype_name, literal
 from graphc.tensor.conversion import as_numbers
@@ -71,6 +72,23 @@ def _holds_variables(x: Any) -> bool:
     )
 
 
+def _is_array_literal(x: object) -> bool:
+    if is_record(x) or not isinstance(x, (list, tuple)):
+        return False
+    numbers = (int, float, complex, np.generic)
+    return all(
+        isinstance(item, numbers)
+        or _is_array_literal(item)
+        or (isinstance(x, list) and getattr(item, "ndim", None) == 0)
+        for item in x
+    )
+
+
+def tensor_or_nest(x: object) -> object:
+    """Tell an array that is written out, such as ``[1, 2]`` or a list of scalars, from a nesting."""
+    return as_tensor_variable(x) if _is_array_literal(x) else x
+
+
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Any:
     """Return a tensor variable as it is, numbers as a constant, and a list of variables stacked."""
     if isinstance(x, Variable):
@@ -98,9 +116,28 @@ def shared(
     broadcastable: tuple[bool, ...] | None = None,
     target: str | None = None,
 ) -> Any:
-    """Make a shared variable holding a copy of ``value``, or with ``borrow`` the array itself.
+    """Make a variable that keeps its value between calls, such as a model's weights.
 
-    ``target`` is accepted for Theano's sake: a value moves to where it is used.
+    Every function whose graph holds the variable reads its current value, with no argument for
+    it, and a function's ``updates`` can change it. ``get_value`` and ``set_value`` read and write
+    it from Python. The dtype and the number of axes are fixed, but the shape may change.
+
+    Args:
+        value: The first value: an array, a number, or a SciPy sparse matrix.
+        name: The name that printed graphs and error messages use.
+        strict: Whether ``set_value`` refuses a value that would have to be converted.
+        allow_downcast: Whether ``set_value`` accepts a value that loses precision when converted.
+        borrow: Whether the variable may keep ``value`` itself, and not a copy.
+        broadcastable: For each axis, whether its size is always 1, so that it broadcasts.
+        target: Has no effect, as the value moves to whichever device uses it.
+
+    Examples:
+        >>> import graphc
+        >>> total = graphc.shared([1.0, 2.0], name="total")
+        >>> double = graphc.function([], updates={total: 2 * total})
+        >>> _ = double(), double()
+        >>> total.get_value()
+        array([4., 8.])
     """
     if isinstance(value, Variable):
         raise TypeError(f"a shared variable needs numbers, got the symbolic variable {value}")

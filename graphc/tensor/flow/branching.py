@@ -8,13 +8,14 @@ from typing import Any
 
 from graphc import scalar
 from graphc.graph import Apply, Op, Variable
+from graphc.graph.nesting import leaves, parts_of, with_leaves, with_parts
 from graphc.graph.op import Cells, parametrized
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.known import uniform_value
 from graphc.tensor.shaping.shapes import as_size
 from graphc.tensor.shaping.views import patternbroadcast
 from graphc.tensor.type import TensorType
-from graphc.tensor.variable import TensorVariable, as_tensor_variable
+from graphc.tensor.variable import TensorVariable, as_tensor_variable, tensor_or_nest
 from graphc.tensor.weak import in_common_dtype, weakness
 
 
@@ -63,14 +64,23 @@ class IfElse(Op):
         return [[True] * self.count, *rows, *rows]
 
 
+def _branch(value: object) -> object:
+    if isinstance(value, (list, tuple)):
+        return with_parts(value, [tensor_or_nest(item) for item in value])
+    return value
+
+
 def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
-    """Choose a variable, or a list of them, by a scalar. The branch not taken does not run."""
-    if not isinstance(then_branch, (list, tuple)):
+    """Choose one of two values by a scalar. The branch that is not taken does not run.
+
+    A branch is a variable, or a list, tuple, dict or dataclass of them; both are nested alike.
+    """
+    if parts_of(then_branch) is None:
         return IfElse(1)(condition, then_branch, else_branch)
-    if not isinstance(else_branch, (list, tuple)) or len(then_branch) != len(else_branch):
-        raise ValueError("both branches of ifelse must hold equally many values")
-    chosen = IfElse(len(then_branch))(condition, *then_branch, *else_branch, return_list=True)
-    return tuple(chosen) if isinstance(then_branch, tuple) else chosen
+    first, second = _branch(then_branch), _branch(else_branch)
+    options = leaves(first), leaves(second, first, "the second branch of ifelse")
+    chosen = IfElse(len(options[0]))(condition, *options[0], *options[1], return_list=True)
+    return with_leaves(first, chosen)
 
 
 def is_symbolic(axis: Any) -> bool:
