@@ -12,6 +12,7 @@ from graphc.compile import Function
 from graphc.graph.trace import Site, sites_of
 from graphc.printing.findings import Finding, findings
 from graphc.printing.hosts import OnHost, on_host, op_name
+from graphc.printing.time_shares import is_measured, time_shares
 
 _WIDTH, _MOST_FINDINGS = 100, 6
 
@@ -106,16 +107,29 @@ def _costs(found: Sequence[Finding]) -> Iterator[str]:
         yield from (f"  {site}", *_wrapped(what, 4), *_wrapped(remedy, 4))
     if len(found) > _MOST_FINDINGS:
         yield from _wrapped(f"More at {_listed(x.site.place for x in found[_MOST_FINDINGS:])}", 2)
-    if not found:
-        yield "  Nothing stands out. profile=True measures each line."
+
+
+def _times(function: Function) -> Iterator[str]:
+    if shares := time_shares(function):
+        how = "of the kernels' time, by an estimate; profile=True measures it"
+        yield f"  Shares {'of the measured time' if is_measured(function) else how}:"
+    for site, fraction, slowest in shares:
+        yield from (f"  {fraction:4.0%} {site}", f"       most of it in {op_name(slowest)}")
 
 
 def explain(function: Function) -> Text:
-    """Say what is likely to cost time and what to do about it, and what became of each line."""
+    """Say where the time goes and what to do about it, and what became of each line."""
     if not isinstance(function, Function):
         raise TypeError(f"explain takes a compiled function, got {function!r}")
     hosts, graphs = [*on_host(function)], function.graphs()
-    text = ["What costs time", *_costs(findings(function, hosts))]
+    times, costs = [*_times(function)], [*_costs(findings(function, hosts))]
+    # What Python runs is in no estimate, and tends to outweigh the kernels.
+    is_complete = is_measured(function) or not hosts
+    leading = [*times, *costs] if is_complete else [*costs, *times]
+    text = [
+        "What costs time",
+        *(leading or ["  Nothing stands out. profile=True measures each line."]),
+    ]
     if any(x.executor for x in graphs) and not any(x.latest for g in graphs for x in g.programs):
         text.append("  Kernels and temporaries are undecided until a call gives it shapes.")
     places = dict.fromkeys(_places(function))

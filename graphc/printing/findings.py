@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphc import scalar
 from graphc.backends.ir.program.rewriting import bound
-from graphc.backends.ir.program.steps import all_steps
+from graphc.backends.ir.program.steps import Launch, Step, Steps, all_steps, views_in, written_by
 from graphc.backends.ir.program.storage import Kind
 from graphc.compile import Function
 from graphc.control.inner import InnerGraphOp
@@ -19,6 +19,11 @@ from graphc.tensor import DimShuffle, TensorType, TensorVariable
 
 _LARGE_BYTES, _EXPANSION = 1 << 24, 4
 _WIDENING = ("float64", "int32", "int64", "uint32", "uint64")
+
+_REORDER = "Multiply in another order. einsum and linalg.multi_dot find the cheapest themselves."
+_USE_BATCHES = (
+    "Work in smaller batches, as with graphc.map; for a long loop's gradient, use scan_checkpoints."
+)
 
 
 class Finding(NamedTuple):
@@ -34,6 +39,16 @@ def _steered(hosts: Sequence[OnHost]) -> Iterator[Finding]:
             f"{op_name(node)} returns to Python at each step. {why}.",
             "Move that work out of the body, or write it with ops that have kernels and fixed shapes.",
         )
+
+
+def _in_numpy(hosts: Sequence[OnHost]) -> Iterator[Finding]:
+    for node, why, *_ in (x for x in hosts if not x.is_steered):
+        if any(x.type.ndim for x in node.inputs if isinstance(x.type, TensorType)):
+            yield Finding(
+                sites_of(node)[0],
+                f"{op_name(node)} runs outside the kernels ({why}), and nothing fuses with it.",
+                "If a profile shows that it matters, give it less data, or use ops that have kernels.",
+            )
 
 
 def _is_array(x: Variable, dtype: str) -> bool:
@@ -85,6 +100,15 @@ def _widened(function: Function) -> Iterator[Finding]:
             )
 
 
+def _feeds_a_product(step: Step, steps: Steps) -> bool:
+    """Say whether a step is a product whose result is a factor of another."""
+    products = [x for x in all_steps(steps) if isinstance(x, Launch) and x.operations]
+    readers = tuple(x for x in products if x.node is not step.node)
+    return step in products and not written_by((step,)).isdisjoint(
+        x.memory for x in views_in(readers)
+    )
+
+
 def _large_temporaries(function: Function) -> Iterator[Finding]:
     for program in function.programs():
         program = bound(program)
@@ -99,8 +123,7 @@ def _large_temporaries(function: Function) -> Iterator[Finding]:
                         sites_of(step.node)[-1],
                         f"{op_name(step.node)} was planned with a temporary of "
                         f"{storage.nbytes / 1e6:,.0f} MB, far more than any argument or result.",
-                        "Work in smaller batches, as with graphc.map; "
-                        "for a long loop's gradient, use scan_checkpoints.",
+                        _REORDER if _feeds_a_product(step, program.steps) else _USE_BATCHES,
                     )
 
 
@@ -126,5 +149,5 @@ def _transfers(function: Function) -> Iterator[Finding]:
 
 def findings(function: Function, hosts: Sequence[OnHost]) -> list[Finding]:
     """List them from the kind that usually costs the most."""
-    found = *_steered(hosts), *_widened(function), *_large_temporaries(function)
+    found = *_steered(hosts), *_widened(function), *_in_numpy(hosts), *_large_temporaries(function)
     return [*dict.fromkeys((*found, *_transfers(function)))]

@@ -102,6 +102,30 @@ def test_explain_finds_a_large_temporary():
     assert "temporary of 18 MB" in costs(f)
 
 
+def test_explain_leads_with_the_line_that_takes_the_time():
+    x = T.dmatrix()
+    light = x[:2].sum()
+    heavy = graphc.scan(lambda h: T.gammaln(h) + 3, None, x, n_steps=20)[0][-1]
+    f = graphc.function([x], [light, heavy])
+    f(np.ones((100, 100)))
+    assert re.match(r"What costs time Shares [^%]*estimate[^%]* (9\d|100)% \S+ heavy = ", costs(f))
+
+
+def test_explain_names_an_op_that_numpy_runs():
+    x = T.dvector()
+    f = graphc.function([x], T.unique(x + 1))
+    f(np.ones(5))
+    assert re.search("Unique runs outside the kernels.*Shares", costs(f))
+
+
+def test_explain_advises_another_order_of_products():
+    x = T.dmatrix()
+    square = x @ x.T
+    f = graphc.function([x], (square @ square)[:, :70] + square[:, -70:])
+    f(np.ones((1500, 70)))
+    assert re.search("temporary of 18 MB.*another order", costs(f))
+
+
 def test_explain_finds_transfers():
     x = T.fmatrix("batch")
     f = graphc.function([x], x + 1, graphc.compile.get_mode("OPENCL").including("gpu"))
