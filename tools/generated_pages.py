@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import graphc
+import graphc.sparse
 import graphc.tensor as T
 from graphc.backends.lower.planners import PLANNERS
 from graphc.backends.lower.support import has_kernel

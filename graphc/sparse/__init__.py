@@ -1,5 +1,6 @@
-"""Sparse matrices, in SciPy's CSR and CSC formats. They are computed on the host."""
+"""Sparse matrices, in SciPy's CSR and CSC formats. Their products with dense values are kernels."""
 
+from graphc.sparse import rules as _rules
 from graphc.sparse.elementwise import (
     arcsin,
     arcsinh,

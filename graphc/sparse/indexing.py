@@ -9,9 +9,15 @@ import numpy as np
 from graphc import tensor
 from graphc.graph import Apply, Variable, disconnected
 from graphc.graph.op import parametrized
-from graphc.sparse.ops import Compressed, SparseOp, like, true_dot
+from graphc.sparse.ops import SparseOp, like, true_dot
 from graphc.sparse.storage import SparseGather, SparseScatter, as_integers, as_vector
-from graphc.sparse.type import SparseLike, SparseType, SparseVariable, as_sparse_variable
+from graphc.sparse.type import (
+    Compressed,
+    SparseLike,
+    SparseType,
+    SparseVariable,
+    as_sparse_variable,
+)
 from graphc.tensor import TensorVariable
 from graphc.tensor.variable import TensorLike
 

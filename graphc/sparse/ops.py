@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +14,9 @@ from graphc.graph.op import Cells, parametrized
 from graphc.graph.traversal import toposort
 from graphc.scalar.dtypes import complex_dtypes, upcast
 from graphc.scalar.holomorphic import holomorphic
+from graphc.sparse.stored import stored_arrays
 from graphc.sparse.type import (
+    Compressed,
     SparseLike,
     SparseType,
     SparseVariable,
@@ -22,11 +24,12 @@ from graphc.sparse.type import (
     as_sparse_variable,
     is_sparse,
 )
+from graphc.tensor.batch import Batch
 from graphc.tensor.host import plain
-from graphc.tensor.shaping.shapes import normalize_axis
-from graphc.tensor.variable import TensorLike
+from graphc.tensor.products.compressed import compressed_dot, has_compressed_form
+from graphc.tensor.shaping.shapes import normalize_axis, product_of, sizes_of
+from graphc.tensor.variable import TensorLike, TensorVariable
 
-Compressed = scipy.sparse.csr_matrix | scipy.sparse.csc_matrix
 Matrix = np.ndarray | Compressed
 Operand: TypeAlias = "SparseLike | TensorLike"
 _SAMPLED_AT_ONCE = 1 << 12
@@ -155,6 +158,17 @@ class SparseDot(SparseOp):
     def compute(self, x: Any, y: Any) -> Any:
         return x @ y
 
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        if all(map(is_sparse, batch.inputs)):
+            return None
+        x, y = batch.inputs
+        # The axis that is summed over goes last, and the others become one.
+        dense = x if is_sparse(y) else y if y.ndim == 2 else y.dimshuffle(0, 2, 1)
+        *leading, depth = sizes_of(dense)
+        rows = self(tensor.reshape(dense, [product_of(leading), depth]), y if is_sparse(y) else x.T)
+        result = tensor.reshape(rows, [*leading, rows.shape[1]])
+        return [result if is_sparse(y) or y.ndim == 2 else result.dimshuffle(0, 2, 1)]
+
     @holomorphic
     def grad(self, inputs: Sequence[Any], output_grads: Sequence[Any]) -> list[Any]:
         (x, y), (g,) = inputs, output_grads
@@ -180,6 +194,20 @@ class TrueDot(SparseOp):
         return [like(self(g, y.T), x), like(self(x.T, g), y)]
 
 
+class StructuredTrueDot(TrueDot):
+    """A product of two sparse matrices, whose gradients keep their patterns."""
+
+    def compute(self, x: Matrix, y: Matrix) -> Compressed:
+        product = cast(Compressed, x @ y)
+        product.sort_indices()
+        return product
+
+    @holomorphic
+    def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
+        x, y, g = map(as_sparse_variable, (*inputs, *output_grads))
+        return [like(SampledDot()(x, g, y.T), x), like(SampledDot()(y, x.T, g), y)]
+
+
 class SampledDot(SparseOp):
     """The product of its last two inputs, at the places where the first stores an element."""
 
@@ -198,8 +226,8 @@ class SampledDot(SparseOp):
         for start in range(0, result.nnz, _SAMPLED_AT_ONCE):
             part = slice(start, start + _SAMPLED_AT_ONCE)
             a, b = left[rows[part]], right[columns[part]]
-            a, b = (v if isinstance(v, np.ndarray) else v.toarray() for v in (a, b))
-            result.data[part] = np.einsum("ij,ij->i", a, b)
+            terms = a.multiply(b) if is_sparse(a) else b.multiply(a) if is_sparse(b) else a * b
+            result.data[part] = np.asarray(terms.sum(1)).ravel()
         return result
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
@@ -209,7 +237,8 @@ class SampledDot(SparseOp):
     def grad(self, inputs: Sequence[Variable], output_grads: Sequence[Variable]) -> list[Variable]:
         places, x, y = map(as_sparse_or_tensor_variable, inputs)
         g = mul(Pattern()(places), output_grads[0])
-        return [disconnected(), like(dot(g, y.T), x), like(dot(x.T, g), y)]
+        times = true_dot if is_sparse(x) and is_sparse(y) else dot
+        return [disconnected(), like(times(g, y.T), x), like(times(x.T, g), y)]
 
 
 @parametrized
@@ -293,12 +322,25 @@ def dot(x: Any, y: Any) -> Any:
     return SparseDot()(x, y) if is_sparse(x) or is_sparse(y) else tensor.dot(x, y)
 
 
+def dot_of_stored(x: Variable, y: Variable) -> TensorVariable | None:
+    """Return the product of a sparse and a dense factor as an op on tensors, if there is one."""
+    matrix, dense = map(as_sparse_or_tensor_variable, (x, y) if is_sparse(x) else (y, x))
+    if (
+        not is_sparse(matrix)
+        or is_sparse(dense)
+        or not has_compressed_form(matrix.dtype, dense.dtype)
+    ):
+        return None
+    return compressed_dot(*stored_arrays(matrix), matrix.format, dense, is_sparse(x))
+
+
 def structured_dot(x: Any, y: Any) -> Any:
     """A matrix product whose gradient for a sparse factor keeps that factor's pattern."""
-    product = SparseDot(structured=True)(x, y)
-    return (
-        Convert(as_sparse_variable(x).format)(product) if is_sparse(x) and is_sparse(y) else product
-    )
+    x, y = as_sparse_or_tensor_variable(x), as_sparse_or_tensor_variable(y)
+    if is_sparse(x) and is_sparse(y):
+        return StructuredTrueDot()(x, y)
+    product = dot_of_stored(x, y)
+    return SparseDot(structured=True)(x, y) if product is None else product
 
 
 def true_dot(x: Operand, y: Operand, grad_preserves_dense: bool = True) -> SparseVariable:

@@ -13,9 +13,17 @@ from graphc.graph import Apply, Op, Variable, disconnected
 from graphc.graph.markers import is_disconnected
 from graphc.graph.op import Cells, parametrized
 from graphc.graph.trace import describe
+from graphc.graph.variable import applies
 from graphc.scalar.dtypes import dtype_name, integer_dtypes
-from graphc.sparse.ops import Compressed, Convert, SparseOp
-from graphc.sparse.type import SparseLike, SparseType, SparseVariable, as_sparse_variable
+from graphc.sparse.ops import Convert, SparseAdd, SparseOp, Transpose
+from graphc.sparse.stored import AtStored
+from graphc.sparse.type import (
+    Compressed,
+    SparseLike,
+    SparseType,
+    SparseVariable,
+    as_sparse_variable,
+)
 from graphc.tensor import TensorType, TensorVariable
 from graphc.tensor.host import plain
 from graphc.tensor.variable import TensorLike
@@ -95,8 +103,30 @@ class CSM(SparseOp):
         outputs: Sequence[SparseVariable],
         output_grads: Sequence[SparseVariable],
     ) -> list[Variable]:
-        places = coordinates(self.format, *inputs[1:3])
-        return [SparseGather()(output_grads[0], *places), *(disconnected() for _ in range(3))]
+        (g,), (matrix,) = output_grads, outputs
+        if (values := _as_stored_in(matrix, g)) is None:
+            values = SparseGather()(g, *coordinates(self.format, *inputs[1:3]))
+        return [values, *(disconnected() for _ in range(3))]
+
+
+def _untransposed(x: Variable) -> Variable:
+    while applies(x.owner, Transpose):
+        x = x.owner.inputs[0]
+    return x
+
+
+def _as_stored_in(matrix: Variable, g: Variable) -> TensorVariable | None:
+    """Find a gradient's values in the order of a matrix's own, if only products have given it."""
+    pending, terms = [g], list[TensorVariable]()
+    while pending:
+        node = _untransposed(pending.pop()).owner
+        if applies(node, AtStored) and _untransposed(node.inputs[0]) is matrix:
+            terms.append(node.inputs[1])
+        elif applies(node, SparseAdd) and node.inputs[0].type == node.inputs[1].type:
+            pending += node.inputs
+        else:
+            return None
+    return sum(terms[1:], terms[0]) if g.type == matrix.type else None
 
 
 CSR, CSC = CSM("csr"), CSM("csc")

@@ -18,6 +18,8 @@ from graphc.tensor import TensorType, TensorVariable, as_tensor_variable, shape
 from graphc.tensor.conversion import refuse_masked, to_array
 from graphc.tensor.dispatch.protocols import FunctionProtocol, boxed
 
+Compressed = scipy.sparse.csr_matrix | scipy.sparse.csc_matrix
+
 
 @dataclass(frozen=True)
 class SparseType(Type):

@@ -13,7 +13,7 @@ from graphc.graph.interpreter import evaluate, perform_purely
 from graphc.graph.traversal import ancestors, toposort
 from graphc.opt.log_domain import SELECTIONS
 from graphc.scalar.dtypes import float_dtypes
-from graphc.tensor import CAReduce, Dot, Elemwise, Join, TensorVariable
+from graphc.tensor import CAReduce, Dot, Elemwise, Join, TensorType, TensorVariable
 from graphc.tensor.reductions.cumulative import Cumulative
 from graphc.tensor.reductions.softmax import Normalizer
 
@@ -71,7 +71,7 @@ def _noisily(rewrite: Rewrite, arguments: Arrays, rng: np.random.Generator) -> l
         return x.data if isinstance(x, Constant) else values[x]
 
     def disturbed(x: Variable, value: np.ndarray, by_norm: bool = False) -> np.ndarray:
-        if not _is_float(x):
+        if not _is_float(x) or not isinstance(x.type, TensorType):
             return value
         size = abs(value).max(initial=0) if by_norm else value
         return np.asarray(value + size * rng.uniform(-1, 1, value.shape) / 2**23, value.dtype)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphc
+import graphc.sparse
 import graphc.tensor as T
 from graphc.errors import DebugModeError, RewriteError
 from graphc.opt import RULES, rule, unregister, wildcard

@@ -158,7 +158,7 @@ def test_integers_are_rounded_where_numpy_rounds_them():
 def test_sparse_matrices_pass_through():
     matrix = pytensor.sparse.csr_matrix(dtype="float64")
     with pytest.warns(UntranslatedOpWarning):
-        f = function([matrix, a], pytensor.sparse.structured_dot(matrix, a) + 1)
+        f = function([matrix, a], pytensor.sparse.dense_from_sparse(matrix) @ a + 1)
     np.testing.assert_array_equal(f(scipy.sparse.csr_matrix(np.eye(2)), np.eye(2)), np.eye(2) + 1)
 
 

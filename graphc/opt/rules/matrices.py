@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from graphc.graph import Apply
+import numpy as np
+
+from graphc.graph import Apply, Constant
 from graphc.opt.rule import rule
-from graphc.tensor import BatchedDot, DimShuffle, Dot, TensorVariable
+from graphc.tensor import BatchedDot, DimShuffle, Dot, TensorVariable, constant, reshape
 from graphc.tensor.linalg.solving import MatrixInverse, Solve, inv
+from graphc.tensor.products.compressed import CompressedDot, csr_matrix
 
 
 def _inverted(x: TensorVariable) -> TensorVariable | None:
@@ -36,3 +39,20 @@ def inverse_as_solve(node: Apply) -> TensorVariable | None:
     if (matrix := _inverted(right)) is None:
         return None
     return Solve()(matrix.mT, left) if left.ndim == 1 else Solve()(matrix.mT, left.mT).mT
+
+
+@rule(
+    CompressedDot, examples=[lambda x, y: CompressedDot(True)(x[0], y, [1, 0, 1], [0, 2, 2, 3], 2)]
+)
+def transpose_pattern(node: Apply[CompressedDot]) -> TensorVariable | None:
+    """A constant sparse pattern is stored by the result's rows, each of which is then a task."""
+    data, x, *pattern = node.inputs
+    known = [part.data for part in pattern if isinstance(part, Constant)]
+    if not node.op.transposed or len(known) < len(pattern):
+        return None
+    try:
+        order = csr_matrix(np.arange(len(known[0])), *known).tocsc()
+    except ValueError:
+        return None  # it is raised again, if the node is ever run
+    layout = order.indices, order.indptr, np.int64(order.shape[0])
+    return CompressedDot()(reshape(data, [order.nnz])[order.data], x, *map(constant, layout))

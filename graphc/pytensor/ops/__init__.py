@@ -9,4 +9,5 @@ from graphc.pytensor.ops import (
     loops,
     reductions,
     shapes,
+    sparse,
 )

@@ -9,6 +9,7 @@ from graphc.backends.lower.planners import (
     loops,
     products,
     sorting,
+    sparse_products,
     views,
 )
 from graphc.backends.lower.planners.registry import (
