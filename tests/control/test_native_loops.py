@@ -218,9 +218,9 @@ def test_a_loop_in_several_stretches_loses_no_step(kernel_mode):
 
 def test_explain_names_the_op_that_needs_python():
     xs = T.dmatrix()
-    f = graphc.function([xs], graphc.map(lambda x: T.sort(x) * 2, xs)[0])
+    f = graphc.function([xs], graphc.map(lambda x: T.unique(x).sum() * x, xs)[0])
     f(np.ones((2, 3)))
-    assert "as an op in it needs Python: Sort" in graphc.explain(f)
+    assert "as an op in it needs Python: Unique" in graphc.explain(f)
 
 
 @pytest.mark.parametrize("width", [3, 40])

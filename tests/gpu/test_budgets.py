@@ -92,6 +92,7 @@ PROGRAMS = {
     "cumulative sums of a few rows": (lambda x: [x.cumsum(1)], floats(3, M // 4)),
     "cumulative sums of a few columns": (lambda x: [x.cumsum(0)], floats(M // 4, 3)),
     "sort": (lambda x: [T.sort(x), T.argsort(x)], floats(M)),
+    "top k": (lambda x: [T.topk(x, 50)], floats(8, M // 8)),
     "full reductions": (lambda x: [x.sum(), x.max(), x.argmax(), x.std()], floats(M)),
     "column sums": (lambda x: [x.sum(0)], floats(4096, 4096)),
     "sums of a few columns": (lambda x: [x.sum(0)], floats(M, 3)),

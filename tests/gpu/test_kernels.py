@@ -73,6 +73,16 @@ def test_sorts_are_stable_and_put_nan_last(shape, axis, dtype, run, rng):
     assert_array_equal(order, np.argsort(x, axis, "stable"))
 
 
+@pytest.mark.parametrize("k", [5, -5, 40])
+def test_selections_and_searches(k, run, rng):
+    x = np.where(rng.random((3, 700)) < 0.003, np.nan, rng.normal(size=(3, 700)).round(1))
+    x, knots = x.astype("float32"), np.sort(x[0, :99]).astype("float32")
+    places, found = run(lambda x, t: [T.argtopk(x, k), T.searchsorted(t, x, "right")], x, knots)
+    order = np.argsort(x, -1, "stable")
+    assert_array_equal(places, order[:, -k:] if k > 0 else order[:, :-k])
+    assert_array_equal(found, knots.searchsorted(x, "right"))
+
+
 @pytest.mark.parametrize(
     ("table", "picks", "dtype"),
     [

@@ -17,7 +17,7 @@ def function():
     hidden = T.log(1 + T.exp(x))
     f = graphc.function(
         [x],
-        T.sort(hidden - hidden.mean(0) * hidden.sum(1, keepdims=True)),
+        T.unique(hidden - hidden.mean(0) * hidden.sum(1, keepdims=True)),
         mode="OPENCL",
         profile=True,
     )
@@ -51,7 +51,7 @@ def test_explain(function):
     text = graphc.explain(function)
     assert re.search(r"test_inspection.py:\d+: hidden = .*\n.*\n.*log1p_exp_to_softplus", text)
     assert "reduce along different axes" in text
-    assert re.search("Sort.*no kernel", text)
+    assert re.search("Unique.*no kernel", text)
 
 
 def test_the_profile_and_its_trace(function, tmp_path):
@@ -61,7 +61,7 @@ def test_the_profile_and_its_trace(function, tmp_path):
     assert any(entry.kernel_seconds > 0 for entry in function.profile.nodes.values())
     function.profile.chrome_trace(tmp_path / "trace.json")
     assert any(
-        "Sort" in event["name"]
+        "Unique" in event["name"]
         for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     )
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.lower.bodies import body_for
@@ -9,7 +11,8 @@ from graphc.backends.lower.kernel_forms import has_kernel_form
 from graphc.backends.lower.planners import planner_anywhere
 from graphc.graph import Apply
 from graphc.tensor import Assert
-from graphc.tensor.indexing.sorting import ArgSort, Sort
+from graphc.tensor.extra_ops import SearchSorted
+from graphc.tensor.indexing.sorting import ArgSort, ArgTopK, Sort
 from graphc.tensor.reductions.cumulative import Cumulative
 
 
@@ -20,8 +23,11 @@ def has_kernel(node: Apply, fp64: bool) -> bool:
     if body := body_for(node):
         return has_kernel_form(body, fp64)
     dtypes = [x.dtype for x in (*node.inputs, *node.outputs)]
-    if isinstance(node.op, (Sort, ArgSort)) and DType.of(node.inputs[0].dtype).is_complex:
-        return False
+    if isinstance(node.op, (ArgSort, ArgTopK, SearchSorted, Sort)):
+        if any(DType.of(dtype).is_complex for dtype in dtypes):
+            return False
+        if isinstance(node.op, SearchSorted):
+            dtypes.append(np.result_type(*dtypes[:2]).name)
     if isinstance(node.op, Cumulative) and node.op.scalar_op != scalar.add:
         dtypes.append(Cumulative.acc_dtype(node.out.dtype))
     return fp64 or not any(DType.of(dtype).needs_fp64 for dtype in dtypes)

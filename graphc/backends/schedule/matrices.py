@@ -26,7 +26,7 @@ class Matrices:
 
     name: str
     dtype: DType
-    which: ir.Var
+    which: ir.Expression
 
     @property
     def pointer(self) -> ir.Pointer:

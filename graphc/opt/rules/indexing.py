@@ -19,11 +19,15 @@ from graphc.tensor import (
     TensorVariable,
     inc_subtensor,
     stack,
+    take_along_axis,
     zeros_like,
 )
-from graphc.tensor.indexing.slicing import Slice, fill_pattern
+from graphc.tensor.indexing.slicing import SYMBOLIC, Slice, fill_pattern
+from graphc.tensor.indexing.sorting import ArgSort, ArgTopK, Sort
 from graphc.tensor.known import constant_value, uniform_value
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
+
+_MOST_SELECTED = 256
 
 
 @rule(
@@ -68,6 +72,35 @@ def pick_from_vector(node: Apply[Subtensor]) -> Any:
     if isinstance(key, slice):
         return source.op(*source.inputs[key])
     return source.inputs[key] if -source.nin <= key < source.nin else None
+
+
+@rule(Subtensor, examples=[lambda x: x.argsort(1)[:, 1:3], lambda x: x.sort(0)[-2:]])
+def select_ends_of_sort(node: Apply[Subtensor]) -> TensorVariable | None:
+    """If only a few elements at one end of a sort are read, those are selected."""
+    ordered, pattern = node.inputs[0], node.op.pattern
+    if not (applies(source := ordered.owner, ArgSort) or applies(source, Sort)):
+        return None
+    axis, (x,) = source.op.axis, source.inputs
+    readers = [reader for reader, _ in ordered.clients]
+    ends = [_end_read_by(reader, axis) if isinstance(reader, Apply) else 0 for reader in readers]
+    if min(ends) * max(ends) <= 0 or abs(count := max(ends, key=abs)) > _MOST_SELECTED:
+        return None
+    places = ArgTopK(axis)(x, np.int64(count))
+    selected = places if isinstance(source.op, ArgSort) else take_along_axis(x, places, axis)
+    return Subtensor(pattern)(selected, *node.inputs[1:])
+
+
+def _end_read_by(node: Apply, axis: int) -> int:
+    """Say how many of the last elements a slice lies within, or minus that of the first; else 0."""
+    if not isinstance(node.op, Subtensor) or axis >= len(node.op.pattern):
+        return 0
+    cut = node.op.pattern[axis]
+    if not isinstance(cut, Slice):
+        return 0 if isinstance(cut, str) else -cut - (cut >= 0)
+    if SYMBOLIC in cut or cut.step not in (None, 1):
+        return 0
+    start, stop = cut.start or 0, -1 if cut.stop is None else cut.stop
+    return -stop if 0 <= start < stop else -start if start < 0 and stop < 0 else 0
 
 
 def sparse_increments(x: TensorVariable) -> list[Apply[IncSubtensor | Scatter]]:

@@ -1,4 +1,4 @@
-"""Sorting and searching, on the host."""
+"""Sorting, selecting the largest or smallest elements, and finding those that are not zero."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from graphc.tensor.host import HostOp, plain
 from graphc.tensor.indexing.keys import take_along_axis
 from graphc.tensor.shaping.axes import along, flatten, flip
 from graphc.tensor.shaping.shapes import as_size, size_at
+from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 if TYPE_CHECKING:
@@ -59,6 +60,32 @@ class Sort(HostOp):
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return list(shapes)
+
+
+@parametrized
+class ArgTopK(HostOp):
+    """From ``(x, k)``, the last ``k`` of the positions that ``ArgSort`` gives, or the first ``-k``."""
+
+    axis: int
+
+    def output_types(self, x: TensorVariable, k: TensorVariable) -> list[TensorType]:
+        shape = [None if axis == self.axis else n for axis, n in enumerate(x.type.shape)]
+        return [TensorType("int64", shape=shape)]
+
+    def compute(self, x: np.ndarray, k: np.ndarray) -> np.ndarray:
+        cut = slice(-int(k), None) if k > 0 else slice(-int(k))
+        return np.argsort(x, self.axis, kind="stable")[(*[slice(None)] * self.axis, cut)].copy()
+
+    def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
+        return [ArgTopK(self.axis + 1)(*batch.inputs)] if batch.shares(1) else None
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [False]]
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        sizes = list(shapes[0])
+        sizes[self.axis] = scalar.minimum(abs(node.inputs[1]), sizes[self.axis])
+        return [tuple(sizes)]
 
 
 class Nonzero(HostOp):
@@ -116,19 +143,15 @@ def argsort(
 def argtopk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> Any:
-    """The positions of the ``kth`` largest elements, or for a negative ``kth`` the smallest."""
+    """The positions of the elements that ``topk`` gives, in the same order."""
     x, axis = along(x, axis)
-    kth, size = as_size(kth), x.shape[axis]
-    cut = slice(
-        scalar.switch(kth > 0, scalar.maximum(size - kth, 0), 0), scalar.switch(kth > 0, size, -kth)
-    )
-    return argsort(x, axis)[(*[slice(None)] * axis, cut)].astype(idx_dtype)
+    return ArgTopK(axis)(x, as_size(kth)).astype(idx_dtype)
 
 
 def topk_and_argtopk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> tuple[Any, Any]:
-    """``topk`` and ``argtopk``, from one sort."""
+    """``topk`` and ``argtopk``, from one selection."""
     x, axis = along(x, axis)
     places = argtopk(x, kth, axis, sorted, idx_dtype)
     return take_along_axis(x, places, axis), places
@@ -137,7 +160,11 @@ def topk_and_argtopk(
 def topk(
     x: Any, kth: Any, axis: int | None = -1, sorted: bool = True, idx_dtype: str = "int64"
 ) -> Any:
-    """The ``kth`` largest elements, or for a negative ``kth`` the smallest."""
+    """The ``kth`` largest elements, or for a negative ``kth`` the smallest, in rising order.
+
+    So the largest comes last, where JAX and PyTorch put it first. The result is one end of
+    ``sort(x, axis)``: nan counts as the largest, and equal elements keep their order.
+    """
     return topk_and_argtopk(x, kth, axis, sorted, idx_dtype)[0]
 
 
