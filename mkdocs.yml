@@ -6,6 +6,7 @@ nav:
       - Coming from NumPy or JAX: numpy-and-jax.md
       - PyMC: pymc.md
       - Array functions: array-functions.md
+      - Fourier transforms: fft.md
       - Batching: batching.md
       - Inspecting graphs: inspecting.md
       - Writing an op or a rule: extending.md

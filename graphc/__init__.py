@@ -30,7 +30,7 @@ from graphc.tensor import dot
 from graphc.tensor.variable import shared
 from graphc.version import __version__
 
-_ON_FIRST_USE = ("compat", "dask", "sparse", "testing")
+_ON_FIRST_USE = ("compat", "dask", "fft", "sparse", "testing")
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from graphc.graph import Op
 RECORD = Path(__file__).parents[1] / "docs" / "public-names.txt"
 
 MODULES = """
-    . compat compile dask errors gradient graph ifelse opencl opt printing scalar sparse tensor
+    . compat compile dask errors fft gradient graph ifelse opencl opt printing scalar sparse tensor
     tensor.blas tensor.extra_ops tensor.fft tensor.linalg tensor.nlinalg tensor.nnet tensor.nnet.abstract_conv
     tensor.nnet.blocksparse tensor.nnet.bn tensor.nnet.neighbours tensor.random tensor.signal.conv
     tensor.signal.pool tensor.slinalg tensor.special testing

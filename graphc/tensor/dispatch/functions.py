@@ -12,7 +12,8 @@ import numpy as np
 
 import graphc.tensor as T
 from graphc.graph import Variable
-from graphc.tensor.dispatch import adapters, fft, linalg
+from graphc.tensor import numpy_fft
+from graphc.tensor.dispatch import adapters, linalg
 
 Function = Callable[..., object]
 
@@ -45,7 +46,7 @@ FUNCTIONS: dict[Function, Function] = {
     **_by_name(np, adapters, adapters.__all__),
     **_by_name(np.linalg, T.linalg, _AS_IN_NUMPY_LINALG.split()),
     **_by_name(np.linalg, linalg, linalg.__all__),
-    **_by_name(np.fft, fft, fft.__all__),
+    **_by_name(np.fft, numpy_fft, numpy_fft.__all__),
 }
 """Each takes NumPy's required arguments by position, and those options that it can by name."""
 

@@ -4,6 +4,7 @@ from graphc.backends.lower.planners import (
     blocksparse,
     convolution,
     cumulative,
+    fourier,
     indexing,
     linalg,
     loops,
