@@ -94,6 +94,7 @@ linalg.tensordot(t, m); linalg.tensorinv(a[:, None]); linalg.tensorsolve(a[:, No
 fft.rfft(v); fft.rfft(t, 5, 1, "ortho"); fft.rfft(m, 3, norm="forward")
 fft.irfft(z); fft.irfft(z, 7, 0, "forward"); fft.irfft(z, 3)
 fft.fft(v); fft.ifft2(m); fft.rfftn(t, (2, 3), (0, 1)); fft.hfft(z); fft.fftshift(m); fft.ifftshift(m, 1)
+fft.ifft(z); fft.fft2(m); fft.fftn(t); fft.ifftn(t); fft.rfft2(m); fft.irfft2(m); fft.irfftn(t); fft.ihfft(v)
 add.reduce(m); add.reduce(m, None); multiply.reduce(k, 1, keepdims=True); maximum.reduce(m); minimum.reduce(m, axis=1)
 logical_and.reduce(k); logical_or.reduce(k, 1); add.accumulate(m); multiply.accumulate(m, 1); subtract.outer(m, v)
 floor(k + 2**60); ceil(k + 2**60); trunc(k + 2**60); fabs(small | -128); divmod(k, 4)

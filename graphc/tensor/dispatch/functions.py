@@ -46,7 +46,7 @@ FUNCTIONS: dict[Function, Function] = {
     **_by_name(np, adapters, adapters.__all__),
     **_by_name(np.linalg, T.linalg, _AS_IN_NUMPY_LINALG.split()),
     **_by_name(np.linalg, linalg, linalg.__all__),
-    **_by_name(np.fft, numpy_fft, numpy_fft.__all__),
+    **_by_name(np.fft, numpy_fft, [x for x in numpy_fft.__all__ if not x.endswith("freq")]),
 }
 """Each takes NumPy's required arguments by position, and those options that it can by name."""
 
