@@ -57,16 +57,9 @@ def _spliced(reader: Composite, position: int, maker: Composite, output: int) ->
     return Composite([*own[:position], *own[position + 1 :], *added], applied(reader, given))
 
 
-def _with_maker(step: Step, maker: Loop) -> Step | None:
-    """Return a step that does not touch the maker's results."""
+def with_maker(loop: Loop, maker: Loop) -> Loop | None:
+    """Return a loop that computes the maker's results, instead of reading them."""
     made = {y.memory: k for k, y in enumerate(maker.results)}
-    if made.keys().isdisjoint(x.memory for x in views_in((step,))):
-        return step
-    if type(step) is not Compute or not made.keys().isdisjoint(written_by((step,))):
-        return None
-    loop = step.loop
-    if loop.serial or has_indices(loop.body):
-        return None
     for position, x in reversed(list(enumerate(loop.operands))):
         if (output := made.get(x.memory)) is not None:
             if (added := _operands_for(maker, maker.results[output], x)) is None:
@@ -74,7 +67,20 @@ def _with_maker(step: Step, maker: Loop) -> Step | None:
             operands = *loop.operands[:position], *loop.operands[position + 1 :], *added
             body = _spliced(loop.body, position, maker.body, output)
             loop = dataclasses.replace(loop, body=body, operands=operands)
-    return dataclasses.replace(step, loop=loop) if len(loop.operands) <= _MOST_OPERANDS else None
+    return loop if len(loop.operands) <= _MOST_OPERANDS else None
+
+
+def _apart_from(step: Step, maker: Loop) -> Step | None:
+    """Return a step that does not touch the maker's results."""
+    made = {y.memory for y in maker.results}
+    if made.isdisjoint(x.memory for x in views_in((step,))):
+        return step
+    if type(step) is not Compute or not made.isdisjoint(written_by((step,))):
+        return None
+    if step.loop.serial or has_indices(step.loop.body):
+        return None
+    loop = with_maker(step.loop, maker)
+    return dataclasses.replace(step, loop=loop) if loop else None
 
 
 def rematerialize(program: Program, machines: Machines) -> Steps:
@@ -86,6 +92,6 @@ def rematerialize(program: Program, machines: Machines) -> Steps:
         used = kept | {x.memory for x in views_in(before)}
         is_own = used.isdisjoint(written_by((maker,)))
         if is_own and written_by(after).isdisjoint(x.memory for x in maker.reads):
-            changed = [_with_maker(step, maker.loop) for step in after]
+            changed = [_apart_from(step, maker.loop) for step in after]
             steps = (*before, *filter(None, changed)) if all(changed) else steps
     return steps
