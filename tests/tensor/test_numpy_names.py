@@ -57,7 +57,7 @@ LINES = """
 [X.cumulative_sum(k, axis=1, include_initial=True), X.cumulative_prod(v), X.cumulative_sum(v > 0)]
 [X.unique(k), X.unique_all(k), X.unique(k, return_counts=True, axis=1), X.isin(k, [3, 0]), X.isin(odd, odd[0])]
 [X.vecdot(m, m), X.vecdot(m, m[:, :1][:, 0, None], axis=0), X.inner(t, m), X.vdot(m, m), X.kron(m, v), X.cross(m, m**2, axis=0)]
-[X.trace(t, 1, 1, 2), X.diagflat(k), X.take_along_axis(m, X.argsort(m), -1), X.polyval(w, m), X.polyval(w, v)]
+[X.trace(t, 1, 1, 2), X.diagflat(k), X.take_along_axis(m, X.argsort(m), -1), X.polyval(w, m), X.polyval(w, v), X.polyval([2.0, 0.0, -1.5, 3.0], m), X.polyval([1, 2], k)]
 [f(a, b, mode) for f in (X.convolve, X.correlate) for mode in ("full", "same", "valid") for a, b in ((v, w[:2]), (w[:4], v))]
 """.strip().splitlines()  # noqa: E501
 SPECIAL_LINES = """

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+
 from graphc import scalar
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor.arithmetic import isfinite
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.flow.branching import ifelse
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
-from graphc.tensor.shaping.shapes import size_at
+from graphc.tensor.shaping.shapes import constant_size, size_at
 from graphc.tensor.shaping.windows import Windows, pad
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 from graphc.tensor.weak import in_common_dtype
+
+_LONGEST_UNROLLED = 32
 
 
 def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
@@ -19,6 +23,10 @@ def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
     coefficients, at = in_common_dtype([as_tensor_variable(p), as_tensor_variable(x)], sums=True)
     if coefficients.ndim != 1:
         raise TypeError(f"polyval takes a vector of coefficients, got {coefficients.type}")
+    count = constant_size(size_at(coefficients, 0))
+    if count is not None and 1 < count <= _LONGEST_UNROLLED:
+        terms = [coefficients[k] for k in range(count)]
+        return functools.reduce(lambda total, term: total * at + term, terms)  # Horner's rule
     powers = at[..., None] ** positions(size_at(coefficients, 0))[::-1].astype(at.dtype)
     return sum_in_own_dtype(coefficients * powers, -1)
 
