@@ -26,6 +26,9 @@ from graphc.graph.cloning import clone_graph
 from graphc.graph.interpreter import evaluate
 from graphc.graph.trace import is_in_stable_form, origin
 from graphc.opt.log import RewriteLog
+from graphc.tensor import TensorVariable
+from graphc.tensor.linalg.orthogonal import SVD
+from graphc.tensor.linalg.spectra import Eigh
 
 Monitor = Callable[[int, Apply, SimpleNamespace], object]
 
@@ -112,14 +115,20 @@ class DebugMode(Mode):
             results = run_node(node, values)
             _check_aliasing(node, before, values, results)
             for place in places if support.has_kernel(node, True) else ():
-                for ours, theirs in zip(results, as_kernels(node, place)(*map(np.array, before))):
-                    if not are_close(theirs, ours):
+                by_kernels = as_kernels(node, place)(*map(np.array, before))
+                for y, ours, theirs in zip(node.outputs, results, by_kernels):
+                    if not (are_close(theirs, ours) or _is_arbitrary_basis(node, y)):
                         raise DebugModeError(
                             f"{_where(node)} gives\n{ours}\non NumPy, but\n{theirs}\non {place}"
                         )
             return results
 
         return run
+
+
+def _is_arbitrary_basis(node: Apply, y: TensorVariable) -> bool:
+    """Eigenvectors and singular vectors may differ in sign, and in more where values are tied."""
+    return isinstance(node.op, (Eigh, SVD)) and y.ndim == node.inputs[0].ndim
 
 
 def _check_aliasing(

@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc.tensor as T
+from graphc.tensor.random.samplers import GammaDraws
 from tests.backends.families import FAMILIES, compare
+from tests.backends.lower.test_decompositions import all_four
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -138,3 +140,18 @@ def test_products_in_each_layout(shape, run, rng):
     arrays = a, b, a.mT.copy(), b.mT.copy(), z
     for got, expected in zip(run(formula, *arrays), formula(*arrays), strict=True):
         assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("shape", [(300, 3, 3), (1, 7, 7)], ids=str)
+def test_decompositions(shape, run, rng):
+    a = rng.normal(size=shape).astype("float32") / 2
+    (got,) = run(lambda x: [all_four(x)], a)
+    np.testing.assert_allclose(got, all_four(T.constant(a)).eval(), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("count", [5, 500])
+def test_gamma_draws(count, run):
+    state, shapes = np.array([7, 1], "uint64"), np.linspace(1, 9, count, dtype="float32")
+    got, _ = run(lambda x: [GammaDraws()(state, x.astype("float64")), x * x], shapes)
+    expected = np.random.Generator(np.random.Philox(key=state)).standard_gamma(shapes)
+    np.testing.assert_allclose(got, expected, 1e-9)

@@ -8,6 +8,8 @@ import graphc
 import graphc.tensor as T
 from graphc.scalar.philox import philox4x32
 from graphc.tensor.random import RandomStreams
+from graphc.tensor.random.samplers import GammaDraws
+from tests.backends.lower.test_sorting import calls_python
 
 
 def test_shuffling_keeps_each_rows_elements():
@@ -189,3 +191,32 @@ def test_gamma_and_beta_draws_have_the_gradient_of_their_mean():
     means = streams.gamma((5000,), a, 2.0).mean(), streams.beta((5000,), a, 1.5).mean()
     slopes = graphc.function([a], [graphc.grad(mean, a) for mean in means], mode="NUMPY")(0.5)
     np.testing.assert_allclose(slopes, [2, 1.5 / 4], 0.06)
+
+
+def test_a_kernel_draws_the_gammas_that_numpy_does(kernel_mode):
+    """So many reach the tails of both ziggurats. A tiny shape takes the exponential one."""
+    state, shapes = np.array([2**64 - 5, 3], "uint64"), T.dvector()
+    f = graphc.function([shapes], GammaDraws()(state, shapes))
+    values = np.resize([1, 1.001, 2.5, 1e6], 100_000)
+    expected = np.random.Generator(np.random.Philox(key=state)).standard_gamma(values)
+    np.testing.assert_allclose(f(values), expected, 1e-9)
+    assert np.isnan(f([np.nan, -1])).all()
+
+
+def test_a_loop_of_gamma_beta_and_dirichlet_draws_needs_no_python():
+    streams, a = RandomStreams(4), T.dscalar()
+
+    def step(x):
+        return streams.gamma((), x + a) + streams.beta((3,), x, a) @ streams.dirichlet(
+            (), [1, 2, a]
+        )
+
+    draws, updates = graphc.scan(step, None, a, n_steps=5)
+    outputs = [draws, graphc.grad(draws[-1], a)]
+    expected = graphc.function([a], outputs, mode="FAST_COMPILE", no_default_updates=True)(0.7)
+    f = graphc.function([a], outputs, mode="NATIVE", updates=updates)
+    for got, want in zip(f(0.7), expected):
+        np.testing.assert_allclose(got, want, 1e-7)
+    assert not calls_python(f)
+    with pytest.raises(ValueError, match="must be above 0"):
+        f(np.nan)

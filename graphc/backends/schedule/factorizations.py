@@ -17,10 +17,12 @@ from graphc.backends.schedule.transforms.base import apply_all
 from graphc.backends.schedule.transforms.loops import Parallelize, Split
 
 SIZES = COUNT, ORDER, COLUMNS, SPAN = tuple(map(ir.Var, ("matrices", "order", "columns", "span")))
+WIDTH = ir.Var("width")
+"""The columns of ``a``, for the algorithms that take one which is not square."""
 _WHICH, _TILE, _I, _J, _K = map(ir.Var, ("which", "tile", "i", "j", "k"))
 
 Algorithm = Callable[[Matrices, Matrices], Iterator[ir.Statement]]
-"""From a square matrix ``a``, and a matrix ``b`` of as many rows."""
+"""From a matrix ``a``, and a matrix ``b`` of as many rows."""
 
 
 def checked_factor(

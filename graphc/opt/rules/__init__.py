@@ -3,6 +3,7 @@
 from graphc.opt.rules import (
     algebra,
     blas,
+    draws,
     folding,
     gammas,
     indexing,

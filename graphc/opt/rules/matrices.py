@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphc import scalar
 from graphc.graph import Apply, Constant
 from graphc.opt.rule import rule
 from graphc.tensor import BatchedDot, DimShuffle, Dot, TensorVariable, constant, reshape
+from graphc.tensor.linalg.bases import Quotient
 from graphc.tensor.linalg.solving import MatrixInverse, Solve, inv
 from graphc.tensor.products.compressed import CompressedDot, csr_matrix
 
@@ -56,3 +58,10 @@ def transpose_pattern(node: Apply[CompressedDot]) -> TensorVariable | None:
         return None  # it is raised again, if the node is ever run
     layout = order.indices, order.indptr, np.int64(order.shape[0])
     return CompressedDot()(reshape(data, [order.nnz])[order.data], x, *map(constant, layout))
+
+
+@rule(Quotient, stage="lower", examples=[lambda x, y: Quotient()(x / 2, y, y > 1)])
+def expand_quotient(node: Apply) -> TensorVariable:
+    """The quotients in the gradients of ``eigh`` and ``svd`` become elementwise ops, which fuse."""
+    x, y, is_zero = node.inputs
+    return x / scalar.switch(is_zero, 1, y)

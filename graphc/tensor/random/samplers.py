@@ -1,4 +1,4 @@
-"""Draws that take a varying number of random bits, made on the host from a stream's state."""
+"""Draws that take a varying number of random bits, made in turn from a stream's state."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from graphc.scalar.special import gamma_density, gamma_slope_in_shape
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.reductions.reduction import sum_broadcast_axes
 from graphc.tensor.shaping.shapes import as_sizes, make_vector
+from graphc.tensor.type import TensorType
 from graphc.tensor.variable import TensorVariable
 
 if TYPE_CHECKING:
@@ -77,3 +78,18 @@ class Sample(HostOp):
 
     def do_constant_folding(self, node: Apply) -> bool:
         return False
+
+
+class GammaDraws(HostOp):
+    """What ``Sample`` draws from ``(state, shapes)``, with a shape of at least 1 for each element."""
+
+    def output_types(self, state: TensorVariable, shapes: TensorVariable) -> list[TensorType]:
+        if (state.dtype, shapes.dtype) != ("uint64", "float64"):
+            raise TypeError(f"expected uint64 and float64, got {state.type} and {shapes.type}")
+        return [shapes.type]
+
+    def compute(self, state: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+        return np.random.Generator(np.random.Philox(key=state)).standard_gamma(shapes, shapes.shape)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[1]]

@@ -108,7 +108,8 @@ class _Example:
                 plan = Plan(self.machines, step.node, Place.DEVICE)
                 plan.error, plan.is_repeated = step.failures[0].error, True
                 a, b = (self.part(x, -3) for x in step.stacks)
-                factorize(plan, step.algorithm, a, b, *settled_shape([step.columns]))
+                (columns,) = settled_shape([step.columns])
+                factorize(plan, step.algorithm, a, b, columns, step.passes)
                 yield from plan.steps
             elif isinstance(step, Compute):
                 yield dataclasses.replace(step, loop=self._loop(step))

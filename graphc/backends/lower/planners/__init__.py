@@ -4,6 +4,8 @@ from graphc.backends.lower.planners import (
     blocksparse,
     convolution,
     cumulative,
+    decompositions,
+    draws,
     fourier,
     indexing,
     linalg,

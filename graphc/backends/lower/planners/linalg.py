@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,14 +11,23 @@ from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import Kind, View
-from graphc.backends.ir.sizes import Size, fixed
+from graphc.backends.ir.sizes import fixed
 from graphc.backends.lower import gpu_linalg
 from graphc.backends.lower.builder import Plan
-from graphc.backends.lower.factorizing import factorize, stacked
+from graphc.backends.lower.factorizing import (
+    LARGEST_ORDER,
+    as_result,
+    check_square,
+    diagonal,
+    factorize,
+    stacked,
+    suits_device,
+    with_lapack,
+    working_copy,
+)
 from graphc.backends.lower.planners.registry import planner
-from graphc.backends.lower.planners.views import moved_to
 from graphc.backends.machine import Place
-from graphc.backends.schedule import blocked, factorizations, plain
+from graphc.backends.schedule import blocked, factorizations
 from graphc.backends.schedule.cpu_tiles import if_threaded
 from graphc.backends.schedule.matrices import strides_of
 from graphc.backends.schedule.register_tiles import RegisterTiles
@@ -31,17 +39,12 @@ from graphc.tensor.elemwise import broadcast_shapes
 from graphc.tensor.linalg.determinants import Cofactors, Det, SLogDet
 from graphc.tensor.linalg.solving import Cholesky, MatrixInverse, Solve, SymmetricSolve
 
-_LARGEST_ORDER, _LARGEST_ON_DEVICE, _LARGEST_BY_MINORS = 32, 8, 7
+_LARGEST_BY_MINORS = 7
 _THREADED_BLOCKS = 8
 _TRIANGULAR = {
     "lower_triangular": factorizations.solve_lower,
     "upper_triangular": factorizations.solve_upper,
 }
-
-
-def _check_square(a: View) -> None:
-    if a.shape[-1] != a.shape[-2]:
-        raise np.linalg.LinAlgError(f"a matrix of shape {a.shape[-2:]} is not square")
 
 
 def _working_dtype(
@@ -52,34 +55,18 @@ def _working_dtype(
     if not (plan.machine.fp64 and is_real and all(x.size for x in operands)):
         return None
     if plan.place is Place.DEVICE:
-        has_kernel = (is_blocked and plan.machine.is_gpu) or _suits_device(*operands)
+        has_kernel = (is_blocked and plan.machine.is_gpu) or suits_device(*operands)
         return "float64" if has_kernel else None
     has_kernel = (is_blocked and plan.machine.nests_threads) or _is_small(operands[0])
     return "float64" if has_kernel else None
 
 
-def _suits_device(a: View, *others: View) -> bool:
-    """Say whether one work-item for each matrix beats a trip to the host: they are tiny or many."""
-    count, sides = math.prod(a.shape[:-2]), [n for x in (a, *others) for n in x.shape[a.ndim - 2 :]]
-    largest = _LARGEST_ORDER if count >= plain.LONG_BATCH else _LARGEST_ON_DEVICE
-    return all(n <= largest for n in sides)
-
-
 def _is_blocked_on_gpu(plan: Plan, *operands: View) -> bool:
-    return plan.place is Place.DEVICE and not _suits_device(*operands)
+    return plan.place is Place.DEVICE and not suits_device(*operands)
 
 
 def _is_small(a: View) -> bool:
-    return a.shape[-1] <= _LARGEST_ORDER
-
-
-def _working_copy(plan: Plan, x: View, shape: Sequence[Size], dtype: str) -> View:
-    plan.cast(copy := plan.allocate(shape, dtype), x)
-    return copy
-
-
-def _as_result(plan: Plan, x: View, dtype: str) -> View:
-    return x if x.dtype == dtype else _working_copy(plan, x, x.shape, dtype)
+    return a.shape[-1] <= LARGEST_ORDER
 
 
 def _set_error(plan: Plan, flaw: str) -> None:
@@ -96,33 +83,24 @@ def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> 
     plan.launch(kernel, stacks, scalars, duration)
 
 
-def _with_lapack(
-    plan: Plan, node: Apply, inputs: Sequence[View], shape: Sequence[Size]
-) -> list[View]:
-    given = [moved_to(plan, x, Place.HOST) for x in inputs]
-    with plan.located(Place.HOST):
-        plan.perform(given, results := [plan.allocate(shape, y.dtype) for y in node.outputs])
-    return [moved_to(plan, y, plan.place) for y in results]
-
-
 @planner(Cholesky)
 def plan_cholesky(plan: Plan, node: Apply[Cholesky], a: View) -> View | list[View]:
-    _check_square(a)
+    check_square(a)
     if not (dtype := _working_dtype(plan, node, a, is_blocked=True)):
-        return _with_lapack(plan, node, [a], a.shape)
+        return with_lapack(plan, node, [a], a.shape)
     _set_error(plan, "not positive definite")
     raises, given = node.op.on_error != "nan", a if node.op.lower else a.mT
     if _is_blocked_on_gpu(plan, a):
-        lower = _working_copy(plan, given, a.shape, dtype)
+        lower = working_copy(plan, given, a.shape, dtype)
         gpu_linalg.cholesky(plan, stacked(plan, lower)[0], raises)
     elif _is_small(a):
-        lower = _working_copy(plan, given, a.shape, dtype)
+        lower = working_copy(plan, given, a.shape, dtype)
         algorithm = factorizations.cholesky if raises else factorizations.cholesky_or_nan
         factorize(plan, algorithm, lower, lower, 0)
     else:
-        lower = _working_copy(plan, given.mT, a.shape, dtype).mT
+        lower = working_copy(plan, given.mT, a.shape, dtype).mT
         _run_blocked(plan, blocked.cholesky if raises else blocked.cholesky_or_nan, lower, lower.mT)
-    return _as_result(plan, lower if node.op.lower else lower.mT, node.out.dtype)
+    return as_result(plan, lower if node.op.lower else lower.mT, node.out.dtype)
 
 
 def _solve_in_place(plan: Plan, a: View, b: View, structure: str) -> View:
@@ -131,8 +109,8 @@ def _solve_in_place(plan: Plan, a: View, b: View, structure: str) -> View:
         a.dtype == b.dtype and a.shape[:-2] == b.shape[:-2] and a.memory.kind is not Kind.POSITIONS
     )
     if not (structure in _TRIANGULAR and is_usable):
-        a = _working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
-    is_wide = b.shape[-1] > 1 and not (_is_small(a) and b.shape[-1] <= _LARGEST_ORDER)
+        a = working_copy(plan, a, [*b.shape[:-2], *a.shape[-2:]], b.dtype.name)
+    is_wide = b.shape[-1] > 1 and not (_is_small(a) and b.shape[-1] <= LARGEST_ORDER)
     if structure in _TRIANGULAR and _is_blocked_on_gpu(plan, a, b):
         (lower, x), way = (
             stacked(plan, a, b),
@@ -150,22 +128,22 @@ def _solve_in_place(plan: Plan, a: View, b: View, structure: str) -> View:
 
 @planner(Solve)
 def plan_solve(plan: Plan, node: Apply[Solve], a: View, b: View) -> View | list[View]:
-    _check_square(a)
+    check_square(a)
     lead = a.ndim - 2
     if a.shape[-1] != b.shape[lead]:
         raise ValueError(f"a matrix of shape {a.shape} cannot be solved for shape {b.shape}")
     patterns = [x.broadcastable[:lead] for x in node.inputs]
     shape = (*broadcast_shapes(patterns, [a.shape[:lead], b.shape[:lead]]), *b.shape[lead:])
     is_triangular = node.op.A_structure in _TRIANGULAR
-    is_wide = b.ndim == a.ndim and a.shape[-1] * a.shape[-1] * b.shape[-1] > _LARGEST_ORDER**3
+    is_wide = b.ndim == a.ndim and a.shape[-1] * a.shape[-1] * b.shape[-1] > LARGEST_ORDER**3
     dtype = _working_dtype(plan, node, a, b, is_blocked=is_triangular)
     if not dtype or (is_wide and not is_triangular):
-        return _with_lapack(plan, node, [a, b], shape)
-    solution = _working_copy(plan, b, shape, dtype)
+        return with_lapack(plan, node, [a, b], shape)
+    solution = working_copy(plan, b, shape, dtype)
     _solve_in_place(
         plan, a, solution if b.ndim == a.ndim else solution[..., None], node.op.A_structure
     )
-    return _as_result(plan, solution, node.out.dtype)
+    return as_result(plan, solution, node.out.dtype)
 
 
 @planner(SymmetricSolve)
@@ -174,36 +152,32 @@ def plan_symmetric_solve(plan: Plan, node: Apply, factor: View, b: View) -> View
     if factor.shape != b.shape:
         raise ValueError(f"a factor of shape {factor.shape} does not fit {b.shape}")
     if not (dtype := _working_dtype(plan, node, factor, is_blocked=True)):
-        return _with_lapack(plan, node, [factor, b], b.shape)
-    a = _as_result(plan, plan.in_memory(factor), dtype).mT[..., ::-1, ::-1]
+        return with_lapack(plan, node, [factor, b], b.shape)
+    a = as_result(plan, plan.in_memory(factor), dtype).mT[..., ::-1, ::-1]
     if _is_blocked_on_gpu(plan, a):
         x = gpu_linalg.solve_symmetric(
-            plan, *stacked(plan, a, _as_result(plan, b, dtype).mT[..., ::-1, ::-1])
+            plan, *stacked(plan, a, as_result(plan, b, dtype).mT[..., ::-1, ::-1])
         )
-        return _working_copy(
+        return working_copy(
             plan, plan.reshape(x, b.shape)[..., ::-1, ::-1], b.shape, node.out.dtype
         )
     if _is_small(a):
-        x = _working_copy(plan, b, b.shape, dtype)
+        x = working_copy(plan, b, b.shape, dtype)
         factorize(plan, factorizations.solve_symmetric, a, x.mT[..., ::-1, ::-1], 0)
-        return _as_result(plan, x, node.out.dtype)
-    x = _working_copy(plan, b.mT[..., ::-1, ::-1], b.shape, dtype)
+        return as_result(plan, x, node.out.dtype)
+    x = working_copy(plan, b.mT[..., ::-1, ::-1], b.shape, dtype)
     _run_blocked(plan, blocked.solve_symmetric, a, x)
-    return _working_copy(plan, x[..., ::-1, ::-1], b.shape, node.out.dtype)
+    return working_copy(plan, x[..., ::-1, ::-1], b.shape, node.out.dtype)
 
 
 @planner(MatrixInverse)
 def plan_inverse(plan: Plan, node: Apply, a: View) -> View | list[View]:
-    _check_square(a)
+    check_square(a)
     if not (dtype := _working_dtype(plan, node, a)):
-        return _with_lapack(plan, node, [a], a.shape)
+        return with_lapack(plan, node, [a], a.shape)
     plan.fill(inverse := plan.allocate(a.shape, dtype), 0)
-    plan.fill(_diagonal(inverse), 1)
-    return _as_result(plan, _solve_in_place(plan, a, inverse, "general"), node.out.dtype)
-
-
-def _diagonal(x: View) -> View:
-    return x.view(x.shape[:-1], [*x.strides[:-2], x.strides[-2] + x.strides[-1]])
+    plan.fill(diagonal(inverse), 1)
+    return as_result(plan, _solve_in_place(plan, a, inverse, "general"), node.out.dtype)
 
 
 @functools.cache
@@ -228,31 +202,31 @@ def _determinants(plan: Plan, upper: View, dtypes: Sequence[str]) -> list[View]:
     factorize(plan, factorizations.triangulate, upper, parity, 0)
     results = [plan.allocate([*batch, 1], dtype) for dtype in dtypes]
     body = _determinant_body(len(batch), dtypes[0], len(dtypes) == 2)
-    plan.run(Loop(upper.shape[:-1], body, (_diagonal(upper), parity[..., 0]), tuple(results)))
+    plan.run(Loop(upper.shape[:-1], body, (diagonal(upper), parity[..., 0]), tuple(results)))
     return [y[..., 0] for y in results]
 
 
 @planner(Det, SLogDet)
 def plan_determinant(plan: Plan, node: Apply, a: View) -> list[View]:
-    _check_square(a)
+    check_square(a)
     if not (dtype := _working_dtype(plan, node, a)):
-        return _with_lapack(plan, node, [a], a.shape[:-2])
-    upper = _working_copy(plan, a, a.shape, dtype)
+        return with_lapack(plan, node, [a], *[a.shape[:-2]] * node.nout)
+    upper = working_copy(plan, a, a.shape, dtype)
     return _determinants(plan, upper, [y.dtype for y in node.outputs])
 
 
 @planner(Cofactors)
 def plan_cofactors(plan: Plan, node: Apply, a: View, *direction: View) -> View | list[View]:
     """Compute each cofactor as the determinant of its minor, which is right for singular matrices."""
-    _check_square(a)
+    check_square(a)
     is_few = not direction and 1 < a.shape[-1] <= _LARGEST_BY_MINORS
     if not (is_few and (dtype := _working_dtype(plan, node, a))):
-        return _with_lapack(plan, node, [a, *direction], a.shape)
+        return with_lapack(plan, node, [a, *direction], a.shape)
     order, batch = fixed(a.shape[-1]), a.shape[:-2]
     others = plan.constant([np.delete(np.arange(order), k) for k in range(order)])
     minors = plan.allocate([*batch, order, order, order - 1, order - 1], dtype)
     lead, axes = (None,) * len(batch), [a.ndim - 2, a.ndim - 1, *range(len(batch))]
-    table = _working_copy(plan, a, a.shape, dtype).transpose(axes)
+    table = working_copy(plan, a, a.shape, dtype).transpose(axes)
     rows, columns = others[:, None, :, None], others[None, :, None, :]
     operands = table[..., None, None, None, None], rows[lead], columns[lead]
     body = body_of(Lookup(), *[x.dtype for x in operands])
