@@ -47,6 +47,66 @@ def _runs_in_kernels(op):
     return has_kernel(op(*[T.vector(dtype=dtype)] * op.nin).owner, fp64=True)
 
 
+ALWAYS, SAME = "always", "as native code"
+_FACTORS = "up to order 8, or 32 in a batch of 256 or more"
+_SMALL_ON_GPU = "with no side above 8, or 32 in a batch of 256 or more; the host takes the rest"
+PARTLY = [
+    (
+        "Dot Dot22 Dot22Scalar BatchedDot Gemm Gemv Ger",
+        ["unless complex", SAME, ALWAYS, "NumPy's BLAS"],
+    ),
+    (
+        "Sort",
+        ["rows of up to 32, or up to 2,048 elements in a loop's step", SAME, ALWAYS, "NumPy"],
+    ),
+    (
+        "ArgSort",
+        [
+            "rows of up to 4,096; for bools and 8- or 16-bit integers, as `Sort`",
+            SAME,
+            ALWAYS,
+            "NumPy",
+        ],
+    ),
+    ("ArgTopK SearchSorted", [ALWAYS, SAME, ALWAYS, "NumPy"]),
+    ("Cholesky SymmetricSolve", [ALWAYS, "up to order 32", ALWAYS, "LAPACK"]),
+    (
+        "Solve",
+        [
+            "if triangular; else up to order 32, while order² x columns ≤ 32³",
+            "the same, but triangles too only up to order 32",
+            f"if triangular; else {_FACTORS}, and as many columns",
+            "LAPACK",
+        ],
+    ),
+    ("Det SLogDet LogOfDet MatrixInverse", ["up to order 32", SAME, _FACTORS, "LAPACK"]),
+    ("Cofactors", ["orders 2 to 7, for a first derivative", SAME, SAME, "LAPACK"]),
+    (
+        "QR",
+        [
+            'while rows x columns x columns of Q ≤ 24³, but for mode "raw"',
+            SAME,
+            _SMALL_ON_GPU,
+            "LAPACK",
+        ],
+    ),
+    ("Eigh", ["up to order 8", SAME, SAME, "LAPACK"]),
+    (
+        "SVD",
+        [
+            "a shorter side of up to 8, while its square x the longer ≤ 24³",
+            SAME,
+            _SMALL_ON_GPU,
+            "LAPACK",
+        ],
+    ),
+    ("Expm", ["up to order 16", SAME, _SMALL_ON_GPU, "SciPy"]),
+    ("FFT RFFT IRFFT", ["lengths with no prime factor above 13", SAME, SAME, "SciPy"]),
+    ("GammaDraws", [ALWAYS, SAME, "up to 64 draws; the host takes the rest", "NumPy"]),
+]
+"""The ops that a library takes at some sizes or dtypes: when each backend has a kernel, and which."""
+
+
 def op_table():
     packages = ("graphc.tensor.", "graphc.control.")
     ops = [
@@ -60,30 +120,44 @@ def op_table():
         if kind is T.Dot or not any(other is not kind and issubclass(other, kind) for other in ops)
     ]
     planned = {kind.__name__ for kind in concrete if any(base in PLANNERS for base in kind.__mro__)}
+    partly = {name for names, _ in PARTLY for name in names.split()}
     unpacked = {
-        "Softmax",
-        "LogSoftmax",
-        "LogSumExp",
-        "Shares",
-        "RootSumSquares",
-        "OpFromGraph",
-        "IfElse",
-        "Conditional",
-        "Scan",
+        *("Softmax", "LogSoftmax", "LogSumExp", "Shares", "RootSumSquares", "Quotient"),
+        *("OpFromGraph", "IfElse", "Conditional", "Scan", "ScanInBlocks", "Stretch"),
     }
     fast = {name for name, op in SCALAR_OPS.items() if _runs_in_kernels(op)}
-    rows = [
-        ["ops in kernels, or free as views", listed(planned)],
-        ["ops whose inner work is in kernels", listed(unpacked)],
-        ["ops on the host", listed({kind.__name__ for kind in concrete} - planned - unpacked)],
-        ["scalar functions in kernels", listed(fast)],
-        ["scalar functions on the host", listed(set(SCALAR_OPS) - fast)],
-    ]
-    remarks = (
-        "Everything else in `graphc.tensor` is composed of these. Kernels take every dtype; a product\n"
-        "reduction of complex numbers runs on the host. So do products of complex matrices."
-    )
-    return f"# What runs where\n\n{NOTE}\n\n{table(['', ''], rows)}\n\n{remarks}\n"
+    groups = {
+        "ops in kernels, or free as views": planned - partly,
+        "ops whose inner work is in kernels": unpacked,
+        "ops that Python runs": {kind.__name__ for kind in concrete} - planned - unpacked,
+        "scalar functions in kernels": fast,
+        "scalar functions that NumPy runs": set(SCALAR_OPS) - fast,
+    }
+    everywhere = table(["", ""], [[key, listed(names)] for key, names in groups.items() if names])
+    header = ["op", "native code", "OpenCL on a CPU", "a GPU", "otherwise"]
+    by_backend = table(header, [[listed(names.split()), *cells] for names, cells in PARTLY])
+    return f"""# What runs where
+
+{NOTE}
+
+## On every backend
+
+{everywhere}
+
+Everything else in `graphc.tensor` is composed of these ops and those below. `Sample` makes binomial, Poisson and
+multinomial draws; for gamma, beta and Dirichlet draws it becomes `GammaDraws`. Many uses of a
+[mask](array-functions.md#boolean-masks) need no `MaskIndices`.
+
+## By size and backend
+
+Each cell says when the op is a kernel. The last column names the library that the host calls otherwise.
+
+{by_backend}
+
+Complex numbers have kernels everywhere except in sorts, selections, searches, factorizations, solves, `Expm`,
+product reductions and a CPU's matrix products. Factorizations, solves, `Expm` and gamma draws work in float64, so a
+device that lacks it leaves them to the host. Beside a GPU, a matrix that is still on the host is factored there.
+"""
 
 
 def settings_table():
