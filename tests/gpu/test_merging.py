@@ -198,3 +198,23 @@ def test_a_fault_of_one_example_names_its_line(gpu, rng):
     with pytest.raises(IndexError) as raised:
         f(rows, indices)
     assert "ends = graphc.vmap" in raised.value.__notes__[0]
+
+
+def test_examples_loop_over_sorts_and_factorizations(run, rng):
+    def orbit(start):
+        def step(x):
+            q, r = T.linalg.qr(x + T.eye(3, dtype=x.dtype))
+            return q * T.linalg.eigvalsh(r @ r.T) / 9
+
+        return graphc.scan(step, None, start, n_steps=4)[0][-1]
+
+    def formula(starts):
+        ends = graphc.vmap(orbit)(starts)
+        return [
+            graphc.scan(lambda x, h: T.sort(x) + T.topk(h, 2)[:, 0], ends[:5], ends[0])[0][-1],
+            ends,
+        ]
+
+    starts = rng.normal(size=(300, 3, 3)).astype("float32") / 9
+    for got, expected in zip(run(formula, starts), formula(T.constant(starts))):
+        np.testing.assert_allclose(got, expected.eval(), 1e-4, 1e-6)

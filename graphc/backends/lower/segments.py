@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from graphc.backends.ir.dtypes import DType
-from graphc.backends.ir.program.failures import NeedsHost
+from graphc.backends.ir.program.failures import NeedsHost, out_of_range
 from graphc.backends.ir.program.steps import Compute, Multiply, Program, Step, all_steps
 from graphc.backends.ir.program.storage import Symbolic, View
 from graphc.backends.ir.sizes import LEAVES, SizeTable
@@ -89,7 +89,7 @@ class _GraphPlanner:
             if first_write is None and node in self.partition.tail:
                 first_write = len(plan.steps)
             inputs = [_view_of(plan, views, x) for x in node.inputs]
-            plan.node, plan.place = node, home_of(node.outputs[0])
+            plan.node, plan.place, plan.error = node, home_of(node.outputs[0]), out_of_range
             try:
                 if first_write is not None and self.partition.is_checked_early(node):
                     _check_before(plan, first_write, node, inputs)

@@ -8,7 +8,7 @@ from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.lower.bodies import body_for
 from graphc.backends.lower.kernel_forms import has_kernel_form
-from graphc.backends.lower.planners import planner_anywhere
+from graphc.backends.lower.planners import planner_for
 from graphc.graph import Apply
 from graphc.tensor import Assert
 from graphc.tensor.extra_ops import SearchSorted
@@ -18,7 +18,7 @@ from graphc.tensor.reductions.cumulative import Cumulative
 
 def has_kernel(node: Apply, fp64: bool) -> bool:
     """Say whether a node can run in a device's own memory."""
-    if not planner_anywhere(node):
+    if not planner_for(node):
         return False
     if body := body_for(node):
         return has_kernel_form(body, fp64)
@@ -35,5 +35,5 @@ def has_kernel(node: Apply, fp64: bool) -> bool:
 
 def host_inputs(node: Apply) -> range:
     """Return the positions of the inputs that stay on the host."""
-    planner = planner_anywhere(node)
+    planner = planner_for(node)
     return range(1, node.nin) if isinstance(node.op, Assert) or not planner else planner.sizes(node)

@@ -19,6 +19,5 @@ from graphc.backends.lower.planners.registry import (
     PLANNERS,
     Planner,
     planner,
-    planner_anywhere,
     planner_for,
 )

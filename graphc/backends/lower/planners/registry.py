@@ -22,8 +22,6 @@ class Planner:
     """Takes the plan, the node and the inputs' views, and returns the output's view or a list."""
     first_size: int | Callable[[Apply], int] | None
     """The inputs from this position on are sizes, whose values must be known while planning."""
-    on_host: bool = True
-    """Whether it also serves nodes that are placed on the host."""
 
     def sizes(self, node: Apply) -> range:
         first = node.nin if self.first_size is None else self.first_size
@@ -45,22 +43,16 @@ PLANNERS: dict[type, Planner] = {}
 
 
 def planner(
-    *kinds: type, first_size: int | Callable[[Apply], int] | None = None, on_host: bool = True
+    *kinds: type, first_size: int | Callable[[Apply], int] | None = None
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size, on_host)))
+        PLANNERS.update(dict.fromkeys(kinds, Planner(function, first_size)))
         return function
 
     return register
 
 
 def planner_for(node: Apply) -> Planner | None:
-    """Return the planner for a node in the place that it was given, if there is one."""
-    found = planner_anywhere(node)
-    return found if found and (found.on_host or node.outputs[0].type.device != "host") else None
-
-
-def planner_anywhere(node: Apply) -> Planner | None:
     """Return the planner for a node's op. A user's subclass gets none, as it may compute otherwise."""
     kind = type(node.op)
     if not all(isinstance(x.type, TensorType) for x in (*node.inputs, *node.outputs)):
