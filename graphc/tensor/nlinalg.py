@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from graphc.tensor.indexing.diagonals import diag, diagonal, trace
 from graphc.tensor.linalg import (
     block_diag,
@@ -26,8 +28,8 @@ from graphc.tensor.linalg.least_squares import LeastSquares, MatrixPinv
 from graphc.tensor.linalg.orthogonal import QR, SVD
 from graphc.tensor.linalg.solving import MatrixInverse
 from graphc.tensor.linalg.spectra import Eig, Eigh
-from graphc.tensor.linalg.stacks import multi_dot
-from graphc.tensor.variable import TensorLike, TensorVariable
+from graphc.tensor.products.contraction import dot
+from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
 __all__ = [
     "QR", "SVD", "Det", "Eig", "Eigh", "MatrixInverse", "MatrixPinv", "SLogDet", "alloc_diag",
@@ -41,5 +43,5 @@ lstsq, extract_diag, alloc_diag = LeastSquares, diagonal, diag
 
 
 def matrix_dot(*factors: TensorLike) -> TensorVariable:
-    """The product of several matrices, from left to right."""
-    return multi_dot(factors)
+    """The product of several matrices, as with ``@``."""
+    return functools.reduce(dot, map(as_tensor_variable, factors))

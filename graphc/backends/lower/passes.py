@@ -26,6 +26,7 @@ from graphc.backends.lower.merging.pointwise import merge_pointwise
 from graphc.backends.lower.narrowing import narrow_products
 from graphc.backends.lower.product_fusion import fuse_products
 from graphc.backends.lower.rematerializing import rematerialize
+from graphc.backends.lower.reordering import reorder_products
 from graphc.backends.lower.reshape_fusion import fuse_across_reshapes
 from graphc.backends.lower.row_tiles import tile_rows
 from graphc.backends.lower.scheduling import hoist_launches, launch_loops
@@ -70,6 +71,7 @@ def _in_each_block(rule: Callable[[Machines, Steps, Repeat | None], Iterator[Ste
 
 
 PASSES = (
+    reorder_products,
     narrow_products,
     fuse_across_reshapes,
     rematerialize,

@@ -18,6 +18,7 @@ from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp
 from graphc.tensor.indexing import diagonals
 from graphc.tensor.products.contraction import dot
+from graphc.tensor.products.network import chain_product
 from graphc.tensor.shaping.axes import swapaxes
 from graphc.tensor.shaping.shapes import size_at
 from graphc.tensor.type import TensorType
@@ -91,8 +92,12 @@ def trace(x: TensorLike, offset: int = 0, dtype: str | None = None) -> TensorVar
 
 
 def multi_dot(arrays: Sequence[TensorLike]) -> TensorVariable:
-    """The product of several matrices, from left to right."""
-    return functools.reduce(dot, map(as_tensor_variable, arrays))
+    """The product of several matrices, in the cheapest order for the shapes of each call."""
+    factors = [as_tensor_variable(x) for x in arrays]
+    is_chain = len(factors) > 2 and all(x.ndim == 2 for x in factors[1:-1])
+    if is_chain and {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
+        return chain_product(factors)
+    return functools.reduce(dot, factors)
 
 
 def on_diagonal(x: TensorVariable) -> TensorVariable:

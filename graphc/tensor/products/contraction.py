@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +13,12 @@ from graphc.tensor.creation.filled import extent, fill
 from graphc.tensor.flow.checks import Assert
 from graphc.tensor.indexing.diagonals import diagonal
 from graphc.tensor.products.dots import BatchedDot, Dot
+from graphc.tensor.products.network import Einsum, spare_letters
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.axes import flatten
 from graphc.tensor.shaping.shapes import normalize_axis, product_of, reshape, sizes_of
 from graphc.tensor.variable import as_tensor_variable
+from graphc.tensor.weak import in_common_dtype
 
 
 def _contract(a: Any, b: Any, a_axes: Sequence[int], b_axes: Sequence[int], batch: int = 0) -> Any:
@@ -122,7 +125,7 @@ def _parse(subscripts: str, operands: Sequence[Any]) -> tuple[list[Term], str]:
     ):
         raise ValueError(f"subscripts are letters and one '...' at most, got {subscripts!r}")
     hidden = [x.ndim - len(spec) + 3 if "..." in spec else 0 for spec, x in zip(specs, operands)]
-    dots = "".join(chr(0x100 + k) for k in range(max(hidden)))
+    dots = "".join(itertools.islice(spare_letters(), max(hidden)))
     specs = [spec.replace("...", dots[len(dots) - count :]) for spec, count in zip(specs, hidden)]
     if any(len(spec) != x.ndim for spec, x in zip(specs, operands)):
         raise ValueError(f"{subscripts!r} does not fit ranks {[x.ndim for x in operands]}")
@@ -174,10 +177,31 @@ def _stretched(x: Any, other: Any, count: int) -> Any:
     return fill(extent([*sizes_of(other)[:count], *[1] * (x.ndim - count)]), x)
 
 
+def _simplified(terms: Sequence[Term], output: str) -> list[Term]:
+    """Do what is right in any order: drop axes that broadcast, sum, and multiply like with like."""
+    operands, squeezed = in_common_dtype([x for x, _ in terms], sums=True), []
+    for x, (_, own) in zip(operands, terms):
+        x, own = _reduced((x, own), own)
+        axes = [axis for axis in range(x.ndim) if not x.broadcastable[axis]]
+        squeezed.append((x.dimshuffle(axes), "".join(own[axis] for axis in axes)))
+    alike: dict[frozenset[str], Term] = {}
+    for position, term in enumerate(squeezed):
+        others = "".join(own for k, (_, own) in enumerate(squeezed) if k != position)
+        x, own = _reduced(term, output + others)
+        known = alike.get(key := frozenset(own))
+        alike[key] = (x * _arranged(known, own) if known else x), own
+    merged = [*alike.values()]
+    return merged if len(merged) == len(terms) or len(merged) < 3 else _simplified(merged, output)
+
+
 def einsum(subscripts: str, *operands: Any) -> Any:
-    """Einstein summation, as in NumPy. Operands are multiplied from left to right."""
+    """Einstein summation, as in NumPy. Each call multiplies in the cheapest order for its shapes."""
     terms, output = _parse(subscripts, [as_tensor_variable(x) for x in operands])
-    total = terms[0]
-    for position, term in enumerate(terms[1:], start=2):
-        total = _multiplied(total, term, output + "".join(own for _, own in terms[position:]))
+    if len(terms) > 2:
+        terms = _simplified(terms, output)
+    if len(terms) > 2:
+        factors, letters = zip(*terms)
+        kept = "".join(letter for letter in output if letter in "".join(letters))
+        terms = [(Einsum((*letters, kept), len(terms))(*factors), kept)]
+    total = _multiplied(terms[0], terms[1], output) if len(terms) == 2 else terms[0]
     return _arranged(_reduced(total, output), output)

@@ -6,6 +6,7 @@ from graphc.backends.lower.planners import (
     cumulative,
     decompositions,
     draws,
+    einsum,
     fourier,
     indexing,
     linalg,
