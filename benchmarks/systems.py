@@ -9,7 +9,19 @@ from types import SimpleNamespace
 
 import numpy as np
 
-_ELEMENTWISE = ("exp", "log", "sqrt", "tanh", "zeros_like", "stack", "where")
+_ELEMENTWISE = (
+    "exp",
+    "log",
+    "sqrt",
+    "tanh",
+    "zeros_like",
+    "stack",
+    "where",
+    "cumsum",
+    "searchsorted",
+)
+
+_IMAGE_MARGINS = ((0, 0), (0, 0), (1, 1), (1, 1))
 
 
 def _python_fold(step, sequence, states):
@@ -35,6 +47,26 @@ def _threading_state(function, arguments, n_states, wait=lambda results: None):
     return call
 
 
+def _numpy_selection(x, k, largest):
+    keys = -x if largest else x
+    places = np.argpartition(keys, k - 1)[..., :k]
+    places = np.take_along_axis(places, np.take_along_axis(keys, places, -1).argsort(), -1)
+    return np.take_along_axis(x, places, -1), places
+
+
+def _numpy_einsum():
+    paths = {}
+
+    def einsum(subscripts, *operands):
+        if subscripts not in paths:
+            paths[subscripts] = np.einsum_path(subscripts, *operands, optimize=("optimal", 2**30))[
+                0
+            ]
+        return np.einsum(subscripts, *operands, optimize=paths[subscripts])
+
+    return einsum
+
+
 def numpy(workload, data):
     from scipy import special
 
@@ -51,6 +83,11 @@ def numpy(workload, data):
         swap=np.swapaxes,
         positions=lambda x, axis: np.arange(x.shape[axis]),
         last_softmax=lambda x: special.softmax(x, -1),
+        largest=functools.partial(_numpy_selection, largest=True),
+        smallest=functools.partial(_numpy_selection, largest=False),
+        einsum=_numpy_einsum(),
+        qr=np.linalg.qr,
+        diagonals=np.diagonal,
     )
     function = functools.partial(workload.formula, ns)
     if not workload.n_states:
@@ -61,6 +98,7 @@ def numpy(workload, data):
 def jax_namespace():
     import jax
     import jax.numpy as jnp
+    from jax.experimental.sparse import BCOO
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "float32")
@@ -71,6 +109,10 @@ def jax_namespace():
 
     def max_pool(x):
         return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+
+    def smallest(x, k):
+        values, places = jax.lax.top_k(-x, k)
+        return -values, places
 
     return _namespace(
         jnp,
@@ -98,6 +140,18 @@ def jax_namespace():
         cholesky=jnp.linalg.cholesky,
         diagonals=jnp.linalg.diagonal,
         log_determinant=lambda x: jnp.linalg.slogdet(x)[1],
+        largest=jax.lax.top_k,
+        smallest=smallest,
+        einsum=jnp.einsum,
+        fft=jnp.fft,
+        qr=jnp.linalg.qr,
+        nan_to_zero=lambda x: jnp.where(jnp.isnan(x), 0, x),
+        reflect=lambda x: jnp.pad(x, _IMAGE_MARGINS, "reflect"),
+        repeat=jnp.repeat,
+        held=jax.lax.stop_gradient,
+        segment_sum=jax.ops.segment_sum,
+        segment_max=jax.ops.segment_max,
+        sparse_dot=lambda make, x: BCOO.from_scipy_sparse(make()) @ x,
     )
 
 
@@ -141,6 +195,12 @@ def torch_namespace(compiled=False):
         value = function(*leaves)
         return [value.detach(), *torch.autograd.grad(value, leaves)]
 
+    @functools.cache
+    def sparse(make, device):
+        matrix = make()
+        parts = map(torch.tensor, (matrix.indptr, matrix.indices, matrix.data))
+        return torch.sparse_csr_tensor(*parts, matrix.shape).to(device)
+
     return _namespace(
         torch,
         erf=torch.erf,
@@ -167,6 +227,18 @@ def torch_namespace(compiled=False):
         log_determinant=torch.logdet,
         normal=torch.randn_like,
         uniform=torch.rand_like,
+        largest=torch.topk,
+        smallest=functools.partial(torch.topk, largest=False),
+        einsum=torch.einsum,
+        fft=torch.fft,
+        qr=torch.linalg.qr,
+        nan_to_zero=lambda x: x.masked_fill(x.isnan(), 0),
+        reflect=lambda x: F.pad(x, (1, 1, 1, 1), "reflect"),
+        repeat=torch.repeat_interleave,
+        held=torch.detach,
+        segment_sum=lambda x, ids, n: x.new_zeros(n).index_add(0, ids, x),
+        segment_max=lambda x, ids, n: x.new_full([n], -np.inf).scatter_reduce(0, ids, x, "amax"),
+        sparse_dot=lambda make, x: sparse(make, x.device) @ x,
     )
 
 
@@ -201,7 +273,9 @@ def _torch(workload, data, compiled, device="cpu"):
     return awaited(call), lambda r: [*r, *tensors[:count]]
 
 
-def _symbolic_namespace(library, T, streams, **others):
+def _symbolic_namespace(library, T, S, streams, reduced, **others):
+    """``reduced`` is the library's name for that mode of ``qr``."""
+
     def value_and_grad(function, *arguments):
         value = function(*arguments)
         return [value, *library.grad(value, list(arguments))]
@@ -235,6 +309,12 @@ def _symbolic_namespace(library, T, streams, **others):
         log_determinant=lambda x: T.linalg.slogdet(x)[1],
         normal=lambda like: streams.normal(size=[like.shape[k] for k in range(like.ndim)]),
         uniform=lambda like: streams.uniform(size=[like.shape[k] for k in range(like.ndim)]),
+        einsum=T.einsum,
+        qr=lambda x: T.linalg.qr(x, mode=reduced),
+        nan_to_zero=lambda x: x[T.isnan(x)].set(0),
+        repeat=T.repeat,
+        held=library.gradient.disconnected_grad,
+        sparse_dot=lambda make, x: S.structured_dot(S.as_sparse_variable(make()), x[:, None])[:, 0],
         **others,
     )
 
@@ -265,13 +345,22 @@ def _symbolic(library, T, ns, workload, data, mode, static, resident=False):
 def graphc_namespace():
     import graphc
     import graphc.tensor as T
+    from graphc import sparse
     from graphc.tensor.random import RandomStreams
 
     correlate = functools.partial(T.nnet.conv2d, filter_flip=False)
     return _symbolic_namespace(
         graphc,
         T,
+        sparse,
         RandomStreams(0),
+        "reduced",
+        largest=lambda x, k: [y[:, ::-1] for y in T.topk_and_argtopk(x, k)],
+        smallest=lambda x, k: T.topk_and_argtopk(x, -k),
+        fft=graphc.fft,
+        reflect=lambda x: T.pad(x, _IMAGE_MARGINS, "reflect"),
+        segment_sum=T.segment_sum,
+        segment_max=T.segment_max,
         last_softmax=T.nnet.softmax,
         correlate=correlate,
         padded_correlate=lambda x, k, groups: correlate(
@@ -306,9 +395,27 @@ def _on_opencl(workload, data, resident=False):
 def _pytensor(workload, data, mode):
     import pytensor
     import pytensor.tensor as T
+    from pytensor import sparse
 
-    softmax = functools.partial(T.special.softmax, axis=-1)
-    ns = _symbolic_namespace(pytensor, T, T.random.RandomStream(0), last_softmax=softmax)
+    def reflect(x):
+        """Its own ``pad`` is a loop, which is far slower."""
+        x = T.concatenate([x[:, :, 1:2], x, x[:, :, -2:-1]], 2)
+        return T.concatenate([x[..., 1:2], x, x[..., -2:-1]], 3)
+
+    def first(x, order):
+        return T.take_along_axis(x, order, -1), order
+
+    ns = _symbolic_namespace(
+        pytensor,
+        T,
+        sparse,
+        T.random.RandomStream(0),
+        "economic",
+        last_softmax=functools.partial(T.special.softmax, axis=-1),
+        reflect=reflect,
+        largest=lambda x, k: first(x, T.argsort(-x)[:, :k]),
+        smallest=lambda x, k: first(x, T.argsort(x)[:, :k]),
+    )
     return _symbolic(pytensor, T, ns, workload, data, mode, True)
 
 

@@ -36,14 +36,13 @@ def filter_data(rng, scale, states=4, observed=3, steps=1000):
     ]
 
 
-@workload("loops", filter_data, 0, True, UNROLLS)
-def kalman(ns, *arguments):
+def filter_likelihood(ns, arguments, cleaned=lambda y: y):
     *parameters, observations = arguments
 
     def logp(moves, sees, drift, noise):
         def step(y, mean, spread, total):
             mean, spread = moves @ mean, moves @ spread @ moves.T + drift
-            surprise, doubt = y - sees @ mean, sees @ spread @ sees.T + noise
+            surprise, doubt = cleaned(y) - sees @ mean, sees @ spread @ sees.T + noise
             gain = ns.solve(doubt, sees @ spread).T
             cost = (surprise * ns.solve(doubt, surprise)).sum() + ns.log_determinant(doubt)
             return [mean + gain @ surprise, spread - gain @ sees @ spread, total - 0.5 * cost]
@@ -52,6 +51,11 @@ def kalman(ns, *arguments):
         return ns.fold(step, observations, start)[2]
 
     return ns.value_and_grad(logp, *parameters)
+
+
+@workload("loops", filter_data, 0, True, UNROLLS)
+def kalman(ns, *arguments):
+    return filter_likelihood(ns, arguments)
 
 
 def _orbit(rng, scale):

@@ -42,7 +42,7 @@ def assert_fills_the_device(budget, is_single, is_recurrent=False):
 
 
 @with_and_without_fp64
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", [x.name for x in WORKLOADS.values() if x.group != "everyday"])
 def test_workloads(name, fp64, rng):
     workload = WORKLOADS[name]
     data = workload.data(rng, 1)
