@@ -5,6 +5,7 @@ nav:
       - Coming from Theano: theano.md
       - Coming from NumPy or JAX: numpy-and-jax.md
       - PyMC: pymc.md
+      - Calling from C: exporting.md
       - Array functions: array-functions.md
       - Fourier transforms: fft.md
       - Batching: batching.md

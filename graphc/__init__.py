@@ -30,12 +30,14 @@ from graphc.tensor import dot
 from graphc.tensor.variable import shared
 from graphc.version import __version__
 
-_ON_FIRST_USE = ("compat", "dask", "fft", "sparse", "testing")
+_ON_FIRST_USE = ("compat", "dask", "fft", "pymc", "sparse", "testing")
 
 
 def __getattr__(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(importlib.import_module("graphc.saving"), name)
+    if name in ("entry_point", "export"):
+        return getattr(importlib.import_module("graphc.exporting"), name)
     if name == "scan_module":  # where Theano's programs find `until`
         return importlib.import_module("graphc.control")
     if name not in _ON_FIRST_USE:

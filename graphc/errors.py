@@ -47,3 +47,7 @@ class DebugModeError(RuntimeError):
 
 class ArchiveError(ValueError):
     """A file is damaged, too large, or of a format that this release cannot read."""
+
+
+class NeedsPythonError(ValueError):
+    """A function has no C entry point, and cannot be exported, as a part of it runs in Python."""

@@ -6,22 +6,17 @@ The format is described in ``docs/saving.md``. Loading calls only graphc's own c
 from __future__ import annotations
 
 import collections
-import contextlib
 import json
 import math
 import os
-import shutil
-import stat
-import tempfile
 import zipfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from graphc.control import OrderedUpdates
 from graphc.errors import ArchiveError, DeviceError
+from graphc.files import replacing
 from graphc.graph import Apply, nesting, stable
 from graphc.tensor.indexing.slicing import Slice
 
@@ -101,38 +96,6 @@ class _Encoder:
         return reference
 
 
-def _copy_access(old: Path, new: Path) -> None:
-    """Give a file the owner, group, mode and access list of another, as far as that is allowed."""
-    wanted = old.stat()
-    if hasattr(os, "chown"):
-        for owner, group in (-1, wanted.st_gid), (wanted.st_uid, -1):
-            with contextlib.suppress(OSError):
-                os.chown(new, owner, group)
-    shutil.copystat(old, new)
-    os.utime(new)
-    if new.stat().st_gid != wanted.st_gid:  # the group's rights were not meant for this one
-        new.chmod(stat.S_IMODE(wanted.st_mode) & ~stat.S_IRWXG)
-
-
-@contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of what the path leads to, once it is complete."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
-        with open(path, "wb") as file:
-            yield file
-        return
-    target = Path(os.path.realpath(path))
-    # Only its owner can enter the folder, whatever the mode of the file in it.
-    with tempfile.TemporaryDirectory(prefix=".graphc-", dir=target.parent) as folder:
-        with open(temporary := Path(folder, "archive"), "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if os.path.lexists(target):
-            _copy_access(target, temporary)
-        os.replace(temporary, target)
-
-
 def save(path: str | os.PathLike[str], obj: Any) -> None:
     """Store variables, functions and arrays, or lists, tuples, dicts and dataclasses of them.
 
@@ -145,7 +108,7 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
         "root": encoder.encode(obj),
         "records": encoder.records,
     }
-    with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest), zipfile.ZIP_DEFLATED)
         for number, array in enumerate(encoder.arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:

@@ -12,19 +12,20 @@ from graphc.graph import Op
 RECORD = Path(__file__).parents[1] / "docs" / "public-names.txt"
 
 MODULES = """
-    . compat compile dask errors fft gradient graph ifelse opencl opt printing scalar sparse tensor
+    . compat compile dask errors exporting fft gradient graph ifelse opencl opt printing scalar sparse tensor
     tensor.blas tensor.extra_ops tensor.fft tensor.linalg tensor.nlinalg tensor.nnet tensor.nnet.abstract_conv
     tensor.nnet.blocksparse tensor.nnet.bn tensor.nnet.neighbours tensor.random tensor.signal.conv
     tensor.signal.pool tensor.slinalg tensor.special testing
 """
 
 ON_FIRST_USE = {
-    "graphc": "load save",
+    "graphc": "entry_point export load save",
     "graphc.gradient": "hessian hessian_vector_product jacobian verify_grad",
     "graphc.tensor": "Lop Rop grad hessian hessian_vector_product jacobian vectorize verify_grad",
 }
 
 METHODS = {
+    "EntryPoint": "low_level_callable message shapes state store workspace",
     "Function": "copy free get_shared kernel_ir kernel_source llvm_source program_ir",
     "Mode": "excluding including",
     "Op": "L_op R_op connection_pattern do_constant_folding grad infer_shape make_node perform",

@@ -28,7 +28,8 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends binutils oclgrind graphviz
+          sudo apt-get install -y -qq --no-install-recommends binutils oclgrind graphviz \
+            qemu-user-static gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       - name: Install make
         if: runner.os == 'Windows'
         run: choco install make --no-progress

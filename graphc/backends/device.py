@@ -19,6 +19,7 @@ from graphc.backends.ir.commands import CommandList, Operand, Value
 from graphc.backends.ir.program.failures import Failure
 from graphc.backends.ir.program.gates import Gates
 from graphc.backends.ir.program.steps import Launch, SourceLaunch
+from graphc.backends.ir.routine import Routine
 from graphc.backends.ir.sizes import Size, fixed
 from graphc.backends.ir.strided import Strided, dense_strides
 from graphc.backends.machine import Machine, Machines, Place
@@ -191,6 +192,50 @@ class Host(Device):
     @abstractmethod
     def pattern_words(self, patterns: Sequence[Pattern]) -> list[Size]:
         """Return the words for ``differs``. The caller must keep the dtypes alive."""
+
+
+class Loaded(ABC):
+    """A routine in this process. All its addresses hold for as long as this lives."""
+
+    @abstractmethod
+    def address(self) -> int:
+        """Return that of ``int run(workspace, state, sizes..., pointers...)``."""
+
+    @abstractmethod
+    def shapes(self, sizes: Sequence[int], count: int) -> tuple[int, list[int]]:
+        """Return a status, and the ``count`` lengths of the results' axes."""
+
+    @abstractmethod
+    def workspace(self) -> np.ndarray:
+        """Return a new one. The memory that calls give it is freed with the array."""
+
+    @abstractmethod
+    def closure(self, state: int, places: Sequence[tuple[int, int]], length: int) -> int:
+        """Return the address of the data that a callback needs to call the routine.
+
+        For each pointer, ``places`` has the number of one of the callback's arrays, from 1, and the
+        bytes from its start; or 0 and an address. ``length`` is that of the first array.
+        """
+
+    @abstractmethod
+    def callback(self, name: str) -> int:
+        """Return the address of a function with a signature that some library asks for."""
+
+
+class Linker(Host):
+    """A processor on which a call has one thread, and no Python."""
+
+    @property
+    @abstractmethod
+    def triple(self) -> str:
+        """The architecture and the system, in LLVM's words."""
+
+    @abstractmethod
+    def load(self, routine: Routine) -> Loaded: ...
+
+    @abstractmethod
+    def object_file(self, routine: Routine, name: str, messages: Sequence[str]) -> bytes:
+        """Return code for the functions ``<name>_run``, ``_shapes``, ``_release`` and ``_message``."""
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphc.backends.device import Accelerator, Host
+from graphc.backends.device import Accelerator, Host, Linker
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.machine import Place
 from graphc.backends.native import renderer as llvm
 from graphc.backends.native.device import NativeDevice
+from graphc.backends.native.linker import NativeLinker
+from graphc.backends.native.processor import processor_named
 from graphc.backends.opencl import discovery, renderer as opencl_c
 from graphc.backends.opencl.arguments import Entry
 from graphc.backends.opencl.discovery import are_lost as is_lost, is_requested
 from graphc.backends.opencl.handles import device_of, from_handle, is_device_array, to_handle
 from graphc.backends.speeds import Speeds
+from graphc.config import config
 
 __all__ = ["device_of", "from_handle", "is_device_array", "is_lost", "is_requested", "to_handle"]
 
@@ -21,6 +24,16 @@ __all__ = ["device_of", "from_handle", "is_device_array", "is_lost", "is_request
 def host() -> Host:
     """Return the processor, as the settings offer it now."""
     return NativeDevice.now()
+
+
+def linker() -> Linker:
+    """Return that processor, for code that this process calls with no Python."""
+    return NativeLinker(config.native.vectors, 1)
+
+
+def exporter(processor: str | None) -> Linker:
+    """Return a kind of processor, for code that other programs call."""
+    return NativeLinker("auto", 1, processor_named(processor))
 
 
 def accelerator(request: str, required: bool = False) -> Accelerator | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphc.backends.device import Device, Devices, Dispatch, Location, Queue, Recorder
+from graphc.backends.driver.callers_memory import CallersMemory
 from graphc.backends.driver.memory import Memory
 from graphc.backends.driver.timing import Stopwatch
 from graphc.backends.ir.commands import Label, Operand, Stop, operand
@@ -63,7 +64,11 @@ class Recording:
     """Making one builds a program's kernels, and adds its steps to the memory's command list."""
 
     def __init__(
-        self, steps: ir.Steps, devices: Devices, memory: Memory, stopwatch: Stopwatch | None
+        self,
+        steps: ir.Steps,
+        devices: Devices,
+        memory: Memory | CallersMemory,
+        stopwatch: Stopwatch | None,
     ) -> None:
         self.devices, self.machines, self.memory = devices, devices.machines, memory
         self.commands, self.stopwatch, self.waits = memory.commands, stopwatch, Waits(steps)
@@ -71,7 +76,7 @@ class Recording:
         self.recorders = self._built(steps)
         self.queues = [x for x in self.recorders.values() if isinstance(x, Queue)]
         self.nanoseconds = nanoseconds(steps, self.machines)
-        self.is_long = self.nanoseconds > LONGEST_LAUNCH
+        self.is_long = isinstance(memory, Memory) and self.nanoseconds > LONGEST_LAUNCH
         self.time_left = self.commands.variable(LONGEST_LAUNCH) if self.is_long else None
         """By estimate, until the next pause. It is ``None`` where there are to be none."""
         update = next((k for k, x in enumerate(steps) if _updates(x)), len(steps))
@@ -113,6 +118,7 @@ class Recording:
         return self.commands.add(self.memory.address(view.memory), self.offset(view))
 
     def in_buffer(self, view: View) -> Location:
+        assert isinstance(self.memory, Memory)
         handle, start = self.memory.in_buffer(view.memory)
         return Location(handle, self.commands.add(start, self.offset(view)))
 
@@ -163,6 +169,7 @@ class Recording:
             self.before_reading()
 
     def host_call(self, step: ir.HostCall, around: Nodes) -> None:
+        assert isinstance(self.memory, Memory)
         places = []
         for view in (*step.inputs, *step.results):
             flat, start = self.memory.flat(view.memory)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from graphc.backends.driver.source import VARYING, Code, PerLayout, listed
-from graphc.backends.ir.sizes import GCD, LEAVES, MAX, MIN, ScalarFunction, SizeTable, Term
+from graphc.backends.ir.sizes import LEAVES, MAX, MIN, ScalarFunction, SizeTable, Term
 
 Changes = dict[str, object] | None
 """The new values of some globals, or ``None`` if the arguments fail a guard."""
@@ -15,18 +15,12 @@ _REFUSALS = (ArithmeticError, IndexError, ValueError)
 _QUICKER = {MIN: "{0} if {0} < {1} else {1}", MAX: "{0} if {0} > {1} else {1}"}
 
 
-def _needed(table: SizeTable, wanted: Collection[Term | PerLayout]) -> list[Term]:
-    """List the guards, the wanted terms, and all that those follow from."""
-    numbers, pending = set[int](), list(wanted)
-    for x in pending:
-        if isinstance(x, Term):
-            numbers.add(x.number)
-        else:
-            pending += [y for y in x.operands if isinstance(y, VARYING)]
-    for term in reversed(table.terms):
-        if term.is_guard or term.number in numbers:
-            numbers.update([term.number, *(x.number for x in term.operands if isinstance(x, Term))])
-    return [term for term in table.terms if term.number in numbers]
+def _terms_in(wanted: Collection[Term | PerLayout]) -> list[Term]:
+    found = list(wanted)
+    for x in found:
+        if isinstance(x, PerLayout):
+            found += [y for y in x.operands if isinstance(y, VARYING)]
+    return [x for x in found if isinstance(x, Term)]
 
 
 class _Writer:
@@ -53,7 +47,7 @@ class _Writer:
 
     def add_term(self, term: Term) -> None:
         how = term.operator
-        if isinstance(how, ScalarFunction) or how is GCD:
+        if isinstance(how, ScalarFunction):
             value = self.call(how.function, term.operands)
         else:
             operands = term.operands if how in LEAVES else map(self.text, term.operands)
@@ -78,7 +72,7 @@ def evaluator(
     for position in moving:
         code.add(f"a{position} = arguments[{position}]")
     with code.block("try"):
-        for term in _needed(table, wanted.values()):
+        for term in table.needed(_terms_in(wanted.values())):
             if term.operands[0] in moving if term.operator in LEAVES else writer.changes(term):
                 writer.add_term(term)
     with code.block(f"except {code.name(_REFUSALS)}"):

@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphc.backends.ir.kernel.nodes import Kernel
 from graphc.backends.ir.sizes import Size
 
 WORD = 8
 MOST_OPERANDS = 10
-STATUS, ZERO, WORDS, FRAME, POSITION, _FIRST_FREE = range(6)
+STATUS, ZERO, WORDS, FRAME, POSITION, FIRST_FREE = range(6)
 """The registers that every frame has: what the last call returned or a kernel's fault, 0, the
 address of the words, that of the frame, and where a list that has stopped goes on."""
 RELEASES_GIL, FIRST_COMMAND, ARGUMENT_REGISTERS, _HEADER = range(4)
@@ -87,6 +88,10 @@ Handler = Callable[[Stop], object]
 """If it does not raise, the list goes on."""
 
 
+Symbol = Kernel | np.ndarray | str
+"""Code, constant data, or the name of a function of the runtime's."""
+
+
 class Label:
     position = 0
 
@@ -98,8 +103,11 @@ class CommandList:
     """Records commands. Sizes among them stay terms, so one recording serves many layouts."""
 
     def __init__(self) -> None:
-        self.registers, self.arguments = _FIRST_FREE, list[int]()
+        self.registers, self.arguments = FIRST_FREE, list[int]()
         self.handlers = list[Handler]()
+        self.symbols: dict[int, Symbol] = {}
+        """By the registers that a linker is to put their addresses in."""
+        self._symbol_registers: dict[object, Operand] = {}
         self._data: list[Size] = [0] * _HEADER
         self._start, self._section = _Section(), _Section()
         self._parts: list[_Section | Label] = [self._start, self._section]
@@ -113,6 +121,13 @@ class CommandList:
         """Return the register that gets the next argument: an array's address, or an integer."""
         self.arguments.append((register := self.register()).register)
         return register
+
+    def symbol(self, symbol: Symbol) -> Operand:
+        """Return the register with an address that is not known until the list is linked."""
+        if (key := symbol if isinstance(symbol, str) else id(symbol)) not in self._symbol_registers:
+            self._symbol_registers[key] = register = self.register()
+            self.symbols[register.register] = symbol
+        return self._symbol_registers[key]
 
     def variable(self, value: Value) -> Operand:
         """Return a register that holds this value when the list starts."""
@@ -168,7 +183,7 @@ class CommandList:
         """Return the processor's count of ticks."""
         return self._compute(Opcode.READ_CLOCK)
 
-    def call(self, function: int, *arguments: Value, on_failure: Handler) -> None:
+    def call(self, function: Value, *arguments: Value, on_failure: Handler) -> None:
         self.handlers.append(on_failure)
         self._add(Opcode.CALL, len(self.handlers), function, *arguments)
 

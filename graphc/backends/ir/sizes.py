@@ -7,7 +7,6 @@ and the code that plans needs to know none of this.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -40,7 +39,7 @@ DIV, FLOOR_DIV = _infix("/", operator.truediv), _infix("//", operator.floordiv)
 MOD, EQUAL = _infix("%", operator.mod), _infix("==", operator.eq)
 LESS, LESS_EQUAL = _infix("<", operator.lt), _infix("<=", operator.le)
 MIN, MAX = Operator("min({0}, {1})", min), Operator("max({0}, {1})", max)
-GCD, TRUNCATE = Operator("gcd({0}, {1})", math.gcd), Operator("int({0})", int)
+TRUNCATE = Operator("int({0})", int)
 SELECT = Operator("{1} if {0} else {2}", lambda condition, a, b: a if condition else b)
 
 # The leaves, which read an argument. Their first operand is its position.
@@ -185,6 +184,15 @@ class SizeTable:
             value = how.function(*[x.hint if type(x) is Term else x for x in operands])
             found = self._known[key] = Term(self, how, operands, value)
         return found
+
+    def needed(self, wanted: Iterable[Term]) -> list[Term]:
+        """List the guards, the wanted terms, and all that those follow from."""
+        numbers = {x.number for x in wanted}
+        for term in reversed(self.terms):
+            if term.is_guard or term.number in numbers:
+                numbers.add(term.number)
+                numbers.update(x.number for x in term.operands if isinstance(x, Term))
+        return [term for term in self.terms if term.number in numbers]
 
 
 def apply(how: Operator | ScalarFunction, *operands: Real) -> Size:

@@ -176,6 +176,19 @@ class Partition:
             nodes, inputs, outputs, {x for x in inputs if x in needed or self._is_known(x)}
         )
 
+    def obstacle(self) -> NeedsHost | None:
+        """Say why no one program can take all of the graph, whatever its shapes are."""
+        for node in self.nodes:
+            if found := self.obstacles.get(node):
+                return found
+            if node not in self.inlined and not planner_for(node):
+                return NeedsHost("an op in it needs Python", node, node)
+        return None
+
+    def as_one_segment(self) -> Segment:
+        inputs, outputs = list[TensorVariable](self.fgraph.inputs), list(self.fgraph.outputs)
+        return Segment(self.nodes, inputs, outputs, {inputs[k] for k in self.keyed_inputs})
+
     def around(self, node: Apply, segment: Segment) -> list[Segment | Apply]:
         """Cut a segment, so that one of its nodes runs by itself."""
         position = segment.nodes.index(node)
@@ -221,11 +234,8 @@ def _obstacle(node: Apply, graphs: Sequence[Partition]) -> NeedsHost | None:
     if any(type(x.type) is not TensorType for x in (*node.inputs, *node.outputs)):
         return NeedsHost("not all of its values are tensors", node, node)
     for graph in graphs:
-        for inner in graph.nodes:
-            if found := graph.obstacles.get(inner):
-                return NeedsHost(found.reason, node, found.culprit)
-            if inner not in graph.inlined and not planner_for(inner):
-                return NeedsHost("an op in it needs Python", node, inner)
+        if found := graph.obstacle():
+            return NeedsHost(found.reason, node, found.culprit)
         if graph.depth >= _DEEPEST_NESTING:
             return NeedsHost("it is nested too deeply", node, node)
     return None

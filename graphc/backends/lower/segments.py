@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.program.failures import NeedsHost, out_of_range
 from graphc.backends.ir.program.steps import Compute, Multiply, Program, Step, all_steps
-from graphc.backends.ir.program.storage import Symbolic, View
+from graphc.backends.ir.program.storage import Kind, Symbolic, View, is_same
 from graphc.backends.ir.sizes import LEAVES, SizeTable
 from graphc.backends.lower.arguments import Argument, argument_view, known_argument
 from graphc.backends.lower.blocks import plan_blocks
@@ -68,10 +68,12 @@ def _planned_or_performed(
 @dataclasses.dataclass
 class _GraphPlanner:
     partition: Partition
+    is_whole: bool = True
+    """Whether one program takes all of the graph, so that no size can wait for an earlier one."""
 
     def plan_node(self, plan: Plan, node: Apply, inputs: Sequence[View]) -> list[View]:
         if node.op.keeps_small and (
-            node in self.partition.sizes or (plan.outer and is_known_count(node, inputs))
+            node in self.partition.sizes or (self.is_whole and is_known_count(node, inputs))
         ):
             return plan_size_arithmetic(plan, node, inputs)
         overwritten = [k for (k,) in node.op.destroy_map.values()]
@@ -137,10 +139,26 @@ def _handed_over(plan: Plan, y: Variable, view: View) -> View:
     return copied.view(view.shape, copied.steps)
 
 
+def _in_rows(plan: Plan, y: Variable, view: View, earlier: Sequence[View]) -> View:
+    """Return a result as all of a temporary of its own, in C's order."""
+    plan.node, plan.place, storage = y.owner, Place.HOST, view.memory
+    is_own = storage.kind is Kind.TEMPORARY and all(x.memory is not storage for x in earlier)
+    return (
+        view if is_own and view.nbytes == storage.nbytes and view.is_dense() else plan.copied(view)
+    )
+
+
 def lower(
-    segment: Segment, partition: Partition, arguments: Sequence[Argument], machines: Machines
+    segment: Segment,
+    partition: Partition,
+    arguments: Sequence[Argument],
+    machines: Machines,
+    is_for_c: bool = False,
 ) -> Program:
-    """Plan a segment and finish its program, or return one that refuses such arguments."""
+    """Plan a segment and finish its program, or return one that refuses such arguments.
+
+    If it ``is_for_c``, each result is dense, and is either a temporary or the state that it updates.
+    """
     plan, sizes = Plan(machines), SizeTable()
     parameters = tuple(
         known_argument(sizes, position, given)
@@ -150,11 +168,18 @@ def lower(
     )
     views = dict[Variable, View](zip(segment.inputs, parameters))
     try:
-        _GraphPlanner(partition).plan_nodes(plan, segment.nodes, views)
+        _GraphPlanner(partition, is_for_c).plan_nodes(plan, segment.nodes, views)
     except NeedsHost as refusal:
         for term in sizes.terms if refusal.__cause__ else ():  # an error holds for one layout
             term.is_guard |= term.operator in LEAVES
         without_frames = NeedsHost(refusal.reason, refusal.node, refusal.culprit)
         return Program(parameters, (), (), sizes, without_frames)
-    results = tuple(_handed_over(plan, y, views[y]) for y in segment.outputs)
-    return finished(Program(parameters, tuple(plan.steps), results, sizes), machines)
+    results, updates = list[View](), partition.fgraph.updates
+    for position, y in enumerate(segment.outputs):
+        view = _view_of(plan, views, y)
+        if not is_for_c:
+            view = _handed_over(plan, y, view)
+        elif not (position in updates and is_same(view, parameters[updates[position]])):
+            view = _in_rows(plan, y, view, results)
+        results.append(view)
+    return finished(Program(parameters, tuple(plan.steps), tuple(results), sizes), machines)

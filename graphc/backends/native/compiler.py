@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -43,27 +43,31 @@ lock = new_lock()
 _loaded: weakref.WeakValueDictionary[str, MachineCode] = weakref.WeakValueDictionary()
 
 
-def _target_machine(processor: Processor) -> llvm.TargetMachine:
+def _target_machine(processor: Processor, is_jit: bool = True) -> llvm.TargetMachine:
     import llvmlite.binding as llvm
 
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+    if is_jit:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
+        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=is_jit
     )
 
 
 _compiling_machine = functools.cache(_target_machine)
 
 
-def _compiled(source: str, processor: Processor) -> bytes:
+def _optimized(
+    source: str, processor: Processor, target: llvm.TargetMachine, context: llvm.ContextRef
+) -> llvm.ModuleRef:
     import llvmlite.binding as llvm
 
-    target = _compiling_machine(processor)
     header = f'target datalayout = "{target.target_data}"\ntarget triple = "{processor.triple}"\n'
     try:
-        # A context of its own takes the module's constants with it.
-        module = llvm.parse_assembly(header + source, llvm.create_context())
+        module = llvm.parse_assembly(header + source + _instructions(processor), context)
         module.verify()
     except RuntimeError as error:
         raise KernelBuildError(f"LLVM cannot build this module: {error}\n{source}") from None
@@ -71,7 +75,34 @@ def _compiled(source: str, processor: Processor) -> bytes:
     for name in _PASSES + _UNROLLING_PASSES * (UNROLLED in source):
         getattr(passes, f"add_{name}_pass")()
     passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(2)))
-    return target.emit_object(module)
+    return module
+
+
+def _instructions(processor: Processor) -> str:
+    return _X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS
+
+
+def _compiled(source: str, processor: Processor) -> bytes:
+    import llvmlite.binding as llvm
+
+    target = _compiling_machine(processor)
+    # A context of its own takes the module's constants with it.
+    return target.emit_object(_optimized(source, processor, target, llvm.create_context()))
+
+
+def object_file(sources: Sequence[str], processor: Processor, public: Collection[str]) -> bytes:
+    """Link some modules into one object file, in which only the ``public`` names can be seen."""
+    import llvmlite.binding as llvm
+
+    with lock:
+        target, context = _target_machine(processor, is_jit=False), llvm.create_context()
+        whole, *others = (_optimized(x, processor, target, context) for x in sources)
+        for module in others:
+            whole.link_in(module)
+        for value in (*whole.functions, *whole.global_variables):
+            if not value.is_declaration and value.name not in public:
+                value.linkage = "internal"
+        return target.emit_object(whole)
 
 
 class MachineCode:
@@ -101,8 +132,8 @@ def load(source: str, processor: Processor, imports: Mapping[str, int]) -> tuple
     """Return a module's code, and whether it had to be compiled."""
     import llvmlite.binding as llvm
 
-    source += _X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS
-    key = key_for(source, _PASSES, _UNROLLING_PASSES, processor, llvm.llvm_version_info)
+    settings = _instructions(processor), _PASSES, _UNROLLING_PASSES, llvm.llvm_version_info
+    key = key_for(source, processor, *settings)
     with lock:
         if code := _loaded.get(key):
             return code, False
@@ -116,3 +147,9 @@ def load(source: str, processor: Processor, imports: Mapping[str, int]) -> tuple
             code.words(address_name(name))[0] = address
         _loaded[key] = code
         return code, cached is None
+
+
+def load_uncached(source: str, processor: Processor) -> MachineCode:
+    """Return the code of a module whose text holds addresses of this process."""
+    with lock:
+        return MachineCode(_compiled(source, processor), processor)

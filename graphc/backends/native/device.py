@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.backends.device import Builtins, Dispatch, Host, Pattern, Recorder
-from graphc.backends.ir.commands import FRAME, SCRATCH, CommandList, Operand, Stop
-from graphc.backends.ir.program.failures import Failure
+from graphc.backends.ir.commands import FRAME, SCRATCH, CommandList, Operand, Value
+from graphc.backends.ir.program.failures import Raise
 from graphc.backends.ir.program.steps import Launch, all_steps
 from graphc.backends.ir.sizes import Size, are_plain, largest, smaller
 from graphc.backends.machine import Machine
@@ -22,12 +22,34 @@ from graphc.backends.native.runtime import ANY, runtime
 from graphc.config import config
 
 
-def _raise(failures: Sequence[Failure], stop: Stop) -> None:
-    raise failures[stop.status - 1].exception()
-
-
 def _launches_within(steps: Sequence[Launch]) -> list[Launch]:
     return [x for x in all_steps(tuple(steps)) if isinstance(x, Launch)]
+
+
+def record_launch(
+    commands: CommandList,
+    dispatch: Dispatch,
+    runner: Value,
+    kernel: Value,
+    scratch: Operand,
+    threads: int,
+) -> None:
+    """``runner`` is the function that calls the kernel for each of its tasks."""
+    launch = dispatch.launch
+    pointers = [commands.add(*location) for location in dispatch.locations]
+    numbers = [*launch.scalars, *(word for x in pointers for word in (x.register, x.constant))]
+    commands.call(
+        runner,
+        kernel,
+        commands.data(numbers),
+        Operand(FRAME),
+        scratch,
+        dispatch.first,
+        dispatch.groups,
+        launch.groups,
+        smaller(threads, launch.groups),
+        on_failure=Raise(dispatch.failures),
+    )
 
 
 class _Recorder(Recorder):
@@ -58,21 +80,9 @@ class _Recorder(Recorder):
             commands.stop(lambda stop: runtime().start_workers(*stop.read(wanted, 1)))
 
     def launch(self, dispatch: Dispatch) -> None:
-        commands, launch = self.commands, dispatch.launch
-        pointers = [commands.add(*location) for location in dispatch.locations]
-        numbers = [*launch.scalars, *(word for x in pointers for word in (x.register, x.constant))]
-        commands.call(
-            runtime().code.address(SHARE_OUT),
-            self.code[launch].address(KERNEL_NAME),
-            commands.data(numbers),
-            Operand(FRAME),
-            SCRATCH,
-            dispatch.first,
-            dispatch.groups,
-            launch.groups,
-            smaller(self.threads, launch.groups),
-            on_failure=functools.partial(_raise, dispatch.failures),
-        )
+        kernel = self.code[dispatch.launch].address(KERNEL_NAME)
+        share_out = runtime().code.address(SHARE_OUT)
+        record_launch(self.commands, dispatch, share_out, kernel, SCRATCH, self.threads)
 
     def laps(self, launch: Launch) -> np.ndarray:
         if not (count := sum(not x.is_plain for x in _launches_within([launch])[1:])):

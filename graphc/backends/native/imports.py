@@ -5,7 +5,8 @@ So an object file has no undefined symbol, and needs neither a linker's tables n
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 
 def address_name(name: str) -> str:
@@ -24,3 +25,17 @@ define internal {result} @{name}({listed}) alwaysinline {{
   ret {kind} {value}
 }}
 """
+
+
+def linked(source: str, symbol_of: Callable[[str], str]) -> str:
+    """Have a linker fill a module's addresses in, with those of other modules' functions."""
+
+    def bound(found: re.Match[str]) -> str:
+        symbol = symbol_of(found[1])
+        return (
+            f"declare void @{symbol}()\n@{address_name(found[1])} = internal constant ptr @{symbol}"
+        )
+
+    return re.sub(
+        rf"@(\S+){re.escape(address_name(''))} = dso_local global ptr null", bound, source
+    )

@@ -65,6 +65,19 @@ def processor_for(vectors: str) -> Processor:
     return offered[vectors]
 
 
+def processor_named(name: str | None) -> Processor:
+    """Return a kind of processor under the host's system, by default the best that the host is of."""
+    host = processor_for("auto")
+    kinds = {model: ("x86_64", model, level, n) for level, (model, n) in _X86_LEVELS.items()}
+    kinds["aarch64"] = "aarch64", "generic", "neon", _NEON_BYTES
+    name = name or next(key for key, kind in kinds.items() if kind[2] == host.vectors)
+    if name not in kinds:
+        raise ValueError(f"the processor must be one of {', '.join(kinds)}, not {name!r}")
+    architecture, model, vectors, width = kinds[name]
+    system = host.triple.partition("-")[2].removesuffix("-elf")
+    return Processor(f"{architecture}-{system}", model, "", vectors, width)
+
+
 @functools.cache
 def _has_quota() -> bool:
     """Say whether a container limits this process's time on the cores."""

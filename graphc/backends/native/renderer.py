@@ -243,8 +243,8 @@ def _scratch_layout(kernel: ir.Kernel) -> tuple[dict[ir.Pointer, int], int]:
     return starts, end
 
 
-def _scratch_bytes(kernel: ir.Kernel) -> int:
-    return _scratch_layout(kernel)[1] + max(map(_scratch_bytes, kernel.invoked), default=0)
+def scratch_bytes(kernel: ir.Kernel) -> int:
+    return _scratch_layout(kernel)[1] + max(map(scratch_bytes, kernel.invoked), default=0)
 
 
 def kernel_source(kernel: ir.Kernel, is_timed: bool = False) -> Source:
@@ -253,7 +253,7 @@ def kernel_source(kernel: ir.Kernel, is_timed: bool = False) -> Source:
     Its ``numbers`` are the scalars, and then for each pointer a register and bytes to add to that.
     It reports a fault in the register ``STATUS``.
     """
-    if _scratch_bytes(kernel) > SCRATCH_BYTES:
+    if scratch_bytes(kernel) > SCRATCH_BYTES:
         raise KernelBuildError(f"a kernel's private arrays take more than {SCRATCH_BYTES:,} bytes")
     loops = [x for x in ir.statements(kernel.body) if isinstance(x, ir.For)]
     printer = (_TimedStatements if is_timed else _Statements)(

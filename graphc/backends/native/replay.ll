@@ -2,6 +2,12 @@
 
 declare i64 @llvm.readcyclecounter()
 
+define internal i64 @word(ptr %words, i64 %position) alwaysinline {
+  %at = getelementptr i64, ptr %words, i64 %position
+  %word = load i64, ptr %at
+  ret i64 %word
+}
+
 define internal void @set(ptr %frame, i64 %register, i64 %value) alwaysinline {
   %at = getelementptr i64, ptr %frame, i64 %register
   store i64 %value, ptr %at
@@ -111,77 +117,20 @@ end:
   ret i64 0
 }
 
-define internal ptr @data_at(ptr %arguments, i64 %position) alwaysinline {
-  %at = getelementptr ptr, ptr %arguments, i64 %position
-  %array = load ptr, ptr %at
-  %data = call ptr @data_of(ptr %array)
-  ret ptr %data
-}
-
-; The built-in resume(words, frame).
-define ptr @resume(ptr %self, ptr %arguments, i64 %count) {
+; Run so many of a kernel's tasks on this thread, and return its fault.
+define i32 @run_tasks(ptr %kernel, ptr %numbers, ptr %frame, ptr %scratch,
+                      i64 %first, i64 %count, i64 %tasks, i64 %members) alwaysinline {
 entry:
-  %words = call ptr @data_at(ptr %arguments, i64 0)
-  %frame = call ptr @data_at(ptr %arguments, i64 1)
-  %flag = call i64 @word(ptr %words, i64 $RELEASES_GIL)
-  %is_long = icmp ne i64 %flag, 0
-  br i1 %is_long, label %released, label %held
-released:
-  %state = call ptr @PyEval_SaveThread()
-  %long_outcome = call i64 @replay(ptr %words, ptr %frame)
-  call void @PyEval_RestoreThread(ptr %state)
-  br label %done
-held:
-  %short_outcome = call i64 @replay(ptr %words, ptr %frame)
-  br label %done
-done:
-  %outcome = phi i64 [%long_outcome, %released], [%short_outcome, %held]
-  %result = call ptr @PyLong_FromLongLong(i64 %outcome)
-  ret ptr %result
-}
-
-; The built-in run(words, frame, *arguments). Each argument is an array or an integer.
-define ptr @run(ptr %self, ptr %arguments, i64 %count) {
-entry:
-  %words = call ptr @data_at(ptr %arguments, i64 0)
-  %frame = call ptr @data_at(ptr %arguments, i64 1)
-  %words.address = ptrtoint ptr %words to i64
-  %frame.address = ptrtoint ptr %frame to i64
-  %first = call i64 @word(ptr %words, i64 $FIRST_COMMAND)
-  call void @set(ptr %frame, i64 $ZERO, i64 0)
-  call void @set(ptr %frame, i64 $WORDS, i64 %words.address)
-  call void @set(ptr %frame, i64 $FRAME, i64 %frame.address)
-  call void @set(ptr %frame, i64 $POSITION, i64 %first)
-  %table = call i64 @word(ptr %words, i64 $ARGUMENT_REGISTERS)
-  %registers = getelementptr i64, ptr %words, i64 %table
-  %model = load ptr, ptr %arguments
-  %array_type = call i64 @type_of(ptr %model)
+  %end = add i64 %first, %count
   br label %each
 each:
-  %k = phi i64 [2, %entry], [%after, %assign]
-  %more = icmp slt i64 %k, %count
-  br i1 %more, label %take, label %start
-take:
-  %at = getelementptr ptr, ptr %arguments, i64 %k
-  %object = load ptr, ptr %at
-  %type = call i64 @type_of(ptr %object)
-  %is_array = icmp eq i64 %type, %array_type
-  br i1 %is_array, label %array, label %integer
-array:
-  %data = call ptr @data_of(ptr %object)
-  %address = ptrtoint ptr %data to i64
-  br label %assign
-integer:
-  %number = call i64 @PyLong_AsLongLong(ptr %object)
-  br label %assign
-assign:
-  %value = phi i64 [%address, %array], [%number, %integer]
-  %place = sub i64 %k, 2
-  %register = call i64 @word(ptr %registers, i64 %place)
-  call void @set(ptr %frame, i64 %register, i64 %value)
-  %after = add i64 %k, 1
-  br label %each
-start:
-  %result = call ptr @resume(ptr %self, ptr %arguments, i64 2)
-  ret ptr %result
+  %task = phi i64 [%first, %entry], [%next_task, %each]
+  call void %kernel(ptr %numbers, ptr %frame, ptr %scratch, i64 %task, i64 %tasks)
+  %next_task = add i64 %task, 1
+  %goes_on = icmp slt i64 %next_task, %end
+  br i1 %goes_on, label %each, label %report
+report:
+  %fault = call i64 @word(ptr %frame, i64 $STATUS)
+  %status = trunc i64 %fault to i32
+  ret i32 %status
 }

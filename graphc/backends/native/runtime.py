@@ -64,13 +64,21 @@ def _address_of(name: str) -> int:
     return ctypes.cast(function, _ADDRESS).value or 0
 
 
-def _source() -> str:
-    names = ("arrays.ll", "threads.ll", "replay.ll")
+def assembly(*names: str, **constants: object) -> str:
+    """Return some of this package's LLVM files, with these constants and those of command lists."""
     text = "".join((resources.files(__package__) / name).read_text("utf-8") for name in names)
-    constants = vars(commands) | {opcode.name: opcode.value for opcode in commands.Opcode}
-    own = {"MOST_THREADS": MOST_THREADS, "PATIENCE": _PATIENCE, "ANY": ANY}
-    head_words = object.__basicsize__ // commands.WORD - 1
-    text = string.Template(text).substitute(constants | own, HEAD_WORDS=head_words)
+    opcodes = {opcode.name: opcode.value for opcode in commands.Opcode}
+    return string.Template(text).substitute(vars(commands) | opcodes | constants)
+
+
+def _source() -> str:
+    text = assembly(
+        *("replay.ll", "threads.ll", "builtins.ll"),
+        MOST_THREADS=MOST_THREADS,
+        PATIENCE=_PATIENCE,
+        ANY=ANY,
+        HEAD_WORDS=object.__basicsize__ // commands.WORD - 1,
+    )
     return text + "".join(imported(name, *types) for name, types in _IMPORTS.items())
 
 

@@ -138,7 +138,6 @@ done:
 define i32 @share_out(ptr %kernel, ptr %numbers, ptr %frame, ptr %scratch,
                       i64 %first, i64 %count, i64 %tasks, i64 %members) {
 entry:
-  %end = add i64 %first, %count
   %is_shared = icmp sgt i64 %members, 1
   br i1 %is_shared, label %reserve, label %alone
 reserve:
@@ -146,11 +145,9 @@ reserve:
   %reserved = extractvalue { i64, i1 } %attempt, 1
   br i1 %reserved, label %deal, label %alone
 alone:
-  %task = phi i64 [%first, %entry], [%first, %reserve], [%next_task, %alone]
-  call void %kernel(ptr %numbers, ptr %frame, ptr %scratch, i64 %task, i64 %tasks)
-  %next_task = add i64 %task, 1
-  %goes_on = icmp slt i64 %next_task, %end
-  br i1 %goes_on, label %alone, label %report
+  %own_status = call i32 @run_tasks(ptr %kernel, ptr %numbers, ptr %frame, ptr %scratch,
+                                    i64 %first, i64 %count, i64 %tasks, i64 1)
+  ret i32 %own_status
 deal:
   %k = phi i64 [0, %reserve], [%after, %deal]
   %scaled = mul i64 %k, %count
@@ -188,8 +185,6 @@ wait:
   br label %await
 done:
   store atomic i64 0, ptr @busy release, align 8
-  br label %report
-report:
   %fault = call i64 @word(ptr %frame, i64 $STATUS)
   %status = trunc i64 %fault to i32
   ret i32 %status

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.sizes import (
-    GCD,
     Real,
     Size,
-    apply,
     ceil_div,
     choose,
     is_less,
@@ -24,7 +22,8 @@ MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 1026, 512, 1024
 _BYTES_PER_VECTOR = 1 << 16
 """Processors with wider tiles have larger second-level caches."""
 _FEWEST_PANELS = 3
-_FEWEST_OWN_ROWS = 48
+_FEWEST_SHARED_ROWS, _ROWS_FOR_PACKING = 96, 192
+"""Two threads share no fewer rows. Each block of rows packs for itself, which pays over so many."""
 _CACHED_BYTES = 1 << 19
 _TASKS_PER_UNIT = 4
 _WORTH_SWAPPING, _SWAPPING_GAIN = 1 << 19, 0.85
@@ -73,21 +72,24 @@ class Blocking(NamedTuple):
     ) -> tuple[Size, Size]:
         """Raise the counts of blocks, if they are few, until the threads get equal shares."""
         (count, rows, depth, columns), enough = sizes, _TASKS_PER_UNIT * threads
+        panels = ceil_div(columns, self.width)
 
-        def balanced(cuts: Size, others: Size) -> Size:
-            return _evenly(cuts, 1, threads // apply(GCD, threads, others))
+        def parts(others: Size) -> Size:
+            """Return how many parts each of so many blocks should have."""
+            wanted = smaller(larger(ceil_div(enough, others), 2), threads)
+            return choose(is_less(others % threads, 1), 1, wanted)
 
         is_few = is_less(count * down * across, enough) + is_less(count, 2)
         # A thread that keeps its rows from one step to the next finds them in its cache.
         is_cached = is_less(depth * columns, self.cached + 1) + is_less(columns, rows + 1)
-        by_rows = is_less(threads * _FEWEST_OWN_ROWS, rows + 1) * is_cached
-        by_rows += is_less(columns, self.width + 1)
-        wider = smaller(balanced(across, count * down), ceil_div(columns, self.width))
-        taller = choose(is_less(wider * down * count, enough), balanced(down, count * wider), down)
-        return (
-            choose(is_few, choose(by_rows, balanced(down, count), taller), down),
-            choose(is_few, choose(by_rows, across, wider), across),
-        )
+        by_rows = is_less(_FEWEST_SHARED_ROWS, rows + 1) * is_cached + is_less(panels, 2)
+        wanted = parts(choose(by_rows, count, count * down))
+        beside = larger(ceil_div(wanted * _ROWS_FOR_PACKING, rows), across)
+        beside = choose(by_rows, larger(smaller(smaller(beside, panels), wanted // 2), 1), wanted)
+        wider = smaller(_evenly(across, 1, beside), panels)
+        are_enough = is_less(enough - 1, wider * down * count)
+        above = choose(by_rows, wanted // beside, choose(are_enough, 1, parts(count * wider)))
+        return choose(is_few, _evenly(down, 1, above), down), choose(is_few, wider, across)
 
 
 @functools.cache

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from graphc.backends.ir.commands import Stop
 from graphc.graph import Apply
 from graphc.graph.trace import add_node_context
 
@@ -39,3 +40,13 @@ class Failure:
         for node in filter(None, self.nodes):
             add_node_context(error, node)
         return error
+
+
+@dataclass(frozen=True)
+class Raise:
+    """The handler of a kernel, whose faults are numbered from 1."""
+
+    failures: Sequence[Failure] = ()
+
+    def __call__(self, stop: Stop) -> None:
+        raise self.failures[stop.status - 1].exception()

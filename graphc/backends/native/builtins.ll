@@ -1,4 +1,4 @@
-; The built-in that checks a call's arguments, and the reading of NumPy's arrays.
+; The functions that Python calls directly, which check a call's arguments and start its replay.
 
 ; The start of NumPy's array: the object's head, its type, data, rank, shape, strides, base and dtype.
 %Array = type { [$HEAD_WORDS x i64], ptr, ptr, i32, ptr, ptr, ptr, ptr }
@@ -13,12 +13,6 @@ define internal i64 @type_of(ptr %object) alwaysinline {
   %at = getelementptr %Array, ptr %object, i64 0, i32 1
   %type = load i64, ptr %at
   ret i64 %type
-}
-
-define internal i64 @word(ptr %words, i64 %position) alwaysinline {
-  %at = getelementptr i64, ptr %words, i64 %position
-  %word = load i64, ptr %at
-  ret i64 %word
 }
 
 ; Return where the next argument's pattern starts, or null if this one does not fit its own.
@@ -93,5 +87,80 @@ check:
 done:
   %outcome = phi i64 [0, %each], [1, %check]
   %result = call ptr @PyLong_FromLongLong(i64 %outcome)
+  ret ptr %result
+}
+
+define internal ptr @data_at(ptr %arguments, i64 %position) alwaysinline {
+  %at = getelementptr ptr, ptr %arguments, i64 %position
+  %array = load ptr, ptr %at
+  %data = call ptr @data_of(ptr %array)
+  ret ptr %data
+}
+
+; The built-in resume(words, frame).
+define ptr @resume(ptr %self, ptr %arguments, i64 %count) {
+entry:
+  %words = call ptr @data_at(ptr %arguments, i64 0)
+  %frame = call ptr @data_at(ptr %arguments, i64 1)
+  %flag = call i64 @word(ptr %words, i64 $RELEASES_GIL)
+  %is_long = icmp ne i64 %flag, 0
+  br i1 %is_long, label %released, label %held
+released:
+  %state = call ptr @PyEval_SaveThread()
+  %long_outcome = call i64 @replay(ptr %words, ptr %frame)
+  call void @PyEval_RestoreThread(ptr %state)
+  br label %done
+held:
+  %short_outcome = call i64 @replay(ptr %words, ptr %frame)
+  br label %done
+done:
+  %outcome = phi i64 [%long_outcome, %released], [%short_outcome, %held]
+  %result = call ptr @PyLong_FromLongLong(i64 %outcome)
+  ret ptr %result
+}
+
+; The built-in run(words, frame, *arguments). Each argument is an array or an integer.
+define ptr @run(ptr %self, ptr %arguments, i64 %count) {
+entry:
+  %words = call ptr @data_at(ptr %arguments, i64 0)
+  %frame = call ptr @data_at(ptr %arguments, i64 1)
+  %words.address = ptrtoint ptr %words to i64
+  %frame.address = ptrtoint ptr %frame to i64
+  %first = call i64 @word(ptr %words, i64 $FIRST_COMMAND)
+  call void @set(ptr %frame, i64 $ZERO, i64 0)
+  call void @set(ptr %frame, i64 $WORDS, i64 %words.address)
+  call void @set(ptr %frame, i64 $FRAME, i64 %frame.address)
+  call void @set(ptr %frame, i64 $POSITION, i64 %first)
+  %table = call i64 @word(ptr %words, i64 $ARGUMENT_REGISTERS)
+  %registers = getelementptr i64, ptr %words, i64 %table
+  %model = load ptr, ptr %arguments
+  %array_type = call i64 @type_of(ptr %model)
+  br label %each
+each:
+  %k = phi i64 [2, %entry], [%after, %assign]
+  %more = icmp slt i64 %k, %count
+  br i1 %more, label %take, label %start
+take:
+  %at = getelementptr ptr, ptr %arguments, i64 %k
+  %object = load ptr, ptr %at
+  %type = call i64 @type_of(ptr %object)
+  %is_array = icmp eq i64 %type, %array_type
+  br i1 %is_array, label %array, label %integer
+array:
+  %data = call ptr @data_of(ptr %object)
+  %address = ptrtoint ptr %data to i64
+  br label %assign
+integer:
+  %number = call i64 @PyLong_AsLongLong(ptr %object)
+  br label %assign
+assign:
+  %value = phi i64 [%address, %array], [%number, %integer]
+  %place = sub i64 %k, 2
+  %register = call i64 @word(ptr %registers, i64 %place)
+  call void @set(ptr %frame, i64 %register, i64 %value)
+  %after = add i64 %k, 1
+  br label %each
+start:
+  %result = call ptr @resume(ptr %self, ptr %arguments, i64 2)
   ret ptr %result
 }
