@@ -84,7 +84,7 @@ docs: .venv/docs/installed
 
 .venv/pymc/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/pymc
-	$(call BIN,pymc)/pip install --quiet --editable '.[pymc]' pytest pytest-xdist
+	$(call BIN,pymc)/pip install --quiet --editable '.[pymc]' pymc-extras pytest pytest-xdist
 	touch $@
 
 # With whichever PyMC pip picks for $(PYTHON): 5 on Python 3.11, and 6 from 3.12 on.

@@ -1,7 +1,7 @@
 """Time PyMC's models on graphc and on Numba: ``python -m benchmarks.bayesian``.
 
-It needs the extra ``pymc``. The function is the one that NUTS calls: the log-density and its
-gradient, from one flat vector. Each model and mode has a new process, with empty caches.
+It needs the extra ``pymc``. The first table has effective draws a second, against ``pm.sample``
+with nutpie. The second has the function that NUTS calls: the log-density and its gradient.
 """
 
 import argparse
@@ -14,15 +14,15 @@ import warnings
 
 import numpy as np
 
-from benchmarks.processes import SETTLE_SECONDS, free_blas
+from benchmarks import sampling
+from benchmarks.processes import SETTLE_SECONDS, free_blas, use_caches_in
 
 MODES = ("NUMBA", "GRAPHC")
 
 
 def serve(name, mode, observations, cache, connection):
     """Send the seconds to the first result, and that result; then time calls when told to."""
-    os.environ["XDG_CACHE_HOME"] = os.environ["NUMBA_CACHE_DIR"] = cache
-    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
+    use_caches_in(cache)
     warnings.simplefilter("ignore")
     import graphc.pytensor  # noqa: F401
     from benchmarks.worker import median_seconds
@@ -67,24 +67,15 @@ def measure(name, observations, rounds):
     return firsts, [statistics.median(samples) for samples in times]
 
 
-def main():
-    from benchmarks.workloads.bayesian import MODELS
-
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.bayesian", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(MODELS)}; default: all")
-    parser.add_argument("--observations", type=int, default=4000)
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(MODELS):
-        parser.error(f"no model is named {', '.join(unknown)}")
+def print_gradients(names, observations, rounds):
     print(
         "| model | µs a call: Numba | graphc | ratio | s to the first result: Numba | graphc | ratio |"
     )
     print("| --- |" + " --: |" * 6)
     free_blas()
     ratios = []
-    for name in options.names or MODELS:
-        firsts, calls = measure(name, options.observations, options.rounds)
+    for name in names:
+        firsts, calls = measure(name, observations, rounds)
         ratios.append((calls[0] / calls[1], firsts[0] / firsts[1]))
         print(
             f"| {name} | {calls[0] * 1e6:.0f} | {calls[1] * 1e6:.0f} | {ratios[-1][0]:.2f} "
@@ -93,6 +84,27 @@ def main():
         )
     call, first = map(statistics.geometric_mean, zip(*ratios))
     print(f"| geometric mean | | | {call:.2f} | | | {first:.1f} |")
+
+
+def main():
+    from benchmarks.workloads.bayesian import MODELS, SMALL_MODELS
+
+    every = SMALL_MODELS | MODELS
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.bayesian", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(every)}; default: all")
+    parser.add_argument("--only", choices=["sampling", "gradients"])
+    parser.add_argument("--observations", type=int, help="default: 1000, and 4000 for gradients")
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(every):
+        parser.error(f"no model is named {', '.join(unknown)}")
+    names = options.names or list(every)
+    if options.only != "gradients":
+        sampling.print_table(names, options.observations or 1000, options.draws)
+    if options.only != "sampling" and (names := [x for x in names if x in MODELS]):
+        print()
+        print_gradients(names, options.observations or 4000, options.rounds)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,12 @@ def free_blas():
         del os.environ[variable]
 
 
+def use_caches_in(folder):
+    """Have graphc, Numba and PyTensor keep what they compile in a folder. Call it before importing them."""
+    os.environ["XDG_CACHE_HOME"] = os.environ["NUMBA_CACHE_DIR"] = folder
+    os.environ["PYTENSOR_FLAGS"] = f"base_compiledir={folder}"
+
+
 def in_new_process(function, *arguments):
     free_blas()
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

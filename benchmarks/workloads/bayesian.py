@@ -1,21 +1,26 @@
-"""Ten kinds of PyMC model, each a function from a generator and a number of observations."""
+"""Kinds of PyMC model, each a function from a generator and a number of observations."""
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import expit
 
-MODELS = {}
+MODELS, SMALL_MODELS = {}, {}
+"""The small ones ignore that number. In them, a sampler's own work counts for most."""
 
 
-def model(define):
+def model(define, table=MODELS):
     def build(observations):
         with pm.Model() as built:
             define(np.random.default_rng(0), observations)
         return built
 
-    MODELS[define.__name__] = build
+    table[define.__name__] = build
     return build
+
+
+def small_model(define):
+    return model(define, SMALL_MODELS)
 
 
 def point_in(built, seed=0):
@@ -108,3 +113,26 @@ def garch(rng, n):
     floor, shock = pm.HalfNormal("floor"), pm.Uniform("shock", 0, 1)
     memory = (1 - shock) * pm.Uniform("memory", 0, 1)
     pm.GARCH11("y", floor, shock, memory, initial_vol=1.0, observed=y)
+
+
+@small_model
+def eight_schools(rng, _):
+    """The effects of coaching, from Rubin (1981)."""
+    effects, errors = [28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]
+    schools = pm.Normal("mean", 0, 5) + pm.HalfCauchy("spread", 5) * pm.Normal("offsets", shape=8)
+    pm.Normal("y", pm.Deterministic("schools", schools), errors, observed=effects)
+
+
+@small_model
+def line(rng, _):
+    x = rng.normal(size=100)
+    mean = pm.Normal("bias", 0, 5) + pm.Normal("slope", 0, 5) * pm.Data("x", x)
+    pm.Normal("y", mean, pm.HalfNormal("noise"), observed=rng.normal(1 - 2 * x, 0.5))
+
+
+@small_model
+def hilbert_space(rng, _):
+    x = np.sort(rng.uniform(0, 10, 200))
+    covariance = pm.HalfNormal("height") ** 2 * pm.gp.cov.Matern52(1, pm.Gamma("length", 4, 2))
+    curve = pm.gp.HSGP(m=[20], c=1.5, cov_func=covariance).prior("curve", x[:, None])
+    pm.Normal("y", curve, pm.HalfNormal("noise"), observed=rng.normal(np.sin(x), 0.7))

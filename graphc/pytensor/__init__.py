@@ -6,11 +6,11 @@ except ModuleNotFoundError as error:
     error.add_note("graphc.pytensor needs the extra graphc[pymc]")
     raise
 
-from graphc.pytensor.foreign import UntranslatedOpWarning
 from graphc.pytensor.linker import GraphcLinker, compiled
 from graphc.pytensor.rewrites import REWRITES as _REWRITES
+from graphc.pytensor.slow_parts import PythonLoopWarning, UntranslatedOpWarning
 
-__all__ = ["GRAPHC", "GraphcLinker", "UntranslatedOpWarning", "compiled"]
+__all__ = ["GRAPHC", "GraphcLinker", "PythonLoopWarning", "UntranslatedOpWarning", "compiled"]
 
 GRAPHC = _modes.Mode(GraphcLinker(), _REWRITES)
 

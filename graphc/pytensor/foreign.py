@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,17 +11,12 @@ from pytensor.link.c.op import COp
 from pytensor.scalar import ScalarOp, ScalarType
 from pytensor.tensor import elemwise, tensor
 
-from graphc.compile.function import Function
 from graphc.forking import new_lock
 from graphc.graph import Apply, Op, Variable
 from graphc.graph.op import Cells
 from graphc.pytensor.variables import graphc_type
 from graphc.tensor import TensorType, as_tensor_variable
 from graphc.tensor.shaping.views import pad_left
-
-
-class UntranslatedOpWarning(UserWarning):
-    """An op has no translation, so each call returns to Python for it."""
 
 
 def _makes_its_own_thunk(op: TheirOp) -> bool:
@@ -113,11 +107,3 @@ def performed(node: theirs.Apply, *inputs: Variable, is_expected: bool = False) 
         arrays = [tensor(dtype=x.type.dtype, shape=x.type.shape) for x in padded]
         node = elemwise.Elemwise(node.op).make_node(*arrays)
     return Foreign(node, is_expected)(*inputs, return_list=True)
-
-
-def warn_of_untranslated(function: Function) -> None:
-    ops = [node.op for linked in function.graphs() for node in linked.fgraph.toposort()]
-    names = sorted({str(op) for op in ops if isinstance(op, Foreign) and not op.is_expected})
-    if names:
-        message = f"graphc has no translation of {', '.join(names)}, so it will call perform"
-        warnings.warn(message, UntranslatedOpWarning, stacklevel=2)

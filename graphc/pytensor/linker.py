@@ -16,9 +16,9 @@ from pytensor.scalar import ScalarType
 from graphc.compile.function import Function, function
 from graphc.config import change_flags
 from graphc.pytensor import ops  # noqa: F401  (importing them registers them)
-from graphc.pytensor.foreign import warn_of_untranslated
 from graphc.pytensor.ops.linalg import may_be_singular
 from graphc.pytensor.rewrites import LEFT_TO_GRAPHC
+from graphc.pytensor.slow_parts import warn_of_python_loop, warn_of_untranslated
 from graphc.pytensor.translation import translate
 from graphc.pytensor.variables import graphc_type, is_array
 
@@ -48,12 +48,16 @@ class Call:
             if is_array(y.type) and ours.type.dtype != y.type.dtype
         }
         warn_of_untranslated(self.function)
+        self.may_warn = not warn_of_python_loop(self.function)
 
     def __call__(self, *values: object) -> Sequence[object] | None:
         try:
             results = self.function(*values)
         except np.linalg.LinAlgError:
             results = self.for_singular_systems(*values)
+        if self.may_warn:
+            self.may_warn = False
+            warn_of_python_loop(self.function)
         for position, dtype in self.counts.items():
             results[position] = _narrowed(results[position], dtype)
         for position in self.scalars:

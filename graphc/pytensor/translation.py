@@ -11,7 +11,9 @@ from pytensor.graph.traversal import toposort
 from pytensor.scalar import ScalarOp, ScalarType
 
 from graphc.graph import Variable
+from graphc.graph.trace import untraced
 from graphc.pytensor.foreign import performed
+from graphc.pytensor.lines import users_trace
 from graphc.pytensor.variables import graphc_constant, is_array
 from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
 from graphc.tensor import TensorType, addbroadcast, as_tensor_variable, cast
@@ -142,8 +144,10 @@ def translate(
         return twins[x]
 
     for node in toposort(outputs, given):
-        for old, new in zip(node.outputs, translate_node(node, [twin(x) for x in node.inputs])):
-            if new.owner and getattr(old.tag, "trace", None):
-                new.tag.trace = old.tag.trace
+        with untraced():
+            results = translate_node(node, [twin(x) for x in node.inputs])
+        for old, new in zip(node.outputs, results):
+            if new.owner and (trace := users_trace(old)):
+                new.tag.trace = trace
             twins[old] = new
     return [twin(y) for y in outputs]

@@ -36,7 +36,8 @@ class ForeignType(Type):
 
 
 def is_array(kind: TheirType) -> bool:
-    return isinstance(kind, (DenseTensorType, ScalarType))
+    """Importing the type of tensors with named axes would warn, so it is known by its name."""
+    return isinstance(kind, (DenseTensorType, ScalarType)) or type(kind).__name__ == "XTensorType"
 
 
 def graphc_type(kind: TheirType) -> Type:

@@ -10,7 +10,7 @@ import pytest
 from pytensor.compile.mode import Mode
 
 import graphc.pytensor
-from benchmarks.workloads.bayesian import MODELS, point_in
+from benchmarks.workloads.bayesian import MODELS, SMALL_MODELS, point_in
 
 pytestmark = pytest.mark.filterwarnings("error::graphc.pytensor.UntranslatedOpWarning")
 
@@ -33,9 +33,9 @@ def assert_agrees(model):
             np.testing.assert_allclose(mine, expected, 1e-8, 1e-8)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | SMALL_MODELS)
 def test_the_density_and_its_gradient_are_pytensors(name):
-    assert_agrees(MODELS[name](803))
+    assert_agrees((MODELS | SMALL_MODELS)[name](803))
 
 
 def regression(x, y):

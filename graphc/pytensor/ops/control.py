@@ -38,3 +38,9 @@ def branch(node: Node, condition: Tensor, *values: Variable) -> list[Variable]:
 def inline(node: Node, *inputs: Variable) -> list[Variable]:
     body = rewritten_body(node.op)
     return translate(body.outputs, dict(zip(body.inputs, inputs, strict=True)))
+
+
+@translates("TensorFromXTensor", "XTensorFromTensor", "Rename", props="dims new_dims")
+def with_other_names(node: Node, x: Variable) -> Variable:
+    """graphc knows axes by position alone."""
+    return x

@@ -17,7 +17,7 @@ _LIBRARY_CALLS = """
     PivotToPermutations QR QZ Schur SolveLUFactorTridiagonal Sqrtm SVD TRSYL
     Convolve2d Fourier IRFFTOp RFFTOp Unique
     BetaIncInv GammaIncCInv GammaIncInv Hyp2F1 NdtriExp Owens_t SplineWrapper
-    CpuContiguous DefaultGeneratorMakerOp MakeSlice Print RandomVariable
+    CpuContiguous DefaultGeneratorMakerOp MakeSlice Print RandomVariable RNGToXRNG XRNGToRNG
 """
 
 
