@@ -28,6 +28,7 @@ from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling
 from graphc.backends.schedule.transforms.base import Transform
 from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, FetchLater, Stream
+from graphc.backends.schedule.transforms.interleaving import Interleave
 from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
 from graphc.backends.schedule.transforms.placement import Hoist
 from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
@@ -115,6 +116,8 @@ class CpuSchedule(Schedule):
         masked = Tail.MERGED if signature.body.cost > _HIDES_MASKS else Tail.MASKED
         tail = Tail.REPEATED if can_repeat else masked
         yield Vectorize(index_along(vector), self.lanes, tail if self.steps_back else Tail.SHORT)
+        for number in (number for number, axis in signature.pairs if axis == vector):
+            yield Interleave(*[x.pointer for x in signature.accesses[number : number + 2]])
         if vector == (*self.outer, *self.inner)[-1] and not self.is_cached:
             yield from self._fetches(signature, vector)
         if self.may_stream:

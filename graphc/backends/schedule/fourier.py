@@ -21,7 +21,6 @@ from graphc.backends.ir.kernel.build import (
     broadcast,
     convert,
     count_up,
-    equal,
     load,
     select,
 )
@@ -29,6 +28,7 @@ from graphc.backends.ir.kernel.walk import with_parameters
 from graphc.backends.schedule.butterflies import Code, Point
 from graphc.backends.schedule.transforms.accesses import Narrow
 from graphc.backends.schedule.transforms.base import Transform, apply_all
+from graphc.backends.schedule.transforms.interleaving import exchanged, lane_bits
 from graphc.backends.schedule.transforms.loops import Parallelize, Split
 
 LINES = tuple(ir.Var(f"lines{axis}") for axis in range(4))
@@ -53,6 +53,11 @@ class Lines(NamedTuple):
     layout: Layout
     points: int
     parts: int
+
+    @property
+    def alternates(self) -> bool:
+        """Whether a point of each lane's line is two dense vectors, in which the parts alternate."""
+        return self.layout is Layout.ACROSS and self.parts == 2
 
     @property
     def strides(self) -> list[ir.Var]:
@@ -100,21 +105,11 @@ class _Writer(Code):
     def _dense(self, pointer: ir.Pointer, index: ir.Expression) -> ir.Load:
         return load(pointer, index, self._ramp(ir.Literal(1)))
 
-    def _exchanged(self, a: ir.Expression, b: ir.Expression, bit: int) -> list[ir.Expression]:
-        """Exchange a bit of the lanes' numbers with the choice between two vectors."""
-        lane = ir.Ramp(ir.Literal(1), None, self.kind.of(INDEX))
-        is_low = equal(convert(lane, INT32) & bit, 0)
-        other_a, other_b = (ir.ShuffleXor(x, bit, self.kind) for x in (a, b))
-        return [self.let(select(is_low, a, other_b)), self.let(select(is_low, other_a, b))]
-
-    def _bits(self) -> list[int]:
-        return [1 << k for k in range(self.lanes.bit_length() - 1)]
-
     def _transposed(self, vectors: Sequence[ir.Expression]) -> list[ir.Expression]:
         rows = [*vectors]
-        for bit in self._bits():
+        for bit in lane_bits(self.lanes):
             for k in (k for k in range(self.lanes) if not k & bit):
-                rows[k], rows[k | bit] = self._exchanged(rows[k], rows[k | bit], bit)
+                rows[k], rows[k | bit] = exchanged([rows[k], rows[k | bit]], [bit], self.let)
         return rows
 
     def _of_point(self, x: Lines, p: ir.Operand) -> list[ir.Load]:
@@ -133,14 +128,10 @@ class _Writer(Code):
     def read(self, x: Lines, p: ir.Operand) -> list[ir.Expression]:
         parts: list[ir.Expression]
         parts = [self.let(broadcast(part, self.lanes)) for part in self._of_point(x, p)]
-        for bit in self._bits()[::-1] if (x.layout, x.parts) == (Layout.ACROSS, 2) else ():
-            parts = self._exchanged(parts[0], parts[1], bit)
-        return parts
+        return exchanged(parts, lane_bits(self.lanes)[::-1], self.let) if x.alternates else parts
 
     def write(self, x: Lines, p: ir.Operand, z: Point) -> None:
-        parts = [*z[: x.parts]]
-        for bit in self._bits() if (x.layout, x.parts) == (Layout.ACROSS, 2) else ():
-            parts = self._exchanged(parts[0], parts[1], bit)
+        parts = exchanged(z, lane_bits(self.lanes), self.let) if x.alternates else z[: x.parts]
         for target, part in zip(self._of_point(x, p), parts):
             self.store(target, part)
 
