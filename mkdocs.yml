@@ -1,6 +1,7 @@
 site_name: graphc
 nav:
   - Tutorial: index.md
+  - Recipes: recipes.md
   - Use:
       - Coming from Theano: theano.md
       - Coming from NumPy or JAX: numpy-and-jax.md

@@ -26,7 +26,7 @@ def write_one(code, hidden, memory):
 text, blank = T.lvector("text"), [T.zeros(UNITS)] * 2
 (hidden, _), _ = graphc.scan(cell, embedding[text[:-1]], blank)
 loss = T.nnet.categorical_crossentropy(T.nnet.softmax(hidden @ readout), text[1:]).mean()
-updates = [(p, p - 2 * g) for p, g in zip(parameters, graphc.grad(loss, parameters))]
+updates = graphc.optimizers.sgd(parameters, graphc.grad(loss, parameters), 2)
 train = graphc.function([text], loss, updates=updates)
 for _ in range(400):
     train(codes)

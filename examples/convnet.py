@@ -22,7 +22,7 @@ maps = T.nnet.relu(T.nnet.conv2d(x, filters, border_mode="half") + shifts[:, Non
 features = pool_2d(maps, (2, 2), ignore_border=True).flatten(2)
 kept = RandomStreams(0).binomial(features.shape, p=0.8, dtype="float32")
 loss = T.nnet.categorical_crossentropy(T.nnet.softmax(features * kept / 0.8 @ w + b), y).mean()
-updates = [(p, p - 0.3 * g) for p, g in zip(parameters, graphc.grad(loss, parameters))]
+updates = graphc.optimizers.sgd(parameters, graphc.grad(loss, parameters), 0.3)
 train = graphc.function([x, y], loss, updates=updates)
 
 for _ in range(20):

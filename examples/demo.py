@@ -45,7 +45,7 @@ w1, b1, w2, b2 = parameters = [
 y = T.lvector("y")
 chances = T.nnet.softmax(T.tanh(x @ w1 + b1) @ w2 + b2)
 loss = T.nnet.categorical_crossentropy(chances, y).mean()
-updates = [(p, p - 0.3 * g) for p, g in zip(parameters, graphc.grad(loss, parameters))]
+updates = graphc.optimizers.sgd(parameters, graphc.grad(loss, parameters), 0.3)
 train = graphc.function([x, y], loss, updates=updates)
 for _ in range(40):
     for batch in rng.permutation(1400).reshape(-1, 50):

@@ -35,14 +35,6 @@ def attention(x):
     return heads.swapaxes(1, 2).reshape((batch, length, WIDTH)) @ new_weights(WIDTH, WIDTH)
 
 
-def adam(loss, rate=3e-3):
-    for w, slope in zip(weights, graphc.grad(loss, weights)):
-        mean, square = (graphc.shared(np.zeros_like(w.get_value())) for _ in range(2))
-        new_mean, new_square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope**2
-        step = rate * new_mean / (T.sqrt(new_square) + 1e-8)
-        yield from [(mean, new_mean), (square, new_square), (w, w - step)]
-
-
 graphc.config.floatX = "float32"
 tokens, targets = T.lmatrices("tokens", "targets")
 x = new_weights(len(alphabet), WIDTH)[tokens] + new_weights(CONTEXT, WIDTH)[: tokens.shape[1]]
@@ -53,7 +45,8 @@ scores = normalised(x) @ new_weights(WIDTH, len(alphabet))
 
 chances = T.nnet.softmax(scores.reshape((-1, len(alphabet))))
 loss = T.nnet.categorical_crossentropy(chances, targets.flatten()).mean()
-train = graphc.function([tokens, targets], loss, updates=list(adam(loss)))
+updates = graphc.optimizers.adam(weights, graphc.grad(loss, weights), 3e-3, beta2=0.99)
+train = graphc.function([tokens, targets], loss, updates=updates)
 predict = graphc.function([tokens], scores[0, -1])
 
 for step in range(STEPS):

@@ -3,7 +3,18 @@
 import importlib
 from typing import Any
 
-from graphc import compile, gradient, ifelse, opencl, opt, printing, scalar, tensor, upgrades
+from graphc import (
+    compile,
+    gradient,
+    ifelse,
+    opencl,
+    opt,
+    optimizers,
+    printing,
+    scalar,
+    tensor,
+    upgrades,
+)
 from graphc.batching import vectorize_graph, vmap
 from graphc.compile import In, Mode, Out, function
 from graphc.config import change_flags, config
@@ -11,6 +22,7 @@ from graphc.control import (
     OpFromGraph,
     OrderedUpdates,
     as_op,
+    checkpoint,
     clone,
     foldl,
     foldr,
@@ -24,6 +36,7 @@ from graphc.control import (
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable
 from graphc.graph.nesting import leaves as tree_leaves, tree_map
+from graphc.graph.trace import scope
 from graphc.opencl import elementwise_kernel, get_array_module, runtime_info, to_device, to_host
 from graphc.printing import debugprint as dprint, explain, pp, report
 from graphc.tensor import dot

@@ -8,6 +8,7 @@ from graphc import scalar
 from graphc.batching.batcher import GRAPH_RULES, Batcher, Tensors
 from graphc.batching.branches import among, choose
 from graphc.control import OpFromGraph
+from graphc.control.checkpointing import Checkpoint, checkpointed
 from graphc.control.loop import OpenScan, Scan
 from graphc.graph import Apply, Variable
 from graphc.graph.markers import is_disconnected
@@ -108,6 +109,13 @@ def batch_packed_graph(batcher: Batcher, node: Apply[OpFromGraph]) -> None:
     batcher.record(node.outputs, inner(node.op.graph.outputs))
 
 
+def batch_checkpoint(batcher: Batcher, node: Apply[Checkpoint]) -> None:
+    twins, graph = [*map(batcher.twin, node.inputs)], node.op.graph
+    first_new = next(Variable.births)
+    results = Batcher(dict(zip(graph.inputs, twins)), batcher.size)(graph.outputs)
+    batcher.record(node.outputs, checkpointed(results, first_new))
+
+
 def _with_own_gradient(batcher: Batcher, node: Apply[OpFromGraph]) -> Tensors:
     """Every operand is spread, so that each example's gradient is computed before they add up."""
     op, graph = node.op, node.op.graph
@@ -132,4 +140,6 @@ def _with_own_gradient(batcher: Batcher, node: Apply[OpFromGraph]) -> Tensors:
     return packed(*map(batcher.spread, node.inputs), return_list=True)
 
 
-GRAPH_RULES.update({Scan: batch_loop, OpFromGraph: batch_packed_graph})
+GRAPH_RULES.update(
+    {Scan: batch_loop, Checkpoint: batch_checkpoint, OpFromGraph: batch_packed_graph}
+)

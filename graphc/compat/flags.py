@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import configparser
 import contextlib
+import difflib
 import os
 import struct
 import warnings
@@ -168,14 +169,11 @@ def _read_files() -> dict[str, str]:
             open(os.path.expanduser(path), encoding="utf-8-sig") as file,
         ):
             parser.read_string("\n".join(["[global]", *map(str.strip, file)]), path)
-    given = {
+    return {
         name if section == "global" else f"{section}.{name}": value.strip("\"'")
         for section in parser.sections()
         for name, value in parser.items(section)
     }
-    # A file's keys may be in any case, as in `floatx = float32`.
-    spelling = {setting.name.lower(): setting.name for setting in config.settings()}
-    return {spelling.get(name.lower(), name): value for name, value in given.items()}
 
 
 def _read_flags() -> dict[str, str]:
@@ -192,9 +190,22 @@ def _read_flags() -> dict[str, str]:
     return flags
 
 
+def _spelt(name: str) -> str:
+    """A name may be in any case, as in ``floatx``. One that is nearly a setting's gets a warning."""
+    spelling = {setting.name.lower(): setting.name for setting in config.settings()}
+    if name.lower() in spelling:
+        return spelling[name.lower()]
+    for near in difflib.get_close_matches(name.lower(), spelling, n=1, cutoff=0.82):
+        if spelling[near] not in _IGNORED:
+            message = f"Theano's flag {name!r} is ignored; did you mean {spelling[near]!r}?"
+            warnings.warn(message, stacklevel=2)
+    return name
+
+
 def apply() -> None:
     """Read Theano's settings. The environment overrides the files, and ``GRAPHC_FLAGS`` both."""
-    given = {_dotted(name): value for name, value in (_read_files() | _read_flags()).items()}
+    pairs = [*_read_files().items(), *_read_flags().items()]
+    given = {_spelt(_dotted(name)): value for name, value in pairs}
     known = {setting.name for setting in config.settings()}
     own = parse_flags(os.environ.get("GRAPHC_FLAGS", ""))
     for name in sorted(given, key=lambda name: (name != "mode", name != "optimizer")):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphc.compat.flags import change_flags, config
-from graphc.compile import In, function
+from graphc.compile import In, Profile, function
 from graphc.compile.definition import Outputs, Pairs, define
 from graphc.errors import MissingTestValueError as TestValueError
 from graphc.gradient import subgraph_grad
@@ -38,6 +38,14 @@ THEANO_VERSION = _version()
 
 pfunc, PureOp, PureType = function, Op, Type
 ViewOp, DeepCopyOp, view_op, deep_copy_op = SteerGradient, Copy, SteerGradient(), Copy()
+
+
+class ProfileStats(Profile):
+    """A ``Profile`` whose name is ``message``. It prints when ``summary`` is called, and not at exit."""
+
+    def __init__(self, atexit_print: bool = True, message: str | None = None, **_: object) -> None:
+        super().__init__(message)
+        self.message = message
 
 
 class Generic(Type):

@@ -61,6 +61,7 @@ UNAVAILABLE = dict.fromkeys(
 )
 
 _GRAPH_INPUTS = {"graph_inputs": "graphc.compat.traversal:inputs"}
+_RELU = {"relu": "graphc.compat.tensors:relu"}
 _SCAN_UTILS = {
     "equal_computations": "graphc.testing:same_graph",
     "map_variables": "graphc.compat.traversal:map_variables",
@@ -95,6 +96,11 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "gemm": "graphc.compat.tensors:gemm",
         "gemm_no_inplace": "graphc.compat.tensors:gemm",
         "gemm_inplace": "graphc.compat.tensors:gemm_inplace",
+    },
+    "theano.tensor.nnet": _RELU,
+    "theano.tensor.nnet.nnet": _RELU,
+    "theano.tensor.shared_randomstreams": {
+        "RandomStateSharedVariable": "graphc.compat.tensors:RandomStateSharedVariable"
     },
     "theano.tensor.nnet.conv": {"conv2d": "graphc.compat.convolution:old_conv2d"},
     "theano.tensor.nnet.conv3d2d": {"conv3d": "graphc.compat.convolution:conv3d_of_movies"},

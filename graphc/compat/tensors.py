@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from graphc import tensor
 from graphc.compat.unittest_tools import _allclose
-from graphc.tensor import Elemwise, TensorType, TensorVariable, assert_op as assert_
+from graphc.graph import SharedVariable, Variable
+from graphc.tensor import Elemwise, TensorType, TensorVariable, assert_op as assert_, nnet
 from graphc.tensor.blas import Dot22, Dot22Scalar, Gemm
 from graphc.tensor.methods import TensorMethods
 from graphc.tensor.random import RandomStreams
-from graphc.tensor.random.streams import TRUNCATED_DEVIATION
+from graphc.tensor.random.streams import TRUNCATED_DEVIATION, is_random_state
 from graphc.tensor.shaping.shapes import MakeVector, ShapeAt
-from graphc.tensor.variable import TensorSharedVariable, as_tensor_variable, shared
+from graphc.tensor.variable import (
+    TensorLike,
+    TensorSharedVariable,
+    as_tensor_variable,
+    shared,
+)
 
 Tensor, _tensor_py_operators, Shape_i = TensorType, TensorMethods, ShapeAt
 ScalarSharedVariable, _shared = TensorSharedVariable, shared
@@ -60,3 +68,18 @@ class MRG_RandomStreams(RandomStreams):
 
 
 MRG_RandomStream = MRG_RandomStreams
+
+
+def relu(x: TensorLike, alpha: TensorLike = 0) -> TensorVariable | np.ndarray:
+    """As in Theano, a NumPy array gives an array."""
+    y = nnet.relu(x, alpha)
+    return y.eval() if isinstance(x, np.ndarray) and not isinstance(alpha, Variable) else y
+
+
+class _OfRandomStates(type):
+    def __instancecheck__(cls, x: object) -> bool:
+        return isinstance(x, SharedVariable) and is_random_state(x)
+
+
+class RandomStateSharedVariable(metaclass=_OfRandomStates):
+    """For ``isinstance``, the class of the shared variables that hold a random stream's state."""

@@ -296,11 +296,6 @@ class Function(Rebuilt):
             for programs in linked.programs:
                 programs.clear()
 
-    def _repr_html_(self) -> str:
-        from graphc.printing.html import inline_html
-
-        return inline_html(self)
-
 
 def function(
     inputs: Inputs,

@@ -1,20 +1,21 @@
-"""What a profile holds for each node, and its tables: by the user's line, and by node."""
+"""What a profile holds for each node, and its tables: by scope, by the user's line, and by node."""
 
 from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphc.backends.driver.timing import Charge
 from graphc.backends.ir.program.steps import Launch
 from graphc.compile.ceilings import Ceilings
 from graphc.graph import Apply
-from graphc.graph.trace import Site, printable, sites_of
+from graphc.graph.trace import NO_SCOPE, Site, printable, scope_of, sites_of
 from graphc.opt.log import RewriteLog
 
 _LEAST_SHARE, _SLOWEST_RULES, _LONGEST_LABEL = 0.005, 5, 48
+_HEADING = f"{'share':>6} {'us forward':>11} {'gradient':>10}"
 _WORTH_RATING = 20e-6
 """A shorter kernel's rate says little."""
 
@@ -66,15 +67,36 @@ def seconds_by_line(ran: Mapping[Apply, NodeTime]) -> collections.defaultdict[Si
     return seconds
 
 
+def _row(label: object, pair: Sequence[float], calls: int, total: float) -> str:
+    forward, backward = (seconds / calls * 1e6 for seconds in pair)
+    return f"{sum(pair) / total:6.1%} {forward:11.1f} {backward:10.1f}  {label}"
+
+
+def _by_scope(ran: Mapping[Apply, NodeTime], calls: int, total: float) -> Iterator[str]:
+    """A scope's time takes in that of the scopes within it. They are listed in running order."""
+    pairs = collections.defaultdict[tuple[str, ...], list[float]](lambda: [0.0, 0.0])
+    for node, entry in ran.items():
+        y = node.outputs[0]
+        path, site = scope_of(y) or (NO_SCOPE,), Site.of(getattr(y.tag, "trace", None))
+        for depth in range(len(path)):
+            pairs[path[: depth + 1]][site.is_gradient] += entry.own_seconds
+    if pairs.keys() <= {(NO_SCOPE,)}:
+        return
+    yield from ("", f"{_HEADING}  scope")
+    places = {path: k for k, path in enumerate(pairs)}
+    for path in sorted(pairs, key=lambda p: [places[p[: k + 1]] for k in range(len(p))]):
+        if len(path) == 1 or sum(pairs[path]) >= _LEAST_SHARE * total:
+            yield _row("  " * (len(path) - 1) + path[-1], pairs[path], calls, total)
+
+
 def _by_line(ran: Mapping[Apply, NodeTime], calls: int, total: float) -> Iterator[str]:
     pairs = collections.defaultdict[Site, list[float]](lambda: [0.0, 0.0])
     for site, seconds in seconds_by_line(ran).items():
         pairs[site.forward][site.is_gradient] += seconds
-    yield f"{'share':>6} {'us forward':>11} {'gradient':>10}  line"
-    for site, (forward, backward) in sorted(pairs.items(), key=lambda item: -sum(item[1])):
-        if (share := (forward + backward) / total) >= _LEAST_SHARE:
-            times = f"{forward / calls * 1e6:11.1f} {backward / calls * 1e6:10.1f}"
-            yield f"{share:6.1%} {times}  {site}"
+    yield f"{_HEADING}  line"
+    for site, pair in sorted(pairs.items(), key=lambda item: -sum(item[1])):
+        if sum(pair) >= _LEAST_SHARE * total:
+            yield _row(site, pair, calls, total)
 
 
 def _rate(node: Apply, entry: NodeTime, ceilings: Ceilings | None) -> str:
@@ -133,7 +155,8 @@ def _by_node(
 
 def tables(ran: Mapping[Apply, NodeTime], calls: int, ceilings: Ceilings | None) -> list[str]:
     total = sum(entry.own_seconds for entry in ran.values()) or 1.0
-    return ["", *_by_line(ran, calls, total), "", *_by_node(ran, calls, total, ceilings)]
+    by_line, by_node = _by_line(ran, calls, total), _by_node(ran, calls, total, ceilings)
+    return [*_by_scope(ran, calls, total), "", *by_line, "", *by_node]
 
 
 def compile_times(log: RewriteLog, seconds: float) -> list[str]:

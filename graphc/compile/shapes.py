@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from graphc.control.blocks import ScanInBlocks
+from graphc.control.checkpointing import Barrier
 from graphc.control.inner import InnerGraph, InnerGraphOp
 from graphc.control.loop import Scan
 from graphc.graph import Apply, Constant, FunctionGraph, Variable
@@ -81,6 +82,8 @@ class Shapes:
         match op := node.op:
             case _ if node.outputs[0] in self.values:
                 return [np.shape(self.values[y]) for y in node.outputs]
+            case Barrier():
+                return [self[node.inputs[0]]]
             case Elemwise():
                 return self._spread(node, [range(x.ndim) for x in (*node.inputs, *node.outputs)])
             case Region():

@@ -47,6 +47,10 @@ class Scan(KeepsMasks, InnerGraphOp):
     def graphs(self) -> Sequence[InnerGraph]:
         return (self.body,)
 
+    # Where Theano's libraries find the body.
+    inputs = property(lambda self: self.body.inputs)
+    outputs = property(lambda self: self.body.outputs)
+
     @property
     def has_open_length(self) -> bool:
         """Whether the shape of a stack depends on when it stops."""

@@ -66,7 +66,7 @@ class FunctionGraph:
         readers, old.clients = old.clients, []
         added = self._adopt(new)
         if trace := getattr(old.tag, "trace", None):
-            for node in added:
+            for node in () if old.owner and old.owner.op.keeps_traces else added:
                 for output in node.outputs:
                     output.tag.trace = trace
             if not getattr(new.tag, "trace", None):

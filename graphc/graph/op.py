@@ -72,6 +72,9 @@ class Op(NodeMaker):
     virtual = False
     """Whether the outputs may have no memory of their own, so that nothing can overwrite them."""
 
+    keeps_traces = False
+    """Whether the nodes that a rewrite puts in its place have lines of their own to keep."""
+
     def make_node(self, *inputs: Any, **options: Any) -> Apply:
         """Check the inputs' types and return a node with outputs of the right types."""
         if self.itypes is None or self.otypes is None:

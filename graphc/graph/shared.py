@@ -38,6 +38,11 @@ class Container(Rebuilt):
         with self.lock:
             self.host, self.resident, self.lent = value, None, True
 
+    @property
+    def storage(self) -> tuple[object]:
+        """Where Theano's libraries read the value."""
+        return (self.value,)
+
 
 class SharedVariable(Variable[TypeT]):
     """An implicit input of every function that uses it, which ``updates`` can change."""

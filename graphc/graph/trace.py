@@ -19,12 +19,49 @@ Frame = tuple[str, int, str, None]
 Trace = list[list[Frame]]
 
 _NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
-_MARK, _STABLE_FORM = "<gradient>", "<stable form>"
+_MARK, _STABLE_FORM, _SCOPE = "<gradient>", "<stable form>", "<scope>"
+NO_SCOPE = "(the rest)"
+"""What profiles and reports call the work that lies beside scopes."""
 _BOOKED = contextvars.ContextVar[Trace | None]("booked", default=None)
+_SCOPES = contextvars.ContextVar[tuple[Frame, ...]]("scopes", default=())
+
+
+def scope(name: str) -> contextlib._GeneratorContextManager[None]:
+    """Label all that is built inside a ``with`` block, or inside a decorated function.
+
+    A profile adds up the time of each scope, and a report draws each as one box that opens on a
+    click. Scopes nest, and a gradient belongs to the scope of what it differentiates. They change
+    neither results nor speed.
+
+    Examples:
+        >>> import graphc, graphc.tensor as T
+        >>> x, w = T.dmatrices("x", "w")
+        >>> for k in range(3):
+        ...     with graphc.scope(f"layer {k}"):
+        ...         x = T.tanh(x @ w)
+    """
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a scope needs a name, as in scope('attention'); got {name!r}")
+    return _scope(name)
+
+
+@contextlib.contextmanager
+def _scope(name: str) -> Iterator[None]:
+    token = _SCOPES.set((*_SCOPES.get(), (_SCOPE, 0, name, None)))
+    try:
+        yield
+    finally:
+        _SCOPES.reset(token)
+
+
+def scope_of(x: Variable) -> tuple[str, ...]:
+    """Name the scopes that a variable was built in, from the outermost."""
+    trace = getattr(x.tag, "trace", None)
+    return tuple(printable(frame[2]) for frame in (trace[0] if trace else ()) if frame[0] == _SCOPE)
 
 
 def user_trace() -> Trace:
-    """Return the innermost caller outside graphc, in the form of ``tag.trace``."""
+    """Return the open scopes and the innermost caller outside graphc, in the form of ``tag.trace``."""
     if (booked := _BOOKED.get()) == []:
         return []
     frame: FrameType | None = sys._getframe(1)
@@ -32,8 +69,10 @@ def user_trace() -> Trace:
         frame = frame.f_back
     if frame is None:
         return []
-    trace = [[(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None)]]
-    return booked if booked and booked[0][0][:2] == trace[0][0][:2] else trace
+    trace = [
+        [*_SCOPES.get(), (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None)]
+    ]
+    return booked if booked and booked[0][0][:2] == trace[0][-1][:2] else trace
 
 
 @contextlib.contextmanager
@@ -46,11 +85,13 @@ def _booked(trace: Trace | None) -> Iterator[None]:
 
 
 def gradient_of(y: Variable) -> contextlib.AbstractContextManager[None]:
-    """Give what graphc builds meanwhile two frames: the call of ``grad``, and that of ``y``."""
+    """Give what graphc builds meanwhile the call of ``grad``, and the scopes and the line of ``y``."""
     caller, forward = user_trace(), getattr(y.tag, "trace", None)
     if not (caller and forward and forward[0]):
         return contextlib.nullcontext()
-    return _booked([[(*caller[0][0][:2], _MARK, None), forward[0][-1]]])
+    call = caller[0][0 if caller[0][0][2] == _MARK else -1]
+    scopes = [frame for frame in forward[0] if frame[0] == _SCOPE]
+    return _booked([[(*call[:2], _MARK, None), *scopes, forward[0][-1]]])
 
 
 def untraced() -> contextlib.AbstractContextManager[None]:

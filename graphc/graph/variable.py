@@ -96,11 +96,6 @@ class Variable(Refilled, Generic[TypeT]):
 
         return debugprint(self, **options)
 
-    def _repr_html_(self) -> str:
-        from graphc.printing.html import inline_html
-
-        return inline_html(self)
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _TRANSIENT}
 

@@ -33,20 +33,31 @@ def _stages(
     def wanted(*labels: str) -> bool:
         return labels[0] in include or is_selected(set(labels), include, exclude)
 
+    merge = wanted("merge", "fast_run", "fast_compile")
+
     def rules_of(*stages: str, without: Set[str] = frozenset()) -> Rewrite:
         chosen = [
             r for stage in stages for r in select(stage, include, exclude) if r.name not in without
         ]
-        merge = wanted("merge", "fast_run", "fast_compile")
         return lambda graph, record: Rewriter(graph, chosen, record, merge).run()
 
     def rewriting(*stages: str) -> Callable[[], None]:
         return lambda: rules_of(*stages)(fgraph, log)
 
+    # A user's pattern is a graph as written, which the built-in rules would change before it is tried.
+    patterns = [r for r in select("canonicalize", include, exclude) if r.is_users_pattern]
+
+    def as_written(graph: FunctionGraph, record: RewriteLog) -> None:
+        if patterns:
+            Rewriter(graph, patterns, record, merge).run()
+
     def until_stable(body: FunctionGraph, record: RewriteLog) -> None:
+        as_written(body, record)
         rules_of("canonicalize", without=_NOT_ACROSS_LOOPS)(body, record)
         rules_of("canonicalize", "stabilize", without=_NOT_ACROSS_LOOPS)(body, record)
 
+    if patterns:
+        yield "your patterns", lambda: as_written(fgraph, log)
     yield "canonicalize", rewriting("canonicalize")
     if select("stabilize", include, exclude):
         yield "stabilize", rewriting("canonicalize", "stabilize")

@@ -40,6 +40,10 @@ class Rule:
     def is_built_in(self) -> bool:
         return self.function.__module__.startswith("graphc.")
 
+    @property
+    def is_users_pattern(self) -> bool:
+        return not self.is_built_in and isinstance(self.targets[0], Variable)
+
     def keys(self) -> list[Any]:
         """List the keys, as ``keys_of`` gives them, of the nodes that the rule may apply to."""
         ops = [t.owner.op if isinstance(t, Variable) and t.owner else t for t in self.targets]

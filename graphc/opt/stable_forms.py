@@ -12,6 +12,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import TypeGuard
 
 from graphc.control import OpFromGraph
+from graphc.control.checkpointing import Checkpoint
 from graphc.control.loop import OpenScan, Scan
 from graphc.gradient.route import LINK, link
 from graphc.graph import Apply, Constant, Variable
@@ -67,7 +68,7 @@ def _restored(views: Sequence[Variable], originals: dict[Variable, Variable]) ->
 def _is_transparent(op: object) -> TypeGuard[OpFromGraph]:
     """Say whether an op is an ``OpFromGraph`` whose derivatives are those of its graph."""
     return isinstance(op, OpFromGraph) and not (
-        op.has_own_gradient() or op.has_own_tangents() or op.links
+        op.has_own_gradient() or op.has_own_tangents() or op.links or isinstance(op, Checkpoint)
     )
 
 

@@ -13,6 +13,7 @@ from string import Template
 from graphc.compile import Function
 from graphc.compile.shapes import Shapes
 from graphc.config import change_flags
+from graphc.graph import Variable
 from graphc.graph.traversal import ancestors, toposort
 from graphc.printing.subjects import outputs_of
 from graphc.printing.viewer.cards import Card
@@ -26,7 +27,7 @@ def _as_written(subject: object, scenes: Scenes) -> Stage:
     outputs, cards = outputs_of(subject), list[Card]()
     dealer = scenes.dealer(cards, Names("t", ancestors(outputs)), Shapes({}))
     dealer.deal(toposort(outputs), outputs, [f"output {k}" for k in range(len(outputs))])
-    return Stage("as written", scenes.add(cards))
+    return Stage("as written", scenes.add_folded(cards))
 
 
 def _contents(subject: object) -> dict[str, object]:
@@ -69,3 +70,7 @@ def inline_html(subject: object) -> str:
     """Return the page in a frame, as Jupyter shows it."""
     style = "width: 100%; height: 520px; border: 1px solid #ccc"
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(report(subject))}"></iframe>'
+
+
+for _shown in Function, Variable:
+    _shown._repr_html_ = inline_html  # type: ignore[union-attr]

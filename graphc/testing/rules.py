@@ -19,6 +19,7 @@ from graphc.opt import RULES, Rule
 from graphc.opt.engine import Rewriter
 from graphc.opt.log import RewriteLog
 from graphc.opt.patterns import unpadded
+from graphc.opt.rule import STAGES, select
 from graphc.printing import debugprint
 from graphc.tensor import TensorType
 from graphc.tensor.host import plain
@@ -39,6 +40,22 @@ def _apply(rules: Sequence[Rule | str], outputs: Sequence[Any]) -> tuple[list[An
     fgraph = FunctionGraph(inputs, outputs)
     Rewriter(fgraph, [RULES[r] if isinstance(r, str) else r for r in rules], log).run()
     return substitute(fgraph.outputs, dict(zip(fgraph.inputs, inputs))), bool(log.fired)
+
+
+def _as_a_function_shows(rule: Rule, outputs: list[Variable]) -> list[Variable]:
+    """Return a graph as a user's rule meets it in a function: after the built-in rules before it.
+
+    A pattern of the first stage is also tried before all of those.
+    """
+    is_first = rule.stage == STAGES[0]
+    if rule.is_built_in or (is_first and _apply([rule], outputs)[1]):
+        return outputs
+    for stage in STAGES[: max(STAGES.index(rule.stage), 1)]:
+        chosen = [
+            r for s in dict.fromkeys([STAGES[0], stage]) for r in select(s, {"fast_run"}, set())
+        ]
+        outputs, _ = _apply([r for r in chosen if r.is_built_in], outputs)
+    return outputs
 
 
 def rewritten(graph: Any, *rules: Rule | str) -> Any:
@@ -86,7 +103,8 @@ def _graphs(rule: Rule, examples: Sequence[Callable[..., Any]]) -> Iterator[dict
         ranks = {x: getattr(x.tag, "ndim", None) for x in _variables([pattern])}
         made = {x: plain(dtype, 2 if n is None else n)(x.name) for x, n in ranks.items()}
         for node in toposort([pattern]):
-            if unpadded(node.outputs[0]) is not node.outputs[0] and node.inputs[0] in made:
+            y = node.outputs[0]
+            if unpadded(y) is not y and y.ndim > node.inputs[0].ndim and node.inputs[0] in made:
                 made[node.out] = pad_left(made[node.inputs[0]], node.out.ndim)
             else:
                 twin = node.clone_with_new_inputs([made.get(x, x) for x in node.inputs], False)
@@ -158,8 +176,9 @@ def check_rule(
     checked = 0
     for checked, variants in enumerate(_graphs(rule, [*rule.examples, *examples]), start=1):
         compared, rewrites = False, {}
-        for dtype, outputs in variants.items():
-            inputs, (results, fired) = _variables(outputs), _apply([rule], outputs)
+        for dtype, written in variants.items():
+            outputs = _as_a_function_shows(rule, written)
+            inputs, (results, fired) = _variables(written), _apply([rule], outputs)
             if not fired and dtype == _DTYPES[0]:
                 raise AssertionError(
                     f"{rule.name} does not fire on example {checked}:\n{explain_rule(rule, outputs)}"

@@ -148,7 +148,9 @@ def test_a_dict_of_outputs_that_an_earlier_release_saved():
     assert stable.rebuild("Definition", old).returns == {"y": 0}
 
 
-@pytest.mark.parametrize("name", ["function", "grad", "scan", "shared", "tree_map", "vmap"])
+@pytest.mark.parametrize(
+    "name", ["checkpoint", "function", "grad", "scan", "scope", "shared", "tree_map", "vmap"]
+)
 def test_the_example_in_a_docstring(name):
     entry = getattr(graphc, name)
     (examples,) = doctest.DocTestFinder().find(entry, globs={name: entry})

@@ -181,3 +181,53 @@ def test_a_large_report_in_a_browser(browse):
     assert notes["whole"] == [2000, True]
     assert "= cos(" in notes["found"]
     assert notes["height"] > 30
+
+
+@pytest.fixture(scope="module")
+def layered():
+    x = h = T.dmatrix("x")
+    weights = [graphc.shared(np.eye(6), f"w{k}") for k in range(2)]
+    for k, w in enumerate(weights):
+        with graphc.scope(f"block {k}" + MARKUP * k):
+            h = graphc.scope("activation")(T.sort)(h.T.reshape((-1, 6)) @ w)
+    f = graphc.function([x], [h.sum(), graphc.grad(h.sum(), weights[0])], "NATIVE", profile=True)
+    f(np.ones((4, 6)))
+    return f
+
+
+def test_scopes_are_folded_with_their_gradients_and_times(layered):
+    contents = contents_of(layered)
+    cards = final_scene(contents)["cards"]
+    scopes = {card["name"][:7]: card for card in cards if card["kind"] == "scope"}
+    assert list(scopes) == ["block 0", "block 1", "(the re"]
+    assert [cards[k]["name"] for k in scopes["block 1"]["reads"]] == ["block 0"]
+    total = sum(x.seconds for x in layered.profile.nodes.values())
+    assert sum(card["seconds"] for card in scopes.values()) == pytest.approx(total)
+    rows = re.findall(r"([\d.]+) +([\d.]+)  (block 0|  activation)\n", str(layered.profile))
+    assert rows[0][2] == "block 0" and float(rows[0][0]) > 0 < float(rows[0][1])
+
+
+def test_a_card_names_only_what_is_drawn_and_a_copy_is_no_view(layered):
+    scenes = contents_of(layered)["scenes"]
+    for scene in scenes:
+        drawn = {box[0] for sheet in scene["sheets"] for box in sheet["boxes"]}
+        cards = [scene["cards"][k] for k in drawn]
+        known = " ".join([x["name"] for x in cards] + [x.split(" = ")[0] for x in formulas(scene)])
+        assert set(re.findall(r"\bt\d+", " ".join(formulas(scene)))) <= set(
+            re.findall(r"t\d+", known)
+        )
+    copies = [x for scene in scenes for x in scene["cards"] if "copies" in x.get("notes", ())]
+    assert copies and all(x["kind"] != "view" and "reshape" in x["formula"][0] for x in copies)
+
+
+def test_a_scope_opens_on_a_click(layered, browse):
+    notes = browse(
+        layered,
+        """
+        click(".card.scope", "block 1");
+        click(".card.scope", "activation");
+        note("inside", [text("#trail"), text(".card"), all("img").length]);
+        """,
+    )
+    trail, cards, images = notes["inside"]
+    assert re.search("(?s)block 1</script>.*activation", trail) and "ort(" in cards and not images

@@ -2,6 +2,7 @@
 
 from graphc.opt.rules import (
     algebra,
+    barriers,
     blas,
     draws,
     folding,

@@ -10,7 +10,7 @@ import numpy as np
 from graphc.compile.shapes import Shapes
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Apply, Constant, SharedVariable, Variable
-from graphc.graph.trace import line_of, printable
+from graphc.graph.trace import Site, line_of, printable, scope_of
 from graphc.printing.notation import Formula, composite_of, number, wrapped
 from graphc.printing.viewer.formulas import WIDTH, lines_of, title_of
 from graphc.printing.viewer.names import Names
@@ -21,12 +21,11 @@ from graphc.tensor import (
     Dot,
     Elemwise,
     Rebroadcast,
-    Shape,
     TensorType,
 )
 from graphc.tensor.blas import Accumulation, Dot22Scalar
 from graphc.tensor.creation.filled import Extent
-from graphc.tensor.shaping.shapes import ShapeAt, size_arithmetic
+from graphc.tensor.shaping.shapes import size_arithmetic
 
 _MOST_LINES, _LONGEST_LINE, _LONGEST_FOLDED = 8, WIDTH + 14, 36
 
@@ -43,8 +42,8 @@ class Card:
     notes: list[str] = field(default_factory=list)
     reads: list[int] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
-    sizes: list[str] = field(default_factory=list)
-    """Definitions of the long size expressions that its formula names."""
+    scope: tuple[str, ...] = ()
+    is_gradient: bool = False
     inner: dict[str, int] = field(default_factory=dict)
     """The scene of each graph that it holds, by caption."""
     is_changed: bool = False
@@ -114,7 +113,6 @@ class Dealer:
         self.formulas: dict[Variable, Formula] = {}
         self.sources: dict[Variable, list[int]] = {}
         """The cards whose values a variable stands for."""
-        self.definitions: dict[Variable, list[str]] = {}
         self.shared: set[Variable] = set()
 
     def _add(self, card: Card, variables: Iterable[Variable]) -> None:
@@ -137,17 +135,16 @@ class Dealer:
             found += self.sources.get(x, ())
         return list(dict.fromkeys(found))
 
-    def _defined(self, node: Apply) -> list[str]:
-        return list(dict.fromkeys(d for x in node.inputs for d in self.definitions.get(x, ())))
-
-    def _fold(self, node: Apply) -> None:
-        (y,), defined = node.outputs, self._defined(node)
+    def _fold(self, node: Apply) -> bool:
+        """Write a node into the formulas that read it, if it is short. A known size is a number."""
+        y = node.out
+        if y in self.shapes.values and not y.ndim:
+            self.formulas[y], self.sources[y] = number(self.shapes.values[y]), []
+            return True
         _, (formula,) = lines_of(node, [*map(self._formula, node.inputs)])
-        if len(formula.text) > _LONGEST_FOLDED:
-            defined = [*defined[-_MOST_LINES:], f"{self.names[y]} = {formula.text}"]
-            formula = Formula(self.names[y])
-        self.formulas[y], self.definitions[y] = formula, defined
-        self.sources[y] = [] if isinstance(node.op, (Shape, ShapeAt)) else self._reads(node.inputs)
+        if is_short := len(formula.text) <= _LONGEST_FOLDED:
+            self.formulas[y], self.sources[y] = formula, self._reads(node.inputs)
+        return is_short
 
     def _deal(self, node: Apply) -> None:
         operands, names = [*map(self._formula, node.inputs)], [self.names[y] for y in node.outputs]
@@ -162,7 +159,8 @@ class Dealer:
             [*map(printable, lines)],
             reads=self._reads(node.inputs),
             origins=_origins(node.outputs[0]),
-            sizes=self._defined(node),
+            scope=scope_of(node.outputs[0]),
+            is_gradient=Site.of(getattr(node.outputs[0].tag, "trace", None)).is_gradient,
         )
         card.notes = [f"overwrites {operands[k].text}" for (k,) in node.op.destroy_map.values()]
         card.notes = ["in place"] if len(card.notes) > 1 else card.notes
@@ -189,13 +187,8 @@ class Dealer:
         for node in nodes:
             y = node.outputs[0]
             is_slight = node in sizes or isinstance(node.op, (DimShuffle, Rebroadcast, Extent))
-            if (
-                is_slight
-                and node.nout == 1
-                and not (y.name or y in results or composite_of(node.op))
-            ):
-                self._fold(node)
-            else:
+            is_wanted = node.nout > 1 or y.name or y in results or composite_of(node.op)
+            if not is_slight or is_wanted or not self._fold(node):
                 self._deal(node)
             for y in [y for y in node.outputs if y in results]:
                 tag(y)

@@ -70,10 +70,11 @@ function drawTag(card) {
 
 function drawCard(card, width, height, open) {
   const part = (kind, text) => svg("tspan", {class: kind}, text);
+  const isScope = card.kind === "scope";
   return [
     svg("rect", {class: "stripe", x: 2.5, y: 5, width: 4, height: height - 10}),
-    card.shown.map((line, k) => svg("text", {x: PADDING + 1, y: 19 + k * LINE}, highlighted(line, part))),
-    previews(card, width, open),
+    card.shown.map((line, k) => svg("text", {x: PADDING + 1, y: 19 + k * LINE}, isScope ? line : highlighted(line, part))),
+    !isScope && previews(card, width, open),
     svg("text", {class: "small", x: PADDING + 1, y: height - 9}, card.footer),
     card.seconds && svg("text", {class: "figure", x: width - 8, y: height - 9}, `${duration(card.seconds)} ${share(card)}`),
   ];
@@ -98,7 +99,11 @@ function draw(scene, {choose, open}) {
         element.classList.add("timed");
         element.style.setProperty("--warmth", `${Math.round(70 * secondsOf(card) / slowest)}%`);
       }
-      element.onclick = event => { event.stopPropagation(); choose(k, isElsewhere); };
+      element.onclick = event => {
+        event.stopPropagation();
+        if (card.kind === "scope" && !isElsewhere) open(card, "inside");
+        else choose(k, isElsewhere);
+      };
       boxes.push({card: k, isElsewhere, element, x: sheet.x + x, y: sheet.y + y, width, height});
       return element;
     });

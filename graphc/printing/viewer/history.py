@@ -88,7 +88,7 @@ class _Recorder(RewriteLog):
             return
         for card in cards:
             card.is_changed = shows_changes and bool(card.formula) and card.content() not in before
-        self.stages.append(Stage(name, self.scenes.add(cards), self.rules))
+        self.stages.append(Stage(name, self.scenes.add_folded(cards), self.rules))
         self.rules = {}
 
     def finished(self, stage: str, fgraph: FunctionGraph, seconds: float) -> None:

@@ -58,8 +58,9 @@ def _size(card: Card, is_tag: bool) -> Size:
         width = _columns(card.name) * _LETTER + (_columns(card.types[0]) + 1) * _SMALL_LETTER
         return math.ceil(width) + 2 * _PADDING, _TAG_HEIGHT
     lines, footer = card.shown(), _columns(card.footer()) + _FIGURE_LETTERS * bool(card.seconds)
-    width = max(max(map(_columns, lines)) * _LETTER, footer * _SMALL_LETTER, 260 * bool(card.inner))
-    height = (len(lines) + 1) * _LINE + _PADDING + _PREVIEW_HEIGHT * bool(card.inner)
+    previews = bool(card.inner) and card.kind != "scope"
+    width = max(max(map(_columns, lines)) * _LETTER, footer * _SMALL_LETTER, 260 * previews)
+    height = (len(lines) + 1) * _LINE + _PADDING + _PREVIEW_HEIGHT * previews
     return math.ceil(width) + 2 * _PADDING, height
 
 
@@ -112,13 +113,17 @@ class Layout:
             places[k] = len(boxes) - 1
             return places[k]
 
-        for k in members:
+        # Scopes may read each other in both directions, so a card may be read before its turn.
+        here = {k for k in members if cards[k].formula}
+
+        def box_of(k: int) -> int:
             # Parameters are read far apart, so each reader gets a tag of its own.
-            tails = [
-                places[j] if j in places and cards[j].kind != "shared" else place(j, True)
-                for j in cards[k].reads
-            ]
-            head = place(k, not cards[k].formula)
+            is_placed = k in places and cards[k].kind != "shared"
+            return places[k] if is_placed else place(k, k not in here)
+
+        for k in members:
+            tails = [*map(box_of, cards[k].reads)]
+            head = box_of(k)
             edges += [(tail, head) for tail in tails]
         sizes = [_size(cards[k], is_tag) for k, is_tag in boxes]
         if (key := (*sizes, None, *edges)) not in self.drawings:

@@ -11,7 +11,8 @@ const steps = contents.stages.flatMap(stage => [
 ]);
 let position, trail, picture, matches = [];
 const scene = () => contents.scenes[trail.at(-1).scene];
-const nodeCount = scene => scene.cards.filter(card => card.formula).length;
+const unfolded = card => card.kind === "scope" ? contents.scenes[card.inner.inside].cards.flatMap(unfolded) : [card];
+const nodeCount = scene => scene.cards.flatMap(unfolded).filter(card => card.formula).length;
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const fit = () => camera.fit(extentOf(scene()));
 const refill = (element, ...children) => { element.replaceChildren(); filled(element, {}, children); };
@@ -41,7 +42,7 @@ function goTo(step) {
 }
 
 function openInner(card, caption) {
-  trail.push({scene: card.inner[caption], caption: `${card.title}: ${caption}`});
+  trail.push({scene: card.inner[caption], caption: card.kind === "scope" ? card.name : `${card.title}: ${caption}`});
   show();
 }
 
@@ -81,7 +82,7 @@ function choose(k, travels = false) {
 function search() {
   const wanted = byId("search").value.toLowerCase(), cards = scene().cards;
   const text = card => [card.name, card.title, card.formula, card.types, card.origins].flat().join("\n").toLowerCase();
-  matches = wanted ? [...cards.keys()].filter(k => text(cards[k]).includes(wanted)) : [];
+  matches = wanted ? [...cards.keys()].filter(k => [cards[k], ...unfolded(cards[k])].some(card => text(card).includes(wanted))) : [];
   const found = new Set(matches);
   for (const box of picture.boxes) box.element.classList.toggle("found", found.has(box.card));
   byId("matches").value = wanted && `${matches.length} found`;

@@ -2,7 +2,7 @@
 
 const KINDS = {
   input: "input", shared: "shared variable", constant: "constant", value: "value", elementwise: "elementwise or reduction",
-  fused: "fused", product: "product", control: "loop or branch", view: "view", other: "other op", result: "result",
+  fused: "fused", product: "product", control: "loop or branch", view: "view", other: "other op", result: "result", scope: "scope",
 };
 const MOST_LISTED = 12;
 let listingCaption = "Kernel";
@@ -32,7 +32,7 @@ function details(scene, k, {choose, open}) {
     indices.map(j => html("button", {onclick: () => choose(j, true)}, scene.cards[j].name)));
   return [
     html("h2", {}, card.name, " ", html("small", {}, card.title ?? KINDS[card.kind])),
-    card.formula && code([...card.sizes ?? [], ...card.formula]),
+    card.formula && code(card.formula),
     html("p", {}, [card.types.join(", "), ...card.notes ?? []].join(" · ")),
     card.seconds && html("p", {}, `${duration(card.seconds)} a call, ${share(card)} of the time`),
     card.inner && html("div", {class: "chips"}, Object.keys(card.inner).map(caption =>
@@ -58,6 +58,6 @@ function summary(scene, heading, remark, {choose}) {
       changed.length > MOST_LISTED && html("small", {}, `and ${changed.length - MOST_LISTED} more`)),
     section("Key", html("div", {class: "chips"},
       Object.keys(KINDS).filter(kind => kinds.has(kind)).map(kind => html("span", {class: `key ${kind}`}, KINDS[kind])))),
-    html("p", {}, html("small", {}, "Click a card for its line and its code. Drag to pan, scroll to zoom.")),
+    html("p", {}, html("small", {}, "Click a scope to open it, and a card for its line and its code. Drag to pan, scroll to zoom.")),
   ];
 }

@@ -16,8 +16,10 @@ from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.traversal import ancestors, toposort
 from graphc.printing.notation import Formula
 from graphc.printing.viewer.cards import Card, Dealer
+from graphc.printing.viewer.folding import folded
 from graphc.printing.viewer.layout import Layout
 from graphc.printing.viewer.names import Names
+from graphc.tensor import Reshape
 
 _LETTERS = "tsrqp"
 """For the unnamed values at each depth of nesting."""
@@ -54,6 +56,10 @@ class Scenes:
     def dealer(self, cards: list[Card], names: Names, shapes: Shapes) -> Dealer:
         return Dealer(cards, names, shapes, functools.partial(self._complete, names, shapes))
 
+    def add_folded(self, cards: Sequence[Card]) -> int:
+        """Add a scene in which each scope is one card, and a scene for each of those."""
+        return self.add(folded(cards, self.add))
+
     def add(self, cards: Sequence[Card], parts: dict[str, range] | None = None) -> int:
         sheets = self.layout.sheets(cards, parts or {"": range(len(cards))})
         described = [
@@ -70,7 +76,10 @@ class Scenes:
         self, names: Names, shapes: Shapes, card: Card, node: Apply, operands: Sequence[Formula]
     ) -> None:
         card.seconds = self.run.seconds.get(node)
-        for caption, text in self.run.listings.get(node, {}).items():
+        listings = self.run.listings.get(node, {})
+        if card.kind == "view" and isinstance(node.op, Reshape) and "Kernel" in listings:
+            card.kind, card.notes = "other", [*card.notes, "copies"]
+        for caption, text in listings.items():
             card.listings[caption] = self.texts.setdefault(text, len(self.texts))
         if isinstance(node.op, InnerGraphOp):
             optimized = [linked.fgraph for linked in self.run.inner.get(node, ())]
@@ -102,4 +111,4 @@ class Scenes:
         nodes = graph.toposort() if isinstance(graph, FunctionGraph) else toposort(graph.outputs)
         roles = _roles(node, [names[x] for x in states], results)
         self.dealer(cards, names, shapes.inside(node, graph)).deal(nodes, graph.outputs, roles)
-        return self.add(cards)
+        return self.add_folded(cards)

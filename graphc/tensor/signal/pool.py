@@ -40,7 +40,7 @@ def pool(
         raise ValueError(f"the mode is one of {', '.join(_MODES)}; got {mode!r}")
     if ws is None:
         raise ValueError("pooling needs a window size, ws")
-    windows, widths = as_sizes(ws, rank), as_sizes(pad, rank)
+    windows, widths = as_sizes(ws, rank), as_sizes((0,) * rank if pad is None else pad, rank)
     steps = windows if stride is None else as_sizes(stride, rank)
     known = [(constant_size(p), constant_size(w)) for p, w in zip(widths, windows)]
     if any(p and w and p >= w for p, w in known):

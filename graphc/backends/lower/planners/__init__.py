@@ -1,6 +1,7 @@
 """Planners, each of which lowers one op to steps. An op with none runs through ``perform``."""
 
 from graphc.backends.lower.planners import (
+    barriers,
     blocksparse,
     convolution,
     cumulative,
