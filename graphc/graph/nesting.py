@@ -51,11 +51,8 @@ def with_parts(nest: object, parts: Sequence[object]) -> object:
         return kind(zip(nest, parts))
     if isinstance(nest, (list, tuple)):
         return list(parts) if isinstance(nest, list) else getattr(nest, "_make", tuple)(parts)
-    names = _field_names(nest) or ()
-    if all(map(operator.is_, parts, [getattr(nest, name) for name in names])):
-        return nest
     made = object.__new__(type(nest))
-    for name, part in zip(names, parts):
+    for name, part in zip(_field_names(nest) or (), parts):
         object.__setattr__(made, name, part)
     return made
 
@@ -114,7 +111,10 @@ def with_leaves(nest: object, items: Iterable[object]) -> Any:
     supply = iter(items)
     if (parts := parts_of(nest)) is None:
         return next(supply)
-    return with_parts(nest, [with_leaves(part, supply) for part in parts.values()])
+    made = with_parts(nest, [with_leaves(part, supply) for part in parts.values()])
+    # A dataclass may have more attributes than fields, so an unchanged one is kept.
+    is_same = dataclasses.is_dataclass(nest) and all(map(operator.is_, leaves(made), leaves(nest)))
+    return nest if is_same else made
 
 
 def tree_map(fn: Callable[..., object], nest: object, *others: object) -> Any:

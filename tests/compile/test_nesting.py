@@ -142,6 +142,12 @@ def test_vmap_and_forward_mode(nest):
     assert_same(function([], [tangents])(), [nest(2 * W**2, 0.5)])
 
 
+def test_a_dataclass_that_is_not_mapped_arrives_itself():
+    layer, seen = Layer([W], "settings"), []
+    graphc.vmap(lambda x, given: seen.append(given) or x, (0, None))(W, layer)
+    assert seen[0] is layer
+
+
 def test_a_dict_of_outputs_that_an_earlier_release_saved():
     x = T.dscalar()
     old = {"inputs": [graphc.In(x)], "outputs": [graphc.Out(-x)], "updates": [], "packing": ["y"]}
