@@ -5,7 +5,7 @@ import sys
 
 from matplotlib.figure import Figure
 
-from benchmarks.__main__ import ratio
+from benchmarks.comparison import ratio
 
 if __name__ == "__main__":
     with open(sys.argv[1]) as file:

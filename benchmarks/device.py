@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 import graphc
-from benchmarks.__main__ import line, measure, ratio, start
+from benchmarks.comparison import line, measure, ratio, start
 from benchmarks.processes import free_blas
 from benchmarks.systems import ON_GPU
 from benchmarks.workloads import WORKLOADS

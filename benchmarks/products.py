@@ -12,7 +12,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from benchmarks.__main__ import line
+from benchmarks.comparison import line
 from benchmarks.processes import SETTLE_SECONDS, in_new_process
 from benchmarks.worker import median_seconds
 

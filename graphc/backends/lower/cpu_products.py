@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from graphc.backends.ir.contraction import Contraction, Formula
+from graphc.backends.ir.program.durations import threads_for
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size, ceil_div, larger
 from graphc.backends.lower.builder import Plan
@@ -47,9 +48,9 @@ def _launch(plan: Plan, stack: Stack, shares: Size, share_depth: Size, share_str
     signature = ProductSignature.of(stack, machine)
     work = count * rows * columns * (depth + stack.product.epilogue.body.cost)
     duration = work / (signature.tiles.lanes * _LANES_PER_NANOSECOND)
-    threads = if_threaded(duration, machine, machine.units)
+    threads = if_threaded(duration, machine, threads_for(duration, machine))
     sizes = [count * shares, rows, share_depth, columns]
-    blocks, tasks = blocking_for(signature.tiles).blocks(sizes, threads)
+    blocks, tasks = blocking_for(signature.tiles).blocks(sizes, threads, machine.units)
     views, scalars = signature.product.arguments(stack)
     scalars.update(zip((*BLOCKS, *SHARING), (*blocks, shares, share_depth, share_stride)))
     tasks = if_threaded(duration, machine, tasks)

@@ -11,9 +11,10 @@ import numpy as np
 
 from graphc.backends.device import Builtins, Dispatch, Host, Pattern, Recorder
 from graphc.backends.ir.commands import FRAME, SCRATCH, CommandList, Operand, Value
+from graphc.backends.ir.program.durations import threads_of
 from graphc.backends.ir.program.failures import Raise
 from graphc.backends.ir.program.steps import Launch, all_steps
-from graphc.backends.ir.sizes import Size, are_plain, largest, smaller
+from graphc.backends.ir.sizes import Size, are_plain, largest
 from graphc.backends.machine import Machine
 from graphc.backends.native.kernels import load_kernel
 from graphc.backends.native.processor import Processor, machine_of, processor_for, thread_count
@@ -32,7 +33,7 @@ def record_launch(
     runner: Value,
     kernel: Value,
     scratch: Operand,
-    threads: int,
+    machine: Machine,
 ) -> None:
     """``runner`` is the function that calls the kernel for each of its tasks."""
     launch = dispatch.launch
@@ -47,7 +48,7 @@ def record_launch(
         dispatch.first,
         dispatch.groups,
         launch.groups,
-        smaller(threads, launch.groups),
+        threads_of(launch, machine),
         on_failure=Raise(dispatch.failures),
     )
 
@@ -60,16 +61,17 @@ class _Recorder(Recorder):
         commands: CommandList,
         is_timed: bool,
     ) -> None:
-        self.threads, self.commands = device.threads, commands
+        self.machine, self.commands = device.machine, commands
         self.code = {
             x: load_kernel(x.kernel, device.processor, is_timed and bool(x.blocks))
             for x in launches
         }
-        tasks = [
-            self.threads if x.kernel.shares_tasks and not x.blocks else x.groups
+        most = largest(
+            device.threads
+            if x.kernel.shares_tasks and not x.blocks
+            else threads_of(x, self.machine)
             for x in _launches_within(launches)
-        ]
-        most = smaller(self.threads, largest(tasks))
+        )
         if not (are_plain([most]) and most == 1):
             self._start_workers(most)
 
@@ -82,7 +84,7 @@ class _Recorder(Recorder):
     def launch(self, dispatch: Dispatch) -> None:
         kernel = self.code[dispatch.launch].address(KERNEL_NAME)
         share_out = runtime().code.address(SHARE_OUT)
-        record_launch(self.commands, dispatch, share_out, kernel, SCRATCH, self.threads)
+        record_launch(self.commands, dispatch, share_out, kernel, SCRATCH, self.machine)
 
     def laps(self, launch: Launch) -> np.ndarray:
         if not (count := sum(not x.is_plain for x in _launches_within([launch])[1:])):

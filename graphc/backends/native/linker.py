@@ -9,6 +9,7 @@ from graphc.backends.device import Dispatch, Linker, Loaded, Recorder
 from graphc.backends.ir.commands import FRAME, CommandList, Operand
 from graphc.backends.ir.program.steps import Launch
 from graphc.backends.ir.routine import RUN_TASKS, Routine
+from graphc.backends.machine import Machine
 from graphc.backends.native.device import NativeDevice, record_launch
 from graphc.backends.native.loading import LoadedRoutine
 from graphc.backends.native.objects import object_file
@@ -19,13 +20,14 @@ from graphc.backends.native.renderer import scratch_bytes
 class _Recorder(Recorder):
     """It names each kernel, and leaves building it to the linker."""
 
-    def __init__(self, commands: CommandList) -> None:
-        self.commands = commands
+    def __init__(self, commands: CommandList, machine: Machine) -> None:
+        self.commands, self.machine = commands, machine
 
     def launch(self, dispatch: Dispatch) -> None:
         commands, kernel = self.commands, dispatch.launch.kernel
         code = commands.symbol(RUN_TASKS), commands.symbol(kernel)
-        record_launch(commands, dispatch, *code, Operand(FRAME, -scratch_bytes(kernel)), 1)
+        scratch = Operand(FRAME, -scratch_bytes(kernel))
+        record_launch(commands, dispatch, *code, scratch, self.machine)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class NativeLinker(NativeDevice, Linker):
         return self.processor.triple
 
     def build(self, launches: Sequence[Launch], commands: CommandList, is_timed: bool) -> Recorder:
-        return _Recorder(commands)
+        return _Recorder(commands, self.machine)
 
     def load(self, routine: Routine) -> Loaded:
         return LoadedRoutine(routine, self.processor)

@@ -14,7 +14,7 @@ from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
 from graphc.config import config
 from graphc.errors import DeviceError
 
-MOST_THREADS = 256
+MOST_THREADS, _FEW_CORES = 256, 4
 _X86_LEVELS = {"avx512": ("x86-64-v4", 64), "avx2": ("x86-64-v3", 32), "sse2": ("x86-64", 16)}
 _X86_NEEDS = {"avx512": ("avx512bw", "avx512dq", "avx512vl"), "avx2": ("avx2", "fma"), "sse2": ()}
 _NEON_BYTES = 16
@@ -85,11 +85,15 @@ def _has_quota() -> bool:
 
 
 def _usable_cores() -> int:
-    if _has_quota():
-        import loky  # only here, as it takes some 30 ms to import
+    """Among many cores, the second thread of each only makes a kernel wait for it."""
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    if count <= _FEW_CORES and not _has_quota():
+        return count
+    import loky  # only here, as it takes some 30 ms to import
 
-        return loky.cpu_count()
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return loky.cpu_count(only_physical_cores=count > _FEW_CORES)
 
 
 def _openmp_threads() -> int:

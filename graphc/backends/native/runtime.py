@@ -26,7 +26,9 @@ from graphc.pool import reserved
 ANY = -(2**63)
 _PATIENCE = 4096
 """The spins for which a worker looks for another job before it sleeps: some 100 microseconds."""
-_MEMBER_WORDS, _SLEEPS, _LOCK, _SCRATCH = 8, 1, 2, 3
+_FAN_OUT = 4
+_STATES = {"IDLE": 0, "OFFERED": 1, "WORKING": 2, "ASLEEP": 3}
+_MEMBER_WORDS, _STATE, _LOCK, _SCRATCH = 8, 1, 2, 3
 _STACK_BYTES = 1 << 23
 _FAST_CALL = 0x80
 _IMPORTS = {
@@ -76,6 +78,8 @@ def _source() -> str:
         *("replay.ll", "threads.ll", "builtins.ll"),
         MOST_THREADS=MOST_THREADS,
         PATIENCE=_PATIENCE,
+        FAN_OUT=_FAN_OUT,
+        **_STATES,
         ANY=ANY,
         HEAD_WORDS=object.__basicsize__ // commands.WORD - 1,
     )
@@ -96,16 +100,14 @@ class Runtime:
         """How many members the pool has, the caller among them."""
         words = self.code.words("members", MOST_THREADS * _MEMBER_WORDS)
         self._members, self._scratch = words.reshape(-1, _MEMBER_WORDS), dict[int, np.ndarray]()
-        self._state = [self.code.words(name) for name in ("open", "joined", "busy")]
+        self._busy = self.code.words("busy")
         # Workers never end, so their code must outlive the interpreter.
         _python("Py_IncRef", None, ctypes.py_object)(self)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
-        self.threads.value, self._members[:, _SLEEPS] = 1, 0
-        for word in self._state:
-            word[0] = 0
+        self.threads.value, self._members[:, _STATE], self._busy[0] = 1, _STATES["IDLE"], 0
 
     def start_workers(self, threads: int) -> None:
         """Grow the pool to so many members. If the system refuses a thread, the others take its tasks."""

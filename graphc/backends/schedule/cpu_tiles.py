@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from graphc.backends.ir.program.durations import threads_for
 from graphc.backends.ir.sizes import (
     Real,
     Size,
@@ -18,7 +19,7 @@ from graphc.backends.machine import LONGEST_LAUNCH, Machine
 from graphc.backends.schedule.nest import Nest, widest_bytes
 from graphc.backends.schedule.tiling import Schedule
 
-_TASKS_PER_UNIT, _MOST_TASKS = 8, 60_000
+_TASKS_PER_THREAD, _MOST_TASKS = 8, 60_000
 _LONGEST_TASK = LONGEST_LAUNCH // 4
 _TRANSPOSED_TILE = 64
 _FAR_APART = 16
@@ -54,10 +55,9 @@ def if_threaded(duration: Real, machine: Machine, tasks: Size) -> Size:
 
 
 def task_count(duration: Real, machine: Machine) -> Size:
-    """Return how many tasks keep all cores busy, and each of them short."""
-    tasks = larger(
-        _TASKS_PER_UNIT * machine.units, smaller(truncated(duration / _LONGEST_TASK), _MOST_TASKS)
-    )
+    """Return how many tasks keep its threads busy, and each of them short."""
+    short = smaller(truncated(duration / _LONGEST_TASK), _MOST_TASKS)
+    tasks = larger(_TASKS_PER_THREAD * threads_for(duration, machine), short)
     return if_threaded(duration, machine, tasks)
 
 

@@ -41,6 +41,13 @@ def _evenly(size: Size, cuts: Size, grain: Size) -> Size:
     return ceil_div(size, cuts * grain) * grain
 
 
+def _filling_rounds(cuts: Size, others: Size, threads: Size) -> Size:
+    """Raise a count of cuts until the last round of tasks, or one more, has one for most threads."""
+    room = _evenly(cuts * others, 1, threads)
+    is_slack = is_less(8 * (room // others * others), 7 * room)
+    return (room + is_slack * threads) // others
+
+
 class Blocking(NamedTuple):
     lanes: int
     width: int
@@ -51,7 +58,7 @@ class Blocking(NamedTuple):
     cached: int
     """The elements that a core's own cache holds."""
 
-    def blocks(self, sizes: list[Size], threads: Size) -> tuple[Blocks, Size]:
+    def blocks(self, sizes: list[Size], threads: Size, cores: int) -> tuple[Blocks, Size]:
         """Return the number of tasks too, for the sizes of the four roles."""
         lanes, width, capacity, waiting, _ = self
         count, rows, depth, columns = sizes
@@ -63,9 +70,12 @@ class Blocking(NamedTuple):
         kept_rows = smaller(waiting // _evenly(columns, across, width) // TALL * TALL, MOST_ROWS)
         down = ceil_div(rows, choose(is_less(block_depth, depth), kept_rows, MOST_ROWS))
         down, across = self._for_threads(sizes, threads, down, across)
-        block_rows, block_columns = _evenly(rows, down, TALL), _evenly(columns, across, width)
-        tasks = count * ceil_div(rows, block_rows) * ceil_div(columns, block_columns)
-        return Blocks(block_rows, block_depth, block_columns), tasks
+        block_columns = _evenly(columns, across, width)
+        others = count * ceil_div(columns, block_columns)
+        if cores > 2:
+            down = _filling_rounds(down, others, threads)
+        block_rows = _evenly(rows, down, TALL)
+        return Blocks(block_rows, block_depth, block_columns), others * ceil_div(rows, block_rows)
 
     def _for_threads(
         self, sizes: list[Size], threads: Size, down: Size, across: Size

@@ -43,5 +43,13 @@ def test_loky_counts_where_there_is_a_quota(text, is_limited, tmp_path, monkeypa
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(processor, "_QUOTA_FILES", (tmp_path / "missing", quota))
     monkeypatch.setattr(processor, "_has_quota", processor._has_quota.__wrapped__)
-    monkeypatch.setattr(loky, "cpu_count", lambda: 251)
+    monkeypatch.setattr(loky, "cpu_count", lambda only_physical_cores: 251)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert (processor.thread_count() == 251) == is_limited
+
+
+def test_of_many_cores_only_the_physical_ones_count(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(32)), raising=False)
+    monkeypatch.setattr(loky, "cpu_count", lambda only_physical_cores: 32 >> only_physical_cores)
+    assert processor.thread_count() == 16

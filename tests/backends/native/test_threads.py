@@ -15,10 +15,10 @@ def sums(threads):
         return graphc.function([x], [T.exp(x).sum(), T.tanh(x).sum(0), x * 2], "NATIVE")
 
 
-@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("threads", [1, 2, 23])
 def test_results_do_not_depend_on_timing(threads, rng):
-    """Callers compete for the pool, and with seven threads the workers compete for the cores."""
-    f, data = [sums(threads) for _ in range(3)], rng.standard_normal((300, 500), "float32")
+    """Callers compete for the pool, and with 23 threads the workers compete for the cores."""
+    f, data = [sums(threads) for _ in range(3)], rng.standard_normal((300, 1500), "float32")
     first = f[0](data)
     np.testing.assert_allclose(first[0], np.exp(data, dtype="float64").sum(), 1e-6)
     assert (max(launch.groups for launch in f[0].launches()) > 1) == (threads > 1)

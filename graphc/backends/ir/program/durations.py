@@ -3,8 +3,20 @@
 from __future__ import annotations
 
 from graphc.backends.ir.program.steps import Launch, Repeat, Step, Steps, Transfer
-from graphc.backends.ir.sizes import Real, smaller
-from graphc.backends.machine import Machines, Place
+from graphc.backends.ir.sizes import Real, Size, larger, smaller, truncated
+from graphc.backends.machine import Machine, Machines, Place
+
+
+def threads_for(duration: Real, machine: Machine) -> Size:
+    """Return how many of a CPU's cores to share work among, once it is worth cutting up at all."""
+    if machine.units <= 2:
+        return machine.units
+    paid_for = truncated(duration * (2 / machine.costs.threads_nanoseconds))
+    return smaller(larger(paid_for, 2), machine.units)
+
+
+def threads_of(launch: Launch, machine: Machine) -> Size:
+    return smaller(launch.groups, threads_for(launch.nanoseconds, machine))
 
 
 def own_nanoseconds(step: Step, machines: Machines) -> Real:
@@ -15,7 +27,7 @@ def own_nanoseconds(step: Step, machines: Machines) -> Real:
     if not isinstance(step, Launch):
         return 0
     machine = machines[step.place]
-    cores = 1 if machine.is_gpu else smaller(step.groups, machine.units)
+    cores = 1 if machine.is_gpu else threads_of(step, machine)
     return machine.costs.launch_nanoseconds + step.nanoseconds / cores
 
 

@@ -26,6 +26,7 @@ from graphc.backends.ir.kernel.build import (
 from graphc.backends.ir.kernel.verifier import verify_kernel
 from graphc.backends.ir.kernel.walk import rewrite, rewrite_expressions, with_parameters
 from graphc.backends.ir.program.counters import Counter, Moving, Phase
+from graphc.backends.ir.program.durations import threads_of
 from graphc.backends.ir.program.failures import Failure
 from graphc.backends.ir.program.steps import (
     Branch,
@@ -40,7 +41,7 @@ from graphc.backends.ir.program.steps import (
     written_by,
 )
 from graphc.backends.ir.program.storage import Kind, Storage, View, motion
-from graphc.backends.ir.sizes import Real, Size, are_plain, fixed, identity, smaller
+from graphc.backends.ir.sizes import Real, Size, are_plain, fixed, identity
 from graphc.backends.ir.strided import Strided
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.machine import Machine
@@ -168,7 +169,7 @@ class Merger:
         return rewrite(tuple(rewrite_expressions(x, placed) for x in body), adapted)
 
     def invoked(self, launch: Launch, failure: int) -> ir.Statement:
-        threads = smaller(self.machine.units, launch.groups) if self.machine.nests_threads else 1
+        threads = threads_of(launch, self.machine) if self.machine.nests_threads else 1
         given = tuple(map(self.address, launch.views)), tuple(map(self.size, launch.scalars))
         return ir.Invoke(
             launch.kernel, *given, self.size(launch.groups), self.size(threads), failure

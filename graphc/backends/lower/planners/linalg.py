@@ -10,6 +10,7 @@ import numpy as np
 from graphc import scalar
 from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.loop import Loop, body_of
+from graphc.backends.ir.program.durations import threads_for
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import fixed
 from graphc.backends.lower import gpu_linalg
@@ -78,7 +79,8 @@ def _run_blocked(plan: Plan, algorithm: blocked.Algorithm, a: View, b: View) -> 
     product, stacks = RegisterTiles.of(a.dtype, machine), {"a": a, "b": b}
     duration = a.size * b.shape[2] / (2 * product.lanes)
     scalars = dict(zip(factorizations.SIZES, b.shape)) | strides_of(stacks)
-    scalars[blocked.THREADS] = if_threaded(duration / _THREADED_BLOCKS, machine, machine.units)
+    each = duration / _THREADED_BLOCKS
+    scalars[blocked.THREADS] = if_threaded(each, machine, threads_for(each, machine))
     kernel = blocked.blocked_kernel(algorithm, product, machine.lane_limit)
     plan.launch(kernel, stacks, scalars, duration)
 
