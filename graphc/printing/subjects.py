@@ -6,12 +6,13 @@ from typing import Any
 
 from graphc.compile import Function, In, Out
 from graphc.graph import Apply, FunctionGraph, Variable
+from graphc.graph.nesting import parts_of
 
 
 def outputs_of(subject: Any) -> list[Any]:
-    """Return the variables that a variable, node, graph, function or list of those stands for."""
-    if isinstance(subject, (list, tuple)):
-        return [y for item in subject for y in outputs_of(item)]
+    """Return the variables that a variable, node, graph, function or nesting of those stands for."""
+    if (parts := parts_of(subject)) is not None:
+        return [y for item in parts.values() for y in outputs_of(item)]
     if isinstance(subject, (In, Out)):
         return [subject.variable]
     if isinstance(subject, (Function, FunctionGraph, Apply)):

@@ -148,6 +148,11 @@ def test_a_dataclass_that_is_not_mapped_arrives_itself():
     assert seen[0] is layer
 
 
+def test_printing(nest):
+    w, b = T.dscalars("w", "b")
+    assert graphc.dprint(nest(w, -b), file="str") == graphc.dprint([w, -b], file="str")
+
+
 def test_a_dict_of_outputs_that_an_earlier_release_saved():
     x = T.dscalar()
     old = {"inputs": [graphc.In(x)], "outputs": [graphc.Out(-x)], "updates": [], "packing": ["y"]}
