@@ -62,6 +62,7 @@ def test_frequencies(n):
         ((3, 35, 2), (1,), "float32", "FAST_RUN"),
         ((19, 26), (1,), "float32", "FAST_RUN"),
         ((1100,), (0,), "float64", "FAST_RUN"),
+        ((2, 225), (1,), "float64", "FAST_RUN"),
         ((2, 1), (1, 0), "float64", "FAST_RUN"),
         ((9, 17), (0, 1), "float64", "FAST_RUN"),
         ((0, 4), (1,), "float64", "FAST_RUN"),

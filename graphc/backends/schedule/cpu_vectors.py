@@ -84,6 +84,7 @@ def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) 
         if not steps[axis]:
             continue
         is_dense = steps[axis] == 1 or (is_operand and is_worth_packing(nest, view, axis))
+        is_dense |= (position, axis) in nest.pairs or (position - 1, axis) in nest.pairs
         strided = lanes * (costs.strided_load if is_operand else costs.strided_store)
         reuse = math.prod(shape[k] for k in row if not steps[k])
         work += (registers if is_dense else strided) / reuse

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from graphc.backends.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from graphc.backends.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType
 from graphc.backends.ir.loop import Loop, reductions
-from graphc.backends.ir.program.storage import View
+from graphc.backends.ir.program.storage import View, is_same
 from graphc.backends.ir.sizes import Size
 from graphc.scalar import Composite
 from graphc.scalar.fused import Lookup, Put
@@ -44,6 +45,21 @@ class Nest:
         """Whether each result is a reduction that nothing else reads."""
         folded = {node.out for node in reductions(self.loop.body)}
         return self.row() is None and folded.issuperset(self.loop.stored)
+
+    @functools.cached_property
+    def pairs(self) -> tuple[tuple[int, int], ...]:
+        """Each view that alternates in memory with the next, as a real part does, and along what axis."""
+        loop, pairs = self.loop, list[tuple[int, int]]()
+        if self.folds or loop.serial or has_indices(loop.body):
+            return ()
+        for number, (x, following) in enumerate(itertools.pairwise(self.views)):
+            is_free = number + 1 != len(loop.operands) and not (
+                pairs and pairs[-1][0] == number - 1
+            )
+            is_alike = x.memory is following.memory and DType.of(x.dtype) in (FLOAT32, FLOAT64)
+            if is_free and is_alike and is_same(x.view(x.shape, x.strides, 1), following):
+                pairs += [(number, axis) for axis, step in enumerate(x.steps) if step == 2]
+        return tuple(pairs)
 
     def extent(self, axes: Iterable[int]) -> Size:
         return math.prod(self.shape[axis] for axis in axes)

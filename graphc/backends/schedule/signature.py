@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
+from graphc.backends.ir.dtypes import DType
 from graphc.backends.ir.kernel.nodes import Pointer, Var
 from graphc.backends.ir.loop import reductions
-from graphc.backends.ir.program.storage import Kind, View, is_same
+from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Size
-from graphc.backends.schedule.nest import Nest, has_indices
+from graphc.backends.schedule.nest import Nest
 from graphc.scalar import Composite
 from graphc.scalar.fused import ReduceNode
 from graphc.scalar.type import ScalarVariable
@@ -85,20 +84,6 @@ def _fixed(stride: Size) -> int | None:
     return 0 if stride == 0 else 1 if stride == 1 else None
 
 
-def _pairs(nest: Nest) -> tuple[tuple[int, int], ...]:
-    """Find such views as the two parts of complex numbers, in an elementwise loop."""
-    loop, views = nest.loop, nest.views
-    if nest.folds or loop.serial or has_indices(loop.body):
-        return ()
-    pairs = list[tuple[int, int]]()
-    for number, (x, following) in enumerate(itertools.pairwise(views)):
-        is_free = number + 1 != len(loop.operands) and not (pairs and pairs[-1][0] == number - 1)
-        is_alike = x.memory is following.memory and DType.of(x.dtype) in (FLOAT32, FLOAT64)
-        if is_free and is_alike and is_same(x.view(x.shape, x.strides, 1), following):
-            pairs += [(number, axis) for axis, step in enumerate(x.steps) if step == 2]
-    return tuple(pairs)
-
-
 def signature_of(nest: Nest, row: frozenset[int]) -> Signature:
     loop = nest.loop
     axes_of = {node.out: axes for node, axes in zip(reductions(loop.body), nest.folds)}
@@ -116,7 +101,7 @@ def signature_of(nest: Nest, row: frozenset[int]) -> Signature:
     copied = [axes_of[y] if axes_of.get(y, row) != row else () for y in loop.stored]
     accesses = map(access, range(len(nest.views)), nest.views, [()] * loop.body.nin + copied)
     return Signature(
-        loop.body, len(loop.shape), row, nest.folds, loop.carries, tuple(accesses), _pairs(nest)
+        loop.body, len(loop.shape), row, nest.folds, loop.carries, tuple(accesses), nest.pairs
     )
 
 

@@ -29,3 +29,10 @@ def test_a_view_is_in_one_pair_at_most():
     x, a = T.dvector(), rng.normal(size=201)
     f = graphc.function([x], x[0:200:2] - x[1:200:2] * x[2:201:2])
     np.testing.assert_array_equal(f(a), a[0:200:2] - a[1:200:2] * a[2:201:2])
+
+
+def test_one_part_alone():
+    z, a = T.zvector(), np.arange(77) * (1 + 2j)
+    for part in ("real", "imag"):
+        got = graphc.function([z], getattr(z, part) + 1)(a)
+        np.testing.assert_array_equal(got, getattr(a, part) + 1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir.dtypes import DType
-from graphc.backends.ir.program.storage import View, known_ints
+from graphc.backends.ir.program.storage import View, known_ints, motion
 from graphc.backends.ir.sizes import Size, ceil_div, fixed
 from graphc.backends.ir.strided import Strided
 from graphc.backends.lower.builder import Plan
@@ -22,6 +22,7 @@ from graphc.backends.schedule.cpu_tiles import task_count
 from graphc.backends.schedule.fourier import Layout, Lines
 from graphc.graph import Apply
 from graphc.scalar.dtypes import real_part, upcast
+from graphc.scalar.type import ScalarVariable
 from graphc.tensor.fourier import FFT, IRFFT, RFFT, Fourier, Resize
 
 _PRIMES = 13, 11, 7, 5, 3, 2
@@ -156,6 +157,49 @@ def _whole_spectrum(plan: Plan, half: View, points: int) -> View:
     return whole
 
 
+def _untangled(z: ScalarVariable, mirror: ScalarVariable, weight: ScalarVariable) -> ScalarVariable:
+    return scalar.conj(mirror) + weight * (z - scalar.conj(mirror))
+
+
+def _tangled(x: ScalarVariable, mirror: ScalarVariable, weight: ScalarVariable) -> ScalarVariable:
+    half = _untangled(x, mirror, scalar.conj(weight))
+    return half + half
+
+
+def _untangled_end(z: ScalarVariable, sign: ScalarVariable) -> ScalarVariable:
+    return scalar.cast(scalar.real(z) + sign * scalar.imag(z), z.dtype)
+
+
+def _tangled_ends(first: ScalarVariable, last: ScalarVariable) -> ScalarVariable:
+    a, b = scalar.real(first), scalar.real(last)
+    return scalar.complex(a + b, a - b)
+
+
+@functools.lru_cache(maxsize=4)
+def _weights(half: int, dtype: str) -> np.ndarray:
+    return np.asarray((1 - 1j * _roots(np.arange(1, half), 2 * half, "complex128")) / 2, dtype)
+
+
+def _forward_by_halves(plan: Plan, x: View, half: int) -> View:
+    """Transform real rows as complex ones of half the length, and untangle the two spectra."""
+    x = x if x.is_dense() and not motion(x).phases and not x.offset % 2 else plan.copied(x)
+    rows, dtype = x.shape[0], upcast(x.dtype.name, "complex64")
+    pairs = Strided(x.memory, np.dtype(dtype), (rows, half), (half, 1), x.offset // 2)
+    z, result = _along(plan, pairs, 1, half, False, dtype), plan.allocate([rows, half + 1], dtype)
+    plan.apply(
+        _untangled, result[:, 1:-1], z[:, 1:], z[:, :0:-1], plan.constant(_weights(half, dtype))
+    )
+    plan.apply(_untangled_end, result[:, ::half], z[:, :1], plan.constant([1, -1], x.dtype))
+    return result
+
+
+def _inverse_by_halves(plan: Plan, x: View, half: int) -> View:
+    z, weights = plan.allocate([x.shape[0], half], x.dtype), _weights(half, x.dtype.name)
+    plan.apply(_tangled, z[:, 1:], x[:, 1:-1], x[:, -2:0:-1], plan.constant(weights))
+    plan.apply(_tangled_ends, z[:, 0], x[:, 0], x[:, -1])
+    return _as_reals(_along(plan, z, 1, half, True, x.dtype.name))
+
+
 def _along(plan: Plan, x: View, axis: int, points: int, is_inverse: bool, dtype: str) -> View:
     """Transform along one axis. Where one side is real, the other holds half of the points."""
     before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
@@ -163,6 +207,9 @@ def _along(plan: Plan, x: View, axis: int, points: int, is_inverse: bool, dtype:
     shape, complex_dtype = [*x.shape[:axis], kept, *x.shape[axis + 1 :]], upcast(dtype, "complex64")
     x = plan.reshape(plan.in_memory(x), [before, x.shape[axis], after])
     lengths, done = _pass_lengths(plan.machine, x, points), 1
+    if len(lengths) > 1 and after == 1 and not points % 2 and x.dtype != dtype:
+        by_halves = _inverse_by_halves if is_inverse else _forward_by_halves
+        return plan.reshape(by_halves(plan, x[..., 0], points // 2), shape)
     if len(lengths) > 1 and x.shape[1] < points:
         x = _whole_spectrum(plan, x, points)
     for length in lengths:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphc.backends.ir.dtypes import INDEX, INT32
 from graphc.backends.ir.kernel import nodes as ir
@@ -43,6 +43,11 @@ class Interleave(Transform):
 
     even: ir.Pointer
     odd: ir.Pointer
+
+    def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
+        """A kernel that has read only one of the two now reads both."""
+        pointers = tuple(dict.fromkeys((*kernel.pointers, self.even, self.odd)))
+        return replace(super().__call__(kernel), pointers=pointers)
 
     def rewritten(self, body: ir.Block) -> ir.Block:
         def rule(x: ir.Statement) -> Iterator[ir.Statement]:
