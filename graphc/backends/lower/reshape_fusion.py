@@ -18,6 +18,7 @@ from graphc.backends.lower.fission import part_of
 from graphc.backends.lower.rematerializing import with_maker
 from graphc.backends.machine import Machines
 from graphc.backends.schedule.nest import has_indices
+from graphc.graph import Apply
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
 from graphc.scalar.fused import Reduce
@@ -51,11 +52,12 @@ def _renumbered(body: Composite, origins: tuple[int, ...]) -> Composite:
     """Return the body for a domain whose axis ``k`` is a part of the old axis ``origins[k]``."""
     new = dict[ScalarVariable, ScalarVariable]()
     for node in body.nodes:
-        fresh = node.clone_with_new_inputs([new.get(x, x) for x in node.inputs])
-        if isinstance(op := node.op, Reduce):
+        op, operands = node.op, [new.get(x, x) for x in node.inputs]
+        if isinstance(op, Reduce):
             axes = tuple(k for k, origin in enumerate(origins) if origin in op.axes)
-            fresh = dataclasses.replace(op, axes=axes).make_node(*fresh.inputs)
-        new[node.out] = fresh.out
+            op = dataclasses.replace(op, axes=axes)
+        new[node.out] = node.out.type.make_variable()
+        Apply(op, operands, [new[node.out]])
     return Composite(body.inputs, [new.get(y, y) for y in body.outputs])
 
 
