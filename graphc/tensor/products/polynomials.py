@@ -9,6 +9,7 @@ from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor.arithmetic import isfinite
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.flow.branching import ifelse
+from graphc.tensor.nnet.correlation import Correlate
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
 from graphc.tensor.shaping.shapes import constant_size, size_at
 from graphc.tensor.shaping.windows import Windows, pad
@@ -44,8 +45,11 @@ def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> Te
         "same": ((short - 1 + (is_mirrored & (m > n))) // 2, long),
         "valid": (short - 1, long - short + 1),
     }[mode]
-    windows = Windows(1)(pad(signal, [(m - 1, m - 1)]), m, 1)[start : start + count]
+    reached = pad(signal, [(m - 1, m - 1)])[start : start + count + m - 1]
+    windows = Windows(1)(reached, m, 1)
     total = sum_in_own_dtype(windows * kernel[::-1], 1)
+    if total.dtype in ("float32", "float64"):  # the gradient of this one stores no windows
+        total = Correlate((1,), (1,))(reached[None, None], kernel[None, None, ::-1])[0, 0]
     if kernel.dtype in discrete_dtypes:
         return total
     # The padding adds nothing, even against a nan or an infinity in the kernel.
