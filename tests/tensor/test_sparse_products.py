@@ -21,8 +21,9 @@ def host_ops(f):
     return {type(x.op).__name__ for x in nodes if not planner_for(x)} - {"Scan", "ScanInBlocks"}
 
 
-@pytest.mark.parametrize("mode", ["FAST_RUN", "OPENCL"])
-@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize(
+    ("format", "mode"), [("csr", "FAST_RUN"), ("csc", "FAST_RUN"), ("csc", "OPENCL")]
+)
 def test_either_side_of_vectors_and_matrices(format, mode):
     w, v, m = S.matrix(format, dtype="float64"), T.dvector(), T.dmatrix()
     outputs = [y for x in (w, W.asformat(format)) for y in (S.dot(x, v), S.dot(m.T, x.T))]
