@@ -57,7 +57,7 @@ wine qemu: .venv/platforms/installed
 
 .venv/minimums/installed: pyproject.toml
 	$(PYTHON) -m venv .venv/minimums
-	sed -nE 's/^ *(requires = \[)?"([a-z]+)>=([0-9.]+)[";].*/\2==\3/p' pyproject.toml > $(@D)/pins.txt
+	sed -nE 's/^ *(requires = \[)?"([a-z_]+)>=([0-9.]+)[";].*/\2==\3/p' pyproject.toml > $(@D)/pins.txt
 	$(call BIN,minimums)/pip install --quiet --requirement $(@D)/pins.txt --editable '.[test]'
 	touch $@
 

@@ -33,6 +33,7 @@ from graphc.control import (
     scan_checkpoints,
     until,
 )
+from graphc.dlpack import from_dlpack, to_dlpack
 from graphc.gradient import Lop, Rop, grad
 from graphc.graph import Apply, Constant, Op, Type, Variable
 from graphc.graph.nesting import leaves as tree_leaves, tree_map

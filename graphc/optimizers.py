@@ -18,7 +18,7 @@ from graphc.control import OrderedUpdates
 from graphc.graph import Variable
 from graphc.graph.nesting import Nested, leaves, tree_map
 from graphc.graph.trace import describe
-from graphc.scalar.dtypes import continuous_dtypes, upcast
+from graphc.scalar.dtypes import continuous_dtypes, float_limits, upcast
 from graphc.tensor.variable import TensorSharedVariable, TensorVariable, shared
 
 __all__ = ["adam", "adamw", "clip_by_norm", "sgd"]
@@ -48,7 +48,7 @@ def _pairs(
 
 def _like(g: TensorVariable, value: Scalar) -> TensorVariable:
     """Give a rate the precision of a gradient, so that it neither widens nor blurs the step."""
-    dtype = np.finfo(g.dtype).dtype.name
+    dtype = float_limits(g.dtype).dtype.name
     return T.cast(value, dtype) if isinstance(value, Variable) else T.constant(value, dtype=dtype)
 
 

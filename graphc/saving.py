@@ -18,6 +18,7 @@ from graphc.control import OrderedUpdates
 from graphc.errors import ArchiveError, DeviceError
 from graphc.files import replacing
 from graphc.graph import Apply, nesting, stable
+from graphc.scalar.dtypes import BFLOAT16, kind_of
 from graphc.tensor.indexing.slicing import Slice
 
 FORMAT_VERSION = 1
@@ -61,7 +62,7 @@ class _Encoder:
             return self.seen[id(value)][1]
         if kind in (float, complex):
             return {kind.__name__: repr(value)}
-        if isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufc":
+        if isinstance(value, (np.ndarray, np.generic)) and kind_of(value.dtype) in "biufc":
             if isinstance(value, np.ndarray) and kind not in (np.ndarray, np.memmap):
                 raise TypeError(
                     f"graphc.save would keep only the numbers of a {kind.__name__}; store its parts "
@@ -134,12 +135,14 @@ class _Decoder:
                 else np.lib.format.read_array_header_2_0
             )
             shape, _, dtype = read_header(member)
-            if dtype.kind not in "biufc":
+            is_bfloat16 = dtype == "V2"  # as NumPy's format has no name for it
+            if dtype.kind not in "biufc" and not is_bfloat16:
                 raise ValueError(f"an array of dtype {dtype} holds no numbers")
             if member.tell() + math.prod(shape) * dtype.itemsize != entry.file_size:
                 raise ValueError(f"an array of shape {shape} does not match its file's size")
             member.seek(0)
-            return np.lib.format.read_array(member, allow_pickle=False)
+            array = np.lib.format.read_array(member, allow_pickle=False)
+            return array.view(BFLOAT16) if is_bfloat16 else array
 
     def decode(self, value: Any) -> Any:
         if not isinstance(value, dict):

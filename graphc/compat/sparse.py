@@ -18,7 +18,7 @@ from graphc.tensor import TensorVariable
 from graphc.tensor.variable import TensorLike, shared
 
 enable_sparse, sparse_formats = True, ["csc", "csr"]
-all_dtypes = set(dtypes.all_dtypes) - {"bool", "float16"}
+all_dtypes = set(dtypes.all_dtypes) - {"bool", *dtypes.half_dtypes}
 complex_dtypes, float_dtypes, continuous_dtypes, discrete_dtypes, integer_dtypes, int_dtypes, uint_dtypes = (
     [dtype for dtype in getattr(dtypes, f"{kind}_dtypes") if dtype in all_dtypes]
     for kind in ("complex", "float", "continuous", "discrete", "integer", "int", "uint")

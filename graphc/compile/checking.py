@@ -26,6 +26,7 @@ from graphc.graph.cloning import clone_graph
 from graphc.graph.interpreter import evaluate
 from graphc.graph.trace import is_in_stable_form, origin
 from graphc.opt.log import RewriteLog
+from graphc.scalar.dtypes import float_limits, kind_of
 from graphc.tensor import TensorVariable
 from graphc.tensor.linalg.orthogonal import SVD
 from graphc.tensor.linalg.spectra import Eigh
@@ -42,10 +43,10 @@ def are_close(got: object, expected: object, forgive_overflow: bool = False) -> 
     if (
         got.shape != expected.shape
         or got.dtype != expected.dtype
-        or expected.dtype.kind not in "fc"
+        or kind_of(expected.dtype) not in "fc"
     ):
         return got.dtype == expected.dtype and np.array_equal(got, expected)
-    finite, tolerance = np.isfinite(expected), float(np.finfo(expected.dtype).eps) ** 0.5
+    finite, tolerance = np.isfinite(expected), float(float_limits(expected.dtype).eps) ** 0.5
     floor = tolerance * min(np.abs(expected[finite]).max(initial=1), 1e3)
     close = np.isclose(got, expected, tolerance, floor, equal_nan=True)
     return bool((close | ~finite if forgive_overflow else close).all())
@@ -183,7 +184,7 @@ class NanGuardMode(Mode):
         return super().parameters() | {name: getattr(self, name) for name in flags}
 
     def _fault(self, value: object) -> str | None:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "fc":
+        if not isinstance(value, np.ndarray) or kind_of(value.dtype) not in "fc":
             return None
         tests = {
             "a nan": self.nan_is_error and np.isnan(value).any(),

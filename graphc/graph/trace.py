@@ -188,7 +188,7 @@ def add_node_context(error: BaseException, node: Apply, values: Sequence[Any] = 
     """Note on an exception which op raised it, on what, and which line built the op."""
     lines = [f"in {node.op}, built at {origin(node.outputs[0])}"]
     for position, variable in enumerate(node.inputs):
-        shape = getattr(values[position], "shape", None) if values else None
+        shape = getattr(values[position], "shape", None) if position < len(values) else None
         size = "" if shape is None else f", shape {tuple(shape)}"
         lines.append(f"  input {position}: {variable}, {variable.type}{size}")
     error.add_note("\n".join(lines))

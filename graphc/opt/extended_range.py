@@ -34,7 +34,7 @@ from graphc.opt.log_domain import (
     scalar_op_of,
 )
 from graphc.scalar import Cast, switch
-from graphc.scalar.dtypes import float_dtypes
+from graphc.scalar.dtypes import float_dtypes, float_limits
 from graphc.scalar.op import like
 from graphc.tensor import (
     CAReduce,
@@ -77,7 +77,7 @@ class Extended:
     @property
     def is_lost(self) -> Tensor:
         """Where the formula as written cannot be trusted."""
-        limit = math.floor(math.log(np.finfo(self.written.dtype).eps))
+        limit = math.floor(math.log(float_limits(self.written.dtype).eps))
         return scalar.invert(scalar.le(self.error, limit))
 
     @property
@@ -99,14 +99,14 @@ class Extended:
         if self.weight is not None:
             is_zero, magnitude = (
                 scalar.eq(weight, 0),
-                scalar.maximum(abs(weight), np.finfo(dtype).tiny),
+                scalar.maximum(abs(weight), float_limits(dtype).tiny),
             )
             exponent = switch(is_zero, _NONE, exponent + scalar.log(magnitude))
         return disconnected_grad(exponent)
 
     def is_worth_recovering(self, dtype: str) -> Tensor:
         """Where the formula as written is lost, but for a value that underflows in any form."""
-        is_normal = self.size(dtype) > math.floor(math.log(np.finfo(self.written.dtype).tiny))
+        is_normal = self.size(dtype) > math.floor(math.log(float_limits(self.written.dtype).tiny))
         return self.has_overflowed | (self.is_lost & is_normal)
 
     def value(self, dtype: str) -> Tensor:
@@ -132,7 +132,7 @@ def _error(x: Tensor, underflows: Tensor | None = None) -> Tensor:
 
 def _product_error(x: Tensor, has_zero_factor: Tensor | None) -> Tensor:
     """The error of a product that came out as ``x``. With a factor of 0, it is exact."""
-    is_subnormal = abs(x) < np.finfo(x.dtype).tiny
+    is_subnormal = abs(x) < float_limits(x.dtype).tiny
     return _error(x, is_subnormal if has_zero_factor is None else is_subnormal & ~has_zero_factor)
 
 
@@ -192,7 +192,7 @@ def _balanced(x: Extended, result: Tensor) -> Extended:
     """
     dtype = result.dtype
     step, magnitude = round(CAPS[dtype] * 4 / 3), abs(x.parts(dtype)[0])
-    is_needed = scalar.isinf(result) | (abs(result) < np.finfo(dtype).tiny)
+    is_needed = scalar.isinf(result) | (abs(result) < float_limits(dtype).tiny)
     is_huge = magnitude > like(result, math.exp(step / 2))
     is_tiny = is_needed & (magnitude < like(result, math.exp(-step / 2))) & (magnitude > 0)
 
@@ -292,7 +292,7 @@ class Analysis:
             )
         base = inner if inner.weight is None else _balanced(inner, _rebuilt(node, weight))
         # The slope of a root is infinite at a base that has underflowed.
-        is_pole = inner.is_lost & (abs(inner.written) < np.finfo(first.dtype).tiny)
+        is_pole = inner.is_lost & (abs(inner.written) < float_limits(first.dtype).tiny)
         inherited = switch(is_pole, _OVERFLOW, inner.error) if power < 1 else inner.error
         return Extended(
             written,
@@ -415,7 +415,7 @@ class Analysis:
     def _of_determinant(self, node: Apply) -> Extended:
         (matrix,), dtype = node.inputs, node.out.dtype
         sign, logarithm = LogOfDet()(matrix)
-        limits = np.finfo(dtype)
+        limits = float_limits(dtype)
         overflows = ~(logarithm < np.log(limits.max * limits.eps))
         underflows = (logarithm < np.log(limits.tiny / limits.eps)) & scalar.neq(sign, 0)
         written = node.op(switch(shape_padright(overflows, 2), 0, matrix))

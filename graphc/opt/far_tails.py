@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from graphc import scalar
 from graphc.opt.log_domain import scalar_op_of
 from graphc.scalar import tails
+from graphc.scalar.dtypes import float_limits
 from graphc.scalar.op import like
 from graphc.scalar.operators import Operators as Value
 from graphc.scalar.special import gamma_sign
@@ -27,13 +26,13 @@ class Tail(NamedTuple):
 
 def is_small(x: Tensor) -> Tensor:
     """Where ``x`` has underflowed, or is so small that a gradient that divides by it may overflow."""
-    limits = np.finfo(x.dtype)
+    limits = float_limits(x.dtype)
     return abs(x) < limits.tiny / limits.eps
 
 
 def is_large(x: Tensor) -> Tensor:
     """Where ``x`` has overflowed, or is so large that a gradient that divides by it may underflow."""
-    limits = np.finfo(x.dtype)
+    limits = float_limits(x.dtype)
     return abs(x) > limits.max * limits.eps
 
 

@@ -13,6 +13,7 @@ from graphc.scalar.dtypes import (
     complex_dtypes,
     discrete_dtypes,
     dtype_name,
+    half_dtypes,
     real_part,
     to_float,
     upcast,
@@ -206,8 +207,8 @@ round_half_away_from_zero = _rounding("round_half_away_from_zero", _round_half_a
 
 
 def _next_dtype(*dtypes: str) -> str:
-    if to_float(*dtypes) == "float16":
-        raise TypeError("float16 is computed in float32, where its neighbours are others")
+    if to_float(*dtypes) in half_dtypes:
+        raise TypeError("half precision is computed in float32, where its neighbours are others")
     return to_float(*dtypes)
 
 

@@ -5,19 +5,24 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from graphc.config import config
 
 int_dtypes = ["int8", "int16", "int32", "int64"]
 uint_dtypes = ["uint8", "uint16", "uint32", "uint64"]
-float_dtypes = ["float16", "float32", "float64"]
+half_dtypes = ["float16", "bfloat16"]
+float_dtypes = [*half_dtypes, "float32", "float64"]
 complex_dtypes = ["complex64", "complex128"]
 integer_dtypes = int_dtypes + uint_dtypes
 discrete_dtypes = ["bool", *integer_dtypes]
 continuous_dtypes = float_dtypes + complex_dtypes
 all_dtypes = discrete_dtypes + continuous_dtypes
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+"""NumPy does not know it for a float: its ``kind`` is ``"V"``, and ``np.finfo`` refuses it."""
 _NAMES: dict[Any, str] = {key: name for name in all_dtypes for key in (name, np.dtype(name))}
 
 
@@ -37,7 +42,12 @@ def dtype_name(dtype: Any) -> str:
 
 @functools.cache
 def _common(*dtypes: str) -> str:
-    return functools.reduce(np.promote_types, map(np.dtype, dtypes)).name
+    """bfloat16 combines as float16 does, except with that, as neither holds the other."""
+    stand_ins = ["float16" if dtype == "bfloat16" else dtype for dtype in dtypes]
+    common = functools.reduce(np.promote_types, map(np.dtype, stand_ins)).name
+    if common == "float16" and "bfloat16" in dtypes:
+        return "float32" if "float16" in dtypes else "bfloat16"
+    return common
 
 
 def upcast(*dtypes: Any) -> str:
@@ -49,6 +59,20 @@ def to_float(*dtypes: str) -> str:
     """Like ``upcast``, but integers become the smallest of float32 and float64 that holds them."""
     common = upcast(*dtypes)
     return upcast(common, "float32") if common in discrete_dtypes else common
+
+
+def kind_of(dtype: np.dtype) -> str:
+    """Return NumPy's letter for a dtype's kind, which is ``"f"`` for bfloat16 too."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def float_limits(dtype: DTypeLike) -> np.finfo:
+    return ml_dtypes.finfo(np.dtype(dtype))
+
+
+def computed_in(dtype: str) -> str:
+    """Return the dtype of the arithmetic on a dtype, which for half precision is float32."""
+    return "float32" if dtype in half_dtypes else dtype
 
 
 def real_part(dtype: str) -> str:

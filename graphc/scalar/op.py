@@ -11,7 +11,7 @@ import numpy as np
 from graphc.graph import Apply, Op, Variable, stable
 from graphc.graph.markers import grad_not_implemented
 from graphc.graph.op import Cells
-from graphc.scalar.dtypes import complex_dtypes, upcast
+from graphc.scalar.dtypes import complex_dtypes, computed_in, upcast
 from graphc.scalar.holomorphic import holomorphic
 from graphc.scalar.operators import SCALAR_OPS
 from graphc.scalar.type import ScalarType, ScalarVariable, as_scalar
@@ -121,9 +121,9 @@ class Primitive(ScalarOp):
             raise TypeError(f"cannot apply {self} to {' and '.join(dtypes)}: {error}") from None
 
     def operand_dtypes(self, dtypes: Dtypes, result: str) -> Dtypes:
-        """Return the dtypes that the operands are converted to; float16 is never one of them."""
+        """Return the dtypes that the operands are converted to; none is of half precision."""
         wanted = self._operands(dtypes, result) if self._operands else (result,) * self.nin
-        return tuple(["float32" if dtype == "float16" else dtype for dtype in wanted])
+        return tuple(map(computed_in, wanted))
 
     def evaluate(self, operands: Sequence[Any], dtypes: Dtypes) -> list[Any]:
         wanted = self.operand_dtypes(tuple([dtype_of(x) for x in operands]), dtypes[0])

@@ -7,6 +7,7 @@ import numpy as np
 from graphc.graph import Apply, Constant, Variable
 from graphc.graph.variable import applies
 from graphc.opt.rule import rule
+from graphc.scalar.dtypes import kind_of
 from graphc.sparse.ops import (
     SampledDot,
     SparseDot,
@@ -38,7 +39,7 @@ def sparse_dot_of_arrays(node: Apply) -> Variable | None:
 def sampled_dot_of_arrays(node: Apply) -> Variable | None:
     """A product of dense matrices is sampled by the arrays that a sparse one is stored in."""
     places, (a, b) = as_sparse_variable(node.inputs[0]), node.inputs[1:]
-    if is_sparse(a) or is_sparse(b) or np.dtype(node.out.dtype).kind not in "fc":
+    if is_sparse(a) or is_sparse(b) or kind_of(np.dtype(node.out.dtype)) not in "fc":
         return None
     samples = compressed_samples(stored_arrays(places)[1], places.format, a, b)
     return AtStored()(places, samples) if samples.dtype == node.out.dtype else None

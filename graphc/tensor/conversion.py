@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphc.config import config
+from graphc.dlpack import from_dlpack
 from graphc.graph import Variable
+from graphc.scalar.dtypes import kind_of
 
 _MAX_DIMENSIONS = 64
 
@@ -35,13 +37,15 @@ def as_numbers(value: Any) -> np.ndarray:
             "pass an array, or for a shared variable its get_value()"
         )
     refuse_masked(value)
-    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        return np.from_dlpack(value)
+    # A tensor of PyTorch's has `__array__` too, which refuses bfloat16.
+    is_bfloat16 = str(getattr(value, "dtype", "")).endswith(".bfloat16")
+    if hasattr(value, "__dlpack__") and (is_bfloat16 or not hasattr(value, "__array__")):
+        return from_dlpack(value)
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"the nested lists are ragged: {error}") from None
-    if array.dtype.kind not in "biufc":
+    if kind_of(array.dtype) not in "biufc":
         raise TypeError(f"expected numbers, got {type(value).__name__} of dtype {array.dtype}")
     return array
 
@@ -58,7 +62,7 @@ def to_array(value: Any, dtype: np.dtype, allow_downcast: bool | None) -> np.nda
     if not isinstance(value, np.ndarray) and array.dtype.kind != "c":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        is_python = isinstance(value, (float, list, tuple)) and array.dtype.kind == "f"
+        is_python = isinstance(value, (float, list, tuple)) and kind_of(array.dtype) == "f"
         rounds = allow_downcast is None and is_python and dtype == config.floatX
         if rounds or np.array_equal(converted, array, equal_nan=True):
             return converted

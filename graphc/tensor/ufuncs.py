@@ -6,10 +6,8 @@ import functools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from graphc import scalar
-from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes
+from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, float_limits
 from graphc.scalar.op import like
 from graphc.tensor.arithmetic import as_float, logaddexp
 from graphc.tensor.elemwise import cast
@@ -81,7 +79,7 @@ def nan_to_num(
         return scalar.complex(
             *[nan_to_num(v, nan, posinf, neginf) for v in (values.real, values.imag)]
         )
-    largest = np.finfo(values.dtype).max
+    largest = float_limits(values.dtype).max
     fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
     places = scalar.isnan(values), isposinf(values), isneginf(values)
     return select(places, [cast(fill, values.dtype) for fill in fills], values)

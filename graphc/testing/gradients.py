@@ -9,10 +9,12 @@ import numpy as np
 
 from graphc.compile import function
 from graphc.gradient import grad
+from graphc.scalar.dtypes import float_limits
 from graphc.scalar.holomorphic import is_complex
 from graphc.tensor import TensorType, add
 
 _TOLERANCES = {
+    "bfloat16": 2e-1,
     "float16": 5e-2,
     "float32": 1e-2,
     "complex64": 1e-2,
@@ -83,7 +85,7 @@ def verify_grad(
         )
         for position, (moved, symbolic) in enumerate(zip(point, gradients)):
             numeric = _differences(
-                value, point, moved, eps or float(np.finfo(coarsest).eps) ** (1 / 3)
+                value, point, moved, eps or float(float_limits(coarsest).eps) ** (1 / 3)
             )
             allowed = (
                 np.maximum(abs_tol, rel_tol * (abs(numeric) + abs(symbolic)))

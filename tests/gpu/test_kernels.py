@@ -155,3 +155,13 @@ def test_gamma_draws(count, run):
     got, _ = run(lambda x: [GammaDraws()(state, x.astype("float64")), x * x], shapes)
     expected = np.random.Generator(np.random.Philox(key=state)).standard_gamma(shapes)
     np.testing.assert_allclose(got, expected, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_products_of_half_precision_sum_in_float32(dtype, run, rng):
+    a, b = (rng.normal(size=shape).astype(dtype) for shape in ((70, 900), (900, 85)))
+    exact = a.astype("float64") @ b.astype("float64")
+    whole, row = run(lambda a, b: [a @ b, a[0].astype("float32") @ b], a, b)
+    assert (whole.dtype, row.dtype) == (dtype, "float32")
+    np.testing.assert_allclose(whole.astype("float64"), exact, 2**-8, 1e-4)
+    np.testing.assert_allclose(row, exact[0], 1e-5, 1e-4)

@@ -41,9 +41,7 @@ def _joined(constants: Sequence[Symbolic]) -> tuple[np.ndarray | PerLayout, list
             values += own
         else:
             formats.append(f"{nbytes}s")
-            values.append(
-                per_layout(bytes, per_layout(memoryview, per_layout(_as_array, dtype, *own)))
-            )
+            values.append(per_layout(np.ndarray.tobytes, per_layout(_as_array, dtype, *own)))
         formats.append(f"{-nbytes % WIDEST_LOAD}x")
         starts.append(length)
         length += nbytes + -nbytes % WIDEST_LOAD

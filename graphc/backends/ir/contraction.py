@@ -20,7 +20,7 @@ from graphc.graph.cloning import substitute
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
 from graphc.scalar.fused import Reduce
-from graphc.scalar.type import ScalarVariable
+from graphc.scalar.type import ScalarType, ScalarVariable
 
 
 def itself(x: ScalarVariable) -> ScalarVariable:
@@ -102,6 +102,14 @@ class Contraction:
         body = _joined(self.left.body, self.right.body, self.epilogue.body, self.depth, wide)
         return Loop(self.shape, body, self.views[: body.nin], self.results)
 
+    def widened(self) -> Contraction:
+        """Return the same product, with factors of half precision converted as they are read."""
+        if not DType.of(self.dtype).is_half:
+            return self
+        left, right = (Formula(_then_widened(x.body), x.operands) for x in (self.left, self.right))
+        epilogue = Formula(_from_float32(self.epilogue.body), self.epilogue.operands)
+        return dataclasses.replace(self, left=left, right=right, epilogue=epilogue)
+
     def swap_operands(self) -> Contraction:
         """Return the same product with its factors exchanged, so that rows become columns."""
         return dataclasses.replace(self, left=self.right, right=self.left)
@@ -132,6 +140,18 @@ class Contraction:
             [x[None] for x in views] for views in (self.epilogue.operands, self.results)
         )
         return Loop(parts.shape, _summed(self.epilogue.body), (parts, *operands), tuple(results))
+
+
+@functools.lru_cache(maxsize=1024)
+def _then_widened(factor: Composite) -> Composite:
+    return Composite(factor.inputs, [scalar.cast(factor.outputs[0], "float32")])
+
+
+@functools.lru_cache(maxsize=1024)
+def _from_float32(epilogue: Composite) -> Composite:
+    total, others = ScalarType("float32").make_variable(), inputs_like(epilogue.inputs[1:])
+    rounded = scalar.cast(total, epilogue.inputs[0].dtype)
+    return Composite([total, *others], applied(epilogue, [rounded, *others]))
 
 
 @functools.lru_cache(maxsize=1024)

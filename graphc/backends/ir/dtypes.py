@@ -6,6 +6,7 @@ import enum
 import functools
 from dataclasses import dataclass
 
+import ml_dtypes  # noqa: F401  (it gives NumPy the name bfloat16)
 import numpy as np
 
 
@@ -59,6 +60,10 @@ class DType:
         return self.kind is DTypeKind.FLOAT
 
     @property
+    def is_half(self) -> bool:
+        return self.is_float and self.bits == 16
+
+    @property
     def is_signed(self) -> bool:
         """Whether it is a signed integer."""
         return self.kind is DTypeKind.SIGNED
@@ -95,6 +100,7 @@ UINT8, UINT16, UINT32, UINT64 = (DType(f"uint{n}", DTypeKind.UNSIGNED, n) for n 
 FLOAT32, FLOAT64 = (DType(f"float{n}", DTypeKind.FLOAT, n) for n in (32, 64))
 COMPLEX64, COMPLEX128 = (DType(f"complex{n}", DTypeKind.COMPLEX, n) for n in (64, 128))
 FLOAT16 = DType("float16", DTypeKind.FLOAT, 16, _loaded=FLOAT32)
+BFLOAT16 = DType("bfloat16", DTypeKind.FLOAT, 16, _loaded=FLOAT32)
 BOOL = DType("bool", DTypeKind.BOOL, 8, _stored=INT8)
 INDEX = DType("index", DTypeKind.SIGNED, 64)
 """A signed integer that never overflows, so a kernel may hold it in fewer bits."""

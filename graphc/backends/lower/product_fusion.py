@@ -50,6 +50,12 @@ def _is_large_map(loop: Loop, machine: Machine) -> bool:
     return reads_all and all(y.size == loop.size >= fewest for y in loop.results)
 
 
+def _widens(loop: Loop) -> bool:
+    """Say whether a loop reads fewer bytes than it writes, as one that converts stored weights does."""
+    whole = [x.dtype.itemsize for x in loop.operands if all(x.steps)]
+    return 0 < sum(whole) < loop.results[0].dtype.itemsize
+
+
 def _runs_along(stack: Stack, axis: int, views: tuple[View, ...]) -> bool:
     is_long = stack.product.shape[axis] >= _SHORTEST_RUN
     return is_long and all(x.steps[axis] == 0 or x.steps[axis] == 1 for x in views)
@@ -105,7 +111,7 @@ class _Fuser:
         machine = self.plan.machine
         if (len(fused.views) + 1) * _OPERAND_BYTES > machine.argument_bytes:
             return False
-        return machine.is_gpu or by_vectors(stack_of(fused, machine))
+        return machine.is_gpu or by_vectors(stack_of(fused.widened(), machine))
 
     def makers(self, reader: Step) -> Iterator[Compute]:
         """Yield the loops that feed a step, and could as well run just before it."""
@@ -138,7 +144,7 @@ class _Fuser:
         if is_dear or is_expanded or not product.left.is_identity:
             return step
         fused = with_prologue(product, maker.loop)
-        if fused and self.suits(fused, _packs_by_vectors):
+        if fused and (not self.is_fusible(step) or self.suits(fused, _packs_by_vectors)):
             self.done.remove(maker)
             return _absorbing(step, maker, fused)
         return step
@@ -149,8 +155,12 @@ class _Fuser:
         if isinstance(step, Compute) and self.is_elementwise(step):
             step = self.take_epilogue(step)
         # In a loop, a factor that is the same at each step is better made once, before it.
-        elif isinstance(step, Compute) and self.is_fusible(step) and not self.plan.is_repeated:
+        elif isinstance(step, Multiply) and not (
+            is_complex(step.loop.body) or self.plan.is_repeated
+        ):
             makers = [*filter(self.is_elementwise, self.makers(step))]
+            if not self.is_fusible(step):
+                makers = [x for x in makers if _widens(x.loop)]
             step = functools.reduce(self.take_prologue, makers, step)
         self.done.append(step)
 

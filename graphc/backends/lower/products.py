@@ -15,6 +15,7 @@ from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import fixed
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.cpu_products import launch_on_cpu
+from graphc.backends.lower.few_rows import launch_few_rows, with_few_rows
 from graphc.backends.lower.gpu_products import launch_on_gpu
 from graphc.backends.lower.launches import is_plain, launch
 from graphc.backends.schedule import gpu_tiles, plain
@@ -97,7 +98,7 @@ def _launch_each(plan: Plan, loop: Loop) -> None:
 
 def suits_tiles(plan: Plan, product: Contraction) -> bool:
     """Thin and tiny products, and those that are not of real floats, are loops like any other."""
-    roles, machine, dtype = Roles.of(product), plan.machine, DType.of(product.dtype)
+    roles, machine, dtype = Roles.of(product), plan.machine, DType.of(product.dtype).loaded
     return (
         dtype in (FLOAT32, FLOAT64)
         and not roles.is_thin
@@ -120,6 +121,8 @@ def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) ->
         is_widened = is_single and is_long and machine.fp64 and machine.has_fast_fp64
         launch(plan, product.loop("float64" if is_widened else None))
     elif machine.is_gpu:
-        launch_on_gpu(plan, product)
+        launch_on_gpu(plan, product.widened())
+    elif stack := with_few_rows(product.widened(), machine):
+        launch_few_rows(plan, stack)
     else:
-        launch_on_cpu(plan, product, is_loop_invariant)
+        launch_on_cpu(plan, product.widened(), is_loop_invariant)

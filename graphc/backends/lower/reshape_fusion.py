@@ -22,6 +22,7 @@ from graphc.graph import Apply
 from graphc.graph.traversal import ancestors
 from graphc.scalar import Composite
 from graphc.scalar.fused import Reduce
+from graphc.scalar.op import ScalarOp
 from graphc.scalar.type import ScalarVariable
 
 _WORTH_IT, _CHEAP = 1 << 17, 8
@@ -52,7 +53,8 @@ def _renumbered(body: Composite, origins: tuple[int, ...]) -> Composite:
     """Return the body for a domain whose axis ``k`` is a part of the old axis ``origins[k]``."""
     new = dict[ScalarVariable, ScalarVariable]()
     for node in body.nodes:
-        op, operands = node.op, [new.get(x, x) for x in node.inputs]
+        op: ScalarOp = node.op
+        operands = [new.get(x, x) for x in node.inputs]
         if isinstance(op, Reduce):
             axes = tuple(k for k, origin in enumerate(origins) if origin in op.axes)
             op = dataclasses.replace(op, axes=axes)

@@ -32,7 +32,12 @@ def _grid_of(step: Step) -> Grid | None:
     sizes = [size for size in result.shape if size != 1]
     if len(sizes) < 2 or result.memory.nbytes <= _WORTH_TILING:
         return None
-    given = sum(x.nbytes for x in step.reads if x.memory.kind is not Kind.POSITIONS)
+    # A product converts narrow weights as it reads them, so those count as wide.
+    item, read = (
+        result.dtype.itemsize,
+        [x for x in step.reads if x.memory.kind is not Kind.POSITIONS],
+    )
+    given = sum(x.size * max(x.dtype.itemsize, item) for x in read)
     is_whole = result.nbytes == result.memory.nbytes and result.is_dense()
     return (
         Grid(sizes[-2], sizes[-1], result.size, result.memory.place)

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from math import inf, nan
 
-from graphc.backends.ir.dtypes import INT64, UINT64, DType, DTypeKind
-from graphc.backends.ir.kernel.build import at_least, at_most, convert, equal, select, unequal
+from graphc.backends.ir.dtypes import FLOAT32, INT64, UINT32, UINT64, DType, DTypeKind
+from graphc.backends.ir.kernel.build import (
+    at_least,
+    at_most,
+    bitcast,
+    convert,
+    equal,
+    select,
+    unequal,
+)
 from graphc.backends.ir.kernel.nodes import Expression
 from graphc.backends.maths.floats import Constants, absolute, bits, from_bits, like, with_sign
 from graphc.backends.maths.subroutines import outlined, subroutine, while_loop
 
 _SMALLEST_NORMAL_HALF, _OVERFLOWS_HALF = 2.0**-14, 65520.0
+_QUIET_BIT = 1 << 22
 
 
 @subroutine
@@ -48,6 +57,14 @@ def round_to_half(x: Expression) -> Expression:
     power = from_bits(bits(at_least(size, _SMALLEST_NORMAL_HALF)) & bits(like(x, inf)))
     grid = power * Constants(x).HALF_GRID
     return with_sign(select(size >= _OVERFLOWS_HALF, inf, (size + grid) - grid), x)
+
+
+@subroutine
+def round_to_bfloat16(x: Expression) -> Expression:
+    """Round a float32 to the nearest one whose low 16 bits are 0, and ties to the even one."""
+    word = bitcast(x, UINT32)
+    nudged = select(equal(x, x), word + ((word >> 16) & 1) + 0x7FFF, word | _QUIET_BIT)
+    return bitcast(nudged & 0xFFFF0000, FLOAT32)
 
 
 def unpack(size: Expression) -> tuple[Expression, Expression]:

@@ -1,6 +1,6 @@
 """Translates each scalar op into a kernel expression, with NumPy's meaning.
 
-A float16 value is held as a float32 that has been rounded to half precision.
+A float16 or a bfloat16 is held as a float32 that has been rounded to it.
 """
 
 from __future__ import annotations
@@ -147,6 +147,8 @@ def cast(x: Expression, source: DType, target: DType) -> Expression:
     if target is dtypes.FLOAT16:
         wide = x if source is dtypes.FLOAT64 else convert(x, dtypes.FLOAT32)
         return convert(rounding.round_to_half(wide), dtypes.FLOAT32)
+    if target is dtypes.BFLOAT16:
+        return rounding.round_to_bfloat16(convert(x, dtypes.FLOAT32))
     if x.type.dtype.is_float and target.wraps and (target.bits < 32 or target is dtypes.UINT32):
         # NumPy goes through a wider integer, so that a value out of range wraps around.
         x = convert(x, dtypes.INT64 if target is dtypes.UINT32 else dtypes.INT32)

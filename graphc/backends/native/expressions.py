@@ -61,7 +61,7 @@ def _conversion(source: DType, target: DType) -> str:
 
 
 def _stored_as(access: ir.Load) -> ir.ValueType:
-    return access.type.of(dtypes.UINT16) if access.pointer.dtype is dtypes.FLOAT16 else access.type
+    return access.type.of(dtypes.UINT16) if access.pointer.dtype.is_half else access.type
 
 
 class LlvmExpressions:
@@ -115,10 +115,9 @@ class LlvmExpressions:
                 )
             case ir.Load(pointer):
                 loaded = self._load(x)
-                is_half = pointer.dtype is dtypes.FLOAT16
-                return (
-                    self.value(from_half(self.named(loaded, _stored_as(x)))) if is_half else loaded
-                )
+                if not pointer.dtype.is_half:
+                    return loaded
+                return self.value(from_half(self.named(loaded, _stored_as(x)), pointer.dtype))
             case ir.Address():
                 return self.emit(f"ptrtoint ptr {self.address(x)} to i64")
             case ir.Call(called, arguments):
@@ -226,8 +225,8 @@ class LlvmExpressions:
     def store(self, store: ir.Store) -> None:
         target, given = store.target, store.value
         start, held, offsets = self.address(target), _stored_as(target), target.offsets
-        if target.pointer.dtype is dtypes.FLOAT16:
-            given = to_half(self.named(self.value(given), given.type))
+        if target.pointer.dtype.is_half:
+            given = to_half(self.named(self.value(given), given.type), target.pointer.dtype)
         kind, value = llvm_type(held), self.value(given)
         if not isinstance(offsets, ir.Ramp) or target.is_dense:
             hint = f"{store.alignment}, !nontemporal !{{i32 1}}" if store.streams else "1"

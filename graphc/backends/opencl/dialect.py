@@ -14,7 +14,8 @@ from graphc.backends.ir.dtypes import DType, DTypeKind
 from graphc.backends.ir.kernel.nodes import Kernel, Pointer, Space, ValueType
 
 _ELEMENTS = {
-    dtypes.FLOAT16: "half", dtypes.FLOAT32: "float", dtypes.FLOAT64: "double",
+    dtypes.FLOAT16: "half", dtypes.BFLOAT16: "ushort",
+    dtypes.FLOAT32: "float", dtypes.FLOAT64: "double",
     dtypes.INDEX: "long", dtypes.BOOL: "int", dtypes.INT8: "char", dtypes.UINT8: "uchar",
     dtypes.INT16: "short", dtypes.INT32: "int", dtypes.INT64: "long",
     dtypes.UINT16: "ushort", dtypes.UINT32: "uint", dtypes.UINT64: "ulong",
@@ -73,12 +74,16 @@ def element_type(pointer: Pointer) -> str:
 def read(pointer: Pointer, name: str, index: str) -> str:
     if pointer.dtype is dtypes.FLOAT16:
         return f"vload_half(0, {name} + ({index}))"
+    if pointer.dtype is dtypes.BFLOAT16:
+        return f"as_float((uint){name}[{index}] << 16)"
     return f"{name}[{index}]"
 
 
 def write(pointer: Pointer, name: str, index: str, value: str) -> str:
     if pointer.dtype is dtypes.FLOAT16:
         return f"vstore_half({value}, 0, {name} + ({index}));"
+    if pointer.dtype is dtypes.BFLOAT16:
+        value = f"as_uint({value}) >> 16"
     return f"{name}[{index}] = {value};"
 
 
@@ -97,7 +102,7 @@ def _unaligned(pointer: Pointer, kind: ValueType, use: str) -> str:
     """On a CPU, a packed struct is up to twice as fast as ``vloadn``."""
     struct = f"struct __attribute__((packed, may_alias)) unaligned {{ {c_type(kind)} v; }};"
     place = f"(({_QUALIFIERS[pointer.space]} struct unaligned *)p)->v"
-    return "" if pointer.dtype is dtypes.FLOAT16 else f"{struct}\n    {use.format(place)}"
+    return "" if pointer.dtype.is_half else f"{struct}\n    {use.format(place)}"
 
 
 def load(name: str, kind: ValueType, pointer: Pointer) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from graphc.backends.ir.dtypes import BOOL, FLOAT16, INDEX, INT32, UINT32, UINT64, DType, DTypeKind
+from graphc.backends.ir.dtypes import BOOL, INDEX, INT32, UINT32, UINT64, DType, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.printer import needs_brackets
 from graphc.backends.opencl import dialect
@@ -54,7 +54,7 @@ class CExpressions:
 
     def moves_whole(self, x: ir.Load) -> bool:
         """Say whether a dense vector is one access to memory."""
-        return self.is_aligned and x.pointer.dtype is not FLOAT16
+        return self.is_aligned and not x.pointer.dtype.is_half
 
     def helper(
         self, define: Callable[..., str], kind: ir.ValueType, *of: ir.Pointer | ir.ValueType

@@ -12,7 +12,7 @@ from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.patterns import wildcard
 from graphc.opt.rule import exact_rule, rule
-from graphc.scalar.dtypes import complex_dtypes, discrete_dtypes, float_dtypes
+from graphc.scalar.dtypes import complex_dtypes, computed_in, discrete_dtypes, float_dtypes
 from graphc.scalar.op import like
 from graphc.tensor import Elemwise, cast, constant
 from graphc.tensor.known import constant_value
@@ -82,7 +82,7 @@ def expand_power(node: Apply) -> Any:
     power, dtype = constant_value(node.inputs[1]), node.out.dtype
     if power is None or dtype in complex_dtypes or not abs(float(power)) <= _LARGEST_POWER:
         return None
-    x, power = cast(node.inputs[0], "float32" if dtype == "float16" else dtype), float(power)
+    x, power = cast(node.inputs[0], computed_in(dtype)), float(power)
     if 2 * power % 1 or (power < 0 and dtype in discrete_dtypes):
         return None
     if power == 0.5:

@@ -14,6 +14,7 @@ from graphc.graph import Apply, Constant, Op
 from graphc.graph.interpreter import perform_purely
 from graphc.opt.rule import rule
 from graphc.scalar import Cast
+from graphc.scalar.dtypes import kind_of
 from graphc.tensor import Assert, Elemwise, TensorVariable, assert_op, constant
 from graphc.tensor.flow.branching import IfElse, ifelse
 from graphc.tensor.known import constant_value
@@ -60,7 +61,7 @@ def merge_casts(node: Apply[Elemwise]) -> Any:
     first, middle = x.owner.inputs[0].type.numpy_dtype, x.type.numpy_dtype
     rounds = (
         first.kind in "iu"
-        and middle.kind in "fc"
+        and kind_of(middle) in "fc"
         and (first.itemsize == 8 or node.out.type.numpy_dtype.kind in "iu")
     )
     return x.owner.inputs[0] if np.can_cast(first, middle) and not rounds else None

@@ -6,8 +6,6 @@ import functools
 import itertools
 import math
 
-import numpy as np
-
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.log_domain import chain_of, scalar_op_of, working_dtype
@@ -15,6 +13,7 @@ from graphc.opt.patterns import wildcard
 from graphc.opt.rule import exact_rule, rule
 from graphc.opt.rules.stability import is_open_to_guards
 from graphc.scalar import gamma, gammaln, switch
+from graphc.scalar.dtypes import float_limits
 from graphc.scalar.operators import Operators as Value
 from graphc.scalar.special import gamma_ratio, gamma_sign, log_beta, log_gamma_ratio
 from graphc.tensor import TensorVariable as Tensor, cast
@@ -89,6 +88,6 @@ def quotient_of_gammas(node: Apply) -> Tensor | None:
     logarithm = functools.reduce(scalar.add, logarithms)
     extended = functools.reduce(scalar.mul, [*factors, *signs], scalar.exp(logarithm))
     extended = functools.reduce(scalar.true_div, divisors, extended)
-    is_normal = [(abs(x) >= np.finfo(x.dtype).tiny) & (abs(x) < math.inf) for x in node.inputs]
+    is_normal = [(abs(x) >= float_limits(x.dtype).tiny) & (abs(x) < math.inf) for x in node.inputs]
     is_lost = ~(is_normal[0] & is_normal[1]) & (logarithm < math.inf)
     return switch(is_lost, extended, above / switch(is_lost, 1, below))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.opt.extended_range import Analysis
@@ -28,7 +26,7 @@ from graphc.opt.rules.stability import (
     selected,
 )
 from graphc.scalar import switch
-from graphc.scalar.dtypes import float_dtypes
+from graphc.scalar.dtypes import float_dtypes, float_limits
 from graphc.scalar.op import like
 from graphc.tensor import Elemwise, TensorVariable as Tensor, cast, logsumexp, stack
 from graphc.tensor.linalg.determinants import Det, LogOfDet, det
@@ -82,7 +80,7 @@ def _stable_log1p(x: Tensor) -> Tensor | None:
     if found.error is None or found.is_bounded:
         return None
     is_lost, size = found.is_worth_recovering(dtype) | is_large(found.written), found.size(dtype)
-    is_huge = is_lost & (size > like(size, -2 * math.log(np.finfo(dtype).eps)))
+    is_huge = is_lost & (size > like(size, -2 * math.log(float_limits(dtype).eps)))
     weight, exponent, _ = found.parts(dtype)
     plain = switch(is_huge, 0, switch(is_lost, found.value(dtype), found.written))
     return switch(is_huge, _log_where(is_huge, weight) + exponent, log1p(plain))

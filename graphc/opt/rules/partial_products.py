@@ -7,6 +7,7 @@ from graphc.graph import Apply, Variable
 from graphc.graph.variable import applies
 from graphc.opt.patterns import operands_of
 from graphc.opt.rule import rule
+from graphc.scalar.dtypes import computed_in
 from graphc.tensor import DimShuffle, Dot, Elemwise, Gather, Scatter, Subtensor, dot
 from graphc.tensor.creation.filled import FlatIndex, zeros
 from graphc.tensor.creation.ranges import positions
@@ -51,7 +52,7 @@ def pick_from_factors(node: Apply) -> Variable | None:
     is_few = len(indices) == 2 and node.out.ndim == 1 and any(map(_counts_up, indices))
     if not (is_few and product.dtype != "bool" and (factors := _factors(product))):
         return None
-    wide = "float32" if product.dtype == "float16" else product.dtype
+    wide = computed_in(product.dtype)
     return (factors[0][indices[0]].astype(wide) * factors[1].T[indices[1]]).sum(1)
 
 

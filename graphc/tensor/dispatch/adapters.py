@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 import graphc.tensor as T
 from graphc import scalar
 from graphc.graph import Variable
+from graphc.scalar.dtypes import kind_of
 from graphc.tensor.reductions.quantiles import Axes
 from graphc.tensor.shaping.axes import along
 from graphc.tensor.shaping.shapes import as_sizes, normalize_axis, size_at
@@ -144,7 +145,7 @@ def _in_dtype(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _inexact(dtype: Dtype) -> Dtype:
-    if dtype is not None and np.dtype(dtype).kind not in "fc":
+    if dtype is not None and kind_of(np.dtype(dtype)) not in "fc":
         raise TypeError(f"this needs a floating-point dtype, got {np.dtype(dtype)}")
     return dtype
 

@@ -33,7 +33,7 @@ from graphc.tensor.variable import TensorVariable, as_tensor_variable
 if TYPE_CHECKING:
     from graphc.tensor.batch import Batch
 
-ROUNDED_DTYPES = ("float16", "float32", "complex64")
+ROUNDED_DTYPES = ("float16", "bfloat16", "float32", "complex64")
 """In these, a small term that is added straight to a large total is lost."""
 _SMALL_TABLE = 1 << 15
 

@@ -7,6 +7,7 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
+from graphc.scalar.dtypes import float_limits
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
 from graphc.tensor.linalg.orthogonal import svdvals
@@ -83,7 +84,7 @@ def matrix_rank(
     if tol is not None:
         return (values > as_tensor_variable(tol)[..., None]).sum(-1)
     longest = cast(scalar.maximum(size_at(matrix, -2), size_at(matrix, -1)), values.dtype)
-    fraction = np.finfo(values.dtype).eps * longest if rtol is None else rtol
+    fraction = float_limits(values.dtype).eps * longest if rtol is None else rtol
     return (values > fraction * values.max(-1, keepdims=True)).sum(-1)
 
 
@@ -95,7 +96,7 @@ def lstsq(a: TensorLike, b: TensorLike, rcond: float | None = None) -> tuple[Ten
     matrix, sides = as_matrices(a), as_tensor_variable(b)
     matrix = cast(matrix, scalar.dtypes.to_float(matrix.dtype, sides.dtype))
     if rcond is not None and rcond < 0:
-        rcond = float(np.finfo(matrix.dtype).eps)
+        rcond = float(float_limits(matrix.dtype).eps)
     columns = sides[:, None] if sides.ndim == 1 else sides
     x, rank = MatrixPinv(rcond)(matrix) @ columns, matrix_rank(matrix, rtol=rcond)
     residuals = squared_size(columns - matrix @ x).sum(-2)

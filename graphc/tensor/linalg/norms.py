@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphc.scalar.dtypes import discrete_dtypes
+from graphc.scalar.dtypes import discrete_dtypes, half_dtypes
 from graphc.tensor.elemwise import cast
 from graphc.tensor.linalg.orthogonal import svdvals
 from graphc.tensor.linalg.solving import inv
@@ -27,8 +27,8 @@ def vector_norm(
     values, ord = as_tensor_variable(x), _NAMED_ORDERS.get(ord, ord)
     if isinstance(ord, str):
         raise ValueError(f"{ord!r} is not the order of a vector norm")
-    if values.dtype == "float16":  # whose powers overflow
-        return cast(vector_norm(cast(values, "float32"), axis, keepdims, ord), "float16")
+    if values.dtype in half_dtypes:  # whose powers overflow
+        return cast(vector_norm(cast(values, "float32"), axis, keepdims, ord), values.dtype)
     if ord in (None, 2):
         values = cast(values, "float64") if values.dtype in discrete_dtypes else values
         return root_sum_squares(values, axis, keepdims)

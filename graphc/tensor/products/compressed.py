@@ -12,7 +12,7 @@ from graphc import scalar
 from graphc.graph import Apply, Variable, disconnected
 from graphc.graph.op import Shapes, parametrized
 from graphc.graph.size import Size
-from graphc.scalar.dtypes import upcast
+from graphc.scalar.dtypes import half_dtypes, upcast
 from graphc.scalar.holomorphic import is_complex
 from graphc.tensor.elemwise import cast
 from graphc.tensor.host import HostOp, plain
@@ -151,7 +151,7 @@ def _bilinear(op: Callable[..., Tensor], a: Tensor, b: Tensor, pattern: Pattern)
 
 def has_compressed_form(*dtypes: str) -> bool:
     """Say whether the functions below take factors of these dtypes."""
-    return upcast(*dtypes) not in ("bool", "float16")
+    return upcast(*dtypes) not in ("bool", *half_dtypes)
 
 
 def compressed_dot(data: Tensor, pattern: Pattern, format: str, x: Tensor, is_left: bool) -> Tensor:

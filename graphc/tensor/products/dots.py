@@ -55,7 +55,7 @@ class Dot(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         check_inner_sizes(inputs[0].shape, inputs[1].shape)
-        outputs[0][0] = np.asarray(np.matmul(*inputs))
+        outputs[0][0] = np.asarray(np.matmul(*inputs), inputs[0].dtype)
 
     @holomorphic
     def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
@@ -94,7 +94,7 @@ class BatchedDot(Op):
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
         check_inner_sizes(inputs[0].shape, inputs[1].shape)
-        outputs[0][0] = np.matmul(*inputs)
+        outputs[0][0] = np.asarray(np.matmul(*inputs), inputs[0].dtype)
 
     @holomorphic
     def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:

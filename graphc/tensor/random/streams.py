@@ -11,7 +11,7 @@ import numpy as np
 from graphc import scalar
 from graphc.config import config
 from graphc.graph import Variable
-from graphc.scalar.dtypes import dtype_name, upcast
+from graphc.scalar.dtypes import dtype_name, float_limits, upcast
 from graphc.scalar.op import like
 from graphc.tensor.creation.filled import FlatIndex, extent, fill
 from graphc.tensor.creation.ranges import positions
@@ -144,7 +144,7 @@ class RandomStreams:
 
     def _unit(self, sizes: list[Any], dtype: str) -> Any:
         """Draw uniformly from between 0 and 1, never either."""
-        digits = np.finfo(dtype).nmant
+        digits = float_limits(dtype).nmant
         whole = cast(
             self._bits(sizes) >> np.uint8(64 - digits), "int32" if digits < 31 else "int64"
         )

@@ -40,9 +40,12 @@ class Cumulative(Op):
     @staticmethod
     def acc_dtype(dtype: str) -> str:
         """Return the dtype of the running total, which is as wide as that of a sum."""
-        return {"float16": "float32", "float32": "float64", "complex64": "complex128"}.get(
-            dtype, dtype
-        )
+        return {
+            "float16": "float32",
+            "bfloat16": "float32",
+            "float32": "float64",
+            "complex64": "complex128",
+        }.get(dtype, dtype)
 
     def accumulate(self, x: np.ndarray) -> np.ndarray:
         ufunc: Any = self.scalar_op.function

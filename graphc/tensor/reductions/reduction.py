@@ -17,6 +17,7 @@ from graphc.scalar.dtypes import (
     discrete_dtypes,
     dtype_name,
     gradient_dtype,
+    half_dtypes,
     uint_dtypes,
     upcast,
 )
@@ -209,7 +210,11 @@ def _widest(dtype: str) -> str:
     if dtype in discrete_dtypes:
         return "uint64" if dtype in uint_dtypes else "int64"
     return (
-        "complex128" if dtype in complex_dtypes else "float32" if dtype == "float16" else "float64"
+        "complex128"
+        if dtype in complex_dtypes
+        else "float32"
+        if dtype in half_dtypes
+        else "float64"
     )
 
 
@@ -288,7 +293,7 @@ def mean(
     if dtype_name(dtype or x.dtype) in discrete_dtypes:
         x, dtype = cast(x, dtype or x.dtype), "float64"
     dtype = dtype or x.dtype
-    working = "float32" if dtype_name(dtype) == "float16" else scalar.dtypes.to_float(dtype)
+    working = "float32" if dtype_name(dtype) in half_dtypes else scalar.dtypes.to_float(dtype)
     axes = normalize_axes(axis, x.ndim)
     sizes = [size_at(x, position) for position in axes]
     total = sum(x, axes, working, keepdims, acc_dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.scalar.dtypes import discrete_dtypes
+from graphc.scalar.dtypes import discrete_dtypes, half_dtypes
 from graphc.scalar.holomorphic import conjugated
 from graphc.tensor.creation.filled import fill
 from graphc.tensor.dtypes import as_inexact
@@ -36,9 +36,9 @@ def var(
     x, ddof = as_tensor_variable(input), ddof if correction is None else correction
     if isinstance(ddof, bool):
         raise ValueError("the third argument is ddof; pass keepdims by name")
-    if x.dtype == "float16":  # whose squares overflow
+    if x.dtype in half_dtypes:  # whose squares overflow
         spread = var(cast(x, "float32"), axis, ddof, keepdims, corrected)
-        return spread if ddof else cast(spread, "float16")
+        return spread if ddof else cast(spread, x.dtype)
     axes = normalize_axes(axis, x.ndim)
     centred = x - mean(x, axes, keepdims=True)
     squares = squared_size(centred)
@@ -63,7 +63,7 @@ def std(
     """The standard deviation. Where it is 0, so is its gradient."""
     x, ddof = as_tensor_variable(input), ddof if correction is None else correction
     dtype, axes = var(x, axis, ddof).dtype, normalize_axes(axis, x.ndim)
-    x = cast(x, "float32") if x.dtype == "float16" else x
+    x = cast(x, "float32") if x.dtype in half_dtypes else x
     centred = x - mean(x, axes, keepdims=True)
     if corrected:
         centred = centred - mean(centred, axes, keepdims=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphc import scalar
-from graphc.scalar.dtypes import to_float
+from graphc.scalar.dtypes import half_dtypes, to_float
 from graphc.scalar.fused import identity_of
 from graphc.tensor.creation.filled import ones
 from graphc.tensor.flow.checks import Assert
@@ -34,7 +34,7 @@ def pool(
     x = as_tensor_variable(input)
     if x.ndim < rank:
         raise TypeError(f"pooling over {rank} axes needs as many dimensions, got {x.type}")
-    if x.dtype == "float16":  # the sums of overlapping windows' gradients need the width too
+    if x.dtype in half_dtypes:  # the sums of overlapping windows' gradients need the width too
         return pool(rank, x.astype("float32"), ws, ignore_border, stride, pad, mode).astype(x.dtype)
     if mode not in _MODES:
         raise ValueError(f"the mode is one of {', '.join(_MODES)}; got {mode!r}")
