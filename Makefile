@@ -6,11 +6,13 @@ PYTHON ?= python3
 BIN = .venv/$(1)/bin
 endif
 WORKERS ?= auto
+# Many tests start an interpreter, which would otherwise compile all of graphc again.
+unexport PYTHONDONTWRITEBYTECODE
 # The tests that hold on any device. Flushing subnormals is a hint, which a driver may ignore.
 CONFORMANCE = tests/gpu/test_kernels.py tests/gpu/test_calls.py tests/gpu/test_merging.py tests/opencl \
 	tests/backends/maths tests/backends/lower/test_planners.py -k "not ([native or oclgrind or flushes)"
 
-.PHONY: demo test test-fast gpu intel wheels wine qemu minimums lint docs pymc clients bench conformance
+.PHONY: demo test test-fast test-long gpu intel wheels wine qemu minimums lint docs pymc clients bench conformance
 
 # Each target has a virtual environment of its own, with the extra of the same name.
 .venv/%/installed: pyproject.toml
@@ -28,7 +30,11 @@ demo: runtime-demo
 	$(call BIN,demo)/python examples/demo.py
 
 test: runtime-test
-	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not long"
+
+# The fuzzers, and the tests of very large graphs and of crowds of processes.
+test-long: runtime-test
+	$(call BIN,test)/pytest --numprocesses $(WORKERS) --dist worksteal -m long
 
 # The tests that look at one part at a time, and start no other process.
 test-fast: runtime-test
@@ -64,7 +70,7 @@ wine qemu: .venv/platforms/installed
 # The oldest release of each dependency that pyproject.toml allows, without the longest tests.
 minimums: .venv/minimums/installed
 	$(call BIN,minimums)/pytest --numprocesses $(WORKERS) --dist worksteal \
-		-k "not (chain or crowd or flat or browser or example or fuzzing or wide_vectors)"
+		-m "not long" -k "not (chain or flat or browser or example or wide_vectors)"
 
 lint: .venv/lint/installed
 	$(call BIN,lint)/ruff check .

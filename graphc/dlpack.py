@@ -9,8 +9,9 @@ import ctypes
 from dataclasses import dataclass
 from typing import Protocol
 
-import ml_dtypes
 import numpy as np
+
+from graphc.bfloat import bfloat16, is_bfloat16
 
 _UNSIGNED, _BFLOAT = 1, 4
 _TENSOR_STARTS = {b"dltensor": 0, b"dltensor_versioned": 32}
@@ -64,12 +65,12 @@ class _Relabelled:
 
 def from_dlpack(tensor: SupportsDLPack) -> np.ndarray:
     """Return a NumPy array that shares the memory of another library's tensor on the host."""
-    array = np.from_dlpack(given := _Relabelled(tensor, _BFLOAT, _UNSIGNED))
-    return array.view(ml_dtypes.bfloat16) if given.is_changed else array
+    array = np.from_dlpack(given := _Relabelled(tensor, _BFLOAT, _UNSIGNED))  # type: ignore[arg-type]
+    return array.view(bfloat16()) if given.is_changed else array
 
 
 def to_dlpack(array: np.ndarray) -> SupportsDLPack:
     """Return what another library's ``from_dlpack`` takes for an array, which may be of bfloat16."""
-    if array.dtype != ml_dtypes.bfloat16:
+    if not is_bfloat16(array.dtype):
         return array  # type: ignore[return-value]
     return _Relabelled(array.view("uint16"), _UNSIGNED, _BFLOAT)  # type: ignore[arg-type]

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from graphc.bfloat import bfloat16
 from graphc.control import OrderedUpdates
 from graphc.errors import ArchiveError, DeviceError
 from graphc.files import replacing
 from graphc.graph import Apply, nesting, stable
-from graphc.scalar.dtypes import BFLOAT16, kind_of
+from graphc.scalar.dtypes import kind_of
 from graphc.tensor.indexing.slicing import Slice
 
 FORMAT_VERSION = 1
@@ -142,7 +143,7 @@ class _Decoder:
                 raise ValueError(f"an array of shape {shape} does not match its file's size")
             member.seek(0)
             array = np.lib.format.read_array(member, allow_pickle=False)
-            return array.view(BFLOAT16) if is_bfloat16 else array
+            return array.view(bfloat16()) if is_bfloat16 else array
 
     def decode(self, value: Any) -> Any:
         if not isinstance(value, dict):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import ml_dtypes  # noqa: F401  (so that NumPy knows bfloat16 by its name)
 import pytest
 
 import graphc

@@ -31,6 +31,7 @@ def test_updates_are_refused():
         sum_rows(graphc.function([X], LOSS, updates={W: W * 2}), da.ones((4, 100)))
 
 
+@pytest.mark.long
 def test_data_larger_than_a_worker_while_one_is_killed():
     f = graphc.function([X], [LOSS, graphc.grad(LOSS, W)])
     data = da.random.default_rng(0).random((800_000, 100), chunks=(10_000, 100))

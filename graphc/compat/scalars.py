@@ -13,7 +13,9 @@ from graphc.scalar.dtypes import all_dtypes, complex_dtypes, to_float, upcast
 from graphc.scalar.op import Dtypes
 
 Scalar = get_scalar_type = ScalarType
-globals().update({name: ScalarType(name) for name in all_dtypes if name != "bool"})
+globals().update(
+    {name: ScalarType(name) for name in all_dtypes if name not in ("bool", "bfloat16")}
+)
 
 
 def upcast_out(*types: Any) -> list[Any]:

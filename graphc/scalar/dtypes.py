@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphc.bfloat import bfloat16, is_bfloat16
 from graphc.config import config
 
 int_dtypes = ["int8", "int16", "int32", "int64"]
@@ -21,9 +21,9 @@ discrete_dtypes = ["bool", *integer_dtypes]
 continuous_dtypes = float_dtypes + complex_dtypes
 all_dtypes = discrete_dtypes + continuous_dtypes
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-"""NumPy does not know it for a float: its ``kind`` is ``"V"``, and ``np.finfo`` refuses it."""
-_NAMES: dict[Any, str] = {key: name for name in all_dtypes for key in (name, np.dtype(name))}
+_NAMES: dict[Any, str] = {
+    key: name for name in all_dtypes if name != "bfloat16" for key in (name, np.dtype(name))
+}
 
 
 def dtype_name(dtype: Any) -> str:
@@ -33,7 +33,8 @@ def dtype_name(dtype: Any) -> str:
     if dtype in _NAMES:
         return _NAMES[dtype]
     try:
-        return _NAMES[np.dtype(dtype).name]
+        name = dtype if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype).name
+        return bfloat16().name if name == "bfloat16" else _NAMES[name]
     except (KeyError, TypeError):
         raise TypeError(
             f"unsupported dtype {dtype!r}; use one of {', '.join(all_dtypes)}"
@@ -63,11 +64,16 @@ def to_float(*dtypes: str) -> str:
 
 def kind_of(dtype: np.dtype) -> str:
     """Return NumPy's letter for a dtype's kind, which is ``"f"`` for bfloat16 too."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return "f" if is_bfloat16(dtype) else dtype.kind
 
 
 def float_limits(dtype: DTypeLike) -> np.finfo:
-    return ml_dtypes.finfo(np.dtype(dtype))
+    """Like ``np.finfo``, which refuses bfloat16."""
+    if not is_bfloat16(dtype := np.dtype(dtype)):
+        return np.finfo(dtype)  # type: ignore[arg-type]
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def computed_in(dtype: str) -> str:

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from graphc.config import config
 from graphc.graph import Variable
-from graphc.scalar.dtypes import BFLOAT16, discrete_dtypes, dtype_name, float_limits, upcast
+from graphc.scalar.dtypes import discrete_dtypes, dtype_name, float_limits, upcast
 from graphc.tensor.elemwise import cast
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 
@@ -50,9 +50,9 @@ def isdtype(dtype: DTypeLike, kind: str | tuple[str, ...]) -> bool:
     """Whether a dtype is the named one, or of a kind such as "integral" or "real floating"."""
     kinds = kind if isinstance(kind, tuple) else (kind,)
     named = tuple(np.dtype(k) if k in np.sctypeDict and k != "bool" else k for k in kinds)
-    if (own := np.dtype(dtype_name(dtype))) == BFLOAT16:
+    if (own := dtype_name(dtype)) == "bfloat16":
         return not {"bfloat16", "real floating", "numeric"}.isdisjoint(kinds)
-    return np.isdtype(own, tuple(k for k in named if str(k) != "bfloat16"))
+    return np.isdtype(np.dtype(own), tuple(k for k in named if str(k) != "bfloat16"))
 
 
 def finfo(dtype: TensorVariable | DTypeLike) -> np.finfo:

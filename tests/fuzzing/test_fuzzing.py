@@ -16,6 +16,7 @@ from graphc.opt import pipeline, rule, unregister
 from tests.fuzzing import formulas, loops, products, slices
 from tests.fuzzing.graphs import SIZES, compare, random_case
 
+pytestmark = pytest.mark.long
 SEEDED = settings(
     derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

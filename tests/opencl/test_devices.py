@@ -38,6 +38,7 @@ def test_a_missing_device_is_an_error_when_it_is_asked_for():
 
 
 @pytest.mark.parametrize("mode", ["NATIVE", "OPENCL"])
+@pytest.mark.long
 def test_the_cache_spares_builds_and_survives_a_crowd_and_damage(mode, python, tmp_path):
     flags = f"cache_dir={tmp_path / 'cache'},mode={mode}"
     crowd = [

@@ -111,3 +111,13 @@ def test_dlpack_carries_it_both_ways():
     x = like(value)
     assert_array_equal(graphc.function([x], x + x)(tensor), value + value)
     assert graphc.from_dlpack(np.ones(2, "uint16")).dtype == "uint16"
+
+
+def test_its_package_is_imported_only_when_it_is_named(python):
+    python("""
+import sys, numpy as np, graphc, graphc.compat, graphc.saving, graphc.tensor as T
+x = T.fvector()
+graphc.function([x], T.exp(x))(np.ones(99, "float32"))
+assert "ml_dtypes" not in sys.modules
+assert graphc.function([x], x.astype("bfloat16"))([1.5]).dtype.name == "bfloat16"
+""")

@@ -6,8 +6,9 @@ import enum
 import functools
 from dataclasses import dataclass
 
-import ml_dtypes  # noqa: F401  (it gives NumPy the name bfloat16)
 import numpy as np
+
+from graphc.bfloat import bfloat16
 
 
 class DTypeKind(enum.IntEnum):  # a plain Enum hashes in Python
@@ -26,12 +27,13 @@ class DType:
 
     def __post_init__(self) -> None:
         _KNOWN[self.name] = self
-        _KNOWN.setdefault(self.numpy, self)
+        if self.name != "bfloat16":  # which NumPy does not know yet
+            _KNOWN.setdefault(self.numpy, self)
         _KNOWN.setdefault((self.kind, self.bits), self)
 
     @staticmethod
     def of(dtype: str | np.dtype) -> DType:
-        return _KNOWN[dtype]
+        return _KNOWN.get(dtype) or _KNOWN[str(dtype)]
 
     @staticmethod
     def sized(kind: DTypeKind, bits: int) -> DType:
@@ -53,6 +55,8 @@ class DType:
 
     @functools.cached_property
     def numpy(self) -> np.dtype:
+        if self.name == "bfloat16":
+            return bfloat16()
         return np.dtype("int64" if self.name == "index" else self.name)
 
     @property

@@ -9,6 +9,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import cast
 
 from graphc.backends.ir.contraction import Contraction
 from graphc.backends.ir.loop import Loop
@@ -161,7 +162,7 @@ class _Fuser:
             makers = [*filter(self.is_elementwise, self.makers(step))]
             if not self.is_fusible(step):
                 makers = [x for x in makers if _widens(x.loop)]
-            step = functools.reduce(self.take_prologue, makers, step)
+            step = functools.reduce(self.take_prologue, makers, cast(Compute, step))
         self.done.append(step)
 
 

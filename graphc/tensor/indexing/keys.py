@@ -65,9 +65,9 @@ def _expand(x: Any, key: Any) -> list[Any]:
     for entry in given:
         if entry is Ellipsis:
             entries += [slice(None)] * (x.ndim - used)
-        elif isinstance(entry, TensorVariable) and entry in masks:
+        elif isinstance(entry, Variable) and entry in masks:
             first = sum(e is not None for e in entries)
-            entries += mask_indices(entry, sizes_of(x)[first:])
+            entries += mask_indices(as_tensor_variable(entry), sizes_of(x)[first:])
         else:
             entries.append(entry)
     return entries
