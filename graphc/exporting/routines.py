@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,6 @@ from graphc.backends.driver.standalone import record
 from graphc.backends.ir.program.failures import Failure, NeedsHost, Raise
 from graphc.backends.ir.program.steps import HostCall, Program, all_steps
 from graphc.backends.ir.routine import Case, Routine, Status
-from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.free_sizes import FreeSizes, Shape, blank_words
 from graphc.backends.lower.partition import Partition
 from graphc.backends.lower.segments import lower
@@ -70,8 +70,8 @@ def _refusal(found: NeedsHost) -> NeedsPythonError:
 
 def _stand_in(example: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Return a dense array of a shape. Only if that is the example's may it be read."""
-    strides = [n * example.itemsize for n in dense_strides(shape)]
-    return np.lib.stride_tricks.as_strided(example, shape, strides, writeable=False)  # type: ignore[arg-type]
+    strides = [example.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return np.lib.stride_tricks.as_strided(example, shape, strides, writeable=False)
 
 
 class Compiled:

@@ -63,6 +63,14 @@ def test_a_free_axis_takes_each_of_its_sizes(name, rng):
         entry.shapes(302)
 
 
+def test_a_free_size_may_be_zero():
+    x = T.dmatrix()
+    f = graphc.function([x], [x.sum(1), 2 * x.T])
+    entry = graphc.entry_point(f, [np.ones((3, 2))], free_axes={x: {1: "n"}}, sizes={"n": range(3)})
+    for n in range(3):
+        assert_same(f, entry, [np.ones((3, n))], [n])
+
+
 def test_by_default_any_size_up_to_the_limit_is_served(rng):
     x, y = T.dvectors("x", "y")
     f = graphc.function([x, y], [x * y, (x - y).sum()])

@@ -13,7 +13,7 @@ from graphc.backends.schedule import cpu
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
-from tests.fuzzing import formulas, loops, products, slices
+from tests.fuzzing import entry_points, formulas, loops, products, slices
 from tests.fuzzing.graphs import SIZES, compare, random_case
 
 pytestmark = pytest.mark.long
@@ -57,6 +57,10 @@ def test_products_and_their_neighbours_agree_with_the_reference(mode, schedule, 
     with graphc.change_flags({"opencl.schedule": schedule}):
         for seed in seeds:
             products.compare(seed, mode or products.on_device())
+
+
+def test_entry_points_agree_with_their_functions():
+    assert sum(map(entry_points.compare, range(25, 45))) > 20
 
 
 def test_writes_to_slices_on_a_gpu_agree_with_the_reference():
