@@ -112,7 +112,11 @@ class _Fuser:
         machine = self.plan.machine
         if (len(fused.views) + 1) * _OPERAND_BYTES > machine.argument_bytes:
             return False
-        return machine.is_gpu or by_vectors(stack_of(fused.widened(), machine))
+        if machine.is_gpu:
+            return True
+        # A factor that repeats one row is no longer a matrix, once it is not stored.
+        stack = stack_of(fused.widened(), machine)
+        return not stack.roles.is_thin and by_vectors(stack)
 
     def makers(self, reader: Step) -> Iterator[Compute]:
         """Yield the loops that feed a step, and could as well run just before it."""

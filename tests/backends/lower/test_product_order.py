@@ -85,3 +85,8 @@ def test_einsum_under_vmap():
     x = T.dtensor3()
     y = graphc.vmap(lambda row: T.einsum("ij,jk,kl", a[0], row, c[0]))(x)
     np.testing.assert_allclose(y.eval({x: b}), a[0] @ b @ c[0])
+
+
+def test_a_factor_that_repeats_one_row():
+    a, b, x = rng.normal(size=(70, 3)), rng.normal(size=(3, 70)), rng.normal(size=(70, 80))
+    multiplications(lambda a, b, x: graphc.grad((b.T @ a.T @ x).sum(), a), a, b, x)
