@@ -99,7 +99,7 @@ def load(folder):
     return arrays, json.loads(Path(folder, "config.json").read_text())
 
 
-def save_tiny_model(folder, width=16, layers=2):
+def save_random_model(folder, width=16, layers=2):
     shapes = {"wte.weight": (50, width), "wpe.weight": (32, width)}
     sizes = {"ln_1": [1], "attn.c_attn": [1, 3], "attn.c_proj": [1, 1]}
     sizes |= {"ln_2": [1], "mlp.c_fc": [1, 4], "mlp.c_proj": [4, 1]}
@@ -146,5 +146,5 @@ if __name__ == "__main__" and sys.argv[1:]:
     print(tokenizer.decode(continued(*load(folder), tokenizer.encode(prompt).ids)))
 elif __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        save_tiny_model(folder)
+        save_random_model(folder)
         print(continued(*load(folder), [3, 1, 4, 1, 5]))
