@@ -191,14 +191,17 @@ def _read_flags() -> dict[str, str]:
 
 
 def _spelt(name: str) -> str:
-    """A name may be in any case, as in ``floatx``. One that is nearly a setting's gets a warning."""
+    """A name may be in any case, as in ``floatx``. One that is nearly a setting's is refused."""
     spelling = {setting.name.lower(): setting.name for setting in config.settings()}
-    if name.lower() in spelling:
-        return spelling[name.lower()]
-    for near in difflib.get_close_matches(name.lower(), spelling, n=1, cutoff=0.82):
+    if (lower := name.lower()) in spelling:
+        return spelling[lower]
+    shuffled = [known for known in spelling if sorted(known) == sorted(lower)]
+    for near in shuffled or difflib.get_close_matches(lower, spelling, n=1, cutoff=0.8):
         if spelling[near] not in _IGNORED:
-            message = f"Theano's flag {name!r} is ignored; did you mean {spelling[near]!r}?"
-            warnings.warn(message, stacklevel=2)
+            raise ValueError(
+                f"in THEANO_FLAGS or .theanorc, there is no flag {name!r}; "
+                f"did you mean {spelling[near]!r}?"
+            )
     return name
 
 

@@ -85,12 +85,14 @@ def _listed(items: Any) -> list[Any]:
 
 def _entries(items: object) -> list[Any]:
     """List the sequences, outputs or non-sequences. Each is a tensor, or a nesting of them."""
-    return [items] if is_record(items) else [tensor_or_nest(item) for item in _listed(items)]
+    return [tensor_or_nest(item) for item in _listed(items)]
 
 
 def _with_taps(entry: object, key: str) -> tuple[object, list[int]]:
     """Take apart a dict of ``key`` and ``taps``. Any other dict holds tensors."""
-    if isinstance(entry, Mapping) and entry.keys() <= {key, "taps"}:
+    if isinstance(entry, Mapping) and (
+        entry.keys() <= (own := {key, "taps"}) or own <= entry.keys()
+    ):
         return tensor_or_nest(entry.get(key)), _listed(entry.get("taps"))
     return entry, []
 
@@ -282,6 +284,7 @@ def scan(
 
     A sequence, an output or a non-sequence is a tensor, or a dict, tuple or dataclass of tensors.
     ``fn`` gets such a value nested as it was given, and the results are nested in the same way.
+    A list of tensors of equal rank is stacked into one, so use a tuple to keep them apart.
 
     Args:
         fn: A Python function that builds one step. It is called once, with an element of each

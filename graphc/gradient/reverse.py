@@ -287,7 +287,9 @@ def _gradients(
             )
     live = {y: g for y, g in seeds.items() if not is_disconnected(g)}
     fitting: set[Variable] = set()
-    blockers = leaves(constants) if parts_of(constants) else list(constants or ())
+    # A dict whose keys are variables, such as one of updates, stands for its keys.
+    is_nested = any(not isinstance(key, Variable) for key in parts_of(constants) or ())
+    blockers = leaves(constants) if is_nested else list(constants or ())
     found = backpropagate(live, variables, blockers, settled, fitting)
     # The check reads a variable's shape, and must not give a function of ``Lop`` one more input.
     at_hand = set(variables if has_cost else ancestors(found))

@@ -60,6 +60,13 @@ def scope_of(x: Variable) -> tuple[str, ...]:
     return tuple(printable(frame[2]) for frame in (trace[0] if trace else ()) if frame[0] == _SCOPE)
 
 
+def function_of(x: Variable) -> str:
+    """Name the user's function that built a variable. Code outside a named function gives ``""``."""
+    trace = getattr(x.tag, "trace", None)
+    name = trace[0][-1][2] if trace and trace[0] else ""
+    return name if name.isidentifier() else ""
+
+
 def user_trace() -> Trace:
     """Return the open scopes and the innermost caller outside graphc, in the form of ``tag.trace``."""
     if (booked := _BOOKED.get()) == []:

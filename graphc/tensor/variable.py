@@ -84,9 +84,17 @@ def _is_array_literal(x: object) -> bool:
     )
 
 
+def _is_stack(x: object) -> bool:
+    if not isinstance(x, list):
+        return False
+    rows = [item.type if isinstance(item, Variable) else item for item in x]
+    are_arrays = all(isinstance(row, (TensorType, np.ndarray)) for row in rows)
+    return are_arrays and len({row.ndim for row in rows}) == 1
+
+
 def tensor_or_nest(x: object) -> object:
-    """Tell an array that is written out, such as ``[1, 2]`` or a list of scalars, from a nesting."""
-    return as_tensor_variable(x) if _is_array_literal(x) else x
+    """Tell a nesting from one array: numbers in brackets, or a list of arrays of equal rank."""
+    return as_tensor_variable(x) if _is_array_literal(x) or _is_stack(x) else x
 
 
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Any:

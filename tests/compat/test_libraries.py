@@ -1,13 +1,13 @@
 """What Lasagne and Blocks ask of Theano, beyond its documented interface."""
 
+import pytest
+
 SCRIPT = """
-import io, pickle, warnings
+import io, pickle
 import numpy as np
 import graphc.compat
 graphc.compat.install()
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    import theano
+import theano
 import theano.tensor as T
 from theano.compile import ProfileStats
 from theano.scan_module.scan_op import Scan
@@ -15,8 +15,6 @@ from theano.tensor.shared_randomstreams import RandomStateSharedVariable, Random
 from theano.tensor.signal.pool import pool_2d
 
 assert theano.config.floatX == "float32"
-(warning,) = [str(x.message) for x in caught if "flag" in str(x.message)]
-assert "'devcie' is ignored; did you mean 'device'" in warning
 
 w = theano.shared(np.ones(2))
 assert isinstance(RandomStreams(0).normal(()).rng, RandomStateSharedVariable)
@@ -46,5 +44,19 @@ assert pool_2d(np.eye(2), (2, 2), True, pad=None, mode="sum").eval().tolist() ==
 """
 
 
-def test_their_needs_and_misspelt_flags(python):
-    python(SCRIPT, THEANO_FLAGS="floatx=float32,devcie=cpu,optimizer_requiring=x,odd.name=1")
+def test_their_needs_and_flags_in_any_case(python):
+    python(SCRIPT, THEANO_FLAGS="floatx=float32,optimizer_requiring=x,odd.name=1")
+
+
+@pytest.mark.parametrize(("given", "meant"), [("mdoe", "mode"), ("float", "floatX")])
+def test_a_misspelt_flag_is_refused(python, given, meant):
+    script = """
+import graphc.compat
+try:
+    graphc.compat.install()
+    import theano
+except ValueError as error:
+    print(error)
+"""
+    printed = python(script, THEANO_FLAGS=f"{given}=1")
+    assert f"no flag {given!r}; did you mean {meant!r}?" in printed

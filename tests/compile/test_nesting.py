@@ -123,6 +123,34 @@ def test_a_list_of_numbers_or_scalars_is_still_an_array():
     assert graphc.ifelse(a, [[1, 2]], [[3, 4]])[0].eval({a: 0}).tolist() == [3, 4]
 
 
+@pytest.mark.parametrize("row", [W, T.constant(W), graphc.shared(W)])
+def test_a_list_of_arrays_of_equal_rank_is_stacked_as_in_theano(row):
+    def values(y):
+        return function([], y)().tolist()
+
+    rows = [row, 2 * row]
+    assert values(graphc.scan(lambda x: x * 2, [rows])[0]) == [[2, 4], [4, 8]]
+    assert values(graphc.scan(T.add, None, {"initial": rows, "taps": [-2, -1]}, n_steps=1)[0]) == [
+        [3, 6]
+    ]
+    assert values(graphc.scan(lambda i, table: table[i], T.arange(1, 2), None, [rows])[0]) == [
+        [2, 4]
+    ]
+    assert values(graphc.ifelse(0, [T.zeros((2, 2))], [rows])[0]) == [[1, 2], [2, 4]]
+
+
+def test_containers_that_theano_takes_keep_their_meaning():
+    a, b = T.dscalars("a", "b")
+    pairs, _ = graphc.scan(lambda p, q: Pair(p + q, q), None, Pair(a, b), n_steps=2)
+    assert function([a, b], pairs[0])(1, 2).tolist() == [3, 5]
+    doubled, _ = graphc.scan(
+        lambda p: 2 * p, None, {"initial": a, "taps": [-1], "inplace": True}, n_steps=2
+    )
+    assert doubled.eval({a: 1}).tolist() == [2, 4]
+    square = a**2
+    assert graphc.grad(square * a, a, consider_constant={square: b}).eval({a: 3}) == 9
+
+
 def test_other_nesting_is_refused():
     a = T.dscalar()
     with pytest.raises(ValueError, match="output 0 of the step function: expected a dict"):

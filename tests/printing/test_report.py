@@ -207,6 +207,21 @@ def test_scopes_are_folded_with_their_gradients_and_times(layered):
     assert rows[0][2] == "block 0" and float(rows[0][0]) > 0 < float(rows[0][1])
 
 
+@pytest.mark.parametrize(("depth", "names"), [(2, set()), (70, {"project", "activate"})])
+def test_a_large_graph_without_scopes_is_folded_by_function(depth, names):
+    def project(h):
+        return h @ h
+
+    def activate(h):
+        return T.tanh(h)
+
+    h = T.dmatrix("x")
+    for _ in range(depth):
+        h = activate(project(h))
+    cards = final_scene(contents_of(h))["cards"]
+    assert {card["name"] for card in cards if card["kind"] == "scope"} == names
+
+
 def test_a_card_names_only_what_is_drawn_and_a_copy_is_no_view(layered):
     scenes = contents_of(layered)["scenes"]
     for scene in scenes:

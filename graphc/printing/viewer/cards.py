@@ -10,7 +10,7 @@ import numpy as np
 from graphc.compile.shapes import Shapes
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Apply, Constant, SharedVariable, Variable
-from graphc.graph.trace import Site, line_of, printable, scope_of
+from graphc.graph.trace import Site, function_of, line_of, printable, scope_of
 from graphc.printing.notation import Formula, composite_of, number, wrapped
 from graphc.printing.viewer.formulas import WIDTH, lines_of, title_of
 from graphc.printing.viewer.names import Names
@@ -43,6 +43,8 @@ class Card:
     reads: list[int] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
     scope: tuple[str, ...] = ()
+    function: str = ""
+    """The user's function that built it."""
     is_gradient: bool = False
     inner: dict[str, int] = field(default_factory=dict)
     """The scene of each graph that it holds, by caption."""
@@ -160,6 +162,7 @@ class Dealer:
             reads=self._reads(node.inputs),
             origins=_origins(node.outputs[0]),
             scope=scope_of(node.outputs[0]),
+            function=function_of(node.outputs[0]),
             is_gradient=Site.of(getattr(node.outputs[0].tag, "trace", None)).is_gradient,
         )
         card.notes = [f"overwrites {operands[k].text}" for (k,) in node.op.destroy_map.values()]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from graphc.graph.trace import NO_SCOPE
 from graphc.printing.viewer.cards import Card
+from graphc.printing.viewer.layout import LARGEST_UNCUT
 
 _MOST_TAGS = 4
 """Of more inputs or outputs than that, only the first is drawn beside the scopes."""
@@ -18,6 +19,13 @@ AddScene = Callable[[Sequence[Card]], int]
 
 def _in_sight(tags: list[int]) -> list[int]:
     return tags if len(tags) <= _MOST_TAGS else tags[:1]
+
+
+def scoped_by_function(cards: Sequence[Card]) -> Sequence[Card]:
+    """In a graph that has no scopes and would fill several sheets, each function is a scope."""
+    if len(cards) <= LARGEST_UNCUT or any(card.scope for card in cards):
+        return cards
+    return [replace(card, scope=(card.function,)) if card.function else card for card in cards]
 
 
 def _groups(cards: Sequence[Card]) -> dict[int, str]:

@@ -15,7 +15,7 @@ _LETTER, _SMALL_LETTER, _LINE, _PADDING, _TAG_HEIGHT = 7.9, 6.7, 18, 12, 24
 _FIGURE_LETTERS, _PREVIEW_HEIGHT, _SHEET_GAP = 15, 132, 110
 _PIXELS_PER_INCH = 72
 
-_LARGEST_UNCUT, _CARDS_A_SHEET = 120, 40
+LARGEST_UNCUT, _CARDS_A_SHEET = 120, 40
 """One layered drawing of thousands of nodes is a thread beside a bundle of long edges, and takes
 minutes. So a large graph is cut into sheets, on which a tag stands for a value from another."""
 _SCREEN_ASPECT = 1.5
@@ -137,7 +137,7 @@ class Layout:
         sheets = []
         for caption, part in parts.items():
             members = [k for k in part if cards[k].formula or cards[k].reads] or part
-            count = 1 if len(members) <= _LARGEST_UNCUT else -(-len(members) // _CARDS_A_SHEET)
+            count = 1 if len(members) <= LARGEST_UNCUT else -(-len(members) // _CARDS_A_SHEET)
             for k in range(count):
                 label = f"{caption} {k + 1} of {count}".strip() if count > 1 else caption
                 share = members[k * len(members) // count : (k + 1) * len(members) // count]

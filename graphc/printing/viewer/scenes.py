@@ -16,7 +16,7 @@ from graphc.graph import Apply, FunctionGraph, Variable
 from graphc.graph.traversal import ancestors, toposort
 from graphc.printing.notation import Formula
 from graphc.printing.viewer.cards import Card, Dealer
-from graphc.printing.viewer.folding import folded
+from graphc.printing.viewer.folding import folded, scoped_by_function
 from graphc.printing.viewer.layout import Layout
 from graphc.printing.viewer.names import Names
 from graphc.tensor import Reshape
@@ -58,7 +58,7 @@ class Scenes:
 
     def add_folded(self, cards: Sequence[Card]) -> int:
         """Add a scene in which each scope is one card, and a scene for each of those."""
-        return self.add(folded(cards, self.add))
+        return self.add(folded(scoped_by_function(cards), self.add))
 
     def add(self, cards: Sequence[Card], parts: dict[str, range] | None = None) -> int:
         sheets = self.layout.sheets(cards, parts or {"": range(len(cards))})

@@ -74,6 +74,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     """Choose one of two values by a scalar. The branch that is not taken does not run.
 
     A branch is a variable, or a list, tuple, dict or dataclass of them; both are nested alike.
+    In a list or a tuple, an item that is a list of tensors of equal rank is stacked into one.
     """
     if parts_of(then_branch) is None:
         return IfElse(1)(condition, then_branch, else_branch)
