@@ -90,7 +90,7 @@ PARTLY = [
             "LAPACK",
         ],
     ),
-    ("Eigh", ["up to order 8", SAME, SAME, "LAPACK"]),
+    ("Eigh Eigenvalues", ["up to order 8", SAME, SAME, "LAPACK"]),
     (
         "SVD",
         [

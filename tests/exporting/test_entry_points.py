@@ -200,3 +200,11 @@ def test_scipy_calls_it():
     assert_allclose(*(ndimage.generic_filter(image, each, 3) for each in (window, np.std)))
     with pytest.raises(TypeError, match="one float64 number"):
         callable_for([v], v, [np.ones(3)])
+
+
+def test_rows_of_any_length_are_sorted(rng):
+    x = T.dvector("x")
+    f = graphc.function([x], [T.sort(x), T.argsort(x)])
+    entry = graphc.entry_point(f, [np.zeros(8)], free_axes={"x": {0: "n"}})
+    for n in (1, 33, 5003):
+        assert_same(f, entry, [rng.normal(size=n).round(1)], [n])

@@ -169,3 +169,12 @@ def test_scaled_bessel_functions_of_huge_arguments():
     )
     expected = [scipy.special.i0e(at), scipy.special.i1e(at), scipy.special.k1e(abs(at))]
     np.testing.assert_allclose(f(at), expected, 1e-14)
+
+
+def test_a_polynomial_of_any_degree(rng):
+    p, x = T.dvectors("p", "x")
+    f = graphc.function([p, x], T.polyval(p, x))
+    for count in (0, 1, 2, 12, 13):
+        values = rng.normal(size=count), rng.normal(size=5)
+        np.testing.assert_allclose(f(*values), np.polyval(*values), 1e-12)
+    np.testing.assert_array_equal(f([1, 2], [np.inf, -np.inf]), [np.inf, -np.inf])

@@ -100,6 +100,8 @@ class Plan:
         """What a kernel that is added raises if it faults."""
         self.is_repeated = False
         """Whether the steps are in a loop."""
+        self.is_for_c = False
+        """Of the outermost plan: whether its steps must run with no Python."""
 
     def inner(self, is_repeated: bool) -> Plan:
         plan = Plan(self.machines, self.node, self.place)

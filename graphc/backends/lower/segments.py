@@ -166,7 +166,7 @@ def lower(
         else argument_view(sizes, position, given, x.type.shape)
         for position, (x, given) in enumerate(zip(segment.inputs, arguments))
     )
-    views = dict[Variable, View](zip(segment.inputs, parameters))
+    views, plan.is_for_c = dict[Variable, View](zip(segment.inputs, parameters)), is_for_c
     try:
         _GraphPlanner(partition, is_for_c).plan_nodes(plan, segment.nodes, views)
     except NeedsHost as refusal:

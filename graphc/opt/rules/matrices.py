@@ -10,6 +10,7 @@ from graphc.opt.rule import rule
 from graphc.tensor import BatchedDot, DimShuffle, Dot, TensorVariable, constant, reshape
 from graphc.tensor.linalg.bases import Quotient
 from graphc.tensor.linalg.solving import MatrixInverse, Solve, inv
+from graphc.tensor.linalg.spectra import Eigenvalues, Eigh, eigvalsh
 from graphc.tensor.products.compressed import CompressedDot, csr_matrix
 
 
@@ -65,3 +66,9 @@ def expand_quotient(node: Apply) -> TensorVariable:
     """The quotients in the gradients of ``eigh`` and ``svd`` become elementwise ops, which fuse."""
     x, y, is_zero = node.inputs
     return x / scalar.switch(is_zero, 1, y)
+
+
+@rule(Eigh, stage="lower", examples=[lambda x: eigvalsh(x)])
+def skip_eigenvectors(node: Apply[Eigh]) -> list[TensorVariable | None] | None:
+    """Eigenvectors that nothing reads are not found."""
+    return None if node.outputs[1].clients else [Eigenvalues(node.op.UPLO)(*node.inputs), None]

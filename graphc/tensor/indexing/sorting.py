@@ -10,9 +10,10 @@ import numpy as np
 from graphc import scalar
 from graphc.graph import Apply
 from graphc.graph.op import Shapes, parametrized
+from graphc.tensor.creation.filled import zeros_like
 from graphc.tensor.flow.branching import for_symbolic_axis, is_symbolic
 from graphc.tensor.host import HostOp, plain
-from graphc.tensor.indexing.keys import take_along_axis
+from graphc.tensor.indexing.keys import inc_subtensor, take_along_axis
 from graphc.tensor.shaping.axes import along, flatten, flip
 from graphc.tensor.shaping.shapes import as_size, size_at
 from graphc.tensor.type import TensorType
@@ -52,8 +53,9 @@ class Sort(HostOp):
         return np.sort(x, self.axis)
 
     def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
-        ranks = argsort(argsort(inputs[0], self.axis), self.axis)
-        return [take_along_axis(output_grads[0], ranks, self.axis)]
+        (x,), (g,) = inputs, output_grads
+        places = take_along_axis(zeros_like(x, g.dtype), argsort(x, self.axis), self.axis)
+        return [inc_subtensor(places, g)]
 
     def batched(self, batch: Batch) -> Sequence[TensorVariable] | None:
         return [Sort(self.axis + 1)(*batch.inputs)]

@@ -68,6 +68,24 @@ class Eigh(MatrixOp):
         return [shapes[0][:-1], shapes[0]]
 
 
+@parametrized
+class Eigenvalues(MatrixOp):
+    """The first result of ``Eigh``, which a rule puts in its place if the vectors are not read."""
+
+    UPLO: Literal["L", "U"] = "L"
+
+    def output_types(self, x: TensorVariable) -> list[TensorType]:
+        return Eigh(self.UPLO).output_types(x)[:1]
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        if not np.isfinite(x).all():  # LAPACK's two methods do not fail on the same matrices
+            return np.linalg.eigh(x, self.UPLO)[0]
+        return np.linalg.eigvalsh(x, self.UPLO)
+
+    def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
+        return [shapes[0][:-1]]
+
+
 def eig(a: TensorLike) -> list[TensorVariable]:
     """Eigenvalues, and eigenvectors as columns. Complex ones need a complex matrix."""
     return Eig()(a)

@@ -7,16 +7,27 @@ import functools
 from graphc import scalar
 from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor.arithmetic import isfinite
+from graphc.tensor.creation.filled import zeros
 from graphc.tensor.creation.ranges import positions
 from graphc.tensor.flow.branching import ifelse
 from graphc.tensor.nnet.correlation import Correlate
 from graphc.tensor.reductions.reduction import sum_in_own_dtype
+from graphc.tensor.shaping.joining import join
 from graphc.tensor.shaping.shapes import constant_size, size_at
 from graphc.tensor.shaping.windows import Windows, pad
 from graphc.tensor.variable import TensorLike, TensorVariable, as_tensor_variable
 from graphc.tensor.weak import in_common_dtype
 
-_LONGEST_UNROLLED = 32
+_LONGEST_UNROLLED, _LONGEST_PADDED = 32, 12
+
+
+def _padded_horner(coefficients: TensorVariable, at: TensorVariable) -> TensorVariable:
+    """Horner's rule for a few coefficients, after zeros that are never multiplied by ``at``."""
+    padded = join(0, zeros([_LONGEST_PADDED], coefficients.dtype), coefficients)
+    size, total = size_at(coefficients, 0), padded[-_LONGEST_PADDED]
+    for k in range(_LONGEST_PADDED - 1, 0, -1):
+        total = total * scalar.switch(k < size, at, zeros([], at.dtype)) + padded[-k]
+    return total
 
 
 def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
@@ -24,12 +35,15 @@ def polyval(p: TensorLike, x: TensorLike) -> TensorVariable:
     coefficients, at = in_common_dtype([as_tensor_variable(p), as_tensor_variable(x)], sums=True)
     if coefficients.ndim != 1:
         raise TypeError(f"polyval takes a vector of coefficients, got {coefficients.type}")
-    count = constant_size(size_at(coefficients, 0))
+    count = constant_size(size := size_at(coefficients, 0))
     if count is not None and 1 < count <= _LONGEST_UNROLLED:
         terms = [coefficients[k] for k in range(count)]
         return functools.reduce(lambda total, term: total * at + term, terms)  # Horner's rule
-    powers = at[..., None] ** positions(size_at(coefficients, 0))[::-1].astype(at.dtype)
-    return sum_in_own_dtype(coefficients * powers, -1)
+    powers = at[..., None] ** positions(size)[::-1].astype(at.dtype)
+    total = sum_in_own_dtype(coefficients * powers, -1).astype(at.dtype)
+    if count is not None:
+        return total
+    return ifelse(size <= _LONGEST_PADDED, _padded_horner(coefficients, at), total)
 
 
 def _convolved(a: TensorLike, v: TensorLike, mode: str, is_mirrored: bool) -> TensorVariable:

@@ -139,3 +139,13 @@ def test_debug_mode_takes_eigenvectors_of_either_sign(rng):
     a = rng.normal(size=(2, 3, 3))
     vectors = graphc.function([STACK], linalg.eigh(STACK)[1], "DebugMode")(a)
     assert_allclose(vectors, np.linalg.eigh(a)[1])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_eigenvalues_alone_need_no_vectors(dtype, rng, monkeypatch):
+    monkeypatch.delattr(np.linalg, "eigh")
+    x = T.matrix(dtype=dtype)
+    f = graphc.function([x], linalg.eigvalsh(x, UPLO="U"))
+    for n in (3, 12):
+        a = rng.normal(size=(n, 2 * n)).view(dtype)[:, :n]
+        assert_allclose(f(a), np.linalg.eigvalsh(a, "U"), atol=1e-13)

@@ -31,7 +31,7 @@ from graphc.backends.schedule import exponential, orthogonal
 from graphc.graph import Apply
 from graphc.tensor.linalg.orthogonal import QR, SVD
 from graphc.tensor.linalg.powers import Expm
-from graphc.tensor.linalg.spectra import Eigh
+from graphc.tensor.linalg.spectra import Eigenvalues, Eigh
 
 _MOST_REFLECTED = 24**3
 """The product of Q's two sizes and the rank."""
@@ -47,7 +47,7 @@ def _planned(
     in_kernels: Callable[[View], Sequence[View]] | None,
 ) -> list[View]:
     """Run kernels if there are any, on the host if the device would be slow or lacks float64."""
-    if not (in_kernels and a.size and DType.of(node.outputs[-1].dtype).is_float):
+    if not (in_kernels and a.size) or DType.of(a.dtype).is_complex:
         return with_lapack(plan, node, [a], *shapes)
     stays = plan.place is Place.HOST or (plan.machine.fp64 and suits_device(a))
     place = plan.place if stays else Place.HOST
@@ -85,15 +85,15 @@ def plan_qr(plan: Plan, node: Apply[QR], a: View) -> list[View]:
     return _planned(plan, node, a, shapes, in_kernels if is_small else None)
 
 
-@planner(Eigh)
-def plan_eigh(plan: Plan, node: Apply[Eigh], a: View) -> list[View]:
+@planner(Eigh, Eigenvalues)
+def plan_eigh(plan: Plan, node: Apply[Eigh | Eigenvalues], a: View) -> list[View]:
     check_square(a)
 
     def in_kernels(x: View) -> list[View]:
         plan.error = functools.partial(np.linalg.LinAlgError, "Eigenvalues did not converge")
         work = working_copy(plan, x if node.op.UPLO == "L" else x.mT, a.shape, _DTYPE)
         vectors = plan.allocate(a.shape, _DTYPE)
-        columns = a.shape[-1] if node.outputs[1].clients else 0
+        columns = a.shape[-1] if isinstance(node.op, Eigh) else 0
         factorize(plan, orthogonal.eigh, work, vectors, columns, passes=6)
         return [plan.copied(diagonal(work)), vectors.mT]
 

@@ -134,6 +134,8 @@ def _along(plan: Plan, x: View, axis: int, on_rows: Callable[[View], View]) -> V
 def _is_for_numpy(plan: Plan, x: View, axis: int, gives_order: bool) -> bool:
     if plan.place is not Place.HOST or DType.of(x.dtype).is_complex:
         return plan.place is Place.HOST
+    if plan.outermost.is_for_c:
+        return False
     has_radix_sort = x.dtype.kind != "f" and x.dtype.itemsize <= 2
     longest = _LONGEST_ARGSORT if gives_order and not has_radix_sort else _LONGEST_SORT
     return x.shape[axis] > longest and not (plan.is_repeated and x.size <= _MOST_IN_A_STEP)
