@@ -52,7 +52,9 @@ class SparseOp(Op):
         return Apply(self, operands, [kind.make_variable()])
 
     def perform(self, node: Apply, inputs: Sequence[Any], outputs: Cells) -> None:
-        result = self.compute(*inputs)
+        # SciPy has no bfloat16.
+        values = [x.astype("float32") if x.dtype.name == "bfloat16" else x for x in inputs]
+        result = self.compute(*values)
         outputs[0][0] = (
             result.toarray() if is_sparse(result) and not is_sparse(node.out) else result
         )

@@ -110,3 +110,13 @@ def test_a_kernel_checks_the_indices():
     f = graphc.function([x], CompressedDot()([1.0], x, [5], [0, 9], 2))
     with pytest.raises(IndexError):
         f(np.ones((2, 1)))
+
+
+@pytest.mark.parametrize("stored", ["float32", "int8"])
+def test_a_dense_factor_of_bfloat16(stored):
+    x, matrix = T.matrix(dtype="bfloat16"), (W * 9).astype(stored)
+    value = rng.normal(size=(37, 2)).astype(x.type.numpy_dtype)
+    y, expected = S.dot(S.as_sparse_variable(matrix), x), matrix @ value.astype("float32")
+    for result in y.eval({x: value}), graphc.function([x], y)(value):
+        assert result.dtype == y.dtype
+        np.testing.assert_allclose(result.astype("float32"), expected, 2**-8, 1e-5)
