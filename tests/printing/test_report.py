@@ -222,6 +222,11 @@ def test_a_large_graph_without_scopes_is_folded_by_function(depth, names):
     assert {card["name"] for card in cards if card["kind"] == "scope"} == names
 
 
+def test_a_scope_may_have_the_name_of_what_lies_beside_scopes():
+    y = graphc.scope("(the rest)")(T.sin)(T.dvector("x"))
+    assert len(formulas(final_scene(contents_of(T.cos(y))))) == 2
+
+
 def test_a_card_names_only_what_is_drawn_and_a_copy_is_no_view(layered):
     scenes = contents_of(layered)["scenes"]
     for scene in scenes:

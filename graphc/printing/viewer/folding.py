@@ -33,8 +33,9 @@ def _groups(cards: Sequence[Card]) -> dict[int, str]:
     nodes = [k for k, card in enumerate(cards) if card.formula]
     levels = zip(*[cards[k].scope for k in nodes])
     depth = len([*itertools.takewhile(lambda names: len(set(names)) == 1, levels)])
-    groups = {k: cards[k].scope[depth] for k in nodes if len(cards[k].scope) > depth}
-    groups = {k: groups.get(k, NO_SCOPE) for k in nodes} if groups else {}
+    groups = {k: (*cards[k].scope, NO_SCOPE)[depth] for k in nodes}
+    if len(set(groups.values())) < 2:
+        return {}
     results = [k for k, card in enumerate(cards) if card.kind == "result"]
     outputs = [k for k in results if not cards[k].name.startswith("update")]
     in_sight = _in_sight(sorted(outputs, key=lambda k: cards[k].name))
