@@ -16,7 +16,8 @@ wine)
     export WINEPREFIX=$home/prefix WINEDEBUG=-all,+msgbox WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe=d'
     trap 'wineserver -k || true' EXIT
     sample=(tests/backends/native tests/hazards/test_{kernels,fusion,reductions}.py
-        tests/backends/lower/test_planners.py::test_family -k 'not (opencl or narrow)')
+        tests/backends/lower/test_planners.py::test_family tests/exporting/test_entry_points.py
+        -k 'not (opencl or narrow or many_cores)')
     ;;
 qemu)
     subdir=linux-aarch64 packages=(sysroot_linux-aarch64 libstdcxx)

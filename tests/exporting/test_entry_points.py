@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -169,6 +170,7 @@ def test_threads_call_at_once_and_the_pointer_keeps_its_code(rng):
         list(pool.map(work, values, workspaces))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it starts a POSIX thread")
 def test_a_call_does_not_wait_for_the_gil():
     """A thread of the system's, which has no Python state, runs it while this one holds the GIL."""
     libc, total = ctypes.PyDLL(None), graphc.shared(1.0)

@@ -16,6 +16,7 @@ import graphc
 import graphc.tensor as T
 from graphc.cli import main
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it links as Linux does")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "exported"
 STRICT = "-Wall", "-Wextra", "-Werror", "-pedantic"
 FITTING = """
@@ -47,7 +48,8 @@ def run_fitting(folder, processor, compiler, *emulator):
     free = {"free_axes": {"x": {0: "rows"}}, "sizes": {"rows": [1, 2, 3]}}
     graphc.export(f, folder / "fit", [np.ones((3, 2))], **free, processor=processor)
     (folder / "main.c").write_text(FITTING)
-    subprocess.run([compiler, *STRICT, "-static", "main.c", "fit.o"], cwd=folder, check=True)
+    static = ["-static"] * (processor == "aarch64")
+    subprocess.run([compiler, *STRICT, *static, "main.c", "fit.o"], cwd=folder, check=True)
     printed = subprocess.check_output([*emulator, "./a.out"], cwd=folder, text=True)
     x = np.array([[1.0, 2], [3, 5], [-1, 4]])
     return printed, [*(f(x[:rows]) for rows in (1, 2, 3)), w.get_value()[0]]
