@@ -140,7 +140,7 @@ class Function(Rebuilt):
         self._link()
         return self(*arguments, **named)
 
-    def _position(self, key: int | str | Variable) -> int:
+    def position_of(self, key: int | str | Variable) -> int:
         """Find an input by its position, its variable or its name."""
         inputs = self.definition.inputs
         found = [
@@ -161,7 +161,7 @@ class Function(Rebuilt):
                 f"got {len(values)} arguments, but the function takes {len(inputs)}: {expected}"
             )
         for name, value in named.items():
-            if values[position := self._position(name)] is not MISSING:
+            if values[position := self.position_of(name)] is not MISSING:
                 raise TypeError(f"the input {name!r} was given twice")
             values[position] = value
         for position, (spec, default) in enumerate(zip(inputs, self.defaults)):
@@ -208,11 +208,11 @@ class Function(Rebuilt):
         return (
             key.get_value()
             if isinstance(key, SharedVariable)
-            else self.defaults[self._position(key)]
+            else self.defaults[self.position_of(key)]
         )
 
     def __setitem__(self, key: int | str | Variable, value: object) -> None:
-        position = self._position(key)
+        position = self.position_of(key)
         self.defaults[position] = copy.deepcopy(
             self.definition.inputs[position].variable.type.filter(value)
         )

@@ -57,7 +57,7 @@ def _free_shapes(
 ) -> list[list[int | str]]:
     shapes = [list[int | str](x.shape) for x in examples]
     for key, axes in free_axes.items():
-        x = function.definition.inputs[position := function._position(key)].variable
+        x = function.definition.inputs[position := function.position_of(key)].variable
         for axis, name in axes.items():
             axis = np.lib.array_utils.normalize_axis_index(axis, x.type.ndim, describe(x))
             if not isinstance(name, str):

@@ -233,3 +233,13 @@ def test_large_transfers_go_through_pinned_memory_that_is_made_once(gpu, monkeyp
             np.testing.assert_array_equal(result, expected)
     assert waits == 1
     assert gpu.pinned_pool.held == held >= 3 * values[0].nbytes
+
+
+def test_a_merged_branch_may_read_an_index(gpu):
+    def step(i, marks):
+        marks = ifelse(T.eq(i % 3, 2), marks[i].set(True), marks)
+        return marks, graphc.until(marks[i])
+
+    start = T.vector(dtype="bool")
+    f = graphc.function([start], graphc.scan(step, T.arange(start.shape[0]), start)[0][-1])
+    assert np.flatnonzero(f(np.zeros(9, bool))).tolist() == [2]

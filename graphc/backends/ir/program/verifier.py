@@ -40,8 +40,6 @@ def _verify_step(step: ir.Step) -> None:
             require([DType.of(x.dtype).stored for x in views] == wanted, "bad pointers")
             require(len(scalars) == len(kernel.scalars) and groups > 0, "bad scalars or groups")
             require(len(sides) == 1, "a kernel cannot reach both the host and the device")
-        case ir.Branch() | ir.Repeat() if is_gated(step):
-            require(all(map(is_queued, step.blocks)), "the device cannot skip the host's steps")
         case ir.HostCall():
             require(Place.DEVICE not in sides, "the host cannot reach the device's memory")
 
@@ -76,6 +74,8 @@ def verify_program(program: ir.Program) -> None:
     """Raise ``MalformedIR`` at the first flaw that shows at the sizes it was planned for."""
     program = bound(program)
     _verify_block(program.steps, set(), written := set[Storage]())
+    for step in filter(is_gated, ir.dispatched(program.steps)):
+        require(all(map(is_queued, step.blocks)), "the device cannot skip the host's steps")
     for view in program.results:
         _verify_view(view, set())
         _require_written(view, written)
