@@ -51,9 +51,14 @@ class Callback:
         self.entry: EntryPoint | None = None
         self.reason, self.address, self.closure = "", 0, 0
         try:
-            self.entry = entry_point(compiled(function), [*point, *self.data])
+            entry = entry_point(compiled(function), [*point, *self.data])
         except NeedsPythonError as refusal:
             self.reason = str(refusal)
+        else:
+            if any(position < len(point) for position in entry.compiled.pinned):
+                self.reason = "a size in the model follows from a free variable"
+            else:
+                self.entry = entry
 
     def evaluate(self, values: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         if not self.has_updates:

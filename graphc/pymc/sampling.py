@@ -30,8 +30,10 @@ def _obstacle(model: pm.Model, given: Mapping[str, object]) -> str | None:
     """Say why nutpie cannot take a call."""
     if model.discrete_value_vars:
         return f"{model.discrete_value_vars[0].name!r} is discrete"
-    if not model.free_RVs or given.get("nuts_sampler") == "pymc":
-        return "nutpie was not asked for" if model.free_RVs else "the model has no free variable"
+    if not model.free_RVs:
+        return "the model has no free variable"
+    if given.get("nuts_sampler") == "pymc":
+        return "`nuts_sampler` asks for them"
     if not isinstance(given.get("initvals") or {}, Mapping):
         return "nutpie takes one set of initial values for all chains"
     names = [x for x in _ONLY_FOR_PYMC if x in given and given[x] != _PARAMETERS[x].default]

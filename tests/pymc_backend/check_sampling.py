@@ -158,6 +158,16 @@ def test_a_host_op_is_called_from_nutpie():
             sample()
 
 
+def test_a_size_may_follow_from_a_free_variable():
+    with pm.Model():
+        steps = pt.cast(abs(pm.Normal("x", 5, 2)), "int64")
+        pm.Deterministic("total", pt.sin(pt.arange(steps)).sum())
+        result = sample()
+    assert "calls Python for each draw" in method(result)
+    draws = result.posterior["x"].values[0]
+    assert_allclose(result.posterior["total"][0], [np.sin(np.arange(int(abs(x)))).sum() for x in draws])
+
+
 def test_named_dimensions_stay_native():
     with pm.Model(coords={"row": range(40), "group": ["a", "b"]}):
         seen = np.random.default_rng(0).normal([1, 4], 2, (40, 2))
