@@ -56,6 +56,8 @@ def compare_every_function(dtype, mode, rng, length=LENGTH):
         if got.dtype.kind in "fc":
             tolerance = np.finfo(got.dtype).eps * (2 if got.dtype == "float16" else 100)
             np.testing.assert_allclose(got, expected[name], tolerance, tolerance, err_msg=name)
+        elif got.dtype.name == "bfloat16":  # whose nan older releases of NumPy do not match
+            np.testing.assert_array_equal(got.astype("f"), expected[name].astype("f"), name)
         else:
             np.testing.assert_array_equal(got, expected[name], err_msg=name)
     return f

@@ -115,9 +115,10 @@ def test_an_interrupt_leaves_the_function_usable():
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     for delay in np.linspace(1e-4, 3e-3, 20):
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, delay)
+            signal.setitimer(signal.ITIMER_REAL, delay, 2)  # a finalizer would swallow one
             while True:
                 f(values)
+    signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, previous)
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(f, values).result(60) == 10**6

@@ -202,10 +202,12 @@ def test_a_loop_that_would_run_for_days_answers_ctrl_c(outer, kernel_mode):
     f(2)
     before, previous = state.get_value(), signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 1)
+        # It repeats, as Python drops an interrupt that arrives in a finalizer.
+        signal.setitimer(signal.ITIMER_REAL, 1, 2)
         with pytest.raises(KeyboardInterrupt):
             f(10**14)
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert state.get_value() == before
 

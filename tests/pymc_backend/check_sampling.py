@@ -165,7 +165,9 @@ def test_a_size_may_follow_from_a_free_variable():
         result = sample()
     assert "calls Python for each draw" in method(result)
     draws = result.posterior["x"].values[0]
-    assert_allclose(result.posterior["total"][0], [np.sin(np.arange(int(abs(x)))).sum() for x in draws])
+    assert_allclose(
+        result.posterior["total"][0], [np.sin(np.arange(int(abs(x)))).sum() for x in draws]
+    )
 
 
 def test_named_dimensions_stay_native():

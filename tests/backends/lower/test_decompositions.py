@@ -109,8 +109,11 @@ def test_a_matrix_that_is_not_finite_does_as_in_the_reference(name, flaw):
         except np.linalg.LinAlgError:
             with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
                 f(a)
-        else:
-            assert_allclose(f(a), expected, 1e-12)
+        else:  # How far a flaw spreads in its own matrix differs between builds of LAPACK.
+            found = f(a)
+            lost, lost_there = ~np.isfinite(found), ~np.isfinite(expected)
+            assert [x.any() for x in lost] == [x.any() for x in lost_there]
+            assert_allclose(found[~(lost | lost_there)], expected[~(lost | lost_there)], 1e-12)
 
 
 def all_four(a):

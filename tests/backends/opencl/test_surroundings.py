@@ -84,11 +84,13 @@ CTRL_C = """
 os.setpgid(0, 0)
 assert run(1)
 for delay in (0.02, 0.05, 0.1, 0.2, 0.3):
-    timer = threading.Timer(delay, os.killpg, (0, signal.SIGINT))
     try:
-        timer.start()
-        while True:
-            run(int.from_bytes(os.urandom(2)))
+        for attempt in range(3):  # Python drops an interrupt that arrives in a finalizer
+            (timer := threading.Timer(delay, os.killpg, (0, signal.SIGINT))).start()
+            while timer.is_alive():
+                run(int.from_bytes(os.urandom(2)))
+            run(1)
+        raise SystemExit("Ctrl-C was ignored")
     except KeyboardInterrupt:
         timer.join()
 assert run(2)
