@@ -40,7 +40,7 @@ def inline(node: Node, *inputs: Variable) -> list[Variable]:
     return translate(body.outputs, dict(zip(body.inputs, inputs, strict=True)))
 
 
-@translates("TensorFromXTensor", "XTensorFromTensor", "Rename", props="dims new_dims")
+@translates("TensorFromXTensor", "XTensorFromTensor", "Rename", props="core_dims dims new_dims")
 def with_other_names(node: Node, x: Variable) -> Variable:
     """graphc knows axes by position alone."""
     return x
