@@ -12,8 +12,12 @@ import pytensor.tensor as pt
 from pymc.pytensorf import compile as compile_in_model, rewrite_pregrad
 from pytensor.graph.basic import Variable
 
+from graphc.compile.mode import get_mode
 from graphc.config import change_flags
 from graphc.pytensor import GRAPHC
+
+_OVERFLOW_GUARD = "share_of_exponentials"
+"""This rule can double a gradient's time. Without it, a step that overflows is rejected, as by pm.sample."""
 
 
 class Functions(NamedTuple):
@@ -37,14 +41,18 @@ def _as_double(x: Variable) -> Variable:
 
 
 def _function(
-    values: Sequence[Variable], outputs: Sequence[Variable], options: Mapping[str, object]
+    values: Sequence[Variable],
+    outputs: Sequence[Variable],
+    options: Mapping[str, object],
+    *excluded: str,
 ) -> pytensor.compile.Function:
     inputs = [
         x if x.type.dtype == "float64" else x.type.clone(dtype="float64")(x.name) for x in values
     ]
     givens = [(x, new.astype(x.type.dtype)) for x, new in zip(values, inputs) if new is not x]
     outputs = list(map(_as_double, outputs))
-    with change_flags(threads=1):  # the chains share the cores
+    mode = get_mode(None).excluding(*excluded)
+    with change_flags(threads=1, mode=mode):  # the chains share the cores
         return compile_in_model(
             inputs, outputs, mode=GRAPHC, givens=givens, on_unused_input="ignore", **options
         )
@@ -83,7 +91,7 @@ def functions_of(
         density = rewrite_pregrad(model.logp())
         gradients = pytensor.grad(density, values, disconnected_inputs="ignore")
         functions = Functions(
-            _function(values, [density, *gradients], options),
+            _function(values, [density, *gradients], options, _OVERFLOW_GUARD),
             _function(values, traced, options),
             [x.name for x in traced],
             [],

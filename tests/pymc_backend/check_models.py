@@ -1,5 +1,6 @@
 """PyMC on graphc: log-densities against PyTensor's Python mode, sampling, and predictions."""
 
+import ctypes
 import inspect
 import re
 from pathlib import Path
@@ -11,6 +12,8 @@ from pytensor.compile.mode import Mode
 
 import graphc.pytensor
 from benchmarks.workloads.bayesian import MODELS, SMALL_MODELS, point_in
+from graphc.pymc.chains import Chains
+from graphc.pymc.functions import functions_of
 
 pytestmark = pytest.mark.filterwarnings("error::graphc.pytensor.UntranslatedOpWarning")
 
@@ -36,6 +39,21 @@ def assert_agrees(model):
 @pytest.mark.parametrize("name", MODELS | SMALL_MODELS)
 def test_the_density_and_its_gradient_are_pytensors(name):
     assert_agrees((MODELS | SMALL_MODELS)[name](803))
+
+
+@pytest.mark.parametrize("name", ["hierarchical", "volatility", "mixture", "garch"])
+def test_nutpie_is_given_pytensors_density_and_gradient(name):
+    model = MODELS[name](203)
+    chains, point = Chains(model, functions_of(model, None, False, {}), None), point_in(model)
+    position = np.concatenate([point[x.name] for x in model.value_vars], axis=None)
+    found, kind = (
+        np.zeros(1 + len(position)),
+        ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 5),
+    )
+    arrays = position, found[1:], found, chains.user_data
+    assert not kind(chains.density.address)(len(position), *(x.ctypes.data for x in arrays))
+    expected = np.append(*density_and_gradient(model, PYTHON)(point))
+    np.testing.assert_allclose(found, expected, 1e-8, 1e-8)
 
 
 def regression(x, y):
