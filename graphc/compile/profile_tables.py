@@ -11,7 +11,8 @@ from graphc.backends.driver.timing import Charge
 from graphc.backends.ir.program.steps import Launch
 from graphc.compile.ceilings import Ceilings
 from graphc.graph import Apply
-from graphc.graph.trace import NO_SCOPE, Site, printable, scope_of, sites_of
+from graphc.graph.outline import scopes_from_calls
+from graphc.graph.trace import NO_SCOPE, Site, calls_of, printable, scope_of, sites_of
 from graphc.opt.log import RewriteLog
 
 _LEAST_SHARE, _SLOWEST_RULES, _LONGEST_LABEL = 0.005, 5, 48
@@ -75,14 +76,17 @@ def _row(label: object, pair: Sequence[float], calls: int, total: float) -> str:
 def _by_scope(ran: Mapping[Apply, NodeTime], calls: int, total: float) -> Iterator[str]:
     """A scope's time takes in that of the scopes within it. They are listed in running order."""
     pairs = collections.defaultdict[tuple[str, ...], list[float]](lambda: [0.0, 0.0])
-    for node, entry in ran.items():
-        y = node.outputs[0]
-        path, site = scope_of(y) or (NO_SCOPE,), Site.of(getattr(y.tag, "trace", None))
+    results = [node.outputs[0] for node in ran]
+    heading, scopes = "scope", [*map(scope_of, results)]
+    if not any(scopes):
+        heading, scopes = "function", scopes_from_calls([*map(calls_of, results)])
+    for y, scope, entry in zip(results, scopes, ran.values()):
+        path, site = scope or (NO_SCOPE,), Site.of(getattr(y.tag, "trace", None))
         for depth in range(len(path)):
             pairs[path[: depth + 1]][site.is_gradient] += entry.own_seconds
-    if pairs.keys() <= {(NO_SCOPE,)}:
+    if not any(scopes) or (heading == "function" and len(pairs) == 1):
         return
-    yield from ("", f"{_HEADING}  scope")
+    yield from ("", f"{_HEADING}  {heading}")
     places = {path: k for k, path in enumerate(pairs)}
     for path in sorted(pairs, key=lambda p: [places[p[: k + 1]] for k in range(len(p))]):
         if len(path) == 1 or sum(pairs[path]) >= _LEAST_SHARE * total:

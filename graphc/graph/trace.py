@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from graphc.graph.calls import NOT_THE_USERS, call_path
+
 if TYPE_CHECKING:
     from graphc.graph.variable import Apply, Variable
 
@@ -18,8 +20,7 @@ Frame = tuple[str, int, str, None]
 """File, line number, function and text, as ``traceback.format_list`` takes them."""
 Trace = list[list[Frame]]
 
-_NOT_THE_USERS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
-_MARK, _STABLE_FORM, _SCOPE = "<gradient>", "<stable form>", "<scope>"
+_MARK, _STABLE_FORM, _SCOPE, _CALLS = "<gradient>", "<stable form>", "<scope>", "<calls>"
 NO_SCOPE = "(the rest)"
 """What profiles and reports call the work that lies beside scopes."""
 _BOOKED = contextvars.ContextVar[Trace | None]("booked", default=None)
@@ -54,32 +55,34 @@ def _scope(name: str) -> Iterator[None]:
         _SCOPES.reset(token)
 
 
+def _labels(x: Variable, kind: str) -> list[str]:
+    trace = getattr(x.tag, "trace", None)
+    return [frame[2] for frame in (trace[0] if trace else ()) if frame[0] == kind]
+
+
 def scope_of(x: Variable) -> tuple[str, ...]:
     """Name the scopes that a variable was built in, from the outermost."""
-    trace = getattr(x.tag, "trace", None)
-    return tuple(printable(frame[2]) for frame in (trace[0] if trace else ()) if frame[0] == _SCOPE)
+    return tuple(map(printable, _labels(x, _SCOPE)))
 
 
-def function_of(x: Variable) -> str:
-    """Name the user's function that built a variable. Code outside a named function gives ``""``."""
-    trace = getattr(x.tag, "trace", None)
-    name = trace[0][-1][2] if trace and trace[0] else ""
-    return name if name.isidentifier() else ""
+def calls_of(x: Variable) -> tuple[str, ...]:
+    """List the calls of the user's functions that built a variable, from the outermost."""
+    return tuple(call for path in _labels(x, _CALLS) for call in path.split())
 
 
 def user_trace() -> Trace:
-    """Return the open scopes and the innermost caller outside graphc, in the form of ``tag.trace``."""
+    """Return the open scopes and calls, and the innermost line outside graphc, as a ``tag.trace``."""
     if (booked := _BOOKED.get()) == []:
         return []
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame is not None and frame.f_code.co_filename.startswith(NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return []
-    trace = [
-        [*_SCOPES.get(), (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None)]
-    ]
-    return booked if booked and booked[0][0][:2] == trace[0][-1][:2] else trace
+    line = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, None
+    if booked and booked[0][0][:2] == line[:2]:
+        return booked
+    return [[*_SCOPES.get(), (_CALLS, 0, call_path(frame), None), line]]
 
 
 @contextlib.contextmanager
@@ -97,7 +100,7 @@ def gradient_of(y: Variable) -> contextlib.AbstractContextManager[None]:
     if not (caller and forward and forward[0]):
         return contextlib.nullcontext()
     call = caller[0][0 if caller[0][0][2] == _MARK else -1]
-    scopes = [frame for frame in forward[0] if frame[0] == _SCOPE]
+    scopes = [frame for frame in forward[0] if frame[0] in (_SCOPE, _CALLS)]
     return _booked([[(*call[:2], _MARK, None), *scopes, forward[0][-1]]])
 
 

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import os
@@ -10,6 +11,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.printing.viewer.cards import Card
 
 MARKUP = '</script>"\n<img src=x onerror="document.title=1">\\'
 
@@ -207,19 +209,80 @@ def test_scopes_are_folded_with_their_gradients_and_times(layered):
     assert rows[0][2] == "block 0" and float(rows[0][0]) > 0 < float(rows[0][1])
 
 
-@pytest.mark.parametrize(("depth", "names"), [(2, set()), (70, {"project", "activate"})])
-def test_a_large_graph_without_scopes_is_folded_by_function(depth, names):
-    def project(h):
-        return h @ h
+class Block:
+    def __call__(self, h):
+        return feed_forward(attend(h))
 
-    def activate(h):
-        return T.tanh(h)
 
-    h = T.dmatrix("x")
+def attend(h):
+    for _ in range(12):  # going back in a loop starts no new call
+        h = T.sin(h @ h)
+    return h
+
+
+def feed_forward(h):
+    return functools.reduce(lambda h, _: T.tanh(h), range(8), h)
+
+
+def model(h, depth):
     for _ in range(depth):
-        h = activate(project(h))
-    cards = final_scene(contents_of(h))["cards"]
-    assert {card["name"] for card in cards if card["kind"] == "scope"} == names
+        h = Block()(h)
+    return loss(h)
+
+
+def loss(h):
+    return (h**2).sum()
+
+
+def boxes(contents, scene):
+    cards = [card for card in scene["cards"] if card["kind"] == "scope"]
+    return {card["name"]: contents["scenes"][card["inner"]["inside"]] for card in cards}
+
+
+def test_a_large_graph_without_scopes_has_a_box_for_each_call():
+    x = T.dmatrix("x")
+    small = contents_of(model(x, 2))
+    assert not boxes(small, final_scene(small))
+    contents = contents_of(graphc.grad(model(x, 3), x))
+    outer = boxes(contents, final_scene(contents))
+    assert [name for name in outer if name != "(the rest)"] == [
+        "Block 1",
+        "Block 2",
+        "Block 3",
+        "loss",
+    ]
+    assert list(boxes(contents, outer["Block 2"])) == ["attend", "feed_forward"]
+
+
+def test_very_many_calls_are_bunched():
+    h = T.dmatrix("x")
+    for _ in range(80):
+        h = loss(h)
+    contents = contents_of(h)
+    assert list(boxes(contents, final_scene(contents))) == [
+        f"loss {k + 1}-{k + 5}" for k in range(0, 80, 5)
+    ]
+
+
+def test_a_profile_without_scopes_has_a_row_for_each_call():
+    x = T.dmatrix("x")
+    f = graphc.function([x], model(x, 2), "FAST_COMPILE", profile=True)
+    f(np.eye(2))
+    table = str(f.profile).split("function\n")[1].split("\n\n")[0]
+    assert re.findall(r"\d  (Block.*|loss)", table) == ["Block 1", "Block 2", "loss"]
+
+
+def test_a_tag_and_a_shortened_card_name_the_values_that_others_use():
+    x = T.dvector("x")
+    with graphc.scope("many"):
+        states, _ = graphc.scan(lambda *h: [*map(T.sin, h)], outputs_info=[x] * 5, n_steps=2)
+    last = states[-1]
+    last.name = "last"
+    contents = contents_of(graphc.scope("one")(T.cos)(last))
+    assert boxes(contents, final_scene(contents))["one"]["cards"][0]["name"] == "last"
+    lines = [f"u{k + 1} = sin(u{k})" for k in range(12)]
+    card = Card("fused", "u5, u12", [], formula=lines, values={"u5": "", "u12": ""})
+    assert card.shown()[3:5] == ["⋮ 5 more lines, for u5, u8", "u9 = sin(u8)"]
 
 
 def test_a_scope_may_have_the_name_of_what_lies_beside_scopes():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ import numpy as np
 from graphc.compile.shapes import Shapes
 from graphc.control.inner import InnerGraphOp
 from graphc.graph import Apply, Constant, SharedVariable, Variable
-from graphc.graph.trace import Site, function_of, line_of, printable, scope_of
+from graphc.graph.trace import Site, calls_of, line_of, printable, scope_of
 from graphc.printing.notation import Formula, composite_of, number, wrapped
 from graphc.printing.viewer.formulas import WIDTH, lines_of, title_of
 from graphc.printing.viewer.names import Names
@@ -41,10 +42,14 @@ class Card:
     """Empty for a leaf or a result, which is drawn as a small tag."""
     notes: list[str] = field(default_factory=list)
     reads: list[int] = field(default_factory=list)
+    values: dict[str, str] = field(default_factory=dict)
+    """The type of each value that it computes, by name."""
+    uses: list[str] = field(default_factory=list)
+    """The names of the values that it reads."""
     origins: list[str] = field(default_factory=list)
     scope: tuple[str, ...] = ()
-    function: str = ""
-    """The user's function that built it."""
+    calls: tuple[str, ...] = ()
+    """The calls of the user's functions that built it."""
     is_gradient: bool = False
     inner: dict[str, int] = field(default_factory=dict)
     """The scene of each graph that it holds, by caption."""
@@ -57,11 +62,18 @@ class Card:
         lines = list(wrapped(self.formula, _LONGEST_LINE))
         if len(lines) <= _MOST_LINES:
             return lines
-        return [
-            *lines[:3],
-            f"⋮ {len(lines) - _MOST_LINES + 1} more lines",
-            *lines[4 - _MOST_LINES :],
+        first, hidden, last = lines[:3], lines[3 : 4 - _MOST_LINES], lines[4 - _MOST_LINES :]
+        needed = {*self.values, *re.findall(r"\w+", " ".join(last))}
+        targets = [
+            x for line in hidden for x in line.rpartition(" = ")[0].split(", ") if x in needed
         ]
+        gap = f"⋮ {len(hidden)} more lines" + f", for {', '.join(targets)}" * bool(targets)
+        return [*first, *wrapped([gap], _LONGEST_LINE), *last]
+
+    def described(self) -> dict[str, object]:
+        """Return what the page needs of it."""
+        fields = {k: x for k, x in vars(self).items() if x and k not in ("values", "uses", "calls")}
+        return fields | {"shown": self.shown(), "footer": self.footer()}
 
     def footer(self) -> str:
         types = list(dict.fromkeys(self.types))
@@ -115,10 +127,13 @@ class Dealer:
         self.formulas: dict[Variable, Formula] = {}
         self.sources: dict[Variable, list[int]] = {}
         """The cards whose values a variable stands for."""
+        self.mentions: dict[Variable, list[str]] = {}
+        """The names in a variable's formula."""
         self.shared: set[Variable] = set()
 
-    def _add(self, card: Card, variables: Iterable[Variable]) -> None:
+    def _add(self, card: Card, variables: Sequence[Variable]) -> None:
         self.sources.update({x: [len(self.cards)] for x in variables})
+        self.mentions.update({x: [name] for x, name in zip(variables, card.values)})
         self.cards.append(card)
 
     def _formula(self, x: Variable) -> Formula:
@@ -137,6 +152,9 @@ class Dealer:
             found += self.sources.get(x, ())
         return list(dict.fromkeys(found))
 
+    def _uses(self, operands: Iterable[Variable]) -> list[str]:
+        return list(dict.fromkeys(name for x in operands for name in self.mentions.get(x, ())))
+
     def _fold(self, node: Apply) -> bool:
         """Write a node into the formulas that read it, if it is short. A known size is a number."""
         y = node.out
@@ -146,6 +164,7 @@ class Dealer:
         _, (formula,) = lines_of(node, [*map(self._formula, node.inputs)])
         if is_short := len(formula.text) <= _LONGEST_FOLDED:
             self.formulas[y], self.sources[y] = formula, self._reads(node.inputs)
+            self.mentions[y] = self._uses(node.inputs)
         return is_short
 
     def _deal(self, node: Apply) -> None:
@@ -153,16 +172,19 @@ class Dealer:
         lines, results = lines_of(node, operands)
         targets = names if len(results) == len(names) else [", ".join(names)]
         lines += [f"{target} = {result.text}" for target, result in zip(targets, results)]
+        types = [*map(self.shapes.type_text, node.outputs)]
         card = Card(
             _kind(node),
-            ", ".join(names[:3]) + ", …" * (len(names) > 3),
-            [*map(self.shapes.type_text, node.outputs)],
+            ", ".join(names),
+            types,
             printable(title_of(node.op)),
             [*map(printable, lines)],
             reads=self._reads(node.inputs),
+            values=dict(zip(names, types)),
+            uses=self._uses(node.inputs),
             origins=_origins(node.outputs[0]),
             scope=scope_of(node.outputs[0]),
-            function=function_of(node.outputs[0]),
+            calls=calls_of(node.outputs[0]),
             is_gradient=Site.of(getattr(node.outputs[0].tag, "trace", None)).is_gradient,
         )
         card.notes = [f"overwrites {operands[k].text}" for (k,) in node.op.destroy_map.values()]

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from graphc.graph.outline import scopes_from_calls
 from graphc.graph.trace import NO_SCOPE
 from graphc.printing.viewer.cards import Card
 from graphc.printing.viewer.layout import LARGEST_UNCUT
@@ -22,10 +23,11 @@ def _in_sight(tags: list[int]) -> list[int]:
 
 
 def scoped_by_function(cards: Sequence[Card]) -> Sequence[Card]:
-    """In a graph that has no scopes and would fill several sheets, each function is a scope."""
+    """In a graph that has no scopes and would fill several sheets, each call is a scope."""
     if len(cards) <= LARGEST_UNCUT or any(card.scope for card in cards):
         return cards
-    return [replace(card, scope=(card.function,)) if card.function else card for card in cards]
+    scopes = iter(scopes_from_calls([card.calls for card in cards if card.formula]))
+    return [replace(card, scope=next(scopes)) if card.formula else card for card in cards]
 
 
 def _groups(cards: Sequence[Card]) -> dict[int, str]:
@@ -50,13 +52,16 @@ def _inside(cards: Sequence[Card], members: Sequence[int]) -> list[Card]:
     """Return some cards, with a tag for each value that they read from the others."""
     outside = dict.fromkeys(j for k in members for j in cards[k].reads).keys() - members
     places = {k: place for place, k in enumerate(sorted([*outside, *members]))}
+    used = {name for k in members for name in cards[k].uses}
 
     def moved(k: int) -> Card:
         card = cards[k]
         if k not in outside:
             return replace(card, reads=[places[j] for j in card.reads])
         kind = "value" if card.formula else card.kind
-        return Card(kind, card.name, card.types, origins=card.origins)
+        values = {name: text for name, text in card.values.items() if name in used}
+        name, types = ", ".join(values) or card.name, [*values.values()] or card.types
+        return Card(kind, name, types, values=values, origins=card.origins)
 
     return [*map(moved, places)]
 
@@ -90,7 +95,7 @@ def folded(cards: Sequence[Card], add: AddScene) -> list[Card]:
         if j not in groups:
             return j in inputs
         is_data = any(kind.startswith(("float", "complex")) for kind in cards[j].types)
-        return is_data and not cards[k].is_gradient
+        return is_data and not (cards[k].is_gradient or cards[j].is_gradient)
 
     reads = {
         key: dict.fromkeys(groups.get(j, j) for k in own for j in cards[k].reads if is_drawn(k, j))

@@ -62,11 +62,7 @@ class Scenes:
 
     def add(self, cards: Sequence[Card], parts: dict[str, range] | None = None) -> int:
         sheets = self.layout.sheets(cards, parts or {"": range(len(cards))})
-        described = [
-            {key: value for key, value in vars(card).items() if value}
-            | {"shown": card.shown(), "footer": card.footer()}
-            for card in cards
-        ]
+        described = [card.described() for card in cards]
         scene = json.dumps(
             {"cards": described, "sheets": [*map(vars, sheets)]}, separators=(",", ":")
         )
