@@ -165,3 +165,12 @@ def test_one_factor_serves_a_batch_of_gradients(rng):
     f = graphc.function([a, weights], [graphc.vmap(slope)(weights), slope(weights[1])])
     batch, one = f(spd(rng.normal(size=(3, 3))), rng.normal(size=(4, 3, 3)))
     np.testing.assert_allclose(batch[1], one, 1e-12, 1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_singular_values_of_a_complex_matrix_are_real(dtype, rng):
+    x, point = T.matrix(dtype=dtype), (rng.normal(size=(*TALL, 2)) @ [1, 1j]).astype(dtype)
+    expected = np.linalg.svdvals(point)
+    for values in linalg.svd(x, compute_uv=False), linalg.svd(x)[1]:
+        assert values.dtype == expected.dtype
+        np.testing.assert_allclose(values.eval({x: point}), expected, 1e-5)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from graphc import scalar
 from graphc.tensor import linalg
 from graphc.tensor.dispatch import adapters
 from graphc.tensor.dtypes import as_inexact
@@ -66,8 +65,7 @@ def qr(a: Tensor, mode: str = "reduced") -> Tensor | tuple[Tensor, ...]:
 def svd(a: Tensor, full_matrices: bool = True, compute_uv: bool = True) -> SVDResult | Tensor:
     if not compute_uv:
         return linalg.svdvals(a)
-    u, values, vh = linalg.svd(a, full_matrices)
-    return SVDResult(u, scalar.real(values) if adapters.iscomplexobj(values) else values, vh)
+    return SVDResult(*linalg.svd(a, full_matrices))
 
 
 def pinv(

@@ -36,7 +36,7 @@ def _rank(x: TensorVariable) -> TensorVariable:
 
 
 def _real(values: TensorVariable) -> TensorVariable:
-    """Singular values have the matrix's dtype, even if that is complex."""
+    """The op gives singular values in the matrix's dtype, even if that is complex."""
     return values.real if is_complex(values) else values
 
 
@@ -155,8 +155,11 @@ def qr(a: TensorLike, mode: str = "reduced") -> list[TensorVariable] | TensorVar
 
 
 def svd(a: TensorLike, full_matrices: int = 1, compute_uv: int = 1) -> list[TensorVariable]:
-    """``u, s, vt``, or without ``compute_uv`` the singular values alone."""
-    return SVD(bool(full_matrices), bool(compute_uv))(a)
+    """``u, s, vt``, or without ``compute_uv`` the singular values alone. Those are real."""
+    if not compute_uv:
+        return svdvals(a)  # type: ignore[return-value]
+    u, s, vt = SVD(bool(full_matrices))(a)
+    return [u, _real(s), vt]
 
 
 def svdvals(a: TensorLike) -> TensorVariable:
