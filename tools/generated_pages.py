@@ -57,12 +57,19 @@ PARTLY = [
     ),
     (
         "Sort",
-        ["rows of up to 32, or up to 2,048 elements in a loop's step", SAME, ALWAYS, "NumPy"],
+        [
+            "half precision; rows of up to 32; up to 2,048 elements in a loop's step; or with work "
+            "for two or more threads, whose vectors together hold at least 16 elements",
+            SAME,
+            ALWAYS,
+            "NumPy",
+        ],
     ),
     (
         "ArgSort",
         [
-            "rows of up to 4,096; for bools and 8- or 16-bit integers, as `Sort`",
+            "always, but bools and 8- or 16-bit integers only in rows of up to 32, up to 2,048 elements "
+            "in a loop's step, or with enough work for 8 threads, or 4 at 16 bits",
             SAME,
             ALWAYS,
             "NumPy",

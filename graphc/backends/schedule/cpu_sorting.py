@@ -1,4 +1,4 @@
-"""Sorting rows on a CPU, and selecting their smallest or largest elements.
+"""Sorting short rows on a CPU, and selecting the smallest or largest elements of any row.
 
 Both work on integer keys that are ordered as the elements are. Short runs are sorted by counting, in
 vectors, the keys before each key, and are then merged. Hardly a branch depends on the data.
@@ -32,12 +32,15 @@ from graphc.backends.schedule.matrices import Matrices
 from graphc.backends.schedule.transforms.base import apply_all
 from graphc.backends.schedule.transforms.loops import Parallelize
 
-SIZES = _COUNT, _ROWS, _LENGTH, _SPAN, _ROOM = tuple(
-    map(ir.Var, ("count", "rows", "length", "span", "room"))
+SIZES = _COUNT, _ROWS, LENGTH, PIECES, _SPAN, ROOM = tuple(
+    map(ir.Var, ("count", "rows", "length", "pieces", "span", "room"))
 )
-"""A task takes ``span`` rows. It has two halves of ``room`` elements in ``keys`` and in ``order``."""
+"""Each row is cut into ``pieces``, and a task takes ``span`` of them.
+
+It has two halves of ``room`` elements in ``keys`` and in ``order``.
+"""
 KEPT, BUCKETS = ir.Var("kept"), ir.Var("buckets")
-_LINE, _TILE, _WHICH, _ROW, _I, _J = map(ir.Var, ("line", "tile", "which", "row", "i", "j"))
+TILE, WHICH, ROW, PIECE, _I, _J = map(ir.Var, ("tile", "which", "row", "piece", "i", "j"))
 _SORTED, _START, _STOP = map(ir.Var, ("sorted", "start", "stop"))
 _RUN = 64
 
@@ -50,7 +53,7 @@ def key_lanes(dtype: DType, machine: Machine) -> int:
     return min(machine.register_bytes // key_dtype(dtype).itemsize, machine.lane_limit)
 
 
-def _key_of(x: ir.Expression) -> ir.Expression:
+def key_of(x: ir.Expression) -> ir.Expression:
     """Both zeros have one key, and every nan has the largest."""
     dtype = key_dtype(own := x.type.dtype)
     if own.is_float:
@@ -79,10 +82,10 @@ class _Sorter:
         return load(at.pointer, at.index, ramp)
 
     def key(self, i: ir.Operand) -> ir.Load:
-        return load(ir.Pointer("keys", self.dtype), _TILE * 2 * _ROOM + i)
+        return load(ir.Pointer("keys", self.dtype), TILE * 2 * ROOM + i)
 
     def position(self, i: ir.Operand) -> ir.Load:
-        return load(ir.Pointer("order", INT64), _TILE * 2 * _ROOM + i)
+        return load(ir.Pointer("order", INT64), TILE * 2 * ROOM + i)
 
     def _move(self, target: ir.Expression, source: ir.Expression) -> ir.Block:
         return tuple(ir.Store(at(target), at(source)) for at in (self.key, self.position))
@@ -100,7 +103,7 @@ class _Sorter:
             return between(_J, start, stop, ir.Assign(rank, rank + _one_if(test, kind)))
 
         place = ir.Var("place")
-        found = _ROOM + _START + convert(load(ranks, _J - _I), INDEX)
+        found = ROOM + _START + convert(load(ranks, _J - _I), INDEX)
         return between(
             _I,
             _START,
@@ -141,7 +144,7 @@ class _Sorter:
         )
         ends = {low: _START, high: middle, low_end: middle - 1, high_end: _STOP - 1}
         yield from (ir.Declare(var, _SORTED + at) for var, at in ends.items())
-        yield ir.Let(goal, _ROOM - _SORTED)
+        yield ir.Let(goal, ROOM - _SORTED)
         shorter, is_less = _STOP - middle, self.key(high) < self.key(low)
         yield between(_I, 0, shorter, upward(goal + _START + _I, is_less), scoped(downward))
         is_high = (high <= high_end) & ((low > low_end) | is_less)
@@ -156,85 +159,109 @@ class _Sorter:
             return between(_START, 0, length, stop, *body, by=size)
 
         merges = runs(2 * run, ir.Let(middle, at_most(_START + run, _STOP)), *self._merged(middle))
-        advance = ir.Assign(_SORTED, _ROOM - _SORTED), ir.Assign(run, 2 * run)
-        start = ir.Assign(_SORTED, _ROOM), ir.Declare(run, ir.Literal(_RUN))
+        advance = ir.Assign(_SORTED, ROOM - _SORTED), ir.Assign(run, 2 * run)
+        start = ir.Assign(_SORTED, ROOM), ir.Declare(run, ir.Literal(_RUN))
         passes = ir.While(run < length, (merges, *advance))
         return scoped((runs(_RUN, self._ranked()), *start, passes))
 
 
-def _for_rows(*body: ir.Statement) -> ir.Kernel:
-    start = ir.Let(_WHICH, _LINE / _ROWS), ir.Let(_ROW, _LINE - _WHICH * _ROWS)
-    first, total = _TILE * _SPAN, _COUNT * _ROWS
-    each = *start, ir.Declare(_SORTED, _ROOM), *body
-    lines = between(_LINE, first, at_most(first + _SPAN, total), *each)
-    tasks = count_up(_TILE, (total + _SPAN - 1) / _SPAN, (lines,))
-    return apply_all(with_parameters(ir.Kernel((), (), (tasks,))), [Parallelize((_TILE,))])
+def for_pieces(*body: ir.Statement) -> ir.Kernel:
+    """Make the kernel whose tasks run ``body`` for each of their pieces."""
+    number, line = ir.Var("number"), ir.Var("line")
+    start = (
+        ir.Let(line, number / PIECES),
+        ir.Let(PIECE, number - line * PIECES),
+        ir.Let(WHICH, line / _ROWS),
+        ir.Let(ROW, line - WHICH * _ROWS),
+    )
+    first, total = TILE * _SPAN, _COUNT * _ROWS * PIECES
+    pieces = between(number, first, at_most(first + _SPAN, total), *start, *body)
+    tasks = count_up(TILE, (total + _SPAN - 1) / _SPAN, (pieces,))
+    return apply_all(with_parameters(ir.Kernel((), (), (tasks,))), [Parallelize((TILE,))])
 
 
 @functools.cache
 def sort_kernel(dtype: DType, lanes: int, gives_order: bool) -> ir.Kernel:
     """It writes the rows of ``x`` in order to ``result``, or else their elements' positions."""
-    sorter, x = _Sorter(key_dtype(dtype), lanes), Matrices("x", dtype, _WHICH)
-    result, found = Matrices("result", INT64 if gives_order else dtype, _WHICH), ir.Var("found")
+    sorter, x = _Sorter(key_dtype(dtype), lanes), Matrices("x", dtype, WHICH)
+    result, found = Matrices("result", INT64 if gives_order else dtype, WHICH), ir.Var("found")
     fill = (
-        ir.Store(sorter.key(_I), _key_of(x.at(_ROW, _I))),
+        ir.Store(sorter.key(_I), key_of(x.at(ROW, _I))),
         ir.Store(sorter.position(_I), convert(_I, INT64)),
     )
     write = (
         ir.Let(found, convert(sorter.position(_SORTED + _I), INDEX)),
-        ir.Store(result.at(_ROW, _I), convert(found, INT64) if gives_order else x.at(_ROW, found)),
+        ir.Store(result.at(ROW, _I), convert(found, INT64) if gives_order else x.at(ROW, found)),
     )
-    return _for_rows(
-        count_up(_I, _LENGTH, fill), sorter.sort(_LENGTH), count_up(_I, _LENGTH, write)
+    return for_pieces(
+        ir.Declare(_SORTED, ROOM),
+        count_up(_I, LENGTH, fill),
+        sorter.sort(LENGTH),
+        count_up(_I, LENGTH, write),
     )
 
 
 @functools.cache
-def selection_kernel(dtype: DType, lanes: int, is_largest: bool) -> ir.Kernel:
-    """It writes the positions of the ``kept`` first or last elements of each dense row, once sorted.
+def selection_kernel(dtype: DType, lanes: int, is_largest: bool, has_origins: bool) -> ir.Kernel:
+    """It finds the ``kept`` first or last elements of each piece of each dense row, once sorted.
 
-    A row is dealt out to ``buckets``, a multiple of ``lanes``, and each bucket's best key is found.
+    They go to ``values``, and their positions, or what ``origins`` has there, go to ``result``.
+
+    A piece is dealt out to ``buckets``, a multiple of ``lanes``, and each bucket's best key is found.
     The ``kept``-th best of those bounds the keys that are wanted, and few others pass that bound.
-    The largest are the smallest by inverted keys, of the row read backwards.
+    The largest are the smallest by inverted keys, of the piece read backwards.
     """
-    sorter, x = _Sorter(key_dtype(dtype), lanes), Matrices("x", dtype, _WHICH)
-    kind, result = ir.ValueType(sorter.dtype), Matrices("result", INT64, _WHICH)
+    sorter, x = _Sorter(key_dtype(dtype), lanes), Matrices("x", dtype, WHICH)
+    kind, result = ir.ValueType(sorter.dtype), Matrices("result", INT64, WHICH)
     key, bound = ir.Var("key", kind), ir.Var("bound", kind)
     keys = ir.Var("some_keys", ir.ValueType(sorter.dtype, lanes))
-    found, ties = ir.Var("found"), ir.Var("ties")
+    first, length, found, ties, place = map(
+        ir.Var, ("first", "own_length", "found", "ties", "place")
+    )
 
     def key_at(at: ir.Load) -> ir.Expression:
-        return ~_key_of(at) if is_largest else _key_of(at)
+        return ~key_of(at) if is_largest else key_of(at)
 
     def scanned(i: ir.Expression, width: int) -> ir.Expression:
-        return _LENGTH - width - i if is_largest else i
+        return first + (length - width - i if is_largest else i)
 
     best = sorter.vector(sorter.key(_J))
     worst = like(keys, (1 << sorter.dtype.bits - 1) - 1)
-    dealt = ir.Let(keys, key_at(sorter.vector(x.in_row(_ROW, _I + _J))))
+    dealt = ir.Let(keys, key_at(sorter.vector(x.in_row(ROW, first + _I + _J))))
     deal = between(_J, 0, BUCKETS, dealt, ir.Store(best, at_most(keys, best)), by=lanes)
     # Of the keys that equal the bound, only the first ``kept`` can be wanted.
     consider = (
-        ir.Let(key, key_at(x.in_row(_ROW, scanned(_J, 1)))),
+        ir.Let(key, key_at(x.in_row(ROW, scanned(_J, 1)))),
         ir.Store(sorter.key(found), key),
         ir.Store(sorter.position(found), convert(scanned(_J, 1), INT64)),
         ir.Assign(found, found + _one_if((key < bound) | (equal(key, bound) & (ties < KEPT)))),
         ir.Assign(ties, ties + _one_if(equal(key, bound))),
     )
-    limit, whole = broadcast(bound, lanes), _LENGTH & -lanes
+    limit, whole = broadcast(bound, lanes), length & -lanes
     sift = (
-        ir.Let(keys, key_at(sorter.vector(x.in_row(_ROW, scanned(_I, lanes))))),
+        ir.Let(keys, key_at(sorter.vector(x.in_row(ROW, scanned(_I, lanes))))),
         ir.If(any_lane(keys <= limit), (between(_J, _I, _I + lanes, *consider),)),
     )
-    target = result.at(_ROW, KEPT - 1 - _I if is_largest else _I)
-    return _for_rows(
+    target = PIECE * KEPT + (KEPT - 1 - _I if is_largest else _I)
+    origin = (
+        Matrices("origins", INT64, WHICH).at(ROW, place) if has_origins else convert(place, INT64)
+    )
+    write = (
+        ir.Let(place, convert(sorter.position(_SORTED + _I), INDEX)),
+        ir.Store(result.at(ROW, target), origin),
+        ir.Store(Matrices("values", dtype, WHICH).at(ROW, target), x.in_row(ROW, place)),
+    )
+    return for_pieces(
+        ir.Let(first, PIECE * LENGTH / PIECES),
+        ir.Let(length, (PIECE + 1) * LENGTH / PIECES - first),
+        ir.Declare(_SORTED, ROOM),
         between(_J, 0, BUCKETS, ir.Store(best, worst), by=lanes),
-        between(_I, 0, _LENGTH - BUCKETS + 1, deal, by=BUCKETS),
+        between(_I, 0, length - BUCKETS + 1, deal, by=BUCKETS),
         sorter.sort(BUCKETS),
         ir.Let(bound, sorter.key(_SORTED + KEPT - 1)),
         *[ir.Declare(var, ir.Literal(0)) for var in (found, ties)],
         between(_I, 0, whole, *sift, by=lanes),
-        between(_J, whole, _LENGTH, *consider),
+        between(_J, whole, length, *consider),
         sorter.sort(found),
-        between(_I, 0, KEPT, ir.Store(target, sorter.position(_SORTED + _I))),
+        between(_I, 0, KEPT, *write),
     )

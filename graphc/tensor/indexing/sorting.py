@@ -50,7 +50,8 @@ class Sort(HostOp):
         return [x.type]
 
     def compute(self, x: Any) -> Any:
-        return np.sort(x, self.axis)
+        # With AVX-512, NumPy's default sort of float16 misplaces elements if many are -inf.
+        return np.sort(x, self.axis, "stable" if x.dtype == "float16" else None)
 
     def grad(self, inputs: Sequence[TensorVariable], output_grads: Sequence[Any]) -> list[Any]:
         (x,), (g,) = inputs, output_grads

@@ -12,7 +12,7 @@ from tools.generated_pages import PARTLY
 # The limit as the table gives it, a formula, and the largest shape with a kernel.
 LIMITS = {
     "Sort": ("32", T.sort, (2, 32)),
-    "ArgSort": ("4,096", T.argsort, (2, 4096)),
+    "ArgSort": ("32", lambda x: T.argsort(x > 0), (2, 32)),
     "Det": ("32", linalg.det, (32, 32)),
     "QR": ("24³", lambda x: linalg.qr(x, "r"), (24, 24)),
     "Eigh": ("8", linalg.eigvalsh, (8, 8)),

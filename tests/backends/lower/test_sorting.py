@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 import graphc
 import graphc.tensor as T
 from graphc.backends.ir.program.steps import HostCall, all_steps
+from graphc.scalar.dtypes import discrete_dtypes
 from graphc.tensor.indexing.sorting import ArgSort, ArgTopK, Sort
 
 
@@ -49,6 +50,64 @@ def test_sorts_and_selections_are_stable_and_put_nan_last(kernel_mode, rng):
 def test_each_kind_of_dtype_has_its_order(dtype, rng):
     with graphc.change_flags(mode="NATIVE"):
         check_sorts_and_selections(dtype, [(20, 30), (20, 450)], rng)
+
+
+def check_long_rows(dtype, shapes, rng, counts=()):
+    x = T.matrix(dtype=dtype)
+    f = graphc.function([x], [T.sort(x), T.argsort(x), *[T.argtopk(x, k) for k in counts]])
+    for rows, length in shapes:
+        values = awkward(rng, (rows, 2 * length), dtype)[:, ::-2]
+        scattered = rng.permutation(rows * length).reshape(rows, length) % 60_000 - 9_999
+        for given in (values, scattered.astype(dtype), np.sort(values)[:, ::-1]):
+            order = np.argsort(given, -1, "stable")
+            ends = [order[:, -k:] if k > 0 else order[:, :-k] for k in counts]
+            for got, want in zip(f(given), [np.take_along_axis(given, order, -1), order, *ends]):
+                assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_long_rows_are_alike_on_any_number_of_threads(dtype, threads, rng):
+    with graphc.change_flags(mode="NATIVE", threads=threads):
+        check_long_rows(dtype, [(1, 40_001), (3, 8_192), (70, 333)], rng, [3, -3])
+
+
+@pytest.mark.parametrize("dtype", [*discrete_dtypes, "float16"])
+def test_long_rows_of_each_dtype_are_cut_into_pieces(dtype, rng):
+    with graphc.change_flags(mode="NATIVE", threads=9):
+        check_long_rows(dtype, [(1, 30_011)], rng)
+
+
+def test_long_rows_in_each_kind_of_kernel(kernel_mode, rng):
+    with graphc.change_flags(threads=9):
+        check_long_rows("float64", [(1, 50_003)], rng, [3])
+
+
+def test_a_row_that_is_in_order_but_for_one_place():
+    x, rising = T.fvector(), np.arange(4_099, dtype="float32")
+    with graphc.change_flags(threads=7):
+        f = graphc.function([x], T.argsort(x), mode="NATIVE")
+    for row in (rising, -rising):
+        assert_array_equal(f(row), row.argsort())
+        for place in (0, 15, 1_023, 1_024, 4_095, 4_097):
+            for source in (place + 1, min(place + 2, 4_098)):
+                changed = row.copy()
+                changed[place] = row[source] + (source == place + 2) / 2
+                assert_array_equal(f(changed), changed.argsort(kind="stable"))
+
+
+def test_a_sort_keeps_the_bits_of_zeros_and_nans(rng):
+    x, values = T.fvector(), awkward(rng, 30_000, "float32")
+    with graphc.change_flags(threads=9):
+        f = graphc.function([x], T.sort(x), mode="NATIVE")
+    assert_array_equal(np.sort(f(values).view("int32")), np.sort(values.view("int32")))
+    assert not calls_python(f)
+
+
+def test_the_reference_sorts_float16_with_many_infinities(rng):
+    values = rng.normal(size=30_000).round(1).astype("float16")
+    values[::7] = -np.inf
+    assert_array_equal(Sort(0).compute(values), np.sort(values.astype("float32")))
 
 
 def test_selections_of_nothing_or_of_more_than_there_is():

@@ -1,4 +1,4 @@
-"""Lowers sorts, selections and searches to kernels. On the host, NumPy sorts long rows."""
+"""Lowers sorts, selections and searches to kernels. NumPy takes the sorts that it does faster."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 
 from graphc import scalar
 from graphc.backends.ir.dtypes import DType
-from graphc.backends.ir.kernel.nodes import Kernel, Var
 from graphc.backends.ir.program.storage import Kind, View, known_ints
-from graphc.backends.ir.sizes import Real, Size, ceil_div, smaller
+from graphc.backends.ir.sizes import Size, ceil_div, smaller
+from graphc.backends.lower import cpu_sorts
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.planners.registry import planner
 from graphc.backends.machine import Place
-from graphc.backends.schedule import cpu_sorting, gpu, sorting
+from graphc.backends.schedule import gpu, sorting
 from graphc.backends.schedule.cpu_tiles import task_count
 from graphc.backends.schedule.matrices import strides_of
 from graphc.graph import Apply
@@ -25,11 +25,9 @@ from graphc.tensor.indexing.sorting import ArgSort, ArgTopK, Sort
 
 _FIRST_RUN, _WAYS = 32, 4
 """A GPU's first pass makes sorted runs of this length, and each later one merges this many runs."""
-_LONGEST_SORT, _LONGEST_ARGSORT = 32, 4096
-"""NumPy is faster for longer rows: it sorts in vectors, and its argsort finds what is in order."""
 _MOST_IN_A_STEP = 2048
 """Up to so many elements, a call of NumPy would cost a loop's step more than it saves."""
-_SORT_NANOSECONDS, _SCAN_NANOSECONDS, _SEARCH_NANOSECONDS = 15, 0.3, 15
+_SEARCH_NANOSECONDS = 15
 _SEARCHES_TOGETHER = 8
 
 
@@ -72,55 +70,21 @@ def sorted_rows(
     return stacks
 
 
-def _launch_on_rows(
-    plan: Plan, kernel: Kernel, x: View, result: View, duration: Real, sizes: dict[Var, Size]
-) -> View:
-    """Launch one of a CPU's kernels, with room for each task's keys."""
-    machine, (count, rows, length) = plan.machine, x.shape
-    keys = cpu_sorting.key_dtype(DType.of(x.dtype)).numpy
-    span = ceil_div(count * rows, task_count(duration, machine))
-    # A vector may be read past the end, and no two tasks are to write to one line of the cache.
-    tasks, room = ceil_div(count * rows, span), length + machine.line_bytes
-    stacks = {"x": x, "result": result}
-    views = stacks | {
-        "keys": plan.allocate([tasks, 2, room], keys),
-        "order": plan.allocate([tasks, 2, room], "int64"),
-    }
-    scalars = dict(zip(cpu_sorting.SIZES, (*x.shape, span, room))) | strides_of(stacks) | sizes
-    plan.launch(kernel, views, scalars, duration, tasks)
-    return result
-
-
 def _sorted(plan: Plan, x: View, gives_order: bool) -> View:
     if _is_on_gpu(plan):
         return sorted_rows(plan, x, gives_order)["order" if gives_order else "keys"]
-    dtype = DType.of(x.dtype).stored
-    kernel = cpu_sorting.sort_kernel(dtype, cpu_sorting.key_lanes(dtype, plan.machine), gives_order)
-    result = plan.allocate(x.shape, "int64" if gives_order else x.dtype)
-    return _launch_on_rows(plan, kernel, x, result, x.size * _SORT_NANOSECONDS, {})
+    return cpu_sorts.sort(plan, x, gives_order)
 
 
 def _selected(plan: Plan, x: View, kept: Size, is_largest: bool) -> View:
-    if _is_on_gpu(plan):
-        if not is_largest:
-            return sorted_rows(plan, x, True, kept)["order"]
-        backwards = sorted_rows(plan, x[..., ::-1], True, kept, falls=True)["order"][..., ::-1]
-        result = plan.allocate(backwards.shape, "int64")
-        plan.apply(scalar.sub, result, plan.size(x.shape[2] - 1), backwards)
-        return result
-    dtype, (count, rows, length) = DType.of(x.dtype).stored, x.shape
-    lanes = cpu_sorting.key_lanes(dtype, plan.machine)
-    if 2 * (buckets := ceil_div(2 * kept, lanes) * lanes) > length:
-        order = _sorted(plan, x, gives_order=True)
-        return plan.copied(order[..., length - kept :] if is_largest else order[..., :kept])
-    return _launch_on_rows(
-        plan,
-        cpu_sorting.selection_kernel(dtype, lanes, is_largest),
-        x if x.steps[2] == 1 else plan.copied(x),
-        plan.allocate([count, rows, kept], "int64"),
-        count * rows * (length * _SCAN_NANOSECONDS + 2 * buckets * _SORT_NANOSECONDS),
-        {cpu_sorting.KEPT: kept, cpu_sorting.BUCKETS: buckets},
-    )
+    if not _is_on_gpu(plan):
+        return cpu_sorts.select(plan, x, kept, is_largest)
+    if not is_largest:
+        return sorted_rows(plan, x, True, kept)["order"]
+    backwards = sorted_rows(plan, x[..., ::-1], True, kept, falls=True)["order"][..., ::-1]
+    result = plan.allocate(backwards.shape, "int64")
+    plan.apply(scalar.sub, result, plan.size(x.shape[2] - 1), backwards)
+    return result
 
 
 def _along(plan: Plan, x: View, axis: int, on_rows: Callable[[View], View]) -> View:
@@ -136,9 +100,10 @@ def _is_for_numpy(plan: Plan, x: View, axis: int, gives_order: bool) -> bool:
         return plan.place is Place.HOST
     if plan.outermost.is_for_c:
         return False
-    has_radix_sort = x.dtype.kind != "f" and x.dtype.itemsize <= 2
-    longest = _LONGEST_ARGSORT if gives_order and not has_radix_sort else _LONGEST_SORT
-    return x.shape[axis] > longest and not (plan.is_repeated and x.size <= _MOST_IN_A_STEP)
+    if plan.is_repeated and x.size <= _MOST_IN_A_STEP:
+        return False
+    rows = x.view([1, math.prod(x.shape[:axis] + x.shape[axis + 1 :]), x.shape[axis]], [0, 0, 0])
+    return cpu_sorts.is_slower_than_numpy(plan.machine, rows, gives_order)
 
 
 @planner(Sort, ArgSort)
