@@ -148,47 +148,58 @@ def change_flags(flags: Mapping[str, Any] | None = None, /, **named: Any) -> Ite
 
 config = Config()
 config.declare(
-    "floatX", "float64", one_of("float16", "float32", "float64"), "The default floating dtype."
+    "floatX",
+    "float64",
+    one_of("float16", "float32", "float64"),
+    "The dtype of `T.matrix()` and the like, and of a literal such as `0.1`.",
 )
 config.declare(
     "device",
     "auto",
     device_name,
-    "The OpenCL device; `auto` is a GPU or else native code, and `cpu` NumPy alone.",
+    "`auto` uses a GPU or native code, `opencl0:1` names an OpenCL platform and device, and `cpu` uses only NumPy.",
 )
 config.declare("mode", "FAST_RUN", anything, "The default mode: a name or a `Mode`.")
 config.declare(
     "compute_test_value",
     "off",
     one_of("off", "ignore", "warn", "raise"),
-    "Evaluate each op on `tag.test_value` as it is built; says how to treat a missing value.",
+    "Unless `off`, ops run on `tag.test_value` as they are built. For a missing value: `ignore`, `warn` or `raise`.",
 )
 config.declare(
     "on_unused_input",
     "raise",
     one_of("raise", "warn", "ignore"),
-    "What `function` does about an input that nothing needs.",
+    "What `function` does about an input that nothing needs: `raise`, `warn` or `ignore`.",
 )
 config.declare("profile", False, boolean, "Profile every function.")
 config.declare("verify_ir", False, boolean, "Verify each program and kernel after every pass.")
 config.declare("cache_dir", "", str, "The kernel cache's folder; empty means the user's cache.")
 config.declare("cache_megabytes", 1024, count, "The kernel cache's size limit.")
 config.declare("pool_megabytes", 512, count, "Memory kept for reuse between calls.")
-config.declare("plan_megabytes", 16, count, "What a function keeps of its plans for past shapes.")
+config.declare(
+    "plan_megabytes",
+    16,
+    count,
+    "Memory in which each function remembers how to run the shapes that it has seen.",
+)
 config.declare(
     "threads",
     0,
     count,
-    "Native kernels' threads; 0 means `OMP_NUM_THREADS`, or else the cores on offer.",
+    "The number of threads for native kernels. 0 means `OMP_NUM_THREADS`, or else the available cores.",
 )
 config.declare(
     "native.vectors",
     "auto",
     one_of("auto", "avx512", "avx2", "sse2", "neon"),
-    "Compile for the plainest processor with these vectors, and not for this one.",
+    "Compile for any processor with `avx512`, `avx2`, `sse2` or `neon`. `auto` compiles for this one.",
 )
 config.declare(
-    "opencl.schedule", "auto", one_of("auto", "cpu", "gpu"), "How loops map to work-items."
+    "opencl.schedule",
+    "auto",
+    one_of("auto", "cpu", "gpu"),
+    "Lay out OpenCL kernels as for a `cpu` or a `gpu`. `auto` follows the device.",
 )
 config.declare(
     "opencl.pool_percent",
@@ -196,7 +207,9 @@ config.declare(
     count,
     "The share of a GPU's memory that may be kept for reuse, if that is above `pool_megabytes`.",
 )
-config.declare("opencl.source_dir", "", str, "A folder that receives a copy of each program.")
+config.declare(
+    "opencl.source_dir", "", str, "A folder that receives the source of each OpenCL program."
+)
 
 try:
     for _name, _value in parse_flags(os.environ.get("GRAPHC_FLAGS", "")).items():

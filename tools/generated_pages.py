@@ -130,7 +130,7 @@ def op_table():
     partly = {name for names, _ in PARTLY for name in names.split()}
     unpacked = {
         *("Softmax", "LogSoftmax", "LogSumExp", "Shares", "RootSumSquares", "Quotient"),
-        *("OpFromGraph", "IfElse", "Conditional", "Scan", "ScanInBlocks", "Stretch"),
+        *("OpFromGraph", "IfElse", "Conditional", "Scan", "ScanInBlocks", "Stretch", "Checkpoint"),
     }
     fast = {name for name, op in SCALAR_OPS.items() if _runs_in_kernels(op)}
     groups = {
@@ -163,7 +163,8 @@ Each cell says when the op is a kernel. The last column names the library that t
 
 Complex numbers have kernels everywhere except in sorts, selections, searches, factorizations, solves, `Expm`,
 product reductions and a CPU's matrix products. Factorizations, solves, `Expm` and gamma draws work in float64, so a
-device that lacks it leaves them to the host. Beside a GPU, a matrix that is still on the host is factored there.
+device that lacks it leaves them to the host.
+Even with a GPU, a matrix that is still in the host's memory is factored on the host.
 """
 
 

@@ -131,6 +131,10 @@ def checkpoint(fn: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         >>> graphc.grad(block(block(x)).sum(), x).eval({x: [0.0]})
         array([1.])
     """
+    if not callable(fn):
+        raise TypeError(
+            f"checkpoint wraps a function, as in checkpoint(block)(x); got a {type(fn).__name__}"
+        )
 
     @functools.wraps(fn)
     def wrapped(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:

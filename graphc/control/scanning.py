@@ -22,7 +22,7 @@ from graphc.gradient.reverse import as_list
 from graphc.graph import Constant, SharedVariable, Variable
 from graphc.graph.cloning import substitute
 from graphc.graph.eager import fill_test_values, get_test_value
-from graphc.graph.nesting import is_record, leaves, tree_map, with_leaves
+from graphc.graph.nesting import is_record, leaves, paths, tree_map, with_leaves
 from graphc.graph.trace import describe
 from graphc.graph.traversal import ancestors, graph_inputs
 from graphc.scalar.dtypes import float_dtypes, upcast
@@ -215,12 +215,12 @@ def _nested_like(nests: Sequence[object], returned: Sequence[object]) -> list[ob
     return with_leaves(list(nests), found)
 
 
-def _next_state(state: Any, value: Any, position: int) -> Any:
+def _next_state(state: Any, value: Any, name: str) -> Any:
     if weakness(value) and not weakness(state):
         value = in_common_dtype([value, state])[0]
     if value.ndim != state.ndim or upcast(value.dtype, state.dtype) != state.dtype:
         raise ValueError(
-            f"output {position} of the step function is {value.type}, but its initial state is "
+            f"output {name} of the step function is {value.type}, but its initial state is "
             f"{state.type}; a state must keep its dtype and rank, so cast one of them"
         )
     return patternbroadcast(weak_cast(value, state.dtype), state.broadcastable)
@@ -345,10 +345,11 @@ def scan(
             )
         histories = [states for states, size in zip(histories, sizes) for _ in range(size)]
     outputs = [as_tensor_variable(y) for y in leaves(returned)]
+    names = [path for k, item in enumerate(returned) for path in paths(item, str(k))]
     for position, states in enumerate(histories):
         if states:
             state, value = states[-1], outputs[position]
-            loop.following[state] = following = _next_state(state, value, position)
+            loop.following[state] = following = _next_state(state, value, names[position])
             # A literal's width is not to show in the results of a step in single precision.
             is_single = weakness(state) and value.dtype == "float32" and not weakness(value)
             outputs[position] = value if is_single and state.dtype == "float64" else following

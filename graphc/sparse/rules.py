@@ -53,7 +53,7 @@ def sampled_dot_of_arrays(node: Apply) -> Variable | None:
     ],
 )
 def skip_sparse_matrix(node: Apply) -> list[Variable] | None:
-    """A transpose, or a matrix of a constant pattern, is not made just for its arrays."""
+    """A sparse transpose or constant pattern is not built if only its data and indices are read."""
     source = node.inputs[0].owner
     if applies(source, Transpose):
         return StoredArrays()(*source.inputs)

@@ -155,6 +155,10 @@ def test_other_nesting_is_refused():
     a = T.dscalar()
     with pytest.raises(ValueError, match="output 0 of the step function: expected a dict"):
         graphc.scan(lambda s: {"y": s["x"]}, None, {"x": a}, n_steps=2)
+    with pytest.raises(ValueError, match=r"output 0\['y'\] of the step function is float64\[1\]"):
+        graphc.scan(lambda s: {"x": s["x"], "y": s["y"][None]}, None, {"x": a, "y": a}, n_steps=2)
+    with pytest.raises(TypeError, match="checkpoint wraps a function"):
+        graphc.checkpoint(a)
     with pytest.raises(ValueError, match="second branch of ifelse: expected a dict"):
         graphc.ifelse(a, {"x": a}, [a])
     with pytest.raises(ValueError, match="updates: expected a dict"):

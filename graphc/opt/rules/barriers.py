@@ -17,7 +17,7 @@ def _is_only_awaited(x: Variable) -> bool:
 
 @rule(Barrier, tags=ALWAYS, examples=[lambda x: Barrier()(x, x + 1)])
 def await_only_what_is_needed(node: Apply[Barrier]) -> Variable | None:
-    """A barrier does not wait for a value that nothing else needs, such as a frozen weight's gradient."""
+    """A checkpoint does not wait for an unused value, such as a frozen weight's gradient."""
     x, *earlier = node.inputs
     needed = [y for y in earlier if not _is_only_awaited(y)]
     return node.op(x, *needed) if len(needed) < len(earlier) else None

@@ -88,7 +88,7 @@ def remove_assertion(node: Apply) -> Any:
 
 @rule(scalar.and_, examples=[lambda x: (x > 0) & False])
 def decide_conjunction(node: Apply) -> TensorVariable | None:
-    """A conjunction with a constant that is false is false, as is a gradient's mask behind one."""
+    """``x & False`` is false, also where it is the mask of a gradient."""
     return constant(False) if any(constant_value(x) == 0 for x in node.inputs) else None
 
 

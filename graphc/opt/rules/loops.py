@@ -58,7 +58,7 @@ def _value_and_gradient(x: Any) -> Any:
 
 @rule(Scan, tags=("fast_run", "fast_compile"), examples=[_value_and_gradient])
 def merge_loops(node: Apply[Scan]) -> Any:
-    """A loop gives way to its twin, which a gradient made to store more of the same steps."""
+    """If a gradient has made a copy of a loop that stores more values, only that copy runs."""
     op, end = node.op, node.nout
     for twin, _ in node.inputs[0].clients:
         if twin == "output" or twin is node or not isinstance(twin.op, Scan):

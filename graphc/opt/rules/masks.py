@@ -184,7 +184,7 @@ def write_through_mask(node: Apply[Scatter]) -> TensorVariable | None:
     examples=[lambda x: LastPicks()(*mask_indices(x > 0, sizes_of(x)), *sizes_of(x))],
 )
 def mask_picks_once(node: Apply[LastPicks]) -> TensorVariable | None:
-    """A mask picks no place twice."""
+    """Indices that come from a mask never repeat, so they are not searched for repeats."""
     indices = node.inputs[: node.nin // 2]
     return None if mask_of(indices) is None else ones_like(indices[0], "bool")
 
