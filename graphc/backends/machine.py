@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from graphc.backends.speeds import Speeds
 
-AMD_FETCH_RUNS = 4
-"""Measured on EPYC. On a Xeon, four runs are a fifth slower than one."""
-
 _GROUPS_PER_GPU_UNIT = 16
 LONGEST_LAUNCH = 50_000_000
 """Nanoseconds, by estimates that may be some times too low. Longer work is cut into parts, between
 which Python can answer Ctrl-C, and a GPU can draw the screen."""
+
+
+def fetch_runs(is_amd: bool, register_bytes: int) -> int:
+    """Four runs are faster than one on Zen 3. On Zen 4 and on a Xeon, they are a fifth slower."""
+    return 4 if is_amd and register_bytes <= 32 else 1
 
 
 class Place(enum.Enum):
@@ -122,6 +124,8 @@ class Machine:
     """The most lanes that the target's language has."""
     has_masks: bool = False
     """Whether it loads and stores the first lanes of a vector in one instruction."""
+    dots_pairs: bool = False
+    """Whether it multiplies and sums pairs of bfloat16 as fast as single float32."""
     line_bytes: int = 64
     cache_bytes: int = 1 << 23
     """Of the last level; 0 if unknown."""

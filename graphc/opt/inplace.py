@@ -30,12 +30,21 @@ def _chain(update: Variable, state: Variable) -> list[tuple[Apply, int, int]]:
     return []
 
 
+def _is_read_before(part: Variable, write: Apply) -> bool:
+    """Say whether a view is read only to compute the value that a node writes, as a stencil's are."""
+    maker = write.inputs[1].owner if write.nin > 1 else None
+    is_fresh = maker is not None and not maker.op.view_map
+    return is_fresh and all(client is maker for client, _ in part.clients)
+
+
 def _copy_rows(fgraph: FunctionGraph, update: Variable, state: Variable) -> None:
     """Where a step writes to parts of its state, a copy of each part that it reads frees the whole."""
     for node, _, _ in _chain(update, state):
         readers = node.inputs[0].clients if isinstance(node.op, UpdateOp) else ()
         for reader, position in list(readers):
-            if isinstance(reader, Apply) and isinstance(reader.op, Subtensor) and not position:
+            if not (isinstance(reader, Apply) and isinstance(reader.op, Subtensor)) or position:
+                continue
+            if not _is_read_before(reader.out, node):
                 clients, copied = list(reader.out.clients), Copy().make_node(reader.out).out
                 vars(copied.tag).update(vars(reader.out.tag))
                 for client, place in clients:

@@ -63,7 +63,7 @@ class Formula:
 class Contraction:
     """``results = epilogue(sum of left * right along depth, ...)``, with views as in a ``Loop``.
 
-    Both factors and the sum have one dtype. No result shares memory with a factor.
+    Both factors and the sum have one dtype, but see ``lower/bfloat_pairs.py``. No result shares memory with a factor.
     """
 
     shape: Shape
@@ -93,6 +93,10 @@ class Contraction:
         return np.dtype(self.epilogue.body.inputs[0].dtype)
 
     @property
+    def factor_dtype(self) -> np.dtype:
+        return np.dtype(self.left.body.outputs[0].dtype)
+
+    @property
     def views(self) -> tuple[View, ...]:
         return *self.left.operands, *self.right.operands, *self.epilogue.operands, *self.results
 
@@ -100,7 +104,7 @@ class Contraction:
         """Join the formulas into one loop, whose sums accumulate in ``acc_dtype``."""
         wide = acc_dtype or DType.of(self.dtype).loaded.name
         body = _joined(self.left.body, self.right.body, self.epilogue.body, self.depth, wide)
-        return Loop(self.shape, body, self.views[: body.nin], self.results)
+        return Loop(self.shape, body, self.views[: body.nin], self.results, contracts=True)
 
     def widened(self) -> Contraction:
         """Return the same product, with factors of half precision converted as they are read."""

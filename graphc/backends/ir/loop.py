@@ -38,6 +38,8 @@ class Loop:
     results: tuple[View, ...]
     serial: tuple[int, ...] = ()
     carries: tuple[int, ...] = ()
+    contracts: bool = False
+    """Whether a product may be added to a sum without being rounded first."""
 
     @property
     def size(self) -> Size:

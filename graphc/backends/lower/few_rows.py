@@ -20,16 +20,19 @@ from graphc.backends.schedule.product_axes import Stack
 from graphc.scalar import Composite
 from graphc.scalar.fused import Reduce
 
-_MOST_ROWS, _SHORTEST_RUN = 8, 128
+_SHORTEST_RUN = 128
+_MOST_ROWS, _SPARE_REGISTERS = 16, 4
+"""Each row has its sums in a register."""
 
 
 def with_few_rows(product: Contraction, machine: Machine) -> Stack | None:
     """Return the product with its few rows on the left, if it is such a one."""
+    most_rows = min(_MOST_ROWS, machine.registers - _SPARE_REGISTERS)
     for each in product, product.swap_operands():
         roles, (_, rows, depth, columns) = (stack := Stack.of(each)).roles, stack.sizes
         matrix = stack.product.right.fullest
         is_large = is_less(machine.unit_cache_bytes, depth * columns * matrix.dtype.itemsize)
-        if [*map(len, roles[1:])] == [1, 1, 1] and is_large * is_less(rows, _MOST_ROWS + 1):
+        if [*map(len, roles[1:])] == [1, 1, 1] and is_large * is_less(rows, most_rows + 1):
             axes = *roles.depth, *roles.columns
             if any(matrix.steps[k] == 1 and matrix.shape[k] >= _SHORTEST_RUN for k in axes):
                 return stack
@@ -58,5 +61,5 @@ def launch_few_rows(plan: Plan, stack: Stack) -> None:
     body = _body(product.left.body, product.right.body, rows, product.depth)
     shape = *product.shape[:axis], 1, *product.shape[axis + 1 :]
     results = tuple(row_of(sums, row) for row in range(rows))
-    launch(plan, Loop(shape, body, (*product.right.operands, *lefts), results))
+    launch(plan, Loop(shape, body, (*product.right.operands, *lefts), results, contracts=True))
     launch(plan, product.summing(sums[None]))

@@ -13,12 +13,13 @@ from graphc.backends.ir.dtypes import FLOAT64, DType
 from graphc.backends.ir.kernel.nodes import Var
 from graphc.backends.ir.loop import Loop, body_of, fold_of, reductions
 from graphc.backends.ir.program.storage import View
-from graphc.backends.ir.sizes import Real, ceil_div, larger
+from graphc.backends.ir.sizes import Real, ceil_div, is_less, larger
 from graphc.backends.ir.strided import dense_strides
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.complex_numbers import is_complex, real_loop
 from graphc.backends.lower.fission import by_rows, peel, split
 from graphc.backends.lower.kernel_forms import has_kernel_form
+from graphc.backends.lower.wide_terms import with_wide_terms
 from graphc.backends.machine import Machine
 from graphc.backends.schedule import cpu, gpu, plain
 from graphc.backends.schedule.cpu_tiles import nanoseconds
@@ -78,8 +79,10 @@ def launch(plan: Plan, loop: Loop, machine: Machine | None = None) -> None:
                 raise IndexError(
                     f"no index is in range for shape {table.shape[: table.ndim - len(loop.shape)]}"
                 )
-    nest = nest_of(loop, plan.is_repeated)
     scheduler = plain if is_plain(plan, loop) else gpu if machine.is_gpu else cpu
+    if scheduler is cpu and machine.fp64:
+        loop = with_wide_terms(loop)
+    nest = nest_of(loop, plan.is_repeated)
     if not (tiling := scheduler.tile(nest, machine)):
         if machine.is_gpu and _by_rows_first(plan, loop, machine):
             return
@@ -156,10 +159,11 @@ def _in_two_stages(
         launch(plan, _total(fold_of(y), partial, result[..., None]), machine)
 
 
-def _packed(plan: Plan, x: View, vector: int) -> View:
-    """Copy an operand to be dense along an axis. Its runs start in different sets of the cache."""
+def packed(plan: Plan, x: View, vector: int) -> View:
+    """Copy an operand to be dense along an axis. Its runs start on lines, in different sets of the cache."""
     line = plan.machine.line_bytes // x.dtype.itemsize
-    gap = 0 if x.shape[vector] % (_CONFLICTING_LINES * line) else line
+    lines = ceil_div(x.shape[vector], line)
+    gap = (lines + is_less(lines % _CONFLICTING_LINES, 1)) * line - x.shape[vector]
     shape = [size + gap * (axis == vector) for axis, size in enumerate(x.shape)]
     room = plan.allocate(shape, x.dtype, [*(k for k in range(x.ndim) if k != vector), vector])
     plan.copy(copy := room.view(x.shape, room.strides), x)
@@ -196,7 +200,7 @@ def _launch(plan: Plan, nest: Nest, tiling: Tiling) -> None:
     operands, results, unfinished = list(loop.operands), list(loop.results), []
     for position in tiling.packed:
         assert schedule.vector is not None
-        operands[position] = _packed(plan, operands[position], schedule.vector)
+        operands[position] = packed(plan, operands[position], schedule.vector)
     axes_of = {node.out: axes for node, axes in zip(reductions(loop.body), nest.folds)}
     for position, (y, result) in enumerate(zip(loop.stored, loop.results)):
         if (axes := axes_of.get(y, schedule.row)) != schedule.row:

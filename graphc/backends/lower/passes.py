@@ -20,6 +20,7 @@ from graphc.backends.ir.program.storage import Kind, Storage, View
 from graphc.backends.ir.program.verifier import verify_program
 from graphc.backends.ir.verification import verify_after
 from graphc.backends.lower.builder import Plan
+from graphc.backends.lower.copy_fusion import fuse_copies
 from graphc.backends.lower.merging.batches import distribute_batches
 from graphc.backends.lower.merging.choice import merge_steps
 from graphc.backends.lower.merging.pointwise import merge_pointwise
@@ -79,6 +80,7 @@ PASSES = (
     _in_each_block(elide_copies),
     distribute_batches,
     fuse_products,
+    fuse_copies,
     *map(_in_each_block, (merge_pointwise, launch_loops, hoist_launches)),
     merge_steps,
     without_repeated_uploads,

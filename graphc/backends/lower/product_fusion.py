@@ -21,6 +21,7 @@ from graphc.backends.ir.program.steps import (
     Repeat,
     Step,
     Steps,
+    all_steps,
     views_in,
     written_by,
 )
@@ -154,6 +155,20 @@ class _Fuser:
             return _absorbing(step, maker, fused)
         return step
 
+    def take_into_loop(self, loop: Repeat) -> Repeat:
+        """Have a loop read large weights as they are stored, rather than a widened copy."""
+        uses, written, body = _storages(loop), written_by((loop,)), [*loop.body]
+        for position, step in reversed([*enumerate(body)]):
+            if not isinstance(step, Multiply) or is_complex(step.loop.body):
+                continue
+            for maker in [*filter(self.is_elementwise, self.makers(step))]:
+                made = maker.writes[0]
+                is_kept = written.isdisjoint(x.memory for x in (*maker.reads, made))
+                is_alone = is_kept and uses[made.memory] == 1 and _widens(maker.loop)
+                if is_alone and made.nbytes > self.plan.machine.unit_cache_bytes:
+                    body[position] = step = self.take_prologue(step, maker)
+        return dataclasses.replace(loop, body=tuple(body))
+
     def take(self, step: Step) -> None:
         self.seen += _storages(step)
         self.plan.place = step.place if isinstance(step, Compute) else self.plan.place
@@ -167,6 +182,8 @@ class _Fuser:
             if not self.is_fusible(step):
                 makers = [x for x in makers if _widens(x.loop)]
             step = functools.reduce(self.take_prologue, makers, cast(Compute, step))
+        elif isinstance(step, Repeat):
+            step = self.take_into_loop(step)
         self.done.append(step)
 
 
@@ -174,7 +191,7 @@ def fuse_products(program: Program, machines: Machines) -> Steps:
     uses = collections.Counter(x.memory for x in (*views_in(program.steps), *program.results))
 
     def fused(steps: Steps, loop: Repeat | None) -> list[Step] | Steps:
-        if not any(isinstance(step, Multiply) for step in steps):
+        if not any(isinstance(step, Multiply) for step in all_steps(steps)):
             return steps
         fuser = _Fuser(machines, uses, loop is not None)
         for step in steps:

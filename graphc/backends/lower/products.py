@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,11 +14,12 @@ from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.steps import Multiply
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import fixed
+from graphc.backends.lower.bfloat_pairs import in_pairs
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.cpu_products import launch_on_cpu
 from graphc.backends.lower.few_rows import launch_few_rows, with_few_rows
 from graphc.backends.lower.gpu_products import launch_on_gpu
-from graphc.backends.lower.launches import is_plain, launch
+from graphc.backends.lower.launches import is_plain, launch, packed
 from graphc.backends.schedule import gpu_tiles, plain
 from graphc.backends.schedule.product_axes import Roles
 from graphc.scalar.type import ScalarVariable
@@ -25,6 +27,9 @@ from graphc.scalar.type import ScalarVariable
 _LONG_SUM = 4096
 """Without tiles, more float32 terms than this are added in float64."""
 _TINY_PRODUCT, _TINY_AXIS = 64, 16
+
+_WORTH_PACKING, _LONG_DOT = 1 << 11, 320
+"""Along a shorter depth, combining each sum's lanes would take much of the time."""
 
 
 def _scaled(z: ScalarVariable, beta: ScalarVariable) -> ScalarVariable:
@@ -110,12 +115,33 @@ def suits_tiles(plan: Plan, product: Contraction) -> bool:
     )
 
 
-def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) -> None:
-    """``is_loop_invariant`` says that a loop's steps all have the same right factor."""
+def _with_packed_matrix(
+    plan: Plan, product: Contraction, is_invariant: Callable[[View], bool]
+) -> Contraction:
+    """Lay out the matrix that each step of a loop multiplies a vector by, if the caches can hold it."""
+    if product.left.fullest.size > product.right.fullest.size:
+        product = product.swap_operands()
+    roles, machine, matrix = Roles.of(product), plan.machine, product.right.fullest
+    if [*map(len, roles)] != [0, 0, 1, 1] or not (
+        product.right.is_identity and is_invariant(matrix)
+    ):
+        return product
+    if not _WORTH_PACKING <= matrix.nbytes <= machine.units * machine.unit_cache_bytes * 2:
+        return product
+    (depth,), (columns,) = roles.depth, roles.columns
+    is_deep = matrix.shape[depth] >= _LONG_DOT or matrix.shape[depth] > 4 * matrix.shape[columns]
+    copy = packed(plan, matrix, depth if is_deep else columns)
+    return dataclasses.replace(product, right=Formula.reading(copy))
+
+
+def launch_product(plan: Plan, product: Contraction, is_invariant: Callable[[View], bool]) -> None:
+    """``is_invariant`` says whether a view is the same at each step of the enclosing loop."""
     machine = plan.machine
     if _is_batch_of_tiny(plan, product):
         _launch_each(plan, product.loop())
     elif not suits_tiles(plan, product):
+        if plan.is_repeated and not machine.is_gpu and not is_plain(plan, product.loop()):
+            product = _with_packed_matrix(plan, product, is_invariant)
         is_long = math.prod(product.shape[axis] for axis in product.depth) > _LONG_SUM
         is_single = DType.of(product.dtype) is FLOAT32
         is_widened = is_single and is_long and machine.fp64 and machine.has_fast_fp64
@@ -125,4 +151,5 @@ def launch_product(plan: Plan, product: Contraction, is_loop_invariant: bool) ->
     elif stack := with_few_rows(product.widened(), machine):
         launch_few_rows(plan, stack)
     else:
-        launch_on_cpu(plan, product.widened(), is_loop_invariant)
+        paired = in_pairs(product) if machine.dots_pairs else None
+        launch_on_cpu(plan, paired or product.widened(), is_invariant)

@@ -19,6 +19,7 @@ from graphc.backends.ir.program.steps import (
     written_by,
 )
 from graphc.backends.ir.program.storage import Storage, View, motion
+from graphc.backends.ir.sizes import hint, truncated
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.launches import launch
 from graphc.backends.lower.products import launch_product
@@ -40,11 +41,12 @@ class _Changes:
 
 def _credit(steps: list[Step], product: Multiply) -> None:
     """Tell the launch that makes the sums what a profile wants to know."""
-    for position, step in enumerate(steps):
-        if isinstance(step, Launch):
-            work = 2 * product.loop.size
-            steps[position] = dataclasses.replace(step, operations=work, absorbed=product.absorbed)
-            return
+    if launches := [step for step in steps if isinstance(step, Launch)]:
+        longest = max(launches, key=lambda launch: hint(truncated(launch.nanoseconds)))
+        told = dataclasses.replace(
+            longest, operations=2 * product.loop.size, absorbed=product.absorbed
+        )
+        steps[steps.index(longest)] = told
 
 
 def launch_loops(machines: Machines, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
@@ -59,9 +61,7 @@ def launch_loops(machines: Machines, steps: Steps, loop: Repeat | None) -> Itera
         try:
             if isinstance(step, Multiply):
                 product = Contraction.of(step.loop)
-                launch_product(
-                    plan, product, bool(changes and changes.spare(product.right.operands[0]))
-                )
+                launch_product(plan, product, changes.spare if changes else lambda _: False)
                 _credit(plan.steps, step)
             else:
                 launch(plan, step.loop)

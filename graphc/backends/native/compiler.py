@@ -34,6 +34,7 @@ declare void @llvm.x86.sse2.pause()
 define internal void @fence() alwaysinline { call void @llvm.x86.sse.sfence() ret void }
 define internal void @pause() alwaysinline { call void @llvm.x86.sse2.pause() ret void }
 """
+_HALVES = "define internal i1 @converts_halves() alwaysinline {{ ret i1 {:d} }}\n"
 _PORTABLE_INSTRUCTIONS = """
 define internal void @fence() alwaysinline { fence seq_cst ret void }
 define internal void @pause() alwaysinline { ret void }
@@ -79,7 +80,8 @@ def _optimized(
 
 
 def _instructions(processor: Processor) -> str:
-    return _X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS
+    halves = _HALVES.format(processor.vectors != "sse2")
+    return halves + (_X86_INSTRUCTIONS if processor.is_x86 else _PORTABLE_INSTRUCTIONS)
 
 
 def _compiled(source: str, processor: Processor) -> bytes:

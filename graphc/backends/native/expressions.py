@@ -11,7 +11,12 @@ from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.build import at_most, broadcast
 from graphc.backends.native.halves import from_half, to_half
 
-_ELEMENTS = {dtypes.FLOAT32: "float", dtypes.FLOAT64: "double", dtypes.BOOL: "i1"}
+_ELEMENTS = {
+    dtypes.FLOAT16: "half",
+    dtypes.FLOAT32: "float",
+    dtypes.FLOAT64: "double",
+    dtypes.BOOL: "i1",
+}
 _BITWISE = {name: name for name in ("add", "sub", "mul", "and", "or", "xor", "shl")}
 _ORDERS = ("lt", "le", "gt", "ge")
 _EQUALITY = {"eq": "icmp eq", "ne": "icmp ne"}
@@ -117,7 +122,7 @@ class LlvmExpressions:
                 loaded = self._load(x)
                 if not pointer.dtype.is_half:
                     return loaded
-                return self.value(from_half(self.named(loaded, _stored_as(x)), pointer.dtype))
+                return self._from_half(self.named(loaded, _stored_as(x)), pointer.dtype)
             case ir.Address():
                 return self.emit(f"ptrtoint ptr {self.address(x)} to i64")
             case ir.Call(called, arguments):
@@ -126,6 +131,27 @@ class LlvmExpressions:
             case ir.Operation():
                 return self._operation(x, kind)
         raise TypeError(f"a finished kernel holds no {type(x).__name__}")
+
+    def _by_instruction_or(self, converted: str, otherwise: ir.Expression) -> str:
+        """LLVM drops the side that the processor does not take."""
+        has_it, kind = self.emit("call i1 @converts_halves()"), llvm_type(otherwise.type)
+        return self.emit(f"select i1 {has_it}, {kind} {converted}, {self.typed(otherwise)}")
+
+    def _from_half(self, word: ir.Var, dtype: DType) -> str:
+        by_arithmetic, half = from_half(word, dtype), llvm_type(word.type.of(dtypes.FLOAT16))
+        if dtype is dtypes.BFLOAT16:
+            return self.value(by_arithmetic)
+        number = self.emit(f"bitcast {self.typed(word)} to {half}")
+        wide = self.emit(f"fpext {half} {number} to {llvm_type(by_arithmetic.type)}")
+        return self._by_instruction_or(wide, by_arithmetic)
+
+    def _to_half(self, x: ir.Var, dtype: DType) -> str:
+        by_arithmetic, half = to_half(x, dtype), llvm_type(x.type.of(dtypes.FLOAT16))
+        if dtype is dtypes.BFLOAT16:
+            return self.value(by_arithmetic)
+        number = self.emit(f"fptrunc {self.typed(x)} to {half}")
+        word = self.emit(f"bitcast {half} {number} to {llvm_type(by_arithmetic.type)}")
+        return self._by_instruction_or(word, by_arithmetic)
 
     def _lane_numbers(self, lanes: int) -> ir.Var:
         return self.named(_listed("i64", range(lanes)), ir.ValueType(dtypes.INDEX, lanes))
@@ -156,6 +182,13 @@ class LlvmExpressions:
             case "sqrt" | "muladd", operands:
                 given = [(kind, self.value(a)) for a in operands]
                 return self.intrinsic(kind, f"{_INTRINSICS[name]}.{_overload(x.type)}", *given)
+            case "dot_pairs", (total, *factors):
+                halves = f"<{2 * lanes} x bfloat>"
+                pairs = [
+                    (halves, self.emit(f"bitcast {self.typed(a)} to {halves}")) for a in factors
+                ]
+                name = f"x86.avx512bf16.dpbf16ps.{32 * lanes}"
+                return self.intrinsic(kind, name, (kind, self.value(total)), *pairs)
             case "convert", (a,):
                 how = _conversion(a.type.dtype, x.type.dtype)
                 converted = self.emit(f"{how} {self.typed(a)} to {kind}")
@@ -225,9 +258,9 @@ class LlvmExpressions:
     def store(self, store: ir.Store) -> None:
         target, given = store.target, store.value
         start, held, offsets = self.address(target), _stored_as(target), target.offsets
-        if target.pointer.dtype.is_half:
-            given = to_half(self.named(self.value(given), given.type), target.pointer.dtype)
         kind, value = llvm_type(held), self.value(given)
+        if target.pointer.dtype.is_half:
+            value = self._to_half(self.named(value, given.type), target.pointer.dtype)
         if not isinstance(offsets, ir.Ramp) or target.is_dense:
             hint = f"{store.alignment}, !nontemporal !{{i32 1}}" if store.streams else "1"
             self.code.append(f"  store {kind} {value}, ptr {start}, align {hint}")

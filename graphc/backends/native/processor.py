@@ -10,13 +10,17 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
+from graphc.backends.machine import Costs, Machine, fetch_runs
 from graphc.config import config
 from graphc.errors import DeviceError
 
 MOST_THREADS, _FEW_CORES = 256, 4
 _X86_LEVELS = {"avx512": ("x86-64-v4", 64), "avx2": ("x86-64-v3", 32), "sse2": ("x86-64", 16)}
-_X86_NEEDS = {"avx512": ("avx512bw", "avx512dq", "avx512vl"), "avx2": ("avx2", "fma"), "sse2": ()}
+_X86_NEEDS = {
+    "avx512": ("avx512bw", "avx512dq", "avx512vl"),
+    "avx2": ("avx2", "fma", "f16c"),
+    "sse2": (),
+}
 _NEON_BYTES = 16
 COSTS = Costs(launch_nanoseconds=20, threads_nanoseconds=15_000)
 _QUOTA_FILES = (Path("/sys/fs/cgroup/cpu.max"), Path("/sys/fs/cgroup/cpu/cpu.cfs_quota_us"))
@@ -120,13 +124,15 @@ def _cache_bytes() -> int:
 
 
 def machine_of(processor: Processor, threads: int) -> Machine:
+    is_amd = processor.name.startswith("znver")
     return Machine(
         units=threads,
         register_bytes=processor.register_bytes,
         registers=16 if processor.vectors in ("sse2", "avx2") else 32,
         lane_limit=processor.register_bytes,
         has_masks=processor.vectors in ("avx2", "avx512"),
-        fetch_runs=AMD_FETCH_RUNS if processor.name.startswith("znver") else 1,
+        dots_pairs=is_amd and "+avx512bf16" in processor.features,  # the only kind that was timed
+        fetch_runs=fetch_runs(is_amd, processor.register_bytes),
         cache_bytes=_cache_bytes(),
         argument_bytes=2**31,
         largest_allocation=2**63,

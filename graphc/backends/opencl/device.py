@@ -13,7 +13,7 @@ import numpy as np
 from graphc.backends.device import Accelerator, Buffer, Counts, Queue
 from graphc.backends.ir.commands import CommandList
 from graphc.backends.ir.program.steps import Launch
-from graphc.backends.machine import AMD_FETCH_RUNS, Costs, Machine
+from graphc.backends.machine import Costs, Machine, fetch_runs
 from graphc.backends.opencl import tuned
 from graphc.backends.opencl.buffers import OpenCLBuffer, PinnedBlock, PooledBuffer
 from graphc.backends.opencl.discovery import DeviceInfo, speeds_of, sub_group_size_of
@@ -38,13 +38,14 @@ def _limits_of(device: cl.Device, info: DeviceInfo) -> Machine:
     """A runtime may report no vectors or no cache, where the hardware has both."""
     line, is_cpu = device.global_mem_cacheline_size, info.kind == "cpu"
     costs = Costs() if is_cpu else Costs.of_gpu(speeds_of(info))
+    register_bytes = max(4 * device.native_vector_width_float, _NARROWEST_REGISTER)
     return Machine(
         units=device.max_compute_units,
-        register_bytes=max(4 * device.native_vector_width_float, _NARROWEST_REGISTER),
+        register_bytes=register_bytes,
         registers=32 if device.native_vector_width_float == 16 else 16,
         line_bytes=line if line in _LINE_BYTES else _LINE_BYTES[0],
         cache_bytes=device.global_mem_cache_size,
-        fetch_runs=AMD_FETCH_RUNS if "AMD" in device.vendor else 1,
+        fetch_runs=fetch_runs("AMD" in device.vendor, register_bytes),
         group_limit=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=device.local_mem_size,
         argument_bytes=device.max_parameter_size,

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graphc.backends.ir.kernel.nodes import LANE, Literal, Var
-from graphc.backends.ir.sizes import are_plain, ceil_div, is_less, larger, smaller
+from graphc.backends.ir.sizes import Size, are_plain, ceil_div, is_less, larger, smaller
 from graphc.backends.machine import LONGEST_LAUNCH, Machine
+from graphc.backends.schedule.cpu_jamming import MOST_WIDENED, Jam, cached_span, jam_for
 from graphc.backends.schedule.cpu_tiles import (
     if_threaded,
     nanoseconds,
@@ -16,22 +17,35 @@ from graphc.backends.schedule.cpu_tiles import (
     tile_spans,
     traffic,
 )
+from graphc.backends.schedule.cpu_transposes import Transposed, crossing_axes, transposed_operands
 from graphc.backends.schedule.cpu_vectors import (
     LATENCY_BOUND,
     LONG_AXIS,
+    is_long,
+    is_reused,
     is_worth_packing,
     lanes_along,
+    runs_far,
+    scattered_axes,
     vector_axis,
 )
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
 from graphc.backends.schedule.signature import Signature, index_along
 from graphc.backends.schedule.tiling import Schedule, Tiling
 from graphc.backends.schedule.transforms.base import Transform
-from graphc.backends.schedule.transforms.caches import FetchAhead, FetchInRuns, FetchLater, Stream
+from graphc.backends.schedule.transforms.caches import (
+    FetchAhead,
+    FetchInRuns,
+    FetchLater,
+    FetchNextBand,
+    Stream,
+)
 from graphc.backends.schedule.transforms.interleaving import Interleave
-from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split
+from graphc.backends.schedule.transforms.loops import Parallelize, Reorder, Split, SplitCyclic
 from graphc.backends.schedule.transforms.placement import Hoist
+from graphc.backends.schedule.transforms.registers import FuseMultiplyAdd, UnrollAndJam, WidenOnce
 from graphc.backends.schedule.transforms.totals import KeepInRegisters, Privatize
+from graphc.backends.schedule.transforms.transposing import SIDE, TransposeViaPrivate
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 
 _ROWS_PER_UNIT = 2
@@ -52,9 +66,11 @@ _STREAMED_RUN = 512
 _BAND_ELEMENTS = 4096
 """The rows of a band would evict each other if it held more."""
 _FEWEST_BAND_ROWS, _MOST_BAND_ROWS = 4, 16
+_MOST_CYCLIC_SUMS, _BAND_TOTALS, _ROWS_PER_COPY, _ELEMENTS_AHEAD = 4, 1 << 14, 128, 512
 _FETCH_DISTANCE = 4096
 _FETCH_BLOCK = 1 << 15
 _STREAMS, _BAND, _BAND_ROWS = Var("streams"), Var("band"), Var("band_rows")
+_ROWS_AHEAD = Var("rows_ahead")
 
 
 def _tile(axis: int) -> Var:
@@ -79,23 +95,31 @@ class CpuSchedule(Schedule):
     """Whether the last vector ends with the axis, so that it too is whole."""
     banded: int | None = None
     """An outer axis that is taken a band at a time, with the steps of a band inside the vector's."""
+    is_cyclic: bool = False
+    """Whether a band's rows lie far apart, which is quicker from memory while they are few and long."""
     may_stream: bool = False
     fetch_runs: int = 1
     is_cached: bool = False
     """Whether its operands are so small, for a whole class, that fetching ahead would only cost."""
+    jammed: Jam | None = None
+    contracts: bool = False
+    transposed: Transposed | None = None
 
     def transforms(self, signature: Signature) -> list[Transform]:
         steps = [*self.first_steps(signature), *self._tasks(signature), Hoist()]
         if self.vector is not None:
             steps += self._vectors(signature, self.vector)
+        if self.jammed:
+            steps += [UnrollAndJam(index_along(self.jammed.axis), self.jammed.rows)]
+            steps += [WidenOnce(MOST_WIDENED)] * self.jammed.widens_once
         steps += [KeepInRegisters()] * bool(signature.partial)
-        return steps + self.last_steps()
+        return steps + [FuseMultiplyAdd()] * self.contracts + self.last_steps()
 
     def _tasks(self, signature: Signature) -> Iterator[Transform]:
         tiles, order = [_tile(axis) for axis in self.tiled], [*map(index_along, self.outer)]
         yield from (Split(index_along(k), _tile(k), _span(k), _count(k)) for k in self.tiled)
         if self.banded is not None:
-            yield Split(order[-2], _BAND, _BAND_ROWS)
+            yield (SplitCyclic if self.is_cyclic else Split)(order[-2], _BAND, _BAND_ROWS)
             order[-2:] = _BAND, order[-1], order[-2]
         if len(order) > 1:
             yield Reorder((*tiles, *order))
@@ -109,6 +133,11 @@ class CpuSchedule(Schedule):
                 yield Privatize(result.pointer, LANE, Literal(1))
         if tiles:
             yield Parallelize(tuple(tiles))
+        if self.transposed:
+            pointers = tuple(signature.accesses[k].pointer for k in self.transposed.operands)
+            yield TransposeViaPrivate(
+                pointers, order[-2], order[-1], self.transposed.register_bytes
+            )
 
     def _vectors(self, signature: Signature, vector: int) -> Iterator[Transform]:
         lanes_are_rows = vector in self.outer and not signature.partial
@@ -136,12 +165,19 @@ class CpuSchedule(Schedule):
             if access.number < signature.body.nin or (self.inner and not access.overwrites)
             if not access.jumps and not access.is_positions
         )
-        if pointers and self.banded is not None:
-            yield FetchLater(pointers, self.line_bytes, index_along(self.banded), _BAND_ROWS)
-        elif pointers and len(swept) == 1 and self.fetch_runs > 1:
+        if self.transposed:
+            dense = tuple(x.pointer for x in swept if not x.is_positions)
+            yield FetchLater(dense, self.line_bytes, index_along(vector), Literal(SIDE))
+        elif pointers and self.banded is not None and not self.is_cyclic:
+            axes = index_along(self.banded), index_along(vector)
+            yield FetchNextBand(pointers, self.line_bytes, *axes, _BAND_ROWS, self.lanes)
+        elif pointers and self.banded is not None:
+            yield FetchLater(pointers, self.line_bytes, index_along(self.banded), _ROWS_AHEAD)
+        elif pointers and len(swept) == 1 and not self.jammed and self.fetch_runs > 1:
             yield FetchInRuns(pointers, self.line_bytes, _FETCH_BLOCK, self.fetch_runs)
         elif pointers:
-            yield FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE)
+            runs = self.jammed.rows if self.jammed else 1
+            yield FetchAhead(pointers, self.line_bytes, _FETCH_DISTANCE // runs)
 
 
 def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
@@ -154,7 +190,7 @@ def _suits_rows(nest: Nest, row: frozenset[int], machine: Machine) -> bool:
     return (
         vector_axis(nest, row, machine) in row
         or nest.extent(row) <= LONG_AXIS
-        or all(view.nbytes <= _CACHED_BYTES for view in nest.loop.operands)
+        or all(x.nbytes <= _CACHED_BYTES or is_reused(nest, x) for x in nest.loop.operands)
         or has_indices(nest.loop.body)
     )
 
@@ -192,11 +228,16 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     loop, vector = nest.loop, vector_axis(nest, row, machine)
     inner = tuple(sorted(row, key=lambda axis: (axis == vector, axis)))
     outer = [axis for axis in range(len(nest.shape)) if axis not in row]
+    if apart := scattered_axes(nest).difference(loop.serial):
+        outer.sort(key=lambda axis: axis not in apart)
     if vector is None:
-        return CpuSchedule(tuple(outer), inner, None, 1, machine.fp64, (), machine.line_bytes)
+        tiled = tuple(sorted(apart))
+        return CpuSchedule(tuple(outer), inner, None, 1, machine.fp64, tiled, machine.line_bytes)
     # Short axes that lie inside the vector's in memory stay inside; long ones move out.
     if vector in outer and nest.extent(outer[outer.index(vector) + 1 :]) >= _SHORT_RUN:
         outer = [axis for axis in outer if axis != vector] + [vector]
+    if transposed := transposed_operands(nest, vector, machine):
+        outer.sort(key=lambda axis: (axis == vector, axis == transposed.axis))
     lanes = lanes_along(nest, vector, machine)
     # A repeated lane could read an index that has been overwritten, and report it as out of range.
     overwrites = any(map(loop.overwrites, loop.results))
@@ -210,7 +251,8 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     is_innermost = not inner and outer[-1] == vector
     # Sums down columns then stay in registers for a band of rows.
     sums_columns = len(outer) > 1 and any(outer[-2] in f and vector not in f for f in nest.folds)
-    is_plain = is_innermost and steps_back and not overwrites
+    is_banded = is_innermost and sums_columns
+    is_plain = is_innermost and steps_back and not overwrites and not transposed
     return CpuSchedule(
         tuple(outer),
         inner,
@@ -220,11 +262,44 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
         tuple(axis for axis in outer if axis not in loop.serial),
         machine.line_bytes,
         steps_back,
-        banded=outer[-2] if is_innermost and sums_columns else None,
+        banded=outer[-2] if is_banded else None,
+        is_cyclic=is_banded and len(nest.folds) <= _MOST_CYCLIC_SUMS and is_long(nest, vector),
         fetch_runs=machine.fetch_runs,
         is_cached=are_plain(nest.shape) and loop.size * widest_bytes(loop.body) <= _NEAR_BYTES,
         may_stream=is_plain and _fills_lines(nest, vector, lanes, machine),
+        jammed=jam_for(nest, outer, vector, lanes, machine),
+        contracts=loop.contracts,
+        transposed=transposed,
     )
+
+
+def _band_rows(nest: Nest, schedule: CpuSchedule, vector: int) -> Size:
+    if not schedule.is_cyclic:
+        return _MOST_BAND_ROWS
+    cached = is_less(traffic(nest), _NEAR_BYTES) * _BAND_ELEMENTS // nest.shape[vector]
+    return smaller(larger(cached, _FEWEST_BAND_ROWS + len(nest.folds) - 1), _MOST_BAND_ROWS)
+
+
+def _spans(
+    nest: Nest, schedule: CpuSchedule, vector: int, tasks: Size, machine: Machine
+) -> dict[int, Size]:
+    grains, limits = dict[int, int](), dict[int, Size]()
+    if jam := schedule.jammed:
+        grains, limits = {jam.axis: jam.rows}, {vector: cached_span(nest, schedule, machine)}
+    elif schedule.banded is not None:
+        # Each task has copies of the totals, which should be small beside its rows.
+        sums, units = len(nest.folds), machine.units
+        limits = {vector: larger(_BAND_TOTALS // sums, schedule.lanes)}
+        rounds = nest.shape[schedule.banded] // (_ROWS_PER_COPY * sums * units)
+        tasks = smaller(tasks, larger(rounds, 1) * units)
+    elif runs_far(nest):
+        grains = {vector: schedule.lanes}
+    elif schedule.transposed:
+        grains = dict.fromkeys((schedule.transposed.axis, vector), SIDE)
+    elif crossing := crossing_axes(nest, vector) - schedule.row:
+        # Square tiles use all of each cache line before it is evicted.
+        limits = dict.fromkeys((*crossing, vector), SIDE)
+    return tile_spans(nest, schedule, tasks, grains, limits)
 
 
 def tile(nest: Nest, machine: Machine) -> Tiling | None:
@@ -232,10 +307,12 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
     if (row := _row(nest, machine)) is None:
         return None
     schedule = _schedule(nest, row, machine)
-    if (vector := schedule.vector) is None:
-        return Tiling(schedule)
     duration = nanoseconds(nest, machine)
-    spans = tile_spans(nest, schedule, task_count(duration, machine))
+    if (vector := schedule.vector) is None:
+        sizes = {k: nest.shape[k] for k in schedule.tiled}
+        each: dict[Var, Size] = {_span(k): 1 for k in sizes} | {_count(k): sizes[k] for k in sizes}
+        return Tiling(schedule, math.prod(sizes.values()), 1, each)
+    spans = _spans(nest, schedule, vector, task_count(duration, machine), machine)
     # For its last vector to step back, the last tile must hold a whole one.
     spare = {vector: schedule.lanes - 1} if schedule.steps_back else {}
     counts = {k: ceil_div(nest.shape[k] - spare.get(k, 0), span) for k, span in spans.items()}
@@ -245,8 +322,8 @@ def tile(nest: Nest, machine: Machine) -> Tiling | None:
         floods_cache = 0 < cache_bytes * _FLOODED_SHARE <= traffic(nest)
         scalars[_STREAMS] = int(floods_cache and spans[vector] >= _STREAMED_RUN)
     if schedule.banded is not None:
-        rows = larger(_BAND_ELEMENTS // nest.shape[vector], _FEWEST_BAND_ROWS)
-        scalars[_BAND_ROWS] = smaller(rows, _MOST_BAND_ROWS)
+        scalars[_BAND_ROWS] = _band_rows(nest, schedule, vector)
+        scalars[_ROWS_AHEAD] = ceil_div(_ELEMENTS_AHEAD, spans[vector])
     packed = [k for k, x in enumerate(nest.loop.operands) if is_worth_packing(nest, x, vector)]
     tasks = if_threaded(duration, machine, math.prod(counts.values()))
     return Tiling(schedule, tasks, 1, scalars, counts, tuple(packed))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from graphc.backends.ir.program.durations import threads_for
 from graphc.backends.ir.sizes import (
@@ -21,9 +22,6 @@ from graphc.backends.schedule.tiling import Schedule
 
 _TASKS_PER_THREAD, _MOST_TASKS = 8, 60_000
 _LONGEST_TASK = LONGEST_LAUNCH // 4
-_TRANSPOSED_TILE = 64
-_FAR_APART = 16
-"""Elements this far apart lie in different lines of the cache."""
 _STEPS_PER_COPY = 32
 """A task adds at least so many rows into its own copy of a partial total."""
 _VECTORS_PER_TILE = 4
@@ -61,18 +59,22 @@ def task_count(duration: Real, machine: Machine) -> Size:
     return if_threaded(duration, machine, tasks)
 
 
-def _crossing(nest: Nest, vector: int) -> set[int]:
-    """Find the long axes along which some view is dense, while its lanes lie far apart."""
-    return {
-        axis
-        for steps in map(nest.loop.steps, nest.views)
-        for axis, step in enumerate(steps)
-        if step == 1 and abs(steps[vector]) >= _FAR_APART and nest.shape[axis] >= _FAR_APART
-    }
+def _evened(size: Size, limit: Size, lanes: int) -> Size:
+    """Return the span that makes as many tiles as a limit does, but about equal ones."""
+    return ceil_div(size, ceil_div(size, limit) * lanes) * lanes
 
 
-def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
-    """Cut the outer axes that need not run in order, outermost first, into about so many tasks."""
+def tile_spans(
+    nest: Nest,
+    schedule: Schedule,
+    tasks: Size,
+    grains: Mapping[int, int],
+    limits: Mapping[int, Size],
+) -> dict[int, Size]:
+    """Cut the outer axes that need not run in order, outermost first, into about so many tasks.
+
+    Where the axis allows, a span is a multiple of its axis's grain and within its limit.
+    """
     shape, serial, vector = nest.shape, set(nest.loop.serial), schedule.vector
     spans = {axis: shape[axis] for axis in schedule.outer if axis not in serial}
     partial = frozenset().union(*[fold for fold in nest.folds if fold != schedule.row])
@@ -80,16 +82,17 @@ def tile_spans(nest: Nest, schedule: Schedule, tasks: Size) -> dict[int, Size]:
     def count() -> Size:
         return math.prod(ceil_div(shape[axis], span) for axis, span in spans.items())
 
-    crossing = _crossing(nest, vector) - schedule.row if vector is not None else set()
-    if crossing and vector in spans and not partial and not crossing & serial:
-        # A transpose: square tiles use all of each cache line before it is evicted.
-        spans |= {axis: smaller(shape[axis], _TRANSPOSED_TILE) for axis in (*crossing, vector)}
+    if limits and partial.isdisjoint(limits) and spans.keys() >= limits.keys():
+        spans |= {
+            k: smaller(shape[k], _evened(shape[k], n, schedule.lanes)) for k, n in limits.items()
+        }
         while count() > _MOST_TASKS:
             spans = {axis: smaller(2 * span, shape[axis]) for axis, span in spans.items()}
         tasks = larger(tasks // count(), 1)
     for axis, whole in spans.items():
         grain = _STEPS_PER_COPY if axis in partial else 1
         grain = _VECTORS_PER_TILE * schedule.lanes if axis == vector else grain
+        grain = grains.get(axis, grain)
         spans[axis] = smaller(ceil_div(whole, tasks * grain) * grain, whole)
         tasks = ceil_div(tasks, ceil_div(whole, spans[axis]))
     return spans

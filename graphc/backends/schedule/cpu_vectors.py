@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from graphc.backends.ir.dtypes import DType
+from graphc.backends.ir.loop import reductions
 from graphc.backends.ir.program.storage import Kind, View
 from graphc.backends.ir.sizes import Real, ceil_div, is_less
 from graphc.backends.machine import Machine
 from graphc.backends.schedule.nest import Nest, has_indices, widest_bytes
-from graphc.scalar.fused import Lookup
+from graphc.scalar.fused import Lookup, Put
 
 LONG_AXIS = 64
 """All axes of at least this size count as equally long, so a new size builds no new kernel."""
@@ -19,6 +21,8 @@ _LONG_ROW = 4 * LONG_AXIS
 _FEWEST_LANES, _SHORT_LANES = 2, 8
 _MOST_STRIDED_LANES = 16
 """More lanes in as many lines would evict each other."""
+RUNNING_LANES = 2
+"""So many running sums hide each other's latency, and each is a stream through memory."""
 _WHOLE_VECTORS = 3
 """An axis shorter than so many of the widest vectors would lose too much in its tail."""
 _REUSE_WORTH_PACKING = 16
@@ -40,6 +44,31 @@ def is_long(nest: Nest, axis: int) -> bool:
     return bool(is_less(LONG_AXIS - 1, size) + is_less(total, _NEGLIGIBLE + 1) + is_small)
 
 
+def _holding_totals(nest: Nest, lanes: int, machine: Machine) -> int:
+    """Halve the lanes, down to one register's, while the totals would not stay in registers."""
+    sizes = [DType.of(x.op.acc_dtype).loaded.itemsize for x in reductions(nest.loop.body)]
+    room = machine.registers * 3 // 4 * machine.register_bytes
+    while lanes * sum(sizes) > room and lanes * max(sizes) > machine.register_bytes:
+        lanes //= 2
+    return lanes
+
+
+def runs_far(nest: Nest) -> bool:
+    """Say whether light work carries a state along a long run of memory, as a running sum may."""
+    loop = nest.loop
+    is_light = bool(loop.carries) and loop.body.cost < LATENCY_BOUND
+    is_dense = all(loop.steps(y)[loop.serial[-1]] == 1 for y in loop.results) if is_light else False
+    return is_dense and nest.extent(loop.serial) >= _LONG_ROW
+
+
+def scattered_axes(nest: Nest) -> set[int]:
+    """Return the axes along which a ``Put`` moves through its table, which no vector can store."""
+    loop, body = nest.loop, nest.loop.body
+    indices = {x for node in body.nodes if isinstance(node.op, Put) for x in node.inputs[2:]}
+    views = [view for x, view in zip(body.inputs, loop.operands) if x in indices]
+    return {axis for view in views for axis, step in enumerate(loop.steps(view)) if step}
+
+
 def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
     """A long chain of operations gets the most lanes, which hides its latency."""
     loop, size, lanes = nest.loop, nest.shape[axis], _plain_lanes(nest, machine)
@@ -50,9 +79,17 @@ def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
         lanes = min(lanes, max(lanes // 2, _SHORT_LANES))
         while lanes > _FEWEST_LANES and size < lanes:
             lanes //= 2
+    if len(nest.folds) > 2 and nest.only_reduces:
+        lanes = _holding_totals(nest, lanes, machine)
     strided = [x for x in nest.views if loop.steps(x)[axis] not in (0, 1)]
     is_dense = all(is_worth_packing(nest, x, axis) for x in strided)
-    return lanes if is_dense else min(lanes, _MOST_STRIDED_LANES)
+    if is_dense:
+        return lanes
+    return min(lanes, RUNNING_LANES if runs_far(nest) else _MOST_STRIDED_LANES)
+
+
+def is_reused(nest: Nest, view: View) -> bool:
+    return view.size * _REUSE_WORTH_PACKING <= nest.loop.size
 
 
 def is_worth_packing(nest: Nest, view: View, axis: int) -> bool:
@@ -61,7 +98,7 @@ def is_worth_packing(nest: Nest, view: View, axis: int) -> bool:
         view.ndim == len(nest.shape)
         and view.memory.kind is not Kind.POSITIONS
         and nest.loop.steps(view)[axis] not in (0, 1)
-        and view.size * _REUSE_WORTH_PACKING <= nest.loop.size
+        and is_reused(nest, view)
     )
 
 
@@ -94,15 +131,16 @@ def _instructions(nest: Nest, axis: int, row: frozenset[int], machine: Machine) 
 
 
 def vector_axis(nest: Nest, row: frozenset[int], machine: Machine) -> int | None:
-    """Return ``None`` if every axis must run in order."""
-    free = [axis for axis in reversed(range(len(nest.shape))) if axis not in nest.loop.serial]
+    """Return ``None`` if no axis can be taken by vectors."""
+    bound = scattered_axes(nest).union(nest.loop.serial)
+    free = [axis for axis in reversed(range(len(nest.shape))) if axis not in bound]
     if len(free) < 2:
         return next(iter(free), None)
     last, steps = free[0], [nest.loop.steps(x) for x in nest.views]
     indices = _varying_indices(nest, last)
     is_plain = not indices and all(own[last] in (0, 1) for own in steps)
     # Along a long row of an operand that is read many times, the totals may yet be the lanes.
-    is_reused = last in row and not any(all(own) for own in steps)
-    if is_plain and not is_reused and is_long(nest, last):
+    reads_again = last in row and not any(all(own) for own in steps)
+    if is_plain and not reads_again and is_long(nest, last):
         return last
     return min(free, key=lambda axis: _instructions(nest, axis, row, machine))

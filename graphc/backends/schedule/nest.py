@@ -124,6 +124,7 @@ def nest_of(loop: Loop, is_repeated: bool = False) -> Nest:
         tuple(views[count:]),
         tuple(renumbered(loop.serial)),
         loop.carries,
+        loop.contracts,
     )
     return Nest(merged, tuple(frozenset(renumbered(fold)) for fold in folds), is_repeated)
 

@@ -19,6 +19,7 @@ from graphc.backends.schedule.product_axes import Roles, dense_run
 from graphc.backends.schedule.register_tiles import TALL, RegisterTiles
 
 MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 1026, 512, 1024
+MOST_UNPACKED_DEPTH = 1280
 _BYTES_PER_VECTOR = 1 << 16
 """Processors with wider tiles have larger second-level caches."""
 _FEWEST_PANELS = 3
@@ -76,6 +77,18 @@ class Blocking(NamedTuple):
             down = _filling_rounds(down, others, threads)
         block_rows = _evenly(rows, down, TALL)
         return Blocks(block_rows, block_depth, block_columns), others * ceil_div(rows, block_rows)
+
+    def unpacked(self, sizes: list[Size], run: Size, threads: Size) -> tuple[Blocks, Size]:
+        """Like ``blocks``, where the columns lie in runs of some length and nothing is packed."""
+        (count, rows, depth, columns), enough = sizes, _TASKS_PER_UNIT * threads
+        wanted = smaller(ceil_div(columns, ceil_div(enough, count)), 4 * MOST_COLUMNS)
+        wanted = choose(is_less(1, threads), wanted, 4 * MOST_COLUMNS)
+        block_columns = _evenly(
+            wanted, 1, choose(is_less(run, wanted + self.width), run, self.width)
+        )
+        others = count * ceil_div(columns, block_columns)
+        block_rows = _evenly(rows, ceil_div(threads, others), TALL)
+        return Blocks(block_rows, depth, block_columns), others * ceil_div(rows, block_rows)
 
     def _for_threads(
         self, sizes: list[Size], threads: Size, down: Size, across: Size

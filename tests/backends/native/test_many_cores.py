@@ -11,7 +11,7 @@ from benchmarks.systems import graphc_namespace
 from benchmarks.workloads import WORKLOADS
 from graphc.backends.ir.program.durations import threads_of
 from graphc.backends.ir.program.rewriting import bound
-from graphc.backends.ir.program.steps import Launch, all_steps, dispatched
+from graphc.backends.ir.program.steps import Launch, Repeat, all_steps, dispatched
 from graphc.backends.lower.segments import lower
 from graphc.backends.machine import Place
 from graphc.backends.native.processor import COSTS
@@ -23,7 +23,8 @@ pytestmark = pytest.mark.parametrize("cores", [16, 64])
 def plan(formula, arrays, cores):
     """Return the steps, and each launch among them with its threads."""
     inputs = [T.tensor(x.dtype.name, [False] * x.ndim) for x in arrays]
-    with graphc.change_flags(threads=cores, floatX=arrays[0].dtype.name):
+    floats = "float32" if arrays[0].dtype == "float32" else "float64"
+    with graphc.change_flags(threads=cores, floatX=floats):
         f = graphc.function(inputs, formula(*inputs), "NATIVE", on_unused_input="ignore")
     values = *arrays, *(x.get_value() for x in f.get_shared())
     (programs,), given = f.linked.programs, dict(zip(f.maker.fgraph.inputs, values))
@@ -42,6 +43,11 @@ def balance(launch, threads):
     return launch.groups / (math.ceil(launch.groups / threads) * threads)
 
 
+def busy_cores(launches):
+    taken = sum(x.nanoseconds / (threads * balance(x, threads)) for x, threads in launches)
+    return sum(x.nanoseconds for x, _ in launches) / taken
+
+
 def test_a_launch_gets_the_threads_that_its_work_pays_for(cores):
     counts = []
     for length in (2**k for k in range(12, 25)):
@@ -56,20 +62,38 @@ def test_a_launch_gets_the_threads_that_its_work_pays_for(cores):
 @pytest.mark.parametrize(
     ("shape", "most_packings"),
     [
-        ((4096, 4096, 4096), 10),
-        ((2000, 1500, 1700), 12),
-        ((1000, 1000, 1000), 12),
+        ((4096, 4096, 4096), 1),
+        ((2000, 1500, 1700), 1),
+        ((1000, 1000, 1000), 1),
         ((64, 4096, 8192), 1),
-        ((12, 512, 512, 512), 6),
+        ((12, 512, 512, 512), 3),
     ],
 )
 def test_a_product_is_cut_both_ways(shape, most_packings, cores):
     *batch, rows, depth, columns = shape
     factors = [zeros(*batch, rows, depth), zeros(*batch, depth, columns)]
-    _, [(launch, threads)] = plan(T.matmul, factors, cores)
+    _, [*packing, (launch, threads)] = plan(T.matmul, factors, cores)
     block_rows = dict(zip(launch.kernel.scalars, launch.scalars))[BLOCKS[0]]
-    assert math.ceil(rows / block_rows) <= most_packings
+    assert (len(packing) or math.ceil(rows / block_rows)) <= most_packings
     assert threads * balance(launch, threads) >= 0.8 * cores
+    assert all(count * balance(x, count) >= 0.5 * count for x, count in packing)
+    assert all(count > 8 for _, count in packing)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("shape", [(10_000_000,), (3, 3_000_000), (10_000, 1_000)], ids=str)
+def test_a_running_sum_keeps_most_cores_busy(shape, dtype, cores):
+    _, launches = plan(lambda x: x.cumsum(-1), [np.zeros(shape, dtype)], cores)
+    assert busy_cores(launches) >= 0.7 * cores
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("table", [(100,), (5_000,), (1_000, 16), (100, 8_192)], ids=str)
+def test_a_scatter_keeps_most_cores_busy(table, dtype, cores):
+    picks = 20_000_000 // math.prod(table[1:])
+    arrays = np.zeros(table, dtype), np.zeros((picks, *table[1:]), dtype), np.zeros(picks, "int64")
+    _, launches = plan(lambda x, y, at: T.inc_subtensor(x[at], y), arrays, cores)
+    assert busy_cores(launches) >= 0.7 * cores
 
 
 @pytest.mark.parametrize(
@@ -93,5 +117,6 @@ def test_a_loop_is_one_dispatch(cores):
         return graphc.scan(lambda h: T.tanh(h @ weights), None, start, n_steps=20)[0]
 
     steps, launches = plan(recurrence, [zeros(512, 512), zeros(128, 512)], cores)
-    assert sum(isinstance(x, Launch) for x in dispatched(steps)) <= 3
+    *_, loop = (x for x in dispatched(steps) if isinstance(x, Launch))
+    assert loop.blocks and not any(isinstance(x, Repeat) for x in dispatched(steps))
     assert max(threads for _, threads in launches) >= 16

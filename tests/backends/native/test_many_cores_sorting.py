@@ -7,7 +7,7 @@ import pytest
 
 import graphc.tensor as T
 from graphc.backends.ir.program.steps import HostCall, all_steps
-from tests.backends.native.test_many_cores import balance, plan
+from tests.backends.native.test_many_cores import busy_cores, plan
 
 pytestmark = pytest.mark.parametrize("cores", [16, 64])
 SHAPES = [(1, 10_000_000), (1, 2**23 + 1), (3, 3_000_000), (65, 150_000), (10_000, 1_000)]
@@ -18,11 +18,6 @@ def launches_of(formula, shape, dtype, cores):
     assert not any(isinstance(x, HostCall) for x in all_steps(steps))
     assert all(x.groups <= 8 * cores for x, _ in launches)
     return launches
-
-
-def busy_cores(launches):
-    taken = sum(x.nanoseconds / (threads * balance(x, threads)) for x, threads in launches)
-    return sum(x.nanoseconds for x, _ in launches) / taken
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)

@@ -154,7 +154,8 @@ class Operation(Expression):
     ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``sqrt``, ``select``, ``convert``,
     ``bitcast``, ``muladd`` (which may round once or twice), ``broadcast`` (scalar to vector),
     ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely), ``local_id``
-    (OpenCL's local id) or ``shuffle`` (across a sub-group).
+    (OpenCL's local id), ``shuffle`` (across a sub-group) or ``dot_pairs(total, a, b)``, which adds
+    the products of the two bfloat16 in each uint32.
 
     Scheduling lowers two more: ``lane``, the number of the lane that evaluates it; and
     ``checked(index, size)``, which wraps a negative index, and is 0 and a fault if out of range.

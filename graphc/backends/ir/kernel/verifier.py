@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from graphc.backends.ir.dtypes import BOOL, INDEX, DTypeKind
+from graphc.backends.ir.dtypes import BOOL, FLOAT32, INDEX, UINT32, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
 from graphc.backends.ir.kernel.printer import lines
 from graphc.backends.ir.kernel.walk import children, subroutines, variables, walk
@@ -29,6 +29,8 @@ def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -
             return x.lanes == result.lanes and BOOL not in (x.dtype, result.dtype)
         case "bitcast", [x]:
             return (x.lanes, x.bits) == (result.lanes, result.bits)
+        case "dot_pairs", [total, a, b]:
+            return total == result == a.of(FLOAT32) and a == b == result.of(UINT32)
         case "broadcast", [x]:
             return x == ir.ValueType(result.dtype)
         case "first", [x]:
@@ -60,7 +62,8 @@ class _Scope:
         return any(not children(x) and x in self.divergent for x in walk(*expressions))
 
     def define(self, var: ir.Var, is_mutable: bool = False) -> None:
-        require(var.name not in self.names, f"{var.name} is defined twice")
+        is_new = var.name not in self.names and all(var.name != x.name for x in self.pointers)
+        require(is_new, f"{var.name} is defined twice")
         self.names[var.name] = var, is_mutable
 
     def expression(self, root: ir.Node, kind: ir.ValueType | None = None) -> None:

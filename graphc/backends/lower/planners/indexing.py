@@ -14,6 +14,13 @@ from graphc.backends.ir.program.storage import Kind, View, known_ints
 from graphc.backends.ir.sizes import Size
 from graphc.backends.lower.builder import Plan
 from graphc.backends.lower.moving import sliced
+from graphc.backends.lower.planners.cpu_scatter import (
+    aligned,
+    parts_for,
+    scatter_in_parts,
+    update,
+    widened_add,
+)
 from graphc.backends.lower.planners.gpu_scatter import scatter_sorted
 from graphc.backends.lower.planners.registry import indices_on_device, planner
 from graphc.backends.machine import Place
@@ -51,13 +58,6 @@ def plan_slice_write(
     return result
 
 
-def _aligned(table: View, indices: Sequence[View]) -> tuple[View, list[View]]:
-    """Reshape a table and its indices to the axes of the result, as ``Lookup`` and ``Put`` need."""
-    count, rank = len(indices), indices[0].ndim
-    trailing = (..., *[None] * (table.ndim - count))
-    return table[(*[slice(None)] * count, *[None] * rank)], [index[trailing] for index in indices]
-
-
 def check_bounds(plan: Plan, shape: Sequence[Size], indices: Sequence[View]) -> None:
     """Add steps that raise ``IndexError`` unless each array's indices lie within its axis."""
     if all(index.size for index in indices):
@@ -68,7 +68,7 @@ def check_bounds(plan: Plan, shape: Sequence[Size], indices: Sequence[View]) -> 
 
 
 def _gather(plan: Plan, x: View, indices: Sequence[View], shape: tuple[Size, ...]) -> View:
-    result, (table, subscripts) = plan.allocate(shape, x.dtype), _aligned(x, indices)
+    result, (table, subscripts) = plan.allocate(shape, x.dtype), aligned(x, indices)
     body = body_of(Lookup(), *[v.dtype for v in (x, *indices)])
     if result.size:
         plan.run(Loop(shape, body, (table, *subscripts), (result,)))
@@ -86,7 +86,7 @@ def plan_gather(plan: Plan, node: Apply, x: View, *indices: View) -> View:
 def _scatter(
     plan: Plan, op: Scatter, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
 ) -> None:
-    (table, subscripts), rank = _aligned(x, indices), indices[0].ndim
+    (table, subscripts), rank = aligned(x, indices), indices[0].ndim
     body = body_of(Put(op.set_instead_of_inc), *[v.dtype for v in (x, y, *indices)])
     loop = Loop(shape, body, (table, y, *subscripts), (table,), tuple(range(rank)))
     is_on_gpu = plan.place is Place.DEVICE and plan.machine.is_gpu
@@ -97,32 +97,18 @@ def _scatter(
         plan.run(dataclasses.replace(loop, serial=()))
     elif is_on_gpu and not DType.of(x.dtype).is_complex and math.prod(shape[:rank]) > _MAX_SERIAL:
         scatter_sorted(plan, op.set_instead_of_inc, x, y, indices, shape)
-    elif is_exact or _are_distinct(indices, shape[:rank]):
+    elif _are_distinct(indices, shape[:rank]):
+        plan.run(loop)
+    elif not op.set_instead_of_inc and (parts := parts_for(plan, x, shape, rank)):
+        scatter_in_parts(plan, parts, x, y, indices, shape)
+    elif is_exact:
         plan.run(loop)
     elif DType.of(x.dtype) is FLOAT32 and plan.machine.fp64 and x.size <= loop.size:
         plan.cast(totals := plan.allocate(x.shape, "float64"), x)
-        _update(plan, _widened_add, totals, y, indices, shape)
+        update(plan, widened_add, totals, y, indices, shape)
         plan.cast(x, totals)
     else:
         _compensated_scatter(plan, x, y, indices, shape)
-
-
-def _update(
-    plan: Plan,
-    put: Callable[..., ScalarVariable],
-    x: View,
-    y: View,
-    indices: Sequence[View],
-    shape: tuple[Size, ...],
-) -> None:
-    """Apply a function of the table, a value and its indices, to one pick after another."""
-    table, subscripts = _aligned(x, indices)
-    body = body_of(put, *[v.dtype for v in (x, y, *indices)])
-    plan.run(Loop(shape, body, (table, y, *subscripts), (table,), tuple(range(indices[0].ndim))))
-
-
-def _widened_add(table: ScalarVariable, y: ScalarVariable, *at: ScalarVariable) -> ScalarVariable:
-    return Put(False)(table, scalar.cast(y, table.dtype), *at)
 
 
 def _keep_larger(table: ScalarVariable, y: ScalarVariable, *at: ScalarVariable) -> ScalarVariable:
@@ -178,8 +164,8 @@ def _compensated_scatter(
         slots = [_last_occurrences(plan, x.shape[:count], indices, picks)]
         errors = plan.allocate([math.prod(picks), *shape[rank:]], x.dtype)
     plan.fill(errors, 0)
-    table, subscripts = _aligned(x, indices)
-    error_table, error_indices = _aligned(errors, slots)
+    table, subscripts = aligned(x, indices)
+    error_table, error_indices = aligned(errors, slots)
     operands = (table, error_table, y, *subscripts, *error_indices)
     body = body_of(_compensated_put(count), *[v.dtype for v in operands])
     plan.run(Loop(shape, body, operands, (table, error_table), tuple(range(rank))))
@@ -205,7 +191,7 @@ def plan_segment_max(plan: Plan, node: Apply, data: View, ids: View, count: View
     if plan.place is Place.DEVICE and plan.machine.is_gpu and ids.size > _MAX_SERIAL:
         scatter_sorted(plan, False, result, data, [ids], data.shape, scalar.maximum)
     else:
-        _update(plan, _keep_larger, result, data, [ids], data.shape)
+        update(plan, _keep_larger, result, data, [ids], data.shape)
     return result
 
 

@@ -17,6 +17,8 @@ from graphc.backends.ir.kernel.walk import (
 )
 from graphc.backends.schedule.transforms.base import Transform
 
+_ASKED_ROW, _ASKED_COLUMN = ir.Var("asked_row"), ir.Var("asked_column")
+
 
 def _element_bytes(access: ir.Load) -> int:
     return access.pointer.dtype.itemsize
@@ -71,6 +73,10 @@ class FetchLater(_Fetch):
     var: ir.Var
     steps: ir.Expression
 
+    @property
+    def operands(self) -> tuple[ir.Expression, ...]:
+        return (self.steps,)
+
     def wanted(self, address: ir.Expression) -> ir.Expression:
         return substitute(address, {self.var: self.var + self.steps})
 
@@ -91,6 +97,38 @@ class FetchInRuns(_Fetch):
         run = (within >> (self.line_bytes.bit_length() - 1)) & (self.runs - 1)
         along = within >> (self.runs.bit_length() - 1)
         return address - within + self.block_bytes + run * (self.block_bytes // self.runs) + along
+
+
+@dataclass(frozen=True)
+class FetchNextBand(_Fetch):
+    """As a vector loop goes down each column of a band of rows, ask for the next band row by row.
+
+    In that order the processor sees one run of memory, and fetches ahead of the requests.
+    """
+
+    rows: ir.Var
+    columns: ir.Var
+    band_rows: ir.Expression
+    lanes: int
+
+    def __call__(self, kernel: ir.Kernel) -> ir.Kernel:
+        return super().__call__(
+            dataclasses.replace(kernel, body=rewrite(kernel.body, self._placed))
+        )
+
+    def _placed(self, loop: ir.Statement) -> Iterator[ir.Statement]:
+        if isinstance(loop, ir.For) and loop.kind is ir.LoopKind.VECTOR:
+            top = next(x.start for x in loop.body if isinstance(x, ir.For))
+            asked = (loop.var - loop.start) * self.band_rows
+            width = loop.stop + (self.lanes - 1) - loop.start
+            row = ir.Let(_ASKED_ROW, top + self.band_rows + asked / width)
+            column = ir.Let(_ASKED_COLUMN, loop.start + asked % width - top * self.lanes)
+            loop = dataclasses.replace(loop, body=(row, column, *loop.body))
+        yield loop
+
+    def wanted(self, address: ir.Expression) -> ir.Expression:
+        column = _ASKED_COLUMN + self.rows * self.lanes
+        return substitute(address, {self.rows: _ASKED_ROW, self.columns: column})
 
 
 @dataclass(frozen=True)

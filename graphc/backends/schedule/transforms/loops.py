@@ -50,6 +50,30 @@ class Split(Transform):
         yield count_up(tile, count, (*bounds, dataclasses.replace(loop, start=start, stop=stop)))
 
 
+@dataclass(frozen=True)
+class SplitCyclic(Transform):
+    """Cut a loop into bands of at most ``span`` steps, one from each equal part of its range."""
+
+    var: Var
+    band: Var
+    span: Expression
+
+    @property
+    def operands(self) -> tuple[Expression, ...]:
+        return (self.span,)
+
+    def rewritten(self, body: Block) -> Block:
+        return rewrite_loops(body, self.var, self._split)
+
+    def _split(self, loop: For) -> Iterator[Statement]:
+        count = (loop.stop - loop.start + (self.span - 1)) / self.span
+        start, step = Var(f"{self.band.name}_start"), Var(f"{self.band.name}_step")
+        bounds = Let(start, loop.start + self.band), Let(step, count)
+        yield count_up(
+            self.band, count, (*bounds, dataclasses.replace(loop, start=start, step=step))
+        )
+
+
 @dataclass
 class _Chain:
     """Loops that lie directly within one another, and the names that are given between them."""
