@@ -131,6 +131,8 @@ class Machine:
     """Of the last level; 0 if unknown."""
     fetch_runs: int = 1
     """How many runs of memory a core reads fastest at once."""
+    follows_runs: bool = False
+    """Whether it fetches several runs ahead better by itself than when it is asked to."""
     unit_cache_bytes: int = 1 << 19
     """What each unit can keep in a cache while it works on it."""
     items_per_unit: int = 1024

@@ -24,6 +24,7 @@ _OPERATIONS = {
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
+    "abs": np.abs,
     "sqrt": np.sqrt,
     "shl": operator.lshift,
     "shr": operator.rshift,

@@ -6,7 +6,7 @@ import math
 
 from graphc.backends.ir.kernel.build import at_least, at_most, equal, select
 from graphc.backends.ir.kernel.nodes import Expression
-from graphc.backends.maths.exponentials import exp, log, log1p, pow2, reduce_exp
+from graphc.backends.maths.exponentials import exp, exp_of_sum, log, log1p, pow2, reduce_exp
 from graphc.backends.maths.floats import Constants, absolute, high_half, polynomial, sqrt, with_sign
 from graphc.backends.maths.subroutines import outlined, subroutine
 
@@ -17,8 +17,11 @@ _UNDERFLOWS = 30.0
 
 def _exp_square(x: Expression, sign: float) -> Expression:
     """Return ``exp(sign * x * x)``. The square is split, so that its rounding is not magnified."""
-    high = high_half(x)
-    return exp(sign * high * high) * exp(sign * (x - high) * (x + high))
+    c, high = Constants(x), high_half(x)
+    lead, trail = sign * high * high, sign * (x - high) * (x + high)
+    is_far = absolute(lead) > 1 - c.EXP_LOWEST
+    near = exp_of_sum(select(is_far, 0, lead), select(is_far, 0, trail))
+    return select(is_far, math.inf if sign > 0 else 0, near)
 
 
 @subroutine

@@ -45,10 +45,18 @@ def reduce_exp(x: Expression) -> tuple[Expression, Expression]:
 
 def scale_exp(rest: Expression, rounded: Expression) -> Expression:
     """Return ``2**n * (1 + rest)``. It scales in two steps, to reach subnormals and infinity."""
-    rounder = Constants(rest).ROUNDER
-    part = (rounded - rounder) * 0.5 + rounder
-    first = pow2(part)
-    return (first + first * rest) * pow2(from_bits(bits(rounded) - bits(part)))
+    c = Constants(rest)
+    both = bits(rounded) + 2 * c.BIAS
+    first = (both >> 1) << c.MANTISSA
+    return (from_bits(first) + from_bits(first) * rest) * from_bits((both << c.MANTISSA) - first)
+
+
+def exp_of_sum(lead: Expression, trail: Expression) -> Expression:
+    """Return ``exp(lead + trail)`` without rounding the sum, which is not far beyond ``exp``'s range."""
+    c = Constants(lead)
+    rounded = (lead + trail) * c.LOG2_E + c.ROUNDER
+    n = rounded - c.ROUNDER
+    return scale_exp(small_expm1((lead - n * c.LN2_HIGH) + (trail - n * c.LN2_LOW)), rounded)
 
 
 @subroutine
@@ -158,9 +166,7 @@ def positive_power(x: Expression, y: Expression) -> Expression:
     lead, trail, limit = y_high * high, (y - y_high) * high + y * low, -1.1 * c.EXP_LOWEST
     is_far = absolute(lead) > limit
     lead, trail = select(is_far, with_sign(like(x, limit), lead), lead), select(is_far, 0, trail)
-    rounded = (lead + trail) * c.LOG2_E + c.ROUNDER
-    n = rounded - c.ROUNDER
-    return scale_exp(small_expm1((lead - n * c.LN2_HIGH) + (trail - n * c.LN2_LOW)), rounded)
+    return exp_of_sum(lead, trail)
 
 
 @slow_path(lambda x, y, _: ~((x > 0) & (x < inf) & (absolute(y) < inf)))

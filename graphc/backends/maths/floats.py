@@ -44,7 +44,7 @@ def from_bits(x: Expression) -> Expression:
 
 
 def absolute(x: Expression) -> Expression:
-    return from_bits(bits(x) & Constants(x).MAGNITUDE)
+    return operation("abs", x)
 
 
 def with_sign(magnitude: Expression, model: Expression) -> Expression:

@@ -27,7 +27,7 @@ _UNSIGNED |= {name: f"icmp u{name}" for name in _ORDERS}
 _REAL = {name: f"f{name}" for name in ("add", "sub", "mul", "div")} | {"ne": "fcmp une"}
 _REAL |= {name: f"fcmp o{name}" for name in (*_ORDERS, "eq")}
 _INSTRUCTIONS = {DTypeKind.SIGNED: _SIGNED, DTypeKind.FLOAT: _REAL}
-_INTRINSICS = {"sqrt": "sqrt", "muladd": "fmuladd"}
+_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "muladd": "fmuladd"}
 
 
 def llvm_type(kind: ir.ValueType) -> str:
@@ -179,7 +179,7 @@ class LlvmExpressions:
                 return self.value(a ^ -1)
             case "select", operands:
                 return self.emit(f"select {', '.join(map(self.typed, operands))}")
-            case "sqrt" | "muladd", operands:
+            case "abs" | "sqrt" | "muladd", operands:
                 given = [(kind, self.value(a)) for a in operands]
                 return self.intrinsic(kind, f"{_INTRINSICS[name]}.{_overload(x.type)}", *given)
             case "dot_pairs", (total, *factors):

@@ -133,6 +133,7 @@ def machine_of(processor: Processor, threads: int) -> Machine:
         has_masks=processor.vectors in ("avx2", "avx512"),
         dots_pairs=is_amd and "+avx512bf16" in processor.features,  # the only kind that was timed
         fetch_runs=fetch_runs(is_amd, processor.register_bytes),
+        follows_runs=is_amd and processor.vectors == "avx512",
         cache_bytes=_cache_bytes(),
         argument_bytes=2**31,
         largest_allocation=2**63,

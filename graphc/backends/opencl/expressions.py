@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from graphc.backends.ir.dtypes import BOOL, INDEX, INT32, UINT32, UINT64, DType, DTypeKind
 from graphc.backends.ir.kernel import nodes as ir
+from graphc.backends.ir.kernel.build import bitcast
 from graphc.backends.ir.kernel.printer import needs_brackets
 from graphc.backends.opencl import dialect
 from graphc.backends.opencl.dialect import c_type
@@ -185,6 +186,9 @@ class CExpressions:
             case "select", (condition, a, b):
                 chooser = self._operand(name, 0, condition, own if is_bool else kind.bits)
                 return f"({chooser} ? {self.value(a, own)} : {self.value(b, own)})"
+            case "abs", (a,):
+                word = bitcast(a, UINT64 if kind.bits == 64 else UINT32)
+                return self.value(bitcast(word & (1 << kind.bits - 1) - 1, kind.dtype))
             case "sqrt", (a,):
                 root = self.helper(dialect.root, kind) if is_vector else f"({c_type(kind)})ROOT"
                 return f"{root}({self.value(a)})"

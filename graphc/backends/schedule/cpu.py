@@ -99,8 +99,7 @@ class CpuSchedule(Schedule):
     """Whether a band's rows lie far apart, which is quicker from memory while they are few and long."""
     may_stream: bool = False
     fetch_runs: int = 1
-    is_cached: bool = False
-    """Whether its operands are so small, for a whole class, that fetching ahead would only cost."""
+    fetches: bool = True
     jammed: Jam | None = None
     contracts: bool = False
     transposed: Transposed | None = None
@@ -147,7 +146,7 @@ class CpuSchedule(Schedule):
         yield Vectorize(index_along(vector), self.lanes, tail if self.steps_back else Tail.SHORT)
         for number in (number for number, axis in signature.pairs if axis == vector):
             yield Interleave(*[x.pointer for x in signature.accesses[number : number + 2]])
-        if vector == (*self.outer, *self.inner)[-1] and not self.is_cached:
+        if vector == (*self.outer, *self.inner)[-1] and self.fetches:
             yield from self._fetches(signature, vector)
         if self.may_stream:
             yield Stream(_STREAMS)
@@ -224,6 +223,16 @@ def _fills_lines(nest: Nest, vector: int, lanes: int, machine: Machine) -> bool:
     )
 
 
+def _is_worth_fetching(nest: Nest, jam: Jam | None, machine: Machine) -> bool:
+    """Asking ahead only costs if the operands are small for a whole class, or come ahead anyway."""
+    loop = nest.loop
+    if are_plain(nest.shape) and loop.size * widest_bytes(loop.body) <= _NEAR_BYTES:
+        return False
+    is_flat = len(nest.shape) == 1 and not nest.folds
+    has_several_runs = jam or (is_flat and sum(all(loop.steps(x)) for x in loop.operands) > 1)
+    return not (machine.follows_runs and has_several_runs)
+
+
 def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     loop, vector = nest.loop, vector_axis(nest, row, machine)
     inner = tuple(sorted(row, key=lambda axis: (axis == vector, axis)))
@@ -251,6 +260,7 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
     is_innermost = not inner and outer[-1] == vector
     # Sums down columns then stay in registers for a band of rows.
     sums_columns = len(outer) > 1 and any(outer[-2] in f and vector not in f for f in nest.folds)
+    jam = jam_for(nest, outer, vector, lanes, machine)
     is_banded = is_innermost and sums_columns
     is_plain = is_innermost and steps_back and not overwrites and not transposed
     return CpuSchedule(
@@ -265,9 +275,9 @@ def _schedule(nest: Nest, row: frozenset[int], machine: Machine) -> CpuSchedule:
         banded=outer[-2] if is_banded else None,
         is_cyclic=is_banded and len(nest.folds) <= _MOST_CYCLIC_SUMS and is_long(nest, vector),
         fetch_runs=machine.fetch_runs,
-        is_cached=are_plain(nest.shape) and loop.size * widest_bytes(loop.body) <= _NEAR_BYTES,
+        fetches=_is_worth_fetching(nest, jam, machine),
         may_stream=is_plain and _fills_lines(nest, vector, lanes, machine),
-        jammed=jam_for(nest, outer, vector, lanes, machine),
+        jammed=jam,
         contracts=loop.contracts,
         transposed=transposed,
     )

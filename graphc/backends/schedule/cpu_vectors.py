@@ -70,10 +70,10 @@ def scattered_axes(nest: Nest) -> set[int]:
 
 
 def lanes_along(nest: Nest, axis: int, machine: Machine) -> int:
-    """A long chain of operations gets the most lanes, which hides its latency."""
+    """A long chain of operations gets the most lanes, which hides its latency, unless they would spill."""
     loop, size, lanes = nest.loop, nest.shape[axis], _plain_lanes(nest, machine)
     if is_long(nest, axis):
-        is_chain = loop.body.cost >= LATENCY_BOUND and not has_indices(loop.body)
+        is_chain = LATENCY_BOUND <= loop.body.cost <= _HEAVY and not has_indices(loop.body)
         lanes = machine.most_lanes if is_chain else lanes
     elif size < min(_WHOLE_VECTORS * lanes, LONG_AXIS):
         lanes = min(lanes, max(lanes // 2, _SHORT_LANES))

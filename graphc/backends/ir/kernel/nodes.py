@@ -151,7 +151,7 @@ COMPARISONS = frozenset(("lt", "le", "gt", "ge", "eq", "ne"))
 class Operation(Expression):
     """A machine-level operation. Integer division truncates, and its divisor must not be 0.
 
-    ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``sqrt``, ``select``, ``convert``,
+    ``name`` is in ``INFIX``, or is ``neg``, ``not``, ``abs``, ``sqrt``, ``select``, ``convert``,
     ``bitcast``, ``muladd`` (which may round once or twice), ``broadcast`` (scalar to vector),
     ``first`` (lane 0), ``any`` (over the lanes; an ``If`` on it is assumed unlikely), ``local_id``
     (OpenCL's local id), ``shuffle`` (across a sub-group) or ``dot_pairs(total, a, b)``, which adds

@@ -16,9 +16,9 @@ _KINDS = {
     **dict.fromkeys(("add", "sub", "mul", "div", "neg", *ir.COMPARISONS), _INTEGERS | _FLOATS),
     **dict.fromkeys(("rem", "shl", "shr"), _INTEGERS),
     **dict.fromkeys(("and", "or", "xor", "not"), _INTEGERS | {DTypeKind.BOOL}),
-    **dict.fromkeys(("sqrt", "muladd"), _FLOATS),
+    **dict.fromkeys(("abs", "sqrt", "muladd"), _FLOATS),
 }
-_OPERAND_COUNTS = {"neg": 1, "not": 1, "sqrt": 1, "muladd": 3}
+_OPERAND_COUNTS = {"neg": 1, "not": 1, "abs": 1, "sqrt": 1, "muladd": 3}
 
 
 def _is_well_typed(name: str, given: list[ir.ValueType], result: ir.ValueType) -> bool:
