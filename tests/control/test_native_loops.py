@@ -242,3 +242,17 @@ def test_states_stay_in_a_devices_own_memory(width, device, rng):
             counts.append(np.frombuffer(device.counts, "int64") - before)
     more = type(device.counts)(*counts[1] - counts[0])
     assert (more.uploads, more.downloads, more.launches > 0) == (0, 0, width > 3)
+
+
+@pytest.mark.parametrize("stops", [False, True])
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_next_value_may_lie_in_another_states_memory(size, stops):
+    def step(u, v):
+        changed = T.set_subtensor(u[0], v[1] + 1)
+        states = [T.inc_subtensor(changed[1:], 10), changed]
+        return (states, graphc.until(v[0] > 99)) if stops else states
+
+    starts = T.dvectors(2)
+    lasts = [x[-1] for x in graphc.scan(step, None, list(starts), n_steps=3)[0]]
+    u, v = graphc.function(list(starts), lasts)(np.zeros(size), np.zeros(size))
+    assert (u[:3].tolist(), v[:3].tolist()) == ([11, 30, 30], [11, 20, 20])

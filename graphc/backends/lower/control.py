@@ -170,7 +170,13 @@ class _Repetition:
                 lasts[position] = same[0][None]
             elif position not in self.stacks:
                 self.stacks[position] = self._stack(y, keep)
-        for state, y, (after, _) in zip(self.states, self.following, places):
+        # A next value may lie in another state's memory, which is about to be overwritten.
+        held = {x.memory for x, (after, _) in zip(self.states, places) if after is x}
+        following = [
+            inner.copied(y) if y.memory in held and y.memory is not x.memory else y
+            for x, y in zip(self.states, self.following)
+        ]
+        for state, y, (after, _) in zip(self.states, following, places):
             if after is not state:
                 inner.steps.append(HandOver(plan.node, after, y))
             elif not is_same(y, state):
