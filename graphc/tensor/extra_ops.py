@@ -142,7 +142,12 @@ class Unique(HostOp):
     def compute(self, x: Any) -> Any:
         flags: Any = (self.return_index, self.return_inverse, self.return_counts)
         values = x.ravel() if self.axis is None else x
-        return np.unique(values, *flags, axis=self.axis, equal_nan=self.equal_nan)  # type: ignore[call-overload]
+        # With AVX-512, NumPy's sort of float16 misplaces elements if many are -inf.
+        values = values.astype("float32") if x.dtype == "float16" else values
+        found = np.unique(values, *flags, axis=self.axis, equal_nan=self.equal_nan)  # type: ignore[call-overload]
+        distinct, *extras = found if any(flags) else [found]
+        distinct = distinct.astype(x.dtype, copy=False)
+        return (distinct, *extras) if extras else distinct
 
     def infer_shape(self, node: Apply, shapes: Shapes) -> Shapes:
         return [(None,) * y.ndim for y in node.outputs]

@@ -108,6 +108,8 @@ def test_the_reference_sorts_float16_with_many_infinities(rng):
     values = rng.normal(size=30_000).round(1).astype("float16")
     values[::7] = -np.inf
     assert_array_equal(Sort(0).compute(values), np.sort(values.astype("float32")))
+    distinct = T.unique(T.as_tensor_variable(values)).eval()
+    assert_array_equal(distinct, np.unique(values.astype("float32")).astype("float16"), strict=True)
 
 
 def test_selections_of_nothing_or_of_more_than_there_is():
