@@ -35,9 +35,12 @@ def _is_map(step: Step) -> bool:
 def _fused(maker: Loop, copy: Loop) -> Loop | None:
     """The copy must write along the axis that the maker does, and spare what that still reads."""
     (made,), (result,) = maker.results, copy.results
-    if any(may_overlap(x, result) and not is_same(x, result) for x in maker.operands):
-        return None
     read = next(x for x in copy.operands if x.memory is made.memory)
+    is_permuted = read.steps != made.steps
+    if any(
+        may_overlap(x, result) and (is_permuted or not is_same(x, result)) for x in maker.operands
+    ):
+        return None
     is_alike = [step == 1 for step in read.steps] == [step == 1 for step in result.steps]
     is_whole = made.size == maker.size == copy.size and made.size >= _FEWEST_ELEMENTS
     return with_maker(copy, maker) if is_whole and is_alike else None

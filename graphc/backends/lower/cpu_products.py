@@ -80,10 +80,12 @@ def _pack(plan: Plan, stack: Stack, signature: ProductSignature) -> View:
 
 
 def _packs_tightly(stack: Stack, tiles: RegisterTiles) -> bool:
-    """A convolution's windows, or a few long columns, would take many times their room."""
-    (_, _, depth, columns), roles = stack.sizes, stack.roles
+    """A convolution's windows, or many narrow matrices, would take many times their room."""
+    (count, _, depth, columns), roles = stack.sizes, stack.roles
     is_matrix = len(roles.depth) == len(roles.columns) == 1
-    return is_matrix and bool(is_less(depth, MOST_DEPTH) + is_less(tiles.width, 2 * columns))
+    return is_matrix and bool(
+        is_less(count * depth, MOST_DEPTH) + is_less(tiles.width, 2 * columns)
+    )
 
 
 def _is_quicker_unpacked(stack: Stack, tiles: RegisterTiles) -> bool:

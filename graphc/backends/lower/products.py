@@ -28,7 +28,7 @@ _LONG_SUM = 4096
 """Without tiles, more float32 terms than this are added in float64."""
 _TINY_PRODUCT, _TINY_AXIS = 64, 16
 
-_WORTH_PACKING, _LONG_DOT = 1 << 11, 320
+_WORTH_PACKING, _LONG_DOT = 512, 320
 """Along a shorter depth, combining each sum's lanes would take much of the time."""
 
 
@@ -126,7 +126,7 @@ def _with_packed_matrix(
         product.right.is_identity and is_invariant(matrix)
     ):
         return product
-    if not _WORTH_PACKING <= matrix.nbytes <= machine.units * machine.unit_cache_bytes * 2:
+    if matrix.size < _WORTH_PACKING or matrix.nbytes > 2 * machine.units * machine.unit_cache_bytes:
         return product
     (depth,), (columns,) = roles.depth, roles.columns
     is_deep = matrix.shape[depth] >= _LONG_DOT or matrix.shape[depth] > 4 * matrix.shape[columns]

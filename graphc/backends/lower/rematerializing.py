@@ -41,6 +41,8 @@ def _operands_for(maker: Loop, made: View, read: View) -> list[View] | None:
     if any(step and (n, step) not in own for n, step in zip(read.shape, read.steps)):
         return None
     axes = [own.index((n, step)) if step else None for n, step in zip(read.shape, read.steps)]
+    if len(set(axes) - {None}) < sum(map(bool, read.steps)):  # as windows that overlap do
+        return None
 
     def along(x: View) -> View:
         steps = [0 if axis is None else x.steps[axis] for axis in axes]

@@ -52,6 +52,7 @@ def _credit(steps: list[Step], product: Multiply) -> None:
 def launch_loops(machines: Machines, steps: Steps, loop: Repeat | None) -> Iterator[Step]:
     """Turn each loop into launches, and likewise the loops that those bring with them."""
     pending, changes = list(reversed(steps)), loop and _Changes(loop)
+    every_time = set(loop.body if loop else ())
     while pending:
         if not isinstance(step := pending.pop(), Compute):
             yield step
@@ -60,8 +61,9 @@ def launch_loops(machines: Machines, steps: Steps, loop: Repeat | None) -> Itera
         plan.error, plan.is_repeated = step.error, loop is not None
         try:
             if isinstance(step, Multiply):
-                product = Contraction.of(step.loop)
-                launch_product(plan, product, changes.spare if changes else lambda _: False)
+                # Nothing is hoisted out of a branch.
+                is_invariant = changes.spare if changes and step in every_time else lambda _: False
+                launch_product(plan, Contraction.of(step.loop), is_invariant)
                 _credit(plan.steps, step)
             else:
                 launch(plan, step.loop)

@@ -56,8 +56,9 @@ def _holding_totals(nest: Nest, lanes: int, machine: Machine) -> int:
 def runs_far(nest: Nest) -> bool:
     """Say whether light work carries a state along a long run of memory, as a running sum may."""
     loop = nest.loop
-    is_light = bool(loop.carries) and loop.body.cost < LATENCY_BOUND
-    is_dense = all(loop.steps(y)[loop.serial[-1]] == 1 for y in loop.results) if is_light else False
+    if not (loop.carries and loop.serial) or loop.body.cost >= LATENCY_BOUND:
+        return False
+    is_dense = all(loop.steps(y)[loop.serial[-1]] == 1 for y in loop.results)
     return is_dense and nest.extent(loop.serial) >= _LONG_ROW
 
 

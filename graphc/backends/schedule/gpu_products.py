@@ -146,7 +146,7 @@ class _Factor:
             yield ir.Let(vector := ir.Var(f"{self.name}_from{i}", given.type), given)
             for lane in range(lanes):
                 value = first_lane(ir.ShuffleXor(vector, lane, vector.type) if lane else vector)
-                yield ir.Let(ir.Var(f"{self.name}{i + lane}", value.type), value)
+                yield ir.Let(ir.Var(f"{self.name}_value{i + lane}", value.type), value)
 
 
 @dataclass(frozen=True)
@@ -222,7 +222,9 @@ class ProductSchedule:
         b = _Factor("b", self, product.right, "columns", _ACROSS * tile.width, self.along_depth[1])
         sums = {(i, j): self._sum(i, j) for i in range(tile.block) for j in range(tile.block)}
         additions = [
-            ir.Assign(total, add_product(total, ir.Var(f"a{i}", kind), ir.Var(f"b{j}", kind)))
+            ir.Assign(
+                total, add_product(total, ir.Var(f"a_value{i}", kind), ir.Var(f"b_value{j}", kind))
+            )
             for (i, j), total in sums.items()
         ]
         lets, offsets = _offsets("matrix", product.every, product.roles.batch, _WHICH)

@@ -207,3 +207,42 @@ def test_scatters_on_any_number_of_cores(dtype, threads, rng):
         rows[350, 7] = 11
         with pytest.raises(IndexError):
             compiled(formula, table, amounts, rows, columns)
+
+
+def test_a_running_sum_of_weights_never_falls(rng):
+    weights = rng.random(300_001) * (rng.random(300_001) < 0.3)
+    with graphc.change_flags(threads=7):
+        got, text = compiled(T.cumsum, weights)
+    np.testing.assert_allclose(got, weights.cumsum(), 1e-12)
+    assert (np.diff(got) >= 0).all() and text.count("kernel ") > 1
+
+
+@pytest.mark.parametrize("shape", [(1, 64), (1, 1)])
+def test_a_running_sum_of_one_term(shape, rng):
+    x = rng.random(shape)
+    np.testing.assert_array_equal(compiled(lambda x: x.cumsum(0), x)[0], x)
+
+
+def test_a_part_is_not_permuted_in_place(rng):
+    start = integers(rng, (20, 20, 33))
+    state = graphc.shared(start)
+    part = state[:, :, 1:]
+    graphc.function([], updates={state: T.set_subtensor(part, (2 * part + 1).swapaxes(0, 1))})()
+    start[:, :, 1:] = (2 * start[:, :, 1:] + 1).swapaxes(0, 1)
+    np.testing.assert_array_equal(state.get_value(), start)
+
+
+def test_a_branch_in_a_loop_packs_nothing(rng):
+    def formula(w, h):
+        return iterated(lambda h: graphc.ifelse(h.sum() > 0, (h @ w) % 7, h + 1), h)
+
+    w, h = integers(rng, (100, 100)), integers(rng, 100)
+    assert max(y.size for x in launches_in_a_step(formula, w, h) for y in x.writes) < w.size
+
+
+def test_narrow_weights_are_not_padded_to_whole_panels(rng):
+    def formula(w, h):
+        return iterated(lambda h: T.tile(h @ w, (1, 1, 9))[..., :17], h)
+
+    w, h = np.zeros((4000, 17, 2), "float32"), np.zeros((4000, 3, 17), "float32")
+    assert max(y.nbytes for x in launches_in_a_step(formula, w, h) for y in x.reads) <= 2 * h.nbytes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from graphc import scalar
-from graphc.backends.ir.dtypes import FLOAT32, DType
+from graphc.backends.ir.dtypes import FLOAT32, FLOAT64, DType
 from graphc.backends.ir.loop import Loop, body_of
 from graphc.backends.ir.program.storage import View
 from graphc.backends.ir.sizes import Size, ceil_div
@@ -69,12 +69,22 @@ def _blocked_scan(plan: Plan, op: Primitive, x: View, result: View, machine: Mac
     if not (block := _block_for(x, machine)):
         return run(_scan(op, _identity(plan, op, x), x, result, 0))
     count, order = length // block, layout_order([result])
-    totals, starts = (plan.allocate([n, *x.shape[1:]], wide, order) for n in (count, count + 1))
+    starts = plan.allocate([count + 1, *x.shape[1:]], wide, order)
     blocks, fold = _in_blocks(x, count, block), Reduce(op, (1,), wide, wide)
-    run(Loop(blocks.shape, body_of(fold, x.dtype), (blocks,), (totals[:, None],)))
     run(copying(starts[:1], _identity(plan, op, x)))
-    _blocked_scan(plan, op, totals, starts[1:], machine)
-    run(_scan(op, starts[:count, None], blocks, _in_blocks(result, count, block), 1))
+    scanned = _in_blocks(result, count, block)
+    if DType.of(x.dtype) is FLOAT64 and not machine.is_gpu:
+        # A block then ends on the very number that the next starts from, so no CDF ever falls.
+        run(_scan(op, _identity(plan, op, blocks), blocks, scanned, 1))
+        _blocked_scan(plan, op, scanned[:, -1], starts[1:], machine)
+        run(
+            Loop(blocks.shape, body_of(op, wide, wide), (starts[:count, None], scanned), (scanned,))
+        )
+    else:
+        totals = plan.allocate([count, *x.shape[1:]], wide, order)
+        run(Loop(blocks.shape, body_of(fold, x.dtype), (blocks,), (totals[:, None],)))
+        _blocked_scan(plan, op, totals, starts[1:], machine)
+        run(_scan(op, starts[:count, None], blocks, scanned, 1))
     if (done := count * block) < length:
         run(_scan(op, starts[count:], x[done:], result[done:], 0))
 
