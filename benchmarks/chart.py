@@ -1,4 +1,4 @@
-"""Draw the figures that ``python -m benchmarks --json FILE`` wrote: ``chart FILE IMAGE``."""
+"""Draw the figures that ``python -m benchmarks --json FILE`` wrote: ``chart FILE IMAGE SET ...``."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from benchmarks.comparison import ratio
 
 if __name__ == "__main__":
     with open(sys.argv[1]) as file:
-        rows = json.load(file)[::-1]
+        rows = [row for row in reversed(json.load(file)) if row["group"] in sys.argv[3:]]
     ratios = [ratio(row) for row in rows]
     figure = Figure(figsize=(7, 0.27 * len(rows) + 0.8), layout="constrained")
     axes = figure.subplots()

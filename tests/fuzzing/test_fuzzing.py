@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 import graphc
 import graphc.tensor as T
 from graphc.backends.lower import launches
-from graphc.backends.schedule import cpu
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
