@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 import graphc
 import graphc.tensor as T
 from graphc.backends.lower import launches
+from graphc.backends.schedule import cpu_steps
 from graphc.backends.schedule.transforms.vectors import Tail, Vectorize
 from graphc.config import parse_flags
 from graphc.opt import pipeline, rule, unregister
@@ -112,7 +113,9 @@ def test_the_fuzzer_finds_a_planted_fault_in_a_tail(monkeypatch):
     # With every tail repeated, a sum counts some of its terms twice.
     planted = {Tail.MASKED: Tail.REPEATED}
     monkeypatch.setattr(
-        cpu, "Vectorize", lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments])
+        cpu_steps,
+        "Vectorize",
+        lambda *arguments: Vectorize(*[planted.get(x, x) for x in arguments]),
     )
     monkeypatch.setattr(launches, "kernel_for", launches.kernel_for.__wrapped__)
     # Where masked loads are cheap, a sum's tail does not step back at all.
