@@ -78,6 +78,13 @@ def test_a_few_rows_read_a_large_matrix_in_bands(rows, fetching, kernel_mode, rn
     assert fetching in text and "panel" not in text
 
 
+def test_a_tall_matrix_and_ten_columns_take_tiles(rng):
+    a, b = integers(rng, (3000, 784)), integers(rng, (784, 10))
+    got, text = compiled(T.dot, a, b)
+    np.testing.assert_array_equal(got, a @ b)
+    assert "panel" in text
+
+
 @pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
 @pytest.mark.parametrize("shape", [(70, 130, 90), (13, 1030, 33), (20, 77, 40), (900, 700, 400)])
 def test_a_product_of_bfloat16_sums_in_float32(shape, orders, rng):
