@@ -22,18 +22,20 @@ from graphc.scalar.fused import Reduce
 
 _FEW_ROWS, _SHORTEST_RUN = 8, 128
 _MOST_ROWS, _SPARE_REGISTERS, _LONG_RUN = 16, 4, 512
-"""More than a few rows gain only on the left, and on long runs. Each has its sums in a register."""
+"""More than a few rows gain only if they are dense, and on long runs. Each has its sums in a register."""
 
 
 def with_few_rows(product: Contraction, machine: Machine) -> Stack | None:
     """Return the product with its few rows on the left, if it is such a one."""
     most_rows = min(_MOST_ROWS, machine.registers - _SPARE_REGISTERS)
-    for each, most in (product, most_rows), (product.swap_operands(), _FEW_ROWS):
+    for each in product, product.swap_operands():
         roles, (_, rows, depth, columns) = (stack := Stack.of(each)).roles, stack.sizes
         matrix = stack.product.right.fullest
         is_large = is_less(machine.unit_cache_bytes, depth * columns * matrix.dtype.itemsize)
-        if [*map(len, roles[1:])] == [1, 1, 1] and is_large * is_less(rows, most + 1):
+        if [*map(len, roles[1:])] == [1, 1, 1] and is_large * is_less(rows, most_rows + 1):
             axes = *roles.depth, *roles.columns
+            if rows > _FEW_ROWS and stack.product.left.fullest.steps[axes[0]] != 1:
+                continue
             shortest = _LONG_RUN if rows > _FEW_ROWS else _SHORTEST_RUN
             if any(matrix.steps[k] == 1 and matrix.shape[k] >= shortest for k in axes):
                 return stack
