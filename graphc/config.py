@@ -196,6 +196,13 @@ config.declare(
     "Compile for any processor with `avx512`, `avx2`, `sse2` or `neon`. `auto` compiles for this one.",
 )
 config.declare(
+    "native.flush_bfloat16",
+    False,
+    boolean,
+    "Let a product of two bfloat16 matrices take numbers below 1.2e-38 as 0. "
+    "It is then up to twice as fast on AMD processors since Zen 4.",
+)
+config.declare(
     "opencl.schedule",
     "auto",
     one_of("auto", "cpu", "gpu"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -100,10 +100,11 @@ class NativeDevice(Host):
 
     vectors: str
     threads: int
+    flushes: bool = field(default=False, kw_only=True)
 
     @classmethod
     def now(cls) -> NativeDevice:
-        return cls(config.native.vectors, thread_count())
+        return cls(config.native.vectors, thread_count(), flushes=config.native.flush_bfloat16)
 
     @property
     def processor(self) -> Processor:
@@ -111,7 +112,7 @@ class NativeDevice(Host):
 
     @functools.cached_property
     def machine(self) -> Machine:
-        return machine_of(self.processor, self.threads)
+        return machine_of(self.processor, self.threads, self.flushes)
 
     @functools.cached_property
     def builtins(self) -> Builtins:

@@ -122,7 +122,8 @@ class LlvmExpressions:
                 loaded = self._load(x)
                 if not pointer.dtype.is_half:
                     return loaded
-                return self._from_half(self.named(loaded, _stored_as(x)), pointer.dtype)
+                word = self.named(loaded, _stored_as(x))
+                return self._half_converted(word, pointer.dtype, from_half(word, pointer.dtype))
             case ir.Address():
                 return self.emit(f"ptrtoint ptr {self.address(x)} to i64")
             case ir.Call(called, arguments):
@@ -132,26 +133,16 @@ class LlvmExpressions:
                 return self._operation(x, kind)
         raise TypeError(f"a finished kernel holds no {type(x).__name__}")
 
-    def _by_instruction_or(self, converted: str, otherwise: ir.Expression) -> str:
-        """LLVM drops the side that the processor does not take."""
-        has_it, kind = self.emit("call i1 @converts_halves()"), llvm_type(otherwise.type)
-        return self.emit(f"select i1 {has_it}, {kind} {converted}, {self.typed(otherwise)}")
-
-    def _from_half(self, word: ir.Var, dtype: DType) -> str:
-        by_arithmetic, half = from_half(word, dtype), llvm_type(word.type.of(dtypes.FLOAT16))
+    def _half_converted(self, x: ir.Var, dtype: DType, by_arithmetic: ir.Expression) -> str:
+        """Convert float16 by an instruction if the processor has one. LLVM drops the other way."""
         if dtype is dtypes.BFLOAT16:
             return self.value(by_arithmetic)
-        number = self.emit(f"bitcast {self.typed(word)} to {half}")
-        wide = self.emit(f"fpext {half} {number} to {llvm_type(by_arithmetic.type)}")
-        return self._by_instruction_or(wide, by_arithmetic)
-
-    def _to_half(self, x: ir.Var, dtype: DType) -> str:
-        by_arithmetic, half = to_half(x, dtype), llvm_type(x.type.of(dtypes.FLOAT16))
-        if dtype is dtypes.BFLOAT16:
-            return self.value(by_arithmetic)
-        number = self.emit(f"fptrunc {self.typed(x)} to {half}")
-        word = self.emit(f"bitcast {half} {number} to {llvm_type(by_arithmetic.type)}")
-        return self._by_instruction_or(word, by_arithmetic)
+        first, second = ("fptrunc", "bitcast") if x.type.dtype.is_float else ("bitcast", "fpext")
+        half, kind = llvm_type(x.type.of(dtype)), llvm_type(by_arithmetic.type)
+        number = self.emit(f"{first} {self.typed(x)} to {half}")
+        converted = self.emit(f"{second} {half} {number} to {kind}")
+        has_it = self.emit("call i1 @converts_halves()")
+        return self.emit(f"select i1 {has_it}, {kind} {converted}, {self.typed(by_arithmetic)}")
 
     def _lane_numbers(self, lanes: int) -> ir.Var:
         return self.named(_listed("i64", range(lanes)), ir.ValueType(dtypes.INDEX, lanes))
@@ -260,7 +251,8 @@ class LlvmExpressions:
         start, held, offsets = self.address(target), _stored_as(target), target.offsets
         kind, value = llvm_type(held), self.value(given)
         if target.pointer.dtype.is_half:
-            value = self._to_half(self.named(value, given.type), target.pointer.dtype)
+            wide, dtype = self.named(value, given.type), target.pointer.dtype
+            value = self._half_converted(wide, dtype, to_half(wide, dtype))
         if not isinstance(offsets, ir.Ramp) or target.is_dense:
             hint = f"{store.alignment}, !nontemporal !{{i32 1}}" if store.streams else "1"
             self.code.append(f"  store {kind} {value}, ptr {start}, align {hint}")

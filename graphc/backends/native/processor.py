@@ -123,7 +123,8 @@ def _cache_bytes() -> int:
     )
 
 
-def machine_of(processor: Processor, threads: int) -> Machine:
+def machine_of(processor: Processor, threads: int, flushes: bool) -> Machine:
+    """``flushes`` allows an instruction that takes subnormal bfloat16 as 0."""
     is_amd = processor.name.startswith("znver")
     return Machine(
         units=threads,
@@ -131,7 +132,8 @@ def machine_of(processor: Processor, threads: int) -> Machine:
         registers=16 if processor.vectors in ("sse2", "avx2") else 32,
         lane_limit=processor.register_bytes,
         has_masks=processor.vectors in ("avx2", "avx512"),
-        dots_pairs=is_amd and "+avx512bf16" in processor.features,  # the only kind that was timed
+        # Only on AMD's processors is it known to be faster.
+        dots_pairs=flushes and is_amd and "+avx512bf16" in processor.features,
         fetch_runs=fetch_runs(is_amd, processor.register_bytes),
         follows_runs=is_amd and processor.vectors == "avx512",
         cache_bytes=_cache_bytes(),

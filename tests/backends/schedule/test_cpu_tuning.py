@@ -87,6 +87,7 @@ def test_a_tall_matrix_and_ten_columns_take_tiles(rng):
 
 @pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
 @pytest.mark.parametrize("shape", [(70, 130, 90), (13, 1030, 33), (20, 77, 40), (900, 700, 400)])
+@graphc.change_flags({"native.flush_bfloat16": True})
 def test_a_product_of_bfloat16_sums_in_float32(shape, orders, rng):
     sizes = zip([shape[:2], shape[1:]], orders)
     a, b = (np.asarray(integers(rng, size), "bfloat16", order) for size, order in sizes)
@@ -253,3 +254,17 @@ def test_narrow_weights_are_not_padded_to_whole_panels(rng):
 
     w, h = np.zeros((4000, 17, 2), "float32"), np.zeros((4000, 3, 17), "float32")
     assert max(y.nbytes for x in launches_in_a_step(formula, w, h) for y in x.reads) <= 2 * h.nbytes
+
+
+def test_a_product_of_bfloat16_keeps_subnormals():
+    a, b = np.full((70, 64), 2.0**-130, "bfloat16"), np.full((64, 90), 2.0**100, "bfloat16")
+    assert (compiled(T.dot, a, b)[0] == 2.0**-24).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scatter_in_parts_keeps_the_signs_of_zeros(dtype):
+    table, at = np.array([-0.0, 0.0, -0.0, -0.0], dtype), np.repeat([2, 3], 200_000)
+    amounts = np.repeat([0, 1, -1], [200_000, 100_000, 100_000]).astype(dtype)
+    with graphc.change_flags(threads=7):
+        got, _ = compiled(lambda x, y, at: T.inc_subtensor(x[at], y), table, amounts, at)
+    assert not got.any() and np.signbit(got).tolist() == [True, False, False, False]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -58,6 +59,20 @@ def parts_for(plan: Plan, x: View, shape: tuple[Size, ...], rank: int) -> Size:
     return parts if is_narrow * is_less(1, parts) else 0
 
 
+@functools.cache
+def _total_as(dtype: str) -> Callable[[ScalarVariable], ScalarVariable]:
+    """A sum starts from 0.0, so it would lose the sign of a -0.0 that nothing was added to."""
+
+    def total(part: ScalarVariable) -> ScalarVariable:
+        plain = Reduce(scalar.add, (0,), dtype, part.dtype)(part)
+        if not DType.of(dtype).is_float:
+            return plain
+        highest = Reduce(scalar.maximum, (0,), part.dtype, part.dtype)(1 / part)
+        return scalar.switch(scalar.eq(plain, 0) & (highest < -1e308), -plain, plain)
+
+    return total
+
+
 def scatter_in_parts(
     plan: Plan, parts: Size, x: View, y: View, indices: Sequence[View], shape: tuple[Size, ...]
 ) -> None:
@@ -66,7 +81,7 @@ def scatter_in_parts(
     # No line of the cache holds the totals of two parts.
     room = plan.allocate([parts, x.size + plan.machine.line_bytes], wide)
     tables = room.view([parts, *x.shape], [room.strides[0], *dense_strides(x.shape)])
-    plan.fill(tables[1:], 0)
+    plan.fill(tables[1:], -0.0)
     plan.cast(tables[0], x)
     span = (shape[0] - 1) // parts
     done = parts * span
@@ -83,5 +98,4 @@ def scatter_in_parts(
     plan.run(Loop(domain, body, (table, cut(y), *subscripts), (table,), serial))
     rest, *at = (v if v.shape[0] == 1 else v[done:] for v in (y, *indices))
     update(plan, widened_add, tables[0], rest, at, (shape[0] - done, *shape[1:]))
-    fold = Reduce(scalar.add, (0,), x.dtype.name, wide)
-    plan.run(Loop(tables.shape, body_of(fold, wide), (tables,), (x[None],)))
+    plan.run(Loop(tables.shape, body_of(_total_as(x.dtype.name), wide), (tables,), (x[None],)))
